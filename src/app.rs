@@ -1,0 +1,259 @@
+//! The only wiring: clients, the Lease, the tasks, and shutting down.
+
+use std::{
+    pin::pin,
+    rc::Rc,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context as _, anyhow};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+use tracing::{debug, info, warn};
+
+use crate::{
+    authority::Authority,
+    config::{controllers::Controller, flags::given, settings::Settings},
+    controllers::{self, Context, routes::Router},
+    ec2::{self, Environment, Resolvers, TableSelector},
+    k8s::{self, Change, Connection, Elector, Events, NodeCache, NodeWriter},
+    metrics::METRICS,
+    model::{ids::InstanceId, wire::Scope},
+    plan, serve,
+};
+
+/// How often EC2's answers about Nodes that are gone are dropped.
+const SWEEP_PERIOD: Duration = Duration::from_secs(10);
+
+struct App {
+    settings: Settings,
+    environment: Environment,
+    kube: kube::Config,
+    authority: Arc<Authority>,
+    nodes: Arc<NodeCache>,
+}
+
+/// Runs until SIGTERM or SIGINT, or until the Lease is lost. Must be called within a `LocalSet`.
+pub async fn run(settings: Settings) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("stopping");
+    });
+    let mut tasks = JoinSet::new();
+    let app = tokio::select! {
+        app = App::start(settings, &mut tasks) => app?,
+        () = &mut stop => return Ok(()),
+    };
+    let mut elector =
+        (app.settings.election.clone()).map(|election| Elector::new(app.connect(), election, app.authority.clone()));
+    let work = async {
+        // A standby keeps its cache warm, and one that cannot see Nodes does not ask to lead.
+        app.nodes.synced().await;
+        let Some(elector) = &mut elector else { return app.lead().await };
+        let until = elector.acquire().await;
+        tokio::select! {
+            biased;
+            lost = elector.hold(until) => lost,
+            failed = app.lead() => failed,
+        }
+    };
+    tokio::select! {
+        error = work => return Err(error),
+        error = first_to_end(&mut tasks) => return Err(error),
+        () = &mut stop => {}
+    }
+    // Dropping `work` has stopped the controllers, so the Lease can go.
+    if let Some(elector) = &mut elector {
+        elector.release().await;
+    }
+    Ok(())
+}
+
+/// No task of ours ends by itself. If one does, a restart is better than running on without it.
+async fn first_to_end(tasks: &mut JoinSet<()>) -> anyhow::Error {
+    match tasks.join_next().await {
+        Some(Err(error)) => anyhow!("internal error: {error}"),
+        _ => anyhow!("internal error: a task ended"),
+    }
+}
+
+impl App {
+    /// Starts what every replica runs: the Node watch and the HTTPS server.
+    async fn start(settings: Settings, tasks: &mut JoinSet<()>) -> anyhow::Result<Rc<Self>> {
+        let names: Vec<_> = settings.controllers.iter().map(ToString::to_string).collect();
+        info!(
+            version = env!("CARGO_PKG_VERSION"),
+            controllers = names.join(","),
+            dry_run = settings.flags.dry_run,
+            "starting"
+        );
+        settings.cloud.warnings.iter().for_each(|warning| warn!("{warning}"));
+        settings.remarks.iter().for_each(|remark| info!("{remark}"));
+        let authority = Arc::new(match &settings.election {
+            _ if settings.flags.dry_run => Authority::dry_run(),
+            Some(_) => Authority::Leased(None.into()),
+            None => Authority::Sole,
+        });
+        let environment = ec2::discover(&settings, authority.clone()).await?;
+        for (name, setting) in environment.summary(&settings) {
+            info!("{name} is {}, from {}", setting.value, setting.source);
+        }
+        let flags = &settings.flags;
+        let kube = k8s::for_controller(given(&flags.kube.kubeconfig), given(&flags.kube.master)).await?;
+        Connection::new(kube.clone()).ready().await.context("cannot use the credentials for the API server")?;
+        let scope = Scope {
+            region: Some(environment.region.value.clone()),
+            selector: flags.node_selector.clone().unwrap_or_default(),
+        };
+        let nodes = Arc::new(NodeCache::new(scope));
+        if flags.serving.secure_port != 0 {
+            let status = serve::Status {
+                nodes: nodes.clone(),
+                authority: authority.clone(),
+                allowlist: settings.topology.allowlist.clone(),
+            };
+            tasks.spawn_local(serve::bind(&flags.serving, status).await?);
+        }
+        let app = Rc::new(Self { settings, environment, kube, authority, nodes });
+        app.show_running(false);
+        let watcher = app.clone();
+        tasks.spawn_local(async move { k8s::watch_nodes(&watcher.connect(), &watcher.nodes).await });
+        if app.settings.controllers.contains(&Controller::CloudNode) {
+            tokio::task::spawn_local(warn_of_load_balancers(app.connect()));
+        }
+        Ok(app)
+    }
+
+    fn connect(&self) -> Connection {
+        Connection::new(self.kube.clone())
+    }
+
+    fn show_running(&self, running: bool) {
+        for controller in &self.settings.controllers {
+            let labels = vec![("manager", "cloud-controller-manager".into()), ("name", controller.alias().into())];
+            METRICS.running.get_or_create(&labels).set(running.into());
+        }
+    }
+
+    /// Runs the controllers until this future is dropped.
+    async fn lead(self: &Rc<Self>) -> anyhow::Error {
+        let nodes = self.nodes.clone();
+        let cloud = Arc::new(Resolvers::new(
+            &self.environment,
+            &self.settings,
+            Box::new(move |count| witnesses(&nodes, count)),
+        ));
+        let learner = cloud.clone();
+        self.nodes.observe(move |change| {
+            if let Change::Present(node) = change {
+                learner.learn_from(node);
+            }
+        });
+        let context = Rc::new(Context { nodes: self.nodes.clone(), cloud, started: Instant::now() });
+        let mut tasks = JoinSet::new();
+        for &controller in &self.settings.controllers {
+            let (app, context, writer) = (self.clone(), context.clone(), self.writer(controller, &mut tasks));
+            tasks.spawn_local(async move { app.control(controller, &context, &writer).await });
+        }
+        tasks.spawn_local(async move {
+            let sweep = async {
+                loop {
+                    tokio::time::sleep(SWEEP_PERIOD).await;
+                    context.cloud.sweep(|node| context.nodes.contains(node));
+                }
+            };
+            tokio::join!(context.cloud.run(), sweep);
+        });
+        self.show_running(true);
+        first_to_end(&mut tasks).await
+    }
+
+    /// Each controller has its own connection, and with it its own rate limit and identity.
+    fn writer(&self, controller: Controller, tasks: &mut JoinSet<()>) -> NodeWriter {
+        let flags = &self.settings.flags.kube;
+        let mut connection = self.connect();
+        if let Some(qps) = flags.kube_api_qps {
+            connection = connection.limited_to(qps, flags.kube_api_burst);
+        }
+        if flags.use_service_account_credentials {
+            connection = connection.acting_as(controller.service_account(), Arc::new(self.connect()));
+        }
+        let connection = Arc::new(connection);
+        let (events, write_events) = Events::new(controller.to_string(), connection.clone(), self.authority.clone());
+        tasks.spawn_local(write_events);
+        NodeWriter { connection, cache: self.nodes.clone(), authority: self.authority.clone(), events }
+    }
+
+    async fn control(&self, controller: Controller, context: &Context, writer: &NodeWriter) {
+        let Settings { flags, routed_cidrs, allocator, .. } = &self.settings;
+        let concurrency = flags.nodes.concurrent_node_syncs;
+        match controller {
+            Controller::CloudNode => {
+                let policy = plan::cloud_node::Policy {
+                    region: self.environment.region.value.clone(),
+                    addresses: self.settings.addresses.clone(),
+                    topology: self.settings.topology.clone(),
+                    refresh_period: flags.nodes.node_status_update_frequency,
+                };
+                controllers::cloud_node::run(context, writer, &policy, &flags.nodes).await;
+            }
+            Controller::Lifecycle => {
+                controllers::lifecycle::run(context, writer, &self.settings.lifecycle, concurrency).await
+            }
+            Controller::Topology => {
+                controllers::topology::run(context, writer, &self.settings.topology, concurrency).await
+            }
+            Controller::Route => {
+                if let (Some(cidrs), Some(tables)) =
+                    (routed_cidrs, TableSelector::new(&self.settings, &self.environment))
+                {
+                    Router::new(context, writer, tables, cidrs).run(flags.network.route_reconciliation_period).await;
+                }
+            }
+            Controller::Ipam => {
+                if let Some(allocator) = allocator {
+                    controllers::ipam::run(context, writer, allocator.clone(), concurrency).await;
+                }
+            }
+            Controller::Tagging => {
+                if let Some(tagger) = &context.cloud.tagger {
+                    controllers::tagging::run(
+                        context,
+                        writer,
+                        tagger,
+                        flags.tagging.tagging_controller_concurrent_node_syncs,
+                    )
+                    .await;
+                }
+            }
+        }
+    }
+}
+
+/// Instances whose existence would show that our credentials are for the cluster's account. Ready Nodes come first,
+/// and otherwise the choice is random, so that a few dead ones cannot hide the rest.
+fn witnesses(nodes: &NodeCache, count: usize) -> Vec<InstanceId> {
+    let mut nodes = nodes.all();
+    fastrand::shuffle(&mut nodes);
+    nodes.sort_by_key(|node| !node.ready);
+    nodes.iter().filter(|node| node.ours).filter_map(|node| node.instance_id().cloned()).take(count).collect()
+}
+
+async fn warn_of_load_balancers(connection: Connection) {
+    match k8s::unserved_load_balancers(&connection).await.as_deref() {
+        Ok([]) => {}
+        Ok(services @ [first, ..]) => warn!(
+            count = services.len(),
+            first = first.name,
+            "aws-ccm does not handle Services of type LoadBalancer; unless another controller does, see docs/migration.md"
+        ),
+        Err(error) => debug!(%error, "cannot check for Services of type LoadBalancer"),
+    }
+}

@@ -1,0 +1,63 @@
+//! Whether this process may change anything, asked anew right before every write to Kubernetes or AWS.
+
+use std::{
+    fmt::Display,
+    time::{Duration, Instant},
+};
+
+use moka::sync::Cache;
+use parking_lot::Mutex;
+use tracing::info;
+
+use crate::model::problem::printable;
+
+pub enum Authority {
+    /// Leader election is off.
+    Sole,
+    /// Valid until the instant inside. Checking the clock here, and not a flag that the election task sets, is what
+    /// stops a process that wakes from a pause: that task may well run last.
+    Leased(Mutex<Option<Instant>>),
+    /// Remembers what it has logged, because a change that is never made is planned again and again.
+    DryRun(Cache<String, ()>),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Permit {
+    Proceed,
+    /// Carry on as if the write had succeeded.
+    Pretend,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("this replica does not hold the Lease")]
+pub struct NotLeader;
+
+impl Authority {
+    pub fn dry_run() -> Self {
+        Self::DryRun(Cache::builder().time_to_idle(Duration::from_hours(1)).build())
+    }
+
+    pub fn permit(&self, change: impl Display) -> Result<Permit, NotLeader> {
+        match self {
+            Self::Sole => Ok(Permit::Proceed),
+            Self::Leased(until) if until.lock().is_some_and(|until| Instant::now() < until) => Ok(Permit::Proceed),
+            Self::Leased(_) => Err(NotLeader),
+            Self::DryRun(logged) => {
+                let change = printable(&change.to_string());
+                logged.get_with_by_ref(&change, || info!("dry run: would {change}"));
+                Ok(Permit::Pretend)
+            }
+        }
+    }
+
+    pub fn lease_until(&self, deadline: Option<Instant>) {
+        if let Self::Leased(until) = self {
+            *until.lock() = deadline;
+        }
+    }
+
+    /// Whether this process took the Lease and has let it run out.
+    pub fn has_lapsed(&self) -> bool {
+        matches!(self, Self::Leased(until) if until.lock().is_some_and(|until| until <= Instant::now()))
+    }
+}

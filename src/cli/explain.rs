@@ -1,0 +1,48 @@
+//! `aws-ccm explain`.
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
+use strum::IntoEnumIterator;
+
+use super::{Reader, print};
+use crate::{
+    config::controllers::Controller,
+    inspect::explain,
+    k8s::{self, Connection},
+    model::{node::Node, wire::Scope},
+};
+
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+pub struct Options {
+    /// The Node's name, with or without its domain, or its instance ID
+    node: String,
+    #[command(flatten)]
+    reader: Reader,
+}
+
+pub async fn run(Options { node: name, reader }: Options) -> anyhow::Result<()> {
+    let connection = reader.connect().await?;
+    let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
+    let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
+    let node = explain::find(&name, &nodes).map_err(|closest| match &closest[..] {
+        [] => anyhow!("the cluster has no Nodes"),
+        _ => anyhow!("there is no Node {name:?}; the closest names are {}", closest.join(", ")),
+    })?;
+    let warning = latest_warning(&connection, node).await;
+    print(&explain::explain(node, &nodes, warning.as_deref(), &reader.topology_instance_types, Timestamp::now()))
+}
+
+async fn latest_warning(connection: &Connection, node: &Node) -> Option<String> {
+    let (selector, mut events) = (format!("type=Warning,involvedObject.uid={}", node.uid), Vec::<Event>::new());
+    // The conditions say the most, so a user who may not read events still gets an answer.
+    connection
+        .list("/api/v1/namespaces/default/events", &[("fieldSelector", &selector)], |event| events.push(event))
+        .await
+        .ok()?;
+    let is_ours = |event: &Event| {
+        let component = event.source.as_ref().and_then(|source| source.component.clone());
+        Controller::iter().any(|controller| Some(controller.to_string()) == component)
+    };
+    events.into_iter().filter(is_ours).max_by_key(|event| event.last_timestamp.clone())?.message
+}

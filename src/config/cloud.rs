@@ -1,0 +1,332 @@
+//! The meaning of the Go CCM's cloud config file.
+
+use std::{collections::BTreeMap, fs::File, io::Read, path::Path, rc::Rc};
+
+use anyhow::{Context, ensure};
+use url::Url;
+
+use super::gcfg::{self, Entry, LineError};
+use crate::model::{
+    ids::{ClusterId, Region, RouteTableId, VpcId, Zone},
+    instance::Family,
+    topology::Allowlist,
+};
+
+const MAX_BYTES: u64 = 1 << 20;
+/// More unknown keys than this get no warning of their own.
+const MAX_WARNINGS: usize = 20;
+
+const GLOBAL_KEYS: [&str; 17] = [
+    "Region",
+    "Zone",
+    "VPC",
+    "KubernetesClusterID",
+    "KubernetesClusterTag",
+    "RoleARN",
+    "SourceARN",
+    "NodeIPFamilies",
+    "SupportedTopologyInstanceTypePattern",
+    "RouteTableID",
+    // Only load balancers use the rest.
+    "SubnetID",
+    "DisableSecurityGroupIngress",
+    "ElbSecurityGroup",
+    "NLBSecurityGroupMode",
+    "ClusterServiceLoadBalancerHealthProbeMode",
+    "ClusterServiceSharedLoadBalancerHealthProbePort",
+    "ClusterServiceSharedLoadBalancerHealthProbePath",
+];
+const OVERRIDE_KEYS: [&str; 6] = ["Service", "Region", "URL", "SigningRegion", "SigningName", "SigningMethod"];
+
+#[derive(Clone, Debug, Default)]
+pub struct CloudConfig {
+    pub region: Option<Sourced<Region>>,
+    pub cluster_id: Option<Sourced<ClusterId>>,
+    pub vpc: Option<Sourced<VpcId>>,
+    pub role: Option<Sourced<Role>>,
+    pub families: Vec<Family>,
+    pub allowlist: Option<Sourced<Allowlist>>,
+    pub route_table: Option<RouteTableId>,
+    pub overrides: Vec<ServiceOverride>,
+    pub warnings: Vec<String>,
+}
+
+/// A value, and where it came from in words that an operator can follow.
+#[derive(Clone, Debug)]
+pub struct Sourced<T> {
+    pub value: T,
+    pub source: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Role {
+    pub arn: String,
+    pub account: String,
+    pub source_arn: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ServiceOverride {
+    /// In lower case.
+    pub service: String,
+    pub region: Region,
+    pub url: String,
+    pub signing_region: Region,
+    pub signing_name: Option<String>,
+}
+
+impl<T> Sourced<T> {
+    pub fn new(value: T, source: impl Into<String>) -> Self {
+        Self { value, source: source.into() }
+    }
+}
+
+impl CloudConfig {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let read = || {
+            let mut bytes = Vec::new();
+            File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+            ensure!(bytes.len() as u64 <= MAX_BYTES, "larger than 1 MiB, which no cloud config is; check the path");
+            Ok(Self::parse(&bytes)?)
+        };
+        read().with_context(|| format!("--cloud-config {}", path.display()))
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self, LineError> {
+        let mut config = Self::default();
+        let mut global = Keys::default();
+        let mut overrides: BTreeMap<Option<Rc<str>>, Keys> = BTreeMap::new();
+        let entries = gcfg::parse(bytes)?;
+        for entry in &entries {
+            let section = &entry.section;
+            let (keys, known): (_, &[_]) =
+                if section.name.eq_ignore_ascii_case("Global") && section.subsection.is_none() {
+                    (&mut global, &GLOBAL_KEYS)
+                } else if section.name.eq_ignore_ascii_case("ServiceOverride") {
+                    (overrides.entry(section.subsection.clone()).or_default(), &OVERRIDE_KEYS)
+                } else {
+                    config.warn(entry, || "is in neither [Global] nor a [ServiceOverride], and is ignored".into());
+                    continue;
+                };
+            match known.iter().find(|key| key.eq_ignore_ascii_case(&entry.key)) {
+                Some(&"NodeIPFamilies") => config.add_families(entry)?,
+                Some(key) => drop(keys.0.insert(key, entry)),
+                None => config.warn(entry, || format!("is unknown, and is ignored{}", suggestion(&entry.key, known))),
+            }
+        }
+        config.take_global(&global)?;
+        let mut taken = BTreeMap::new();
+        for keys in overrides.values().filter(|keys| !keys.0.is_empty()) {
+            let found = keys.service_override()?;
+            if let Some(line) = taken.insert((found.service.clone(), found.region.clone()), keys.line()) {
+                let message =
+                    format!("ServiceOverride: the one on line {line} has the same Service and Region; remove one");
+                return Err(LineError { line: keys.line(), message });
+            }
+            config.overrides.push(found);
+        }
+        Ok(config)
+    }
+
+    pub fn service(&self, name: &str, region: &Region) -> Option<&ServiceOverride> {
+        self.overrides.iter().find(|found| found.service == name && found.region == *region)
+    }
+
+    /// This override applies whatever its region, since the region may have to come from there.
+    pub fn metadata_service(&self) -> Option<&ServiceOverride> {
+        self.overrides.iter().find(|found| found.service == "ec2imds")
+    }
+
+    fn warn(&mut self, entry: &Entry, what: impl FnOnce() -> String) {
+        if self.warnings.len() < MAX_WARNINGS {
+            self.warnings.push(format!("cloud config line {}: {:.60} {}", entry.line, entry.key, what()));
+        }
+    }
+
+    fn add_families(&mut self, entry: &Entry) -> Result<(), LineError> {
+        let Some(value) = &entry.value else {
+            self.families.clear();
+            return Ok(());
+        };
+        for word in value.split([',', ' ', '\t']).filter(|word| !word.is_empty()) {
+            let family = word.parse().map_err(|_| invalid(entry, "use ipv4 or ipv6"))?;
+            if !self.families.contains(&family) {
+                self.families.push(family);
+            }
+        }
+        Ok(())
+    }
+
+    fn take_global(&mut self, keys: &Keys) -> Result<(), LineError> {
+        let of_zone = keys.get("Zone", |zone| Zone::from(zone).region().ok_or("use a zone name such as us-west-2a"))?;
+        self.region = of_zone.or(keys.get("Region", region)?);
+        self.vpc = keys.get("VPC", resource_id)?;
+        self.route_table = keys.get("RouteTableID", resource_id)?.map(|table| table.value);
+        self.allowlist = keys.get("SupportedTopologyInstanceTypePattern", str::parse::<Allowlist>)?;
+
+        self.cluster_id = keys.get("KubernetesClusterID", cluster_id)?;
+        let legacy = keys.get("KubernetesClusterTag", |tag| match &self.cluster_id {
+            Some(id) if *id.value != *tag => Err("it differs from KubernetesClusterID; remove one"),
+            _ => cluster_id(tag),
+        })?;
+        self.cluster_id = self.cluster_id.take().or(legacy);
+
+        let source_arn = keys.get("SourceARN", |arn| account(arn).map(|_| arn.to_owned()))?.map(|arn| arn.value);
+        self.role = keys.get("RoleARN", |arn| {
+            account(arn).map(|account| Role { arn: arn.into(), account: account.into(), source_arn })
+        })?;
+        Ok(())
+    }
+}
+
+/// The last entry for each known key of one section.
+#[derive(Default)]
+struct Keys<'a>(BTreeMap<&'static str, &'a Entry>);
+
+impl Keys<'_> {
+    /// An empty value is the same as none.
+    fn get<T, E: ToString>(
+        &self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Result<Option<Sourced<T>>, LineError> {
+        let Some(entry) = self.0.get(key) else { return Ok(None) };
+        let text = entry.value.as_deref().ok_or_else(|| invalid(entry, "add = and a value"))?.trim();
+        let value =
+            (!text.is_empty()).then(|| parse(text)).transpose().map_err(|why| invalid(entry, &why.to_string()))?;
+        Ok(value.map(|value| Sourced::new(value, format!("{key} on line {} of the cloud config", entry.line))))
+    }
+
+    fn require<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, &'static str>) -> Result<T, LineError> {
+        let missing = || LineError { line: self.line(), message: format!("ServiceOverride: {key} is missing; add it") };
+        self.get(key, parse)?.map(|found| found.value).ok_or_else(missing)
+    }
+
+    fn line(&self) -> usize {
+        self.0.values().map(|entry| entry.section.line).min().unwrap_or(1)
+    }
+
+    fn service_override(&self) -> Result<ServiceOverride, LineError> {
+        let url = |text: &str| match Url::parse(text) {
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url.as_str().trim_end_matches('/').to_owned()),
+            _ => Err("use a URL that starts with https:// or http://"),
+        };
+        let name = |text: &str| Ok::<_, &str>(text.to_ascii_lowercase());
+        Ok(ServiceOverride {
+            service: self.require("Service", name)?,
+            region: self.require("Region", region)?,
+            url: self.require("URL", url)?,
+            signing_region: self.require("SigningRegion", region)?,
+            signing_name: self.get("SigningName", name)?.map(|name| name.value),
+        })
+    }
+}
+
+fn invalid(entry: &Entry, remedy: &str) -> LineError {
+    let value: String = entry.value.iter().flat_map(|value| value.chars()).take(80).collect();
+    LineError { line: entry.line, message: format!("{} = {value:?}: {remedy}", entry.key) }
+}
+
+fn suggestion(key: &str, known: &[&str]) -> String {
+    let key = format!("{key:.60}").to_lowercase();
+    let nearest = known.iter().map(|known| (strsim::damerau_levenshtein(&key, &known.to_lowercase()), known)).min();
+    nearest.filter(|&(distance, _)| distance <= 2).map(|(_, key)| format!("; did you mean {key}?")).unwrap_or_default()
+}
+
+fn is_plain(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+pub fn region(text: &str) -> Result<Region, &'static str> {
+    let name = text.to_ascii_lowercase();
+    let is_a_zone = Zone::from(name.as_str()).region().is_some_and(|region| *region != name);
+    if is_plain(text) && !is_a_zone { Ok(name.as_str().into()) } else { Err("use a region name such as us-west-2") }
+}
+
+fn resource_id<T: for<'a> From<&'a str>>(text: &str) -> Result<T, &'static str> {
+    if is_plain(text) { Ok(T::from(&text.to_ascii_lowercase())) } else { Err("use the bare ID, as AWS shows it") }
+}
+
+fn cluster_id(text: &str) -> Result<ClusterId, &'static str> {
+    let fits_a_tag = text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c));
+    if fits_a_tag {
+        Ok(text.into())
+    } else {
+        Err("use the NAME of the instances' tag kubernetes.io/cluster/NAME, with no single quotes")
+    }
+}
+
+fn account(arn: &str) -> Result<&str, &'static str> {
+    match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
+        ["arn", _, _, _, account, _] if arn.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(account),
+        _ => Err("use an ARN such as arn:aws:iam::111122223333:role/NAME"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<CloudConfig, String> {
+        CloudConfig::parse(text.as_bytes()).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn the_sample_is_valid_with_every_setting_switched_on() {
+        let sample = include_str!("../../config/cloud.conf");
+        assert_eq!(parse(sample).unwrap().region.unwrap().value, "us-west-2".into());
+        let config = parse(&sample.replace("\n; ", "\n")).unwrap();
+        assert_eq!(config.warnings, [""; 0]);
+        assert_eq!(config.allowlist.unwrap().value.pattern(), Allowlist::DEFAULT);
+        assert_eq!(config.role.unwrap().value.account, "111122223333");
+        assert_eq!(config.families, [Family::Ipv4, Family::Ipv6]);
+        assert_eq!(config.overrides[0].service, "ec2");
+    }
+
+    #[test]
+    fn the_zone_wins_and_the_last_value_counts() {
+        let config = parse("[global]\nzone=eu-west-1a\nRegion=us-east-1\n[GLOBAL]\nZONE=us-west-2-lax-1a").unwrap();
+        let region = config.region.unwrap();
+        assert_eq!((&*region.value, &*region.source), ("us-west-2", "Zone on line 5 of the cloud config"));
+    }
+
+    #[test]
+    fn families_accumulate_without_repeats_until_a_bare_key_clears_them() {
+        let text = "[Global]\nNodeIPFamilies=ipv4\nNodeIPFamilies\nNodeIPFamilies=IPv6, ipv4\nNodeIPFamilies=ipv6";
+        assert_eq!(parse(text).unwrap().families, [Family::Ipv6, Family::Ipv4]);
+    }
+
+    #[test]
+    fn what_is_ignored_gets_a_warning() {
+        assert_eq!(
+            parse("[Global]\nrole-arn = x\nElbSecurityGroup = sg-1\n[Globals]\nVPC = vpc-1").unwrap().warnings,
+            [
+                "cloud config line 2: role-arn is unknown, and is ignored; did you mean RoleARN?",
+                "cloud config line 5: VPC is in neither [Global] nor a [ServiceOverride], and is ignored",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_bad_value_is_one_line_naming_the_key_and_line() {
+        let twice = "[ServiceOverride \"N\"]\nService=ec2\nRegion=r\nURL=http://a\nSigningRegion=r\n";
+        for (text, expected) in [
+            (
+                "SupportedTopologyInstanceTypePattern = ^(p5",
+                "line 2: SupportedTopologyInstanceTypePattern = \"^(p5\": not a",
+            ),
+            ("NodeIPFamilies = ipv5", "line 2: NodeIPFamilies"),
+            ("Region", "line 2: Region"),
+            ("Region = us-west-2a", "line 2: Region"),
+            ("Region = “us-west-2”", "line 2: Region"),
+            ("KubernetesClusterID = 'a'", "line 2: KubernetesClusterID"),
+            ("RoleARN = my-role", "line 2: RoleARN"),
+            ("KubernetesClusterID = a\nKubernetesClusterTag = b", "line 3: KubernetesClusterTag"),
+            ("[ServiceOverride \"1\"]\nService = EC2\nRegion = r", "line 2: ServiceOverride: URL is missing"),
+            (&(twice.replace('N', "1") + &twice.replace('N', "2")), "line 7: ServiceOverride: the one on line 2"),
+        ] {
+            let error = parse(&format!("[Global]\n{text}")).unwrap_err();
+            assert!(error.starts_with(expected) && !error.contains('\n'), "{text:?} gave {error}");
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! `node-ipam-controller`: gives each Node its pod CIDRs.
+
+use std::{
+    num::NonZeroUsize,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, stream};
+use parking_lot::Mutex;
+
+use super::{Context, reconciler::Reconciler};
+use crate::{
+    k8s::{Change, NodeWriter},
+    metrics::METRICS,
+    model::{node::Node, write::Write},
+    plan::ipam::{self, Allocator},
+};
+
+/// Longer than the API server lets any write of an earlier allocator run.
+const MAX_HANDOVER: Duration = Duration::from_secs(15);
+
+pub async fn run(context: &Context, writer: &NodeWriter, allocator: Allocator, concurrency: NonZeroUsize) {
+    take_over(context, writer, concurrency).await;
+    let allocator = Arc::new(Mutex::new(allocator));
+    let marker = allocator.clone();
+    // As an observer this hears of a Node's CIDRs as they are cached, and so before any further block is handed out.
+    context.nodes.observe(move |change| {
+        let allocator = &mut marker.lock();
+        match change {
+            Change::Present(node) if node.pod_cidrs.is_empty() => {}
+            Change::Present(node) => allocator.mark(&node.uid, &node.pod_cidrs),
+            Change::Gone(node) => allocator.release(&node.uid),
+        }
+        publish(allocator);
+    });
+    publish(&mut allocator.lock());
+    let planner = |node: &Node, now| {
+        let allocator = &mut allocator.lock();
+        let plan = ipam::plan(node, allocator, now);
+        publish(allocator);
+        plan
+    };
+    Reconciler::new("node-ipam", context, writer, planner).run(concurrency).await;
+}
+
+/// Makes sure that we know of every block that an earlier allocator has handed out, or ever will.
+///
+/// Its last writes may still be on their way. Each is guarded by a Node's resourceVersion, so writing to every Node
+/// that lacks CIDRs either defeats such a write or loses to it, and then we see its blocks.
+async fn take_over(context: &Context, writer: &NodeWriter, concurrency: NonZeroUsize) {
+    context.nodes.refresh().await;
+    let (allocator, began) = (uuid::Uuid::new_v4().to_string(), Instant::now());
+    let supersede = async |node: Arc<Node>| {
+        while let Some(node) = context.nodes.get(&node.name).filter(|node| ipam::needs_cidrs(node)) {
+            if writer.apply(node, vec![Write::Supersede { allocator: allocator.clone() }]).await.is_ok() {
+                break;
+            }
+            if began.elapsed() > MAX_HANDOVER {
+                return false;
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+        true
+    };
+    let outcomes: Vec<bool> =
+        stream::iter(context.nodes.all()).map(supersede).buffer_unordered(concurrency.get()).collect().await;
+    if outcomes.contains(&false) {
+        context.nodes.refresh().await;
+    }
+}
+
+fn publish(allocator: &mut Allocator) {
+    for pool in &mut allocator.pools {
+        let (labels, capacity) = (vec![("clusterCIDR", pool.cidr().to_string())], pool.capacity());
+        let stats = &mut pool.stats;
+        METRICS.cidr_allocations.get_or_create(&labels).inc_by(std::mem::take(&mut stats.allocations));
+        METRICS.cidr_releases.get_or_create(&labels).inc_by(std::mem::take(&mut stats.releases));
+        METRICS.cidr_usage.get_or_create(&labels).set(stats.used as f64 / capacity as f64);
+        let tries = METRICS.cidr_tries.get_or_create(&labels);
+        stats.tries.drain(..).for_each(|count| tries.observe(count as f64));
+    }
+}

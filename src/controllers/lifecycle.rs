@@ -1,0 +1,45 @@
+//! `cloud-node-lifecycle-controller`: deletes Nodes whose instance is gone, and taints those whose instance is stopped.
+
+use std::{collections::HashSet, num::NonZeroUsize, sync::Arc};
+
+use parking_lot::Mutex;
+
+use super::{Context, reconciler::Reconciler};
+use crate::{
+    k8s::{Change, NodeWriter},
+    metrics::METRICS,
+    model::{ids::Uid, node::Node},
+    plan::lifecycle::{self, DELETION_WITHHELD, Policy},
+};
+
+/// The Nodes that would be deleted if EC2 knew any other.
+#[derive(Default)]
+struct Withheld(Mutex<HashSet<Uid>>);
+
+impl Withheld {
+    fn set(&self, node: &Node, withheld: bool) {
+        let mut nodes = self.0.lock();
+        if withheld {
+            nodes.insert(node.uid.clone())
+        } else {
+            nodes.remove(&node.uid)
+        };
+        METRICS.withheld_deletions.set(nodes.len().try_into().unwrap_or(i64::MAX));
+    }
+}
+
+pub async fn run(context: &Context, writer: &NodeWriter, policy: &Policy, concurrency: NonZeroUsize) {
+    let withheld = Arc::<Withheld>::default();
+    let tally = withheld.clone();
+    context.nodes.observe(move |change| {
+        if let Change::Gone(node) = change {
+            tally.set(node, false);
+        }
+    });
+    let planner = |node: &Node, now| {
+        let plan = lifecycle::plan(node, &context.facts(node), policy, now);
+        withheld.set(node, plan.notices.iter().any(|notice| notice.reason == DELETION_WITHHELD));
+        plan
+    };
+    Reconciler::new("node-lifecycle", context, writer, planner).run(concurrency).await;
+}

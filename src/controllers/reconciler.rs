@@ -1,0 +1,127 @@
+//! The loop that most controllers are: plan every Node that has news, and make the writes a few at a time.
+//!
+//! Planning takes microseconds and never waits, so all questions for EC2 are asked together, however slow the writes.
+
+use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc, time::Instant};
+
+use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
+use tracing::{debug, warn};
+
+use super::{
+    Context,
+    schedule::{Priority, Schedule},
+};
+use crate::{
+    k8s::{NodeWriter, WriteError},
+    metrics::METRICS,
+    model::{
+        ids::NodeName,
+        node::Node,
+        problem::{Notice, printable},
+        time::Now,
+        write::Write,
+    },
+    plan::Plan,
+};
+
+/// A write that has failed this often in a row is worth an event: about five seconds of trying.
+const FAILURES_TO_REPORT: u32 = 7;
+
+pub struct Reconciler<'a, P> {
+    context: &'a Context,
+    writer: &'a NodeWriter,
+    /// The label of its `workqueue_` metrics.
+    queue: [(&'static str, &'static str); 1],
+    planner: P,
+    schedule: Schedule,
+}
+
+impl<'a, P: FnMut(&Node, Now) -> Plan> Reconciler<'a, P> {
+    pub fn new(queue: &'static str, context: &'a Context, writer: &'a NodeWriter, planner: P) -> Self {
+        Self { context, writer, queue: [("name", queue)], planner, schedule: Schedule::default() }
+    }
+
+    pub async fn run(mut self, concurrency: NonZeroUsize) {
+        let (inbox, writer) = (self.context.inbox(), self.writer);
+        let mut writing = FuturesUnordered::new();
+        METRICS.queue_adds.get_or_create_owned(&self.queue);
+        METRICS.queue_retries.get_or_create_owned(&self.queue);
+        loop {
+            while writing.len() < concurrency.get()
+                && let Some((node, writes)) = self.next_to_write()
+            {
+                writing.push(async move { (Instant::now(), writer.apply(node.clone(), writes).await, node) });
+            }
+            METRICS.queue_depth.get_or_create(&self.queue).set(self.schedule.depth().try_into().unwrap_or(i64::MAX));
+            let timer = OptionFuture::from(self.schedule.next_timer().map(|at| tokio::time::sleep_until(at.into())));
+            let names = tokio::select! {
+                names = inbox.take() => names,
+                Some(()) = timer => self.schedule.take_due(Instant::now()),
+                Some((began, outcome, node)) = writing.next() => self.finish(&node, outcome, began),
+            };
+            names.iter().for_each(|name| self.consider(name));
+        }
+    }
+
+    /// Plans the Node and acts on all but the writes, which it returns if there are any.
+    fn plan(&mut self, name: &NodeName) -> Option<(Arc<Node>, Vec<Write>)> {
+        let node = self.context.nodes.get(name);
+        let plan = node.as_ref().map(|node| (self.planner)(node, self.context.now())).unwrap_or_default();
+        self.schedule.set_timer(name, plan.wake);
+        if plan.writes.is_empty() {
+            self.schedule.settle(name);
+        }
+        let node = node?;
+        plan.asks.into_iter().for_each(|ask| self.context.cloud.ask(ask, node.reference()));
+        plan.notices.into_iter().for_each(|notice| self.writer.events.record_once(node.reference(), notice));
+        (!plan.writes.is_empty()).then_some((node, plan.writes))
+    }
+
+    fn consider(&mut self, name: &NodeName) {
+        if !self.schedule.defer(name)
+            && let Some((node, writes)) = self.plan(name)
+        {
+            let priority =
+                if writes.iter().any(|write| write.releases(&node)) { Priority::Release } else { Priority::Other };
+            if self.schedule.enqueue(name, priority, Instant::now()) {
+                METRICS.queue_adds.get_or_create(&self.queue).inc();
+            }
+        }
+    }
+
+    /// The backlog holds names and not plans, so what is written is planned on the latest facts.
+    fn next_to_write(&mut self) -> Option<(Arc<Node>, Vec<Write>)> {
+        loop {
+            let (name, since) = self.schedule.dequeue()?;
+            if let Some(work) = self.plan(&name) {
+                METRICS.queue_duration.get_or_create(&self.queue).observe(since.elapsed().as_secs_f64());
+                self.schedule.begin(name);
+                return Some(work);
+            }
+        }
+    }
+
+    /// Returns the Node's name if it is to be planned again.
+    fn finish(&mut self, node: &Node, outcome: Result<(), WriteError>, began: Instant) -> BTreeSet<NodeName> {
+        METRICS.work_duration.get_or_create(&self.queue).observe(began.elapsed().as_secs_f64());
+        let news = self.schedule.end(&node.name);
+        match &outcome {
+            Ok(()) => self.schedule.settle(&node.name),
+            Err(error) => {
+                METRICS.queue_retries.get_or_create(&self.queue).inc();
+                let (failures, cause) = (self.schedule.fail(&node.name, Instant::now()), printable(&error.to_string()));
+                match error {
+                    WriteError::Api(_) if failures == FAILURES_TO_REPORT => {
+                        let message = format!(
+                            "Cannot write to the Node: {cause}. Check the controller's RBAC and admission policies."
+                        );
+                        self.writer.events.record_once(node.reference(), Notice::warning("NodeWriteFailed", message));
+                    }
+                    WriteError::Api(_) if failures == 2 => warn!(node = %node.name, cause, "cannot write; retrying"),
+                    _ => debug!(node = %node.name, cause, "planning again"),
+                }
+            }
+        }
+        (news || outcome.is_err()).then(|| node.name.clone()).into_iter().collect()
+    }
+}

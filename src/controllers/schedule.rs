@@ -1,0 +1,111 @@
+//! One controller's bookkeeping: which Nodes to plan when, and which to write to next.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::{Duration, Instant},
+};
+
+use crate::model::ids::NodeName;
+
+const MIN_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(15);
+
+/// Writes that put a Node into service overtake those that only prepare it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    Release,
+    Other,
+}
+
+type Place = (Priority, Instant, NodeName);
+
+#[derive(Default)]
+pub struct Schedule {
+    timers: BTreeSet<(Instant, NodeName)>,
+    timer_of: HashMap<NodeName, Instant>,
+    backlog: BTreeSet<Place>,
+    place_of: HashMap<NodeName, (Priority, Instant)>,
+    /// The Nodes being written to, and whether there has been news for them meanwhile.
+    writing: BTreeMap<NodeName, bool>,
+    /// Failures in a row, and the earliest time for the next write.
+    failures: HashMap<NodeName, (u32, Instant)>,
+}
+
+impl Schedule {
+    /// Replaces the Node's timer.
+    pub fn set_timer(&mut self, name: &NodeName, at: Option<Instant>) {
+        if let Some(old) = self.timer_of.remove(name) {
+            self.timers.remove(&(old, name.clone()));
+        }
+        if let Some(at) = at {
+            self.timer_of.insert(name.clone(), at);
+            self.timers.insert((at, name.clone()));
+        }
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|&(at, _)| at)
+    }
+
+    pub fn take_due(&mut self, now: Instant) -> BTreeSet<NodeName> {
+        let due: BTreeSet<_> =
+            self.timers.iter().take_while(|&&(at, _)| at <= now).map(|(_, name)| name.clone()).collect();
+        due.iter().for_each(|name| self.set_timer(name, None));
+        due
+    }
+
+    /// Whether the Node is being written to. If so, it is planned again when that is over.
+    pub fn defer(&mut self, name: &NodeName) -> bool {
+        self.writing.get_mut(name).map(|news| *news = true).is_some()
+    }
+
+    /// Queues the Node for a write, or sets its timer if it is backing off. Returns whether it is new in the queue.
+    pub fn enqueue(&mut self, name: &NodeName, priority: Priority, now: Instant) -> bool {
+        if let Some(&(_, not_before)) = self.failures.get(name).filter(|&&(_, not_before)| now < not_before) {
+            self.set_timer(name, Some(not_before));
+            return false;
+        }
+        let old = self.place_of.remove(name);
+        if let Some((priority, since)) = old {
+            self.backlog.remove(&(priority, since, name.clone()));
+        }
+        let since = old.map_or(now, |(_, since)| since);
+        self.place_of.insert(name.clone(), (priority, since));
+        self.backlog.insert((priority, since, name.clone()));
+        old.is_none()
+    }
+
+    /// The next Node to write to, and since when it has been waiting.
+    pub fn dequeue(&mut self) -> Option<(NodeName, Instant)> {
+        let (_, since, name) = self.backlog.pop_first()?;
+        self.place_of.remove(&name);
+        Some((name, since))
+    }
+
+    pub fn depth(&self) -> usize {
+        self.backlog.len()
+    }
+
+    pub fn begin(&mut self, name: NodeName) {
+        self.writing.insert(name, false);
+    }
+
+    /// Returns whether there was news meanwhile.
+    pub fn end(&mut self, name: &NodeName) -> bool {
+        self.writing.remove(name) == Some(true)
+    }
+
+    /// Counts a failure, and returns how many there have been in a row. The first is retried at once.
+    pub fn fail(&mut self, name: &NodeName, now: Instant) -> u32 {
+        let (count, not_before) = self.failures.entry(name.clone()).or_insert((0, now));
+        if *count > 0 {
+            *not_before = now + MIN_BACKOFF.saturating_mul(2_u32.saturating_pow(*count - 1)).min(MAX_BACKOFF);
+        }
+        *count = count.saturating_add(1);
+        *count
+    }
+
+    pub fn settle(&mut self, name: &NodeName) {
+        self.failures.remove(name);
+    }
+}

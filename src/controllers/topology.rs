@@ -1,0 +1,15 @@
+//! `node-topology-controller`: keeps the topology labels of Nodes in service true.
+
+use std::num::NonZeroUsize;
+
+use super::{Context, reconciler::Reconciler};
+use crate::{
+    k8s::NodeWriter,
+    model::node::Node,
+    plan::{gate::Policy, topology},
+};
+
+pub async fn run(context: &Context, writer: &NodeWriter, policy: &Policy, concurrency: NonZeroUsize) {
+    let planner = |node: &Node, now| topology::plan(node, &context.facts(node), policy, now);
+    Reconciler::new("node-topology", context, writer, planner).run(concurrency).await;
+}

@@ -1,0 +1,241 @@
+//! The SDK client behind a pace, a deadline and one kind of error. It never retries: callers do, at our pace.
+
+use std::{
+    collections::HashSet,
+    error::Error,
+    fmt::Display,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use aws_sdk_ec2::{
+    error::{ProvideErrorMetadata, SdkError},
+    types::Filter,
+};
+use parking_lot::Mutex;
+use strum::IntoEnumIterator;
+use tracing::{debug, info, warn};
+
+use super::pacer::{Outcome, Pacer, Quota};
+use crate::{
+    authority::{Authority, Permit},
+    config::flags::Flags,
+    metrics::{METRICS, request_label},
+    model::{
+        ec2_error::{Action, Ec2Error, ErrorKind},
+        ids::InstanceId,
+        problem::printable,
+    },
+};
+
+/// For one call, credentials included.
+const DEADLINE: Duration = Duration::from_secs(15);
+/// A listing longer than this is going round in circles.
+const MAX_PAGES: usize = 1000;
+
+pub struct Ec2 {
+    pub(super) sdk: aws_sdk_ec2::Client,
+    /// One for each [`Action`], in its order.
+    buckets: Vec<Bucket>,
+    authority: Arc<Authority>,
+}
+
+struct Bucket {
+    pacer: Mutex<Pacer>,
+    /// Makes waiting for a token first come, first served.
+    turn: tokio::sync::Mutex<()>,
+    /// The error codes logged since the last success.
+    logged: Mutex<HashSet<String>>,
+}
+
+/// The right to make one call now.
+pub(super) struct Token(pub Action);
+
+/// AWS's documented defaults, unless flags say otherwise.
+fn quota(action: Action, Flags { topology, tagging, .. }: &Flags) -> Quota {
+    let (rate_limit, burst_limit) = (tagging.tagging_controller_rate_limit, tagging.tagging_controller_burst_limit);
+    let (per_second, burst) = match action {
+        Action::DescribeInstanceTopology => (topology.topology_api_qps, topology.topology_api_burst.get()),
+        Action::DescribeInstances | Action::DescribeAvailabilityZones | Action::DescribeRouteTables => (20.0, 100),
+        Action::CreateTags | Action::DeleteTags if rate_limit > 0.0 && burst_limit > 0 => (rate_limit, burst_limit),
+        Action::CreateTags | Action::DeleteTags => (10.0, 100),
+        // A little under the bucket of 50, because calls sent in a burst do not arrive in one.
+        Action::CreateRoute
+        | Action::DeleteRoute
+        | Action::ModifyInstanceAttribute
+        | Action::ModifyNetworkInterfaceAttribute => (5.0, 45),
+    };
+    Quota { per_second, burst }
+}
+
+impl Ec2 {
+    pub(super) fn new(sdk: aws_sdk_ec2::Client, flags: &Flags, authority: Arc<Authority>) -> Self {
+        let bucket = |action| Bucket {
+            pacer: Mutex::new(Pacer::new(quota(action, flags), Instant::now())),
+            turn: tokio::sync::Mutex::default(),
+            logged: Mutex::default(),
+        };
+        Self { sdk, buckets: Action::iter().map(bucket).collect(), authority }
+    }
+
+    fn bucket(&self, action: Action) -> &Bucket {
+        &self.buckets[action as usize]
+    }
+
+    pub(super) async fn token(&self, action: Action) -> Token {
+        let bucket = self.bucket(action);
+        let _turn = bucket.turn.lock().await;
+        loop {
+            let Err(wait) = bucket.pacer.lock().take(Instant::now()) else { return Token(action) };
+            // A call in flight may succeed meanwhile, and end a long backoff.
+            tokio::time::sleep(wait.min(Duration::from_millis(250))).await;
+        }
+    }
+
+    pub(super) async fn call<T, E: ProvideErrorMetadata + Error + 'static>(
+        &self,
+        Token(action): Token,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<T, Ec2Error> {
+        let started = Instant::now();
+        let result = match tokio::time::timeout(DEADLINE, Box::pin(request)).await {
+            Ok(result) => result.map_err(|error| translate(action, &error)),
+            Err(_) => Err(Ec2Error::new(action, Ec2Error::TIMEOUT, format!("no answer in {DEADLINE:?}"))),
+        };
+        self.account_for(action, result.as_ref().err(), started.elapsed());
+        result
+    }
+
+    /// A call that changes something, which only a leader makes, and a dry run only logs.
+    pub(super) async fn mutate<T, E: ProvideErrorMetadata + Error + 'static>(
+        &self,
+        token: Token,
+        change: impl Display,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<(), Ec2Error> {
+        let permit = self.authority.permit(&change);
+        if permit.map_err(|error| Ec2Error::new(token.0, Ec2Error::NOT_LEADER, error.to_string()))? == Permit::Proceed {
+            self.call(token, request).await?;
+            info!("did {change}");
+        }
+        Ok(())
+    }
+
+    /// Follows every page, each at the price of a token. Only the lack of a token ends a listing: pages can be empty.
+    pub(super) async fn pages<T>(
+        &self,
+        mut token: Token,
+        page: impl AsyncFn(Token, Option<String>) -> Result<(Vec<T>, Option<String>), Ec2Error>,
+    ) -> Result<Vec<T>, Ec2Error> {
+        let (action, mut all, mut cursor) = (token.0, Vec::new(), None);
+        for _ in 0..MAX_PAGES {
+            let (items, next) = page(token, cursor.clone()).await?;
+            all.extend(items);
+            match next.filter(|next| !next.is_empty()) {
+                None => return Ok(all),
+                next if next == cursor => break,
+                next => cursor = next,
+            }
+            token = self.token(action).await;
+        }
+        Err(Ec2Error::new(action, Ec2Error::BAD_RESPONSE, "the pages never end"))
+    }
+
+    /// Makes `call` for `ids`. If one of them fails it, the others are tried again without it: at once if EC2 names
+    /// the culprit, else by halves. No other error splits a batch. Returns what failed.
+    pub(super) async fn isolating(
+        &self,
+        token: Token,
+        ids: Vec<InstanceId>,
+        call: impl AsyncFn(Token, &[InstanceId]) -> Result<(), Ec2Error>,
+    ) -> Vec<(Vec<InstanceId>, Ec2Error)> {
+        let (action, mut token) = (token.0, Some(token));
+        let (mut pending, mut failed) = (vec![ids], Vec::new());
+        while let Some(mut ids) = pending.pop() {
+            // An empty list would mean every instance of the account.
+            if ids.is_empty() {
+                continue;
+            }
+            let token = match token.take() {
+                Some(token) => token,
+                None => self.token(action).await,
+            };
+            match call(token, &ids).await {
+                Ok(()) => {}
+                Err(error) if !error.is_about_an_id() => {
+                    ids.extend(pending.drain(..).flatten());
+                    failed.push((ids, error));
+                }
+                Err(error) if ids.len() == 1 || ids.iter().any(|id| error.names(id)) => {
+                    let alone = ids.len() == 1;
+                    let (culprits, others) = ids.into_iter().partition(|id| alone || error.names(id));
+                    pending.push(others);
+                    failed.push((culprits, error));
+                }
+                Err(_) => pending.extend([ids.split_off(ids.len() / 2), ids]),
+            }
+        }
+        failed
+    }
+
+    fn account_for(&self, action: Action, error: Option<&Ec2Error>, took: Duration) {
+        let bucket = self.bucket(action);
+        let outcome = match error.map(Ec2Error::kind) {
+            Some(ErrorKind::Throttled) => Outcome::Throttled,
+            Some(ErrorKind::Unauthorized | ErrorKind::Unsupported | ErrorKind::Unavailable) => Outcome::Failed,
+            Some(ErrorKind::UnknownId | ErrorKind::MalformedId | ErrorKind::Rejected) | None => Outcome::Answered,
+        };
+        bucket.pacer.lock().record(outcome, took, Instant::now(), fastrand::f64());
+        let Some(error) = error else {
+            METRICS.aws_duration.get_or_create(&request_label(action)).observe(took.as_secs_f64());
+            if !std::mem::take(&mut *bucket.logged.lock()).is_empty() {
+                info!("{action} works again");
+            }
+            return;
+        };
+        METRICS.aws_errors.get_or_create(&request_label(action)).inc();
+        if outcome == Outcome::Throttled {
+            METRICS.aws_throttled.get_or_create(&[("operation_name", action.into())]).inc();
+        }
+        if outcome != Outcome::Answered && bucket.logged.lock().insert(error.code.clone()) {
+            warn!(remedy = error.remedy(), "{error}");
+        } else {
+            debug!("{error}");
+        }
+    }
+}
+
+pub(super) fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter {
+    Filter::builder().name(name).set_values(Some(values.into_iter().map(|value| value.to_string()).collect())).build()
+}
+
+fn translate<E: ProvideErrorMetadata + Error + 'static>(action: Action, error: &SdkError<E>) -> Ec2Error {
+    if let Some(status) =
+        error.raw_response().map(|response| response.status().as_u16()).filter(|&status| status >= 400)
+    {
+        let labels =
+            vec![("service", "EC2".into()), ("operation", action.to_string()), ("status_code", status.to_string())];
+        METRICS.aws_status.get_or_create(&labels).inc();
+    }
+    let code = error.code().unwrap_or(match error {
+        SdkError::TimeoutError(_) => Ec2Error::TIMEOUT,
+        SdkError::DispatchFailure(failure) if failure.is_timeout() => Ec2Error::TIMEOUT,
+        SdkError::DispatchFailure(_) if is_about_credentials(error) => Ec2Error::NO_CREDENTIALS,
+        SdkError::DispatchFailure(_) => Ec2Error::UNREACHABLE,
+        _ => Ec2Error::BAD_RESPONSE,
+    });
+    let message = error.message().map_or_else(|| causes(error), str::to_owned);
+    Ec2Error::new(action, &printable(&format!("{code:.100}")), printable(&message))
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+fn is_about_credentials(error: &(dyn Error + 'static)) -> bool {
+    chain(error).any(|cause| cause.is::<aws_credential_types::provider::error::CredentialsError>())
+}
+
+pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
+    chain(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

@@ -1,0 +1,153 @@
+//! Instance look-ups: by ID, and by name or address for Nodes that have no providerID.
+//!
+//! IDs go in a filter, where an unknown one matches nothing. As `InstanceId.N` it would fail the whole call.
+
+use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Instant};
+
+use aws_sdk_ec2::types::Filter;
+
+use super::{
+    client::{Ec2, Token, filter},
+    convert,
+    ledger::Ledger,
+};
+use crate::{
+    inbox::Signal,
+    metrics::{METRICS, Source, request_label},
+    model::{
+        ec2_error::{Action::DescribeInstances, Ec2Error},
+        ids::InstanceId,
+        instance::Instance,
+        lookup::Finding,
+        search::{Cluster, Search},
+    },
+};
+
+/// EC2's limit for all filters of a call together.
+const MAX_FILTER_VALUES: usize = 200;
+const WITNESSES: usize = 5;
+const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
+const IDS_PER_CALL: usize = MAX_FILTER_VALUES - WITNESSES;
+const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 2;
+
+/// Picks up to that many instances of the cluster's Nodes, the likeliest to exist first.
+pub type Witnesses = Box<dyn Fn(usize) -> Vec<InstanceId> + Send + Sync>;
+
+pub struct Instances {
+    pub by_id: Ledger<InstanceId, (), Finding>,
+    pub by_name: Ledger<Search, (), Finding>,
+    cluster: Option<Cluster>,
+    witnesses: Witnesses,
+}
+
+impl Ec2 {
+    /// One instance, outside any batch: for start-up and for `doctor`.
+    pub async fn instance(&self, id: &InstanceId) -> Result<Option<Arc<Instance>>, Ec2Error> {
+        Ok(describe_any(self, "instance-id", vec![id]).await?.pop())
+    }
+
+    async fn describe_instances(&self, token: Token, filters: &[Filter]) -> Result<Vec<Arc<Instance>>, Ec2Error> {
+        let page = async |token, cursor| {
+            let request = self.sdk.describe_instances().set_filters(Some(filters.to_vec())).max_results(1000);
+            let page = self.call(token, request.set_next_token(cursor).send()).await?;
+            let instances = page.reservations().iter().flat_map(|reservation| reservation.instances());
+            Ok((instances.filter_map(convert::instance).map(Arc::new).collect(), page.next_token))
+        };
+        let instances = self.pages(token, page).await?;
+        METRICS.synced(Source::Instances);
+        Ok(instances)
+    }
+}
+
+impl Instances {
+    pub fn new(cluster: Option<Cluster>, witnesses: Witnesses, answered: &Arc<Signal>) -> Self {
+        Self { by_id: Ledger::new(answered.clone()), by_name: Ledger::new(answered.clone()), cluster, witnesses }
+    }
+
+    pub async fn run(&self, ec2: &Ec2) {
+        let by_id = self.by_id.serve(ec2, DescribeInstances, IDS_PER_CALL, |token| self.look_up(ec2, token));
+        // Without a cluster ID a name proves nothing, so searches stay unanswered.
+        let Some(cluster) = &self.cluster else { return by_id.await };
+        let by_name =
+            self.by_name.serve(ec2, DescribeInstances, SEARCHES_PER_CALL, |token| self.search(ec2, token, cluster));
+        tokio::join!(by_id, by_name);
+    }
+
+    async fn look_up(&self, ec2: &Ec2, token: Token) {
+        let (ids, at) = (self.by_id.take(IDS_PER_CALL), Instant::now());
+        if ids.is_empty() {
+            return;
+        }
+        METRICS.batch_size.get_or_create(&request_label(DescribeInstances)).observe(ids.len() as f64);
+        // Witnesses ride in the same call, so that one set of credentials both misses this instance and sees others.
+        let missed_before = ids.iter().any(|id| is_missing(self.by_id.peek(id).answer.map(|answer| answer.value)));
+        let witnesses = if missed_before { (self.witnesses)(WITNESSES) } else { Vec::new() };
+        let values = ids.iter().chain(witnesses.iter().filter(|witness| !ids.contains(witness)));
+        let found: HashMap<_, _> = match ec2.describe_instances(token, &[filter("instance-id", values)]).await {
+            Ok(found) => found.into_iter().map(|instance| (instance.id.clone(), instance)).collect(),
+            Err(error) => return self.by_id.fail(&ids, at, error),
+        };
+        for id in &ids {
+            let finding = found.get(id).cloned().map(Finding::Found);
+            self.by_id
+                .answer(id, at, |(), previous| finding.unwrap_or_else(|| missing(previous, at, !found.is_empty())));
+        }
+    }
+
+    async fn search(&self, ec2: &Ec2, token: Token, cluster: &Cluster) {
+        let (searches, at) = (self.by_name.take(SEARCHES_PER_CALL), Instant::now());
+        if searches.is_empty() {
+            return;
+        }
+        let outcome = async {
+            let candidates = candidates(ec2, token, &searches, cluster).await?;
+            let findings: Vec<_> = searches.iter().map(|search| search.pick(&candidates, cluster)).collect();
+            let missed_again = searches.iter().zip(&findings).any(|(search, finding)| {
+                finding.is_none() && is_missing(self.by_name.peek(search).answer.map(|answer| answer.value))
+            });
+            let witnesses = if missed_again { (self.witnesses)(WITNESSES) } else { Vec::new() };
+            Ok((findings, !describe_any(ec2, "instance-id", witnesses).await?.is_empty()))
+        };
+        match outcome.await {
+            Ok((findings, witnessed)) => searches.iter().zip(findings).for_each(|(search, finding)| {
+                self.by_name
+                    .answer(search, at, |(), previous| finding.unwrap_or_else(|| missing(previous, at, witnessed)));
+            }),
+            Err(error) => self.by_name.fail(&searches, at, error),
+        }
+    }
+}
+
+/// The instances that bear one of the names and, for the Nodes which that leaves open, one of the node IPs.
+async fn candidates(
+    ec2: &Ec2,
+    token: Token,
+    searches: &[Search],
+    cluster: &Cluster,
+) -> Result<Vec<Arc<Instance>>, Ec2Error> {
+    let names = filter("private-dns-name", searches.iter().flat_map(Search::dns_patterns));
+    let mut found = ec2.describe_instances(token, &[names, filter("instance-state-name", LIVE_STATES)]).await?;
+    let open = searches.iter().filter(|search| !matches!(search.pick(&found, cluster), Some(Finding::Found(_))));
+    let (ipv4, ipv6) = open.filter_map(|search| search.ip).partition(IpAddr::is_ipv4);
+    found.extend(describe_any(ec2, "network-interface.addresses.private-ip-address", ipv4).await?);
+    found.extend(describe_any(ec2, "network-interface.ipv6-addresses.ipv6-address", ipv6).await?);
+    Ok(found)
+}
+
+async fn describe_any(ec2: &Ec2, name: &str, values: Vec<impl ToString>) -> Result<Vec<Arc<Instance>>, Ec2Error> {
+    if values.is_empty() {
+        return Ok(Vec::new());
+    }
+    ec2.describe_instances(ec2.token(DescribeInstances).await, &[filter(name, values)]).await
+}
+
+fn is_missing(finding: Option<Finding>) -> bool {
+    matches!(finding, Some(Finding::Missing { .. }))
+}
+
+fn missing(previous: Option<&Finding>, at: Instant, witnessed: bool) -> Finding {
+    match previous {
+        Some(&Finding::Missing { since, .. }) => Finding::Missing { since, witnessed },
+        _ => Finding::Missing { since: at, witnessed },
+    }
+}

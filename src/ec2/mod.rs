@@ -1,0 +1,23 @@
+//! The only user of the AWS SDK: batching, pacing, caches and errors.
+
+mod client;
+mod convert;
+mod discovery;
+mod instances;
+mod ledger;
+mod listing;
+mod pacer;
+mod permissions;
+mod resolvers;
+mod role;
+mod routes;
+mod sdk;
+mod tags;
+mod topology;
+
+pub use client::Ec2;
+pub use discovery::{Environment, discover};
+pub use permissions::Props;
+pub use resolvers::Resolvers;
+pub use routes::TableSelector;
+pub use tags::Tagger;

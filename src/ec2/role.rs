@@ -1,0 +1,51 @@
+//! Credentials for `RoleARN`. The SDK's own provider cannot add the source headers that the Go CCM sends.
+
+use std::time::SystemTime;
+
+use aws_credential_types::{
+    Credentials,
+    provider::{ProvideCredentials, error::CredentialsError, future},
+};
+
+use crate::config::cloud::Role;
+
+/// The EC2 client caches what this provides, and asks again shortly before it expires.
+#[derive(Debug)]
+pub struct AssumedRole {
+    pub sts: aws_sdk_sts::Client,
+    pub role: Role,
+}
+
+impl AssumedRole {
+    async fn assume(&self) -> Result<Credentials, CredentialsError> {
+        let Role { arn, account, source_arn } = self.role.clone();
+        let request = self.sts.assume_role().role_arn(arn).role_session_name("aws-ccm").duration_seconds(900);
+        let request = request.customize().mutate_request(move |request| {
+            // Both were checked to be plain ASCII when the cloud config was read.
+            request.headers_mut().insert("x-amz-source-account", account.clone());
+            if let Some(source_arn) = &source_arn {
+                request.headers_mut().insert("x-amz-source-arn", source_arn.clone());
+            }
+        });
+        let output = request.send().await.map_err(CredentialsError::provider_error)?;
+        let granted =
+            output.credentials.ok_or_else(|| CredentialsError::unhandled("sts:AssumeRole gave no credentials"))?;
+        let expiry = SystemTime::try_from(granted.expiration).ok();
+        Ok(Credentials::new(
+            granted.access_key_id,
+            granted.secret_access_key,
+            Some(granted.session_token),
+            expiry,
+            "RoleARN",
+        ))
+    }
+}
+
+impl ProvideCredentials for AssumedRole {
+    fn provide_credentials<'a>(&'a self) -> future::ProvideCredentials<'a>
+    where
+        Self: 'a,
+    {
+        future::ProvideCredentials::new(self.assume())
+    }
+}

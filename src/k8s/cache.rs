@@ -1,0 +1,220 @@
+//! The one Node cache that all controllers read.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::IpAddr,
+    sync::Arc,
+    time::Instant,
+};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, watch};
+
+use crate::model::{
+    ids::{InstanceId, NodeName},
+    node::{Node, NodeRef},
+    wire::{Scope, WireNode},
+};
+
+pub enum Change<'a> {
+    Present(&'a Arc<Node>),
+    /// Deleted, or replaced by another Node of the same name.
+    Gone(&'a Arc<Node>),
+}
+
+type Observer = Box<dyn Fn(&Change<'_>) + Send>;
+
+pub struct NodeCache {
+    scope: Scope,
+    state: RwLock<State>,
+    observers: Mutex<Vec<Observer>>,
+    /// When the latest complete listing began.
+    listed: watch::Sender<Option<Instant>>,
+    pub(super) relist: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    nodes: HashMap<NodeName, Arc<Node>>,
+    claims: BTreeSet<(Claim, NodeName)>,
+}
+
+/// What a Node lays claim to: its instance or, until it has a providerID, its node IP.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    Instance(InstanceId),
+    Ip(IpAddr),
+}
+
+fn claim(node: &Node) -> Option<(Claim, NodeName)> {
+    let by_ip = || node.first_node_ip().filter(|_| node.ours && node.provider.is_none()).map(Claim::Ip);
+    Some((node.instance_id().cloned().map(Claim::Instance).or_else(by_ip)?, node.name.clone()))
+}
+
+/// Where a version of a Node comes from decides what it may replace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// Replaces anything: versions go backwards when etcd is restored.
+    List,
+    /// Replaces older versions. The reply to our own write may have overtaken it.
+    Watch,
+    /// Replaces older versions of the same Node, but never revives one whose deletion has overtaken it.
+    Reply,
+}
+
+impl NodeCache {
+    pub fn new(scope: Scope) -> Self {
+        Self {
+            scope,
+            state: RwLock::default(),
+            observers: Mutex::default(),
+            listed: watch::Sender::new(None),
+            relist: Notify::new(),
+        }
+    }
+
+    pub fn get(&self, name: &NodeName) -> Option<Arc<Node>> {
+        self.state.read().nodes.get(name).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Node>> {
+        self.state.read().nodes.values().cloned().collect()
+    }
+
+    pub fn contains(&self, node: &NodeRef) -> bool {
+        self.get(&node.name).is_some_and(|cached| cached.uid == node.uid)
+    }
+
+    fn claimants(&self, claim: Claim) -> Vec<Arc<Node>> {
+        let state = self.state.read();
+        let names = state.claims.range((claim.clone(), NodeName::default())..).take_while(|(other, _)| *other == claim);
+        names.filter_map(|(_, name)| state.nodes.get(name).cloned()).collect()
+    }
+
+    /// A Node whose providerID names the instance.
+    pub fn holder_of(&self, instance: &InstanceId) -> Option<Arc<Node>> {
+        self.claimants(Claim::Instance(instance.clone())).pop()
+    }
+
+    /// The oldest of the Nodes without a providerID that give this node IP.
+    pub fn first_with_ip(&self, ip: IpAddr) -> Option<Arc<Node>> {
+        self.claimants(Claim::Ip(ip)).into_iter().min_by_key(|node| node.created)
+    }
+
+    /// Calls `observer` for every Node now, and then for each change as it is stored. Heartbeats are no change.
+    pub fn observe(&self, observer: impl Fn(&Change<'_>) + Send + 'static) {
+        let mut observers = self.observers.lock();
+        self.all().iter().for_each(|node| observer(&Change::Present(node)));
+        observers.push(Box::new(observer));
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.listed.borrow().is_some()
+    }
+
+    pub async fn synced(&self) {
+        // The sender is ours, so the channel cannot close.
+        let _ = self.listed.subscribe().wait_for(Option::is_some).await;
+    }
+
+    /// Waits until the cache holds all that the API server held at the time of this call.
+    pub async fn refresh(&self) {
+        let asked = Some(Instant::now());
+        self.relist.notify_one();
+        let _ = self.listed.subscribe().wait_for(|&began| began >= asked).await;
+    }
+
+    pub(super) fn store(&self, wire: WireNode, origin: Origin) -> Arc<Node> {
+        let observers = self.observers.lock();
+        let node = wire.into_node(&self.scope, Instant::now());
+        let old = self.get(&node.name);
+        let (previous, replaced) = match old.clone() {
+            Some(old) if old.uid == node.uid => (Some(old), None),
+            other => (None, other),
+        };
+        let node = match &previous {
+            Some(previous) if origin != Origin::List && node.version <= previous.version => return Arc::new(node),
+            Some(previous) => Arc::new(node.succeeding(previous)),
+            None if origin == Origin::Reply => return Arc::new(node),
+            None => Arc::new(node),
+        };
+        {
+            let mut state = self.state.write();
+            if let Some(claim) = old.as_deref().and_then(claim) {
+                state.claims.remove(&claim);
+            }
+            state.claims.extend(claim(&node));
+            state.nodes.insert(node.name.clone(), node.clone());
+        }
+        let changed = previous.is_none_or(|previous| Node { version: node.version, ..Node::clone(&previous) } != *node);
+        let changes = [replaced.as_ref().map(Change::Gone), changed.then_some(Change::Present(&node))];
+        for change in changes.iter().flatten() {
+            observers.iter().for_each(|observer| observer(change));
+        }
+        node
+    }
+
+    pub(super) fn remove(&self, name: &NodeName) {
+        let observers = self.observers.lock();
+        let Some(node) = self.state.write().nodes.remove(name) else { return };
+        if let Some(claim) = claim(&node) {
+            self.state.write().claims.remove(&claim);
+        }
+        observers.iter().for_each(|observer| observer(&Change::Gone(&node)));
+    }
+
+    /// Notes a deletion of ours before the watch shows it, so that it is not planned twice.
+    pub(super) fn mark_deleting(&self, node: &Node) {
+        if let Some(cached) = self.state.write().nodes.get_mut(&node.name).filter(|cached| cached.uid == node.uid) {
+            Arc::make_mut(cached).deleting = true;
+        }
+    }
+
+    pub(super) fn finish_listing(&self, began: Instant) {
+        self.listed.send_replace(Some(began));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// What observers hear of these versions of one name.
+    fn heard(versions: &[(Origin, &str, u64, bool)]) -> Vec<String> {
+        let (cache, log) = (NodeCache::new(Scope::default()), Arc::new(Mutex::new(Vec::new())));
+        let sink = log.clone();
+        cache.observe(move |change| {
+            sink.lock().push(match change {
+                Change::Present(node) => format!("{}@{}", node.uid, node.version),
+                Change::Gone(node) => format!("-{}", node.uid),
+            });
+        });
+        for &(origin, uid, version, cordoned) in versions {
+            let metadata = json!({ "name": "n", "uid": uid, "resourceVersion": version.to_string() });
+            let node = json!({ "metadata": metadata, "spec": { "unschedulable": cordoned } });
+            cache.store(serde_json::from_value(node).unwrap(), origin);
+        }
+        log.lock().clone()
+    }
+
+    #[test]
+    fn a_heartbeat_triggers_nothing() {
+        use Origin::*;
+        assert_eq!(heard(&[(List, "a", 1, false), (Watch, "a", 2, false), (Watch, "a", 3, true)]), ["a@1", "a@3"]);
+    }
+
+    #[test]
+    fn a_late_watch_event_does_not_undo_our_write_but_a_listing_does() {
+        use Origin::*;
+        assert_eq!(heard(&[(List, "a", 1, false), (Reply, "a", 3, true), (Watch, "a", 2, false)]), ["a@1", "a@3"]);
+        assert_eq!(heard(&[(Watch, "a", 3, true), (List, "a", 1, false)]), ["a@3", "a@1"]);
+    }
+
+    #[test]
+    fn a_recreated_node_ends_the_old_one_and_no_reply_brings_that_back() {
+        use Origin::*;
+        assert_eq!(heard(&[(List, "a", 1, false), (List, "b", 5, false), (Reply, "a", 2, true)]), ["a@1", "-a", "b@5"]);
+    }
+}

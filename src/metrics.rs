@@ -1,0 +1,215 @@
+//! Every metric. Those without the `aws_ccm_` prefix have the Go CCM's names, for existing dashboards.
+
+use std::{
+    sync::{Arc, LazyLock, atomic::AtomicU64},
+    time::Duration,
+};
+
+use k8s_openapi::jiff::Timestamp;
+use prometheus_client::{
+    encoding::text,
+    metrics::{
+        counter::Counter,
+        family::Family,
+        gauge::Gauge,
+        histogram::{Histogram, exponential_buckets},
+    },
+    registry::Registry,
+};
+use strum::IntoEnumIterator;
+
+use crate::model::{
+    ec2_error::Action,
+    node::Node,
+    problem::{ConditionType, Reason},
+    time,
+};
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
+
+/// A metric with one label, whose values come from a closed set.
+type By<M> = Family<[(&'static str, &'static str); 1], M>;
+/// A metric whose label values are known only at run time, but are few.
+type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
+type Ratio = Gauge<f64, AtomicU64>;
+
+fn latencies() -> Histogram {
+    Histogram::new([0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0])
+}
+
+fn delays() -> Histogram {
+    Histogram::new(exponential_buckets(1.0, 4.0, 6))
+}
+
+macro_rules! metrics {
+    ($($field:ident: $kind:ty = $make:expr, $name:literal, $help:literal;)*) => {
+        pub struct Metrics {
+            registry: Registry,
+            $(#[doc = $help] pub $field: $kind,)*
+        }
+
+        impl Default for Metrics {
+            fn default() -> Self {
+                let mut registry = Registry::default();
+                $(
+                    let $field: $kind = $make;
+                    registry.register($name, $help, $field.clone());
+                )*
+                Self { registry, $($field),* }.with_zeros()
+            }
+        }
+    };
+}
+
+metrics! {
+    blocked_nodes: By<Gauge> = Family::default(),
+        "aws_ccm_blocked_nodes", "Uninitialized Nodes that report a reason";
+    uninitialized_nodes: Gauge = Gauge::default(),
+        "aws_ccm_uninitialized_nodes", "Nodes that still have the uninitialized taint";
+    oldest_wait: Gauge = Gauge::default(),
+        "aws_ccm_oldest_wait_seconds", "Age of the oldest uninitialized Node";
+    nodes_without_layers: Gauge = Gauge::default(),
+        "aws_ccm_nodes_without_layers", "Allowlisted Nodes in service without layers";
+    label_repairs: Counter = Counter::default(),
+        "aws_ccm_label_repairs", "Writes that corrected topology labels of a Node in service";
+    deletions: Counter = Counter::default(),
+        "aws_ccm_node_deletions", "Nodes deleted";
+    withheld_deletions: Gauge = Gauge::default(),
+        "aws_ccm_withheld_deletions", "Missing Nodes kept because EC2 knows no other Node either";
+    batch_size: By<Histogram> = Family::new_with_constructor(|| Histogram::new([1.0, 5.0, 20.0, 50.0, 99.0, 200.0])),
+        "aws_ccm_batch_size", "Instances asked about in one EC2 call";
+    cache_hits: By<Counter> = Family::default(),
+        "aws_ccm_cache_hits", "Topology look-ups answered by a negative cache";
+    last_sync: By<Gauge> = Family::default(),
+        "aws_ccm_last_successful_sync_timestamp_seconds", "When a source last answered";
+    events_dropped: Counter = Counter::default(),
+        "aws_ccm_events_dropped", "Events that could not be recorded";
+    aws_duration: By<Histogram> = Family::new_with_constructor(latencies),
+        "cloudprovider_aws_api_request_duration_seconds", "Latency of successful EC2 calls";
+    aws_errors: By<Gauge> = Family::default(),
+        "cloudprovider_aws_api_request_errors", "Failed EC2 calls; a counter, typed as a gauge to keep its name free of _total";
+    aws_throttled: By<Counter> = Family::default(),
+        "cloudprovider_aws_api_throttled_requests", "Throttled EC2 calls";
+    aws_status: Labelled<Counter> = Family::default(),
+        "cloudprovider_aws_api_response_status", "EC2 responses with an error status";
+    taint_removal_delay: Histogram = delays(),
+        "node_controller_cloud_provider_taint_removal_delay_seconds", "Time from the creation of a Node to its untaint";
+    initial_sync_delay: Histogram = delays(),
+        "node_controller_initial_node_sync_delay_seconds", "Time from the creation of a Node to its initialization";
+    tagging_delay: Histogram = delays(),
+        "tagging_controller_inital_node_tagging_delay_seconds", "Time from the creation of a Node to its first tagging";
+    tagging_errors: By<Counter> = Family::default(),
+        "cloudprovider_aws_tagging_controller_work_item_errors", "Instances that a tagging call failed for";
+    route_syncs: Counter = Counter::default(),
+        "route_controller_route_sync", "Passes over the route tables";
+    cidr_allocations: Labelled<Counter> = Family::default(),
+        "node_ipam_controller_cidrset_cidrs_allocations", "Pod CIDRs taken";
+    cidr_releases: Labelled<Counter> = Family::default(),
+        "node_ipam_controller_cidrset_cidrs_releases", "Pod CIDRs freed";
+    cidr_usage: Labelled<Ratio> = Family::default(),
+        "node_ipam_controller_cidrset_usage_cidrs", "Share of pod CIDRs in use";
+    cidr_tries: Labelled<Histogram> = Family::new_with_constructor(|| Histogram::new(exponential_buckets(1.0, 5.0, 5))),
+        "node_ipam_controller_cidrset_allocation_tries_per_request", "Taken blocks passed over for one allocation";
+    leading: Labelled<Gauge> = Family::default(),
+        "leader_election_master_status", "1 while this replica holds the Lease";
+    running: Labelled<Gauge> = Family::default(),
+        "running_managed_controllers", "1 while a controller runs";
+    queue_depth: By<Gauge> = Family::default(),
+        "workqueue_depth", "Nodes waiting for a write";
+    queue_adds: By<Counter> = Family::default(),
+        "workqueue_adds", "Nodes queued for a write";
+    queue_retries: By<Counter> = Family::default(),
+        "workqueue_retries", "Writes that failed and were planned again";
+    queue_duration: By<Histogram> = Family::new_with_constructor(latencies),
+        "workqueue_queue_duration_seconds", "Time that a Node waited for a writer";
+    work_duration: By<Histogram> = Family::new_with_constructor(latencies),
+        "workqueue_work_duration_seconds", "Time that the writes for a Node took";
+    kube_requests: Labelled<Counter> = Family::default(),
+        "rest_client_requests", "Requests to the API server";
+    kube_duration: Labelled<Histogram> = Family::new_with_constructor(latencies),
+        "rest_client_request_duration_seconds", "Latency of requests to the API server";
+    build_info: By<Gauge> = Family::default(),
+        "kubernetes_build_info", "The version of this program";
+}
+
+/// The `request` label of an action. The first has the Go CCM's singular.
+pub fn request_label(action: Action) -> [(&'static str, &'static str); 1] {
+    let name = match action {
+        Action::DescribeInstances => "describe_instance",
+        Action::DescribeInstanceTopology => "describe_instance_topology",
+        Action::DescribeAvailabilityZones => "describe_availability_zones",
+        Action::DescribeRouteTables => "describe_route_tables",
+        Action::CreateRoute => "create_route",
+        Action::DeleteRoute => "delete_route",
+        Action::ModifyInstanceAttribute => "modify_instance_attribute",
+        Action::ModifyNetworkInterfaceAttribute => "modify_network_interface_attribute",
+        Action::CreateTags => "create_tags",
+        Action::DeleteTags => "delete_tags",
+    };
+    [("request", name)]
+}
+
+/// What `aws_ccm_last_successful_sync_timestamp_seconds` is kept for.
+#[derive(Clone, Copy, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Source {
+    Nodes,
+    Instances,
+    Topology,
+    Routes,
+}
+
+#[derive(Clone, Copy, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum NegativeCache {
+    UnsupportedType,
+    UnsupportedRegion,
+    Denied,
+}
+
+impl Metrics {
+    /// An alert on a series that appears only with the first failure misses that failure.
+    fn with_zeros(self) -> Self {
+        for action in Action::iter() {
+            self.aws_duration.get_or_create_owned(&request_label(action));
+            self.aws_errors.get_or_create_owned(&request_label(action));
+            self.aws_throttled.get_or_create_owned(&[("operation_name", action.into())]);
+        }
+        for action in [Action::DescribeInstances, Action::DescribeInstanceTopology, Action::CreateTags] {
+            self.batch_size.get_or_create_owned(&request_label(action));
+        }
+        for source in Source::iter() {
+            self.last_sync.get_or_create_owned(&[("source", source.into())]);
+        }
+        for cache in NegativeCache::iter() {
+            self.cache_hits.get_or_create_owned(&[("cache", cache.into())]);
+        }
+        self.tagging_errors.get_or_create_owned(&[("error_type", "total_errors")]);
+        self.build_info.get_or_create(&[("git_version", concat!("v", env!("CARGO_PKG_VERSION")))]).set(1);
+        self
+    }
+
+    pub fn synced(&self, source: Source) {
+        self.last_sync.get_or_create(&[("source", source.into())]).set(Timestamp::now().as_second());
+    }
+
+    /// Renders all metrics. Those about Nodes are counted here, so they cannot drift, and are right on a standby too.
+    pub fn render(&self, nodes: &[Arc<Node>], lacks_layers: impl Fn(&Node) -> bool) -> Result<String, std::fmt::Error> {
+        let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+        let (waiting, serving): (Vec<_>, Vec<_>) =
+            nodes.iter().filter(|node| node.ours).partition(|node| node.is_uninitialized());
+        let reasons: Vec<_> =
+            waiting.iter().filter_map(|node| node.condition(ConditionType::CloudInitializationBlocked)).collect();
+        for reason in Reason::iter().map(<&str>::from) {
+            let blocked = reasons.iter().filter(|condition| condition.reason == reason).count();
+            self.blocked_nodes.get_or_create(&[("reason", reason)]).set(count(blocked));
+        }
+        let oldest = waiting.iter().map(|node| node.created).min();
+        let wait = oldest.map_or(Duration::ZERO, |created| time::between(created, Timestamp::now()));
+        self.oldest_wait.set(wait.as_secs().cast_signed());
+        self.uninitialized_nodes.set(count(waiting.len()));
+        self.nodes_without_layers.set(count(serving.iter().filter(|node| lacks_layers(node)).count()));
+        let mut page = String::new();
+        text::encode(&mut page, &self.registry).map(|()| page)
+    }
+}

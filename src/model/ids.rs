@@ -1,0 +1,105 @@
+//! Names that must not be mistaken for one another. All are cheap to clone.
+
+use std::{fmt, sync::Arc};
+
+macro_rules! names {
+    ($($(#[$doc:meta])* $name:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        pub struct $name(Arc<str>);
+
+        impl From<&str> for $name {
+            fn from(text: &str) -> Self {
+                Self(text.into())
+            }
+        }
+
+        impl std::ops::Deref for $name {
+            type Target = str;
+            fn deref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    )*};
+}
+
+names! {
+    NodeName;
+    /// Tells a Node from an earlier one of the same name.
+    Uid;
+    InstanceId;
+    InstanceType;
+    InterfaceId;
+    RouteTableId;
+    VpcId;
+    /// The `<ID>` of the tag `kubernetes.io/cluster/<ID>`.
+    ClusterId;
+    Region;
+    /// The name of an Availability Zone, such as `us-west-2a`.
+    Zone;
+}
+
+impl InstanceId {
+    /// Accepts only letters and digits after `i-`: IDs go into EC2 filters, where `*` and `?` are wildcards.
+    pub fn parse(text: &str) -> Option<Self> {
+        let suffix = text.strip_prefix("i-")?;
+        let plain = (1..=62).contains(&suffix.len()) && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        plain.then(|| text.into())
+    }
+}
+
+impl Zone {
+    /// The leading `letters-…-digits`, so that Local and Wavelength Zones such as `us-west-2-lax-1a` work too.
+    pub fn region(&self) -> Option<Region> {
+        let (words, rest) = self.split_at(self.find(|c: char| c.is_ascii_digit())?);
+        let stem = words.strip_suffix('-')?;
+        let is_word = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphabetic());
+        let digits = rest.bytes().take_while(u8::is_ascii_digit).count();
+        (stem.contains('-') && stem.split('-').all(is_word))
+            .then(|| self[..words.len() + digits].to_ascii_lowercase().as_str().into())
+    }
+}
+
+impl ClusterId {
+    pub const TAG_PREFIX: &str = "kubernetes.io/cluster/";
+    /// The older form, whose value is the ID.
+    pub const LEGACY_TAG: &str = "KubernetesCluster";
+
+    /// The cluster that an EC2 tag names, if it names one.
+    pub fn from_tag(key: &str, value: &str) -> Option<Self> {
+        let id = if key == Self::LEGACY_TAG { value } else { key.strip_prefix(Self::TAG_PREFIX)? };
+        (!id.is_empty()).then(|| id.into())
+    }
+
+    pub fn tag(&self) -> String {
+        format!("{}{self}", Self::TAG_PREFIX)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_zone_of_any_kind_gives_its_region() {
+        for (zone, region) in [
+            ("us-west-2a", Some("us-west-2")),
+            ("us-west-2-lax-1a", Some("us-west-2")),
+            ("us-east-1-wl1-bos-wlz-1", Some("us-east-1")),
+            ("us-gov-west-1b", Some("us-gov-west-1")),
+            ("eusc-de-east-1a", Some("eusc-de-east-1")),
+            ("US-WEST-2A", Some("us-west-2")),
+            ("usw2-az1", None),
+            ("zone-1", None),
+            ("", None),
+        ] {
+            assert_eq!(Zone::from(zone).region().as_deref(), region, "{zone}");
+        }
+    }
+}

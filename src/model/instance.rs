@@ -1,0 +1,77 @@
+//! What we keep of an EC2 instance.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::ids::{ClusterId, InstanceId, InstanceType, InterfaceId, VpcId, Zone};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Instance {
+    pub id: InstanceId,
+    pub kind: InstanceType,
+    pub state: State,
+    /// The latest start. It changes when the instance may have moved to another host.
+    pub launched: Option<Timestamp>,
+    pub zone: Zone,
+    pub zone_id: Option<String>,
+    pub vpc: Option<VpcId>,
+    pub placement_group: Option<String>,
+    pub in_capacity_block: bool,
+    pub private_dns: Option<String>,
+    pub public_dns: Option<String>,
+    pub public_ip: Option<IpAddr>,
+    /// Those in use, by network card and then device, so the primary one is first.
+    pub interfaces: Vec<Interface>,
+    pub checks_source_dest: bool,
+    /// The clusters that its tags name.
+    pub clusters: Vec<ClusterId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+pub enum State {
+    Pending,
+    Running,
+    Stopping,
+    Stopped,
+    ShuttingDown,
+    Terminated,
+    #[default]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Interface {
+    pub id: InterfaceId,
+    /// The primary address, then the others in ascending order.
+    pub ipv4: Vec<Ipv4Addr>,
+    /// The primary address if there is one, then the others in EC2's order, which may vary.
+    pub ipv6: Vec<Ipv6Addr>,
+}
+
+impl Instance {
+    pub fn is_running(&self) -> bool {
+        self.state == State::Running
+    }
+
+    pub fn has_private_ip(&self, ip: IpAddr) -> bool {
+        self.interfaces.iter().any(|interface| match ip {
+            IpAddr::V4(ip) => interface.ipv4.contains(&ip),
+            IpAddr::V6(ip) => interface.ipv6.contains(&ip),
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Family {
+    Ipv4,
+    Ipv6,
+}
+
+impl Family {
+    pub fn of(ip: IpAddr) -> Self {
+        if ip.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
+    }
+}

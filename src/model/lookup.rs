@@ -1,0 +1,117 @@
+//! Questions for EC2, and what is known in reply.
+
+use std::{collections::HashMap, sync::Arc, time::Instant};
+
+use super::{
+    ec2_error::Ec2Error,
+    ids::{InstanceId, NodeName, Zone},
+    instance::Instance,
+    problem::Problem,
+    search::Search,
+    topology::{Placement, Probe, Refusal},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ask {
+    Instance(Query, Urgency),
+    Topology(InstanceId, Probe, Urgency),
+    Zones,
+    Tags(InstanceId, Urgency),
+}
+
+/// How a Node's instance is found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Query {
+    Id(InstanceId),
+    Search(Search),
+}
+
+/// The order in which questions get a place in a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// A Node keeps its taint until the answer comes.
+    Blocking,
+    /// A Node lacks something, but does not wait long for it.
+    Lacking,
+    Routine,
+    /// This ID failed a whole call before, so it shares one only with its like.
+    Suspect,
+}
+
+#[derive(Clone, Debug)]
+pub struct Answer<T> {
+    /// When the request left: the answer is at least that fresh.
+    pub at: Instant,
+    pub value: T,
+}
+
+/// Why an open question has no answer yet.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub error: Arc<Ec2Error>,
+    pub since: Instant,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lookup<T> {
+    /// The latest answer, which outlives later failures.
+    pub answer: Option<Answer<T>>,
+    pub failure: Option<Failure>,
+}
+
+impl<T> Default for Lookup<T> {
+    fn default() -> Self {
+        Self { answer: None, failure: None }
+    }
+}
+
+impl<T> Lookup<T> {
+    /// The answer, unless it is older than `instant`.
+    pub fn since(&self, instant: Instant) -> Option<&Answer<T>> {
+        self.answer.as_ref().filter(|answer| answer.at >= instant)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Finding {
+    Found(Arc<Instance>),
+    Missing {
+        /// The first of an unbroken run of misses.
+        since: Instant,
+        /// EC2 did know another Node's instance this time, so the credentials are for the right account.
+        witnessed: bool,
+    },
+    /// Something matches, but it would be a guess to call it this Node's instance.
+    Doubtful(Problem),
+}
+
+pub type ZoneIds = Arc<HashMap<Zone, String>>;
+
+/// All that is known about one Node's instance.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub instance: Lookup<Finding>,
+    /// Another Node with a better claim to the instance that a search found by IP alone.
+    pub rival: Option<NodeName>,
+    pub zones: Lookup<ZoneIds>,
+    pub topology: Lookup<Placement>,
+    pub refusal: Option<Refusal>,
+    /// Instances of this type are known to have no topology.
+    pub type_unsupported: bool,
+}
+
+/// How tagging an instance went.
+#[derive(Clone, Debug)]
+pub enum Tagging {
+    Done,
+    Rejected(Arc<Ec2Error>),
+}
+
+impl Lookup<Finding> {
+    pub fn found(&self) -> Option<&Arc<Instance>> {
+        match &self.answer.as_ref()?.value {
+            Finding::Found(instance) => Some(instance),
+            _ => None,
+        }
+    }
+}

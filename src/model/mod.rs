@@ -1,0 +1,17 @@
+//! The vocabulary of every other layer. Nothing here does I/O or reads a clock.
+
+pub mod ec2_error;
+pub mod ids;
+pub mod instance;
+pub mod label;
+pub mod lookup;
+pub mod node;
+pub mod problem;
+pub mod provider_id;
+pub mod route;
+pub mod search;
+pub mod selector;
+pub mod time;
+pub mod topology;
+pub mod wire;
+pub mod write;

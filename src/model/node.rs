@@ -1,0 +1,175 @@
+//! The slim Node: only what some decision depends on.
+
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    time::{Duration, Instant},
+};
+
+use ipnet::IpNet;
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ids::{InstanceId, NodeName, Uid},
+    label::Label,
+    lookup::Query,
+    problem::{Condition, ConditionType},
+    provider_id::{InvalidProviderId, ProviderId},
+    search::Search,
+    time::{self, Now},
+};
+
+pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
+pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+pub const NODE_IP_ANNOTATION: &str = "alpha.kubernetes.io/provided-node-ip";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Node {
+    pub name: NodeName,
+    pub uid: Uid,
+    pub version: u64,
+    pub created: Timestamp,
+    pub deleting: bool,
+    /// False for another provider's or region's Node, and outside `--node-selector`.
+    pub ours: bool,
+    pub provider: Option<Result<ProviderId, InvalidProviderId>>,
+    pub node_ip: Option<String>,
+    pub labels: BTreeMap<Label, Box<str>>,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub pod_cidrs: Vec<IpNet>,
+    pub ready: bool,
+    pub addresses: Vec<Address>,
+    pub conditions: Vec<Condition>,
+    /// Allocatable GPUs and the like.
+    pub accelerators: u32,
+    pub history: History,
+}
+
+/// What this process has seen happen to a Node. It says how fresh an answer from EC2 must be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct History {
+    pub first_seen: Instant,
+    pub readiness_changed: Instant,
+    /// The last time it turned Ready or lost a topology label: earlier answers may describe another host.
+    pub unsettled: Instant,
+    pub was_uninitialized: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct NodeRef {
+    pub name: NodeName,
+    pub uid: Uid,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Taint {
+    pub key: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    pub effect: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Address {
+    #[serde(rename = "type")]
+    pub kind: AddressType,
+    pub address: Box<str>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum AddressType {
+    InternalIP,
+    ExternalIP,
+    InternalDNS,
+    ExternalDNS,
+    Hostname,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl Node {
+    pub fn reference(&self) -> NodeRef {
+        NodeRef { name: self.name.clone(), uid: self.uid.clone() }
+    }
+
+    pub fn label(&self, label: Label) -> Option<&str> {
+        self.labels.get(&label).map(|value| &**value)
+    }
+
+    /// The layers from the top, as far as they run without a gap.
+    pub fn layers(&self) -> impl Iterator<Item = &str> {
+        (1..=u8::MAX).map_while(|number| self.label(Label::Layer(number)))
+    }
+
+    pub fn has_layers(&self) -> bool {
+        self.layers().next().is_some()
+    }
+
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    pub fn is_uninitialized(&self) -> bool {
+        self.has_taint(UNINITIALIZED)
+    }
+
+    pub fn condition(&self, kind: ConditionType) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// The instance that the providerID names.
+    pub fn instance_id(&self) -> Option<&InstanceId> {
+        match &self.provider {
+            Some(Ok(ProviderId::Ec2 { instance, .. })) => Some(instance),
+            _ => None,
+        }
+    }
+
+    pub fn first_node_ip(&self) -> Option<IpAddr> {
+        self.node_ip.as_deref()?.split(',').next()?.trim().parse().ok()
+    }
+
+    /// How to find this Node's instance, or `None` if it must not be looked up.
+    pub fn query(&self) -> Option<Query> {
+        if !self.ours {
+            return None;
+        }
+        if self.provider.is_some() {
+            return self.instance_id().cloned().map(Query::Id);
+        }
+        // With resource-based naming the host name is the ID. `i-am-a-node` is just a name.
+        let is_hex = |id: &InstanceId| id.len() >= 10 && id.bytes().skip(2).all(|byte| byte.is_ascii_hexdigit());
+        let named = self.name.split('.').next().and_then(InstanceId::parse).filter(is_hex);
+        Some(
+            named
+                .map_or_else(|| Query::Search(Search { name: self.name.clone(), ip: self.first_node_ip() }), Query::Id),
+        )
+    }
+
+    /// The Node's age, erring on the short side: creation times are rounded down to the second.
+    pub fn age(&self, now: Now) -> Duration {
+        let on_record = time::between(self.created, now.wall).saturating_sub(Duration::from_secs(1));
+        on_record.max(now.since(self.history.first_seen))
+    }
+
+    /// Carries over the history of `previous`, an earlier version of the same Node.
+    pub fn succeeding(mut self, previous: &Self) -> Self {
+        let (now, before) = (self.history.first_seen, previous.history);
+        let lost_label = previous.labels.keys().any(|label| label.is_topology() && !self.labels.contains_key(label));
+        self.history = History {
+            first_seen: before.first_seen,
+            readiness_changed: if self.ready == previous.ready { before.readiness_changed } else { now },
+            unsettled: if lost_label || (self.ready && !previous.ready) { now } else { before.unsettled },
+            was_uninitialized: before.was_uninitialized || self.is_uninitialized(),
+        };
+        self
+    }
+}

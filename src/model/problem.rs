@@ -1,0 +1,103 @@
+//! What a Node is told when something is wrong with it.
+
+use strum::{Display, EnumIter, EnumString, IntoStaticStr};
+
+use super::ec2_error::{Ec2Error, ErrorKind};
+
+/// The Node conditions that we write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]
+pub enum ConditionType {
+    CloudInitializationBlocked,
+    TopologyUnavailable,
+    #[strum(serialize = "PodCIDRUnavailable")]
+    PodCidrUnavailable,
+    NetworkUnavailable,
+}
+
+/// Why a Node is blocked, or lacks layers. Alerts and scripts match on these names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumIter, IntoStaticStr)]
+pub enum Reason {
+    #[strum(serialize = "InvalidProviderID")]
+    InvalidProviderId,
+    InstanceNotFound,
+    InstanceNotTagged,
+    #[strum(serialize = "InstanceOutsideVPC")]
+    InstanceOutsideVpc,
+    InstanceAmbiguous,
+    InstanceClaimed,
+    InstanceNotRunning,
+    #[strum(serialize = "InvalidNodeIP")]
+    InvalidNodeIp,
+    #[strum(serialize = "NodeIPMismatch")]
+    NodeIpMismatch,
+    Throttled,
+    Unauthorized,
+    UnsupportedRegion,
+    #[strum(serialize = "EC2Error")]
+    Ec2Error,
+    NoTopology,
+}
+
+/// A reason, with the cause and the remedy in words. The words hold nothing that changes between retries, such as
+/// a request ID, because every change is a write to the Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into() }
+    }
+}
+
+impl From<&Ec2Error> for Problem {
+    fn from(error: &Ec2Error) -> Self {
+        let reason = match error.kind() {
+            ErrorKind::Throttled => Reason::Throttled,
+            ErrorKind::Unauthorized => Reason::Unauthorized,
+            ErrorKind::Unsupported => Reason::UnsupportedRegion,
+            _ => Reason::Ec2Error,
+        };
+        Self::new(reason, format!("ec2:{} failed with {}. {}", error.action, error.code, error.remedy()))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub kind: ConditionType,
+    pub holds: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+/// A Kubernetes event about a Node.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Notice {
+    pub severity: Severity,
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+impl Notice {
+    pub fn normal(reason: &str, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Normal, reason: reason.into(), message: message.into() }
+    }
+
+    pub fn warning(reason: &str, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::normal(reason, message) }
+    }
+}
+
+/// Escapes what a terminal would obey or a log would split on, so that outside text stays text.
+pub fn printable(text: &str) -> String {
+    let is_bidi = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if c.is_control() || is_bidi(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}

@@ -1,0 +1,80 @@
+//! VPC route tables, and the changes that we make for pod traffic.
+
+use std::{collections::BTreeMap, fmt};
+
+use ipnet::IpNet;
+
+use super::ids::{InstanceId, InterfaceId, RouteTableId};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RouteTable {
+    pub id: RouteTableId,
+    pub routes: BTreeMap<IpNet, Route>,
+}
+
+/// With neither instance nor interface, a route leads to a gateway or the like, or to something that is gone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    pub instance: Option<InstanceId>,
+    pub interface: Option<InterfaceId>,
+    pub blackhole: bool,
+}
+
+/// Where a pod CIDR's traffic should go: an instance's primary interface.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub instance: InstanceId,
+    pub interface: InterfaceId,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum RouteChange {
+    Delete {
+        table: RouteTableId,
+        cidr: IpNet,
+    },
+    /// Turns the source/destination check off. EC2 takes the instance's ID for that only if it has one interface.
+    Forward {
+        target: Target,
+        only_interface: bool,
+    },
+    Create {
+        table: RouteTableId,
+        cidr: IpNet,
+        target: Target,
+    },
+}
+
+impl RouteChange {
+    /// The instance that this change is made for.
+    pub fn instance(&self) -> Option<&InstanceId> {
+        match self {
+            Self::Delete { .. } => None,
+            Self::Forward { target, .. } | Self::Create { target, .. } => Some(&target.instance),
+        }
+    }
+
+    /// Makes `table` look as it does once this change has succeeded.
+    pub fn apply_to(&self, table: &mut RouteTable) {
+        match self {
+            Self::Delete { table: id, cidr } if *id == table.id => drop(table.routes.remove(cidr)),
+            Self::Create { table: id, cidr, target } if *id == table.id => {
+                let Target { instance, interface } = target.clone();
+                table
+                    .routes
+                    .insert(*cidr, Route { instance: Some(instance), interface: Some(interface), blackhole: false });
+            }
+            _ => {}
+        }
+    }
+}
+
+impl fmt::Display for RouteChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Delete { table, cidr } => write!(f, "delete the route to {cidr} in {table}"),
+            Self::Forward { target, .. } => write!(f, "turn off the source/destination check of {}", target.instance),
+            Self::Create { table, cidr, target } => write!(f, "route {cidr} to {} in {table}", target.instance),
+        }
+    }
+}

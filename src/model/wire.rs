@@ -1,0 +1,153 @@
+//! A Node as the API server sends it. Images, managed fields and the like are skipped while parsing.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
+
+use super::{
+    ids::{NodeName, Region, Uid},
+    label::Label,
+    node::{Address, History, Node, Taint, UNINITIALIZED},
+    problem::Condition,
+    provider_id::ProviderId,
+    selector::Selector,
+};
+
+/// Which Nodes are ours. The default takes every EC2 Node.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    pub region: Option<Region>,
+    pub selector: Selector,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct WireNode {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: NodeName,
+    uid: Uid,
+    resource_version: String,
+    creation_timestamp: Option<Timestamp>,
+    deletion_timestamp: Option<Timestamp>,
+    labels: BTreeMap<String, String>,
+    annotations: Annotations,
+}
+
+#[derive(Clone, Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "alpha.kubernetes.io/provided-node-ip")]
+    node_ip: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: String,
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
+    taints: Vec<Taint>,
+    unschedulable: bool,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    addresses: Vec<Address>,
+    conditions: Vec<WireCondition>,
+    allocatable: Accelerators,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct WireCondition {
+    r#type: String,
+    status: String,
+    reason: String,
+    message: String,
+}
+
+/// The accelerators in a Node's allocatable resources, or in a container's requests.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Accelerators {
+    #[serde(rename = "nvidia.com/gpu")]
+    nvidia: Option<String>,
+    #[serde(rename = "amd.com/gpu")]
+    amd: Option<String>,
+    #[serde(rename = "aws.amazon.com/neuron")]
+    neuron: Option<String>,
+    #[serde(rename = "habana.ai/gaudi")]
+    gaudi: Option<String>,
+}
+
+impl Accelerators {
+    pub fn count(&self) -> u32 {
+        let quantities = [&self.nvidia, &self.amd, &self.neuron, &self.gaudi];
+        quantities.into_iter().flatten().filter_map(|quantity| quantity.parse().ok()).fold(0, u32::saturating_add)
+    }
+}
+
+impl WireNode {
+    pub fn name(&self) -> &NodeName {
+        &self.metadata.name
+    }
+
+    pub fn resource_version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+
+    pub fn into_node(self, scope: &Scope, now: Instant) -> Node {
+        let Self { metadata, mut spec, mut status } = self;
+        let provider = (!spec.provider_id.is_empty()).then(|| spec.provider_id.parse::<ProviderId>());
+        let region = match &provider {
+            Some(Ok(ProviderId::Ec2 { zone: Some(zone), .. })) => zone.region(),
+            _ => None,
+        };
+        let region = region.or_else(|| metadata.labels.get(&*Label::Region.key()).map(|name| name.as_str().into()));
+        let abroad = region.is_some() && scope.region.is_some() && region != scope.region;
+        let foreign = abroad || matches!(provider, Some(Ok(ProviderId::Fargate | ProviderId::OtherScheme)));
+        let was_uninitialized = spec.taints.iter().any(|taint| taint.key == UNINITIALIZED);
+        spec.taints.shrink_to_fit();
+        status.addresses.shrink_to_fit();
+        Node {
+            name: metadata.name,
+            uid: metadata.uid,
+            version: metadata.resource_version.parse().unwrap_or(1),
+            created: metadata.creation_timestamp.unwrap_or_default(),
+            deleting: metadata.deletion_timestamp.is_some(),
+            ours: !foreign && scope.selector.matches(&metadata.labels),
+            provider,
+            node_ip: metadata.annotations.node_ip,
+            labels: (metadata.labels.into_iter())
+                .filter_map(|(key, value)| Some((Label::from_key(&key)?, value.into())))
+                .collect(),
+            taints: spec.taints,
+            cordoned: spec.unschedulable,
+            pod_cidrs: spec.pod_cidrs.iter().filter_map(|cidr| cidr.parse().ok()).collect(),
+            ready: status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True"),
+            addresses: status.addresses,
+            conditions: status.conditions.iter().filter_map(WireCondition::ours).collect(),
+            accelerators: status.allocatable.count(),
+            history: History { first_seen: now, readiness_changed: now, unsettled: now, was_uninitialized },
+        }
+    }
+}
+
+impl WireCondition {
+    fn ours(&self) -> Option<Condition> {
+        Some(Condition {
+            kind: self.r#type.parse().ok()?,
+            holds: self.status == "True",
+            reason: self.reason.clone(),
+            message: self.message.clone(),
+        })
+    }
+}

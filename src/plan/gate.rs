@@ -1,0 +1,189 @@
+//! The topology gate: what EC2's replies amount to, and whether a Node may go into service on them.
+
+use std::time::{Duration, Instant};
+
+use super::{
+    Hold, Plan,
+    identity::{Seen, not_running},
+};
+use crate::model::{
+    instance::Instance,
+    lookup::{Answer, Ask, Facts, Urgency},
+    node::Node,
+    problem::{Problem, Reason},
+    time::Now,
+    topology::{Allowlist, Placement, Reply, Topology},
+};
+
+/// How long a Node that is not gated waits, so that labels which are nearly there can go out with its untaint.
+/// The promise is two seconds, writes included.
+const COURTESY: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub allowlist: Allowlist,
+    pub gate: Gate,
+    pub wait_timeout: Option<Duration>,
+    pub sync_period: Duration,
+    pub extra_labels: Vec<ExtraLabel>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Gate {
+    /// Until EC2 has answered definitively, with layers or without
+    Definitive,
+    /// Until the Node has layers
+    Labels,
+    /// No longer than any other Node
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ExtraLabel {
+    CapacityBlock,
+    PlacementGroup,
+}
+
+/// What is known of an instance's topology.
+#[derive(Debug)]
+pub(super) enum Knowledge<'a> {
+    Layers(&'a Topology),
+    /// EC2 has said definitively that it has none to give.
+    Absent(Problem),
+    /// EC2 has replied or failed in a way that proves nothing.
+    Inconclusive(Hold),
+    Awaited,
+}
+
+/// What the caller wants of [`Plan::consult`].
+pub(super) struct Inquiry {
+    /// Older replies are ignored.
+    pub valid: Instant,
+    /// Older replies are used, but the question is put again.
+    pub fresh: Instant,
+    pub urgency: Urgency,
+}
+
+impl Plan {
+    /// Interprets the facts, and asks for those that are missing or due.
+    pub(super) fn consult<'a>(
+        &mut self,
+        node: &Node,
+        seen: &Seen<'_>,
+        facts: &'a Facts,
+        policy: &Policy,
+        inquiry: &Inquiry,
+    ) -> Knowledge<'a> {
+        let instance = seen.value;
+        let allowlisted = policy.allowlist.covers(&instance.kind);
+        let answer = facts.topology.since(inquiry.valid).filter(|answer| still_applies(&answer.value, instance));
+        let written_off = facts.type_unsupported && !allowlisted;
+        // Asking again about an instance that is still not running would spend a call on a known answer.
+        let is_due = |answer: &Answer<Placement>| answer.at < inquiry.fresh && instance.is_running();
+        if let Some(refusal) = &facts.refusal {
+            self.wake_by(refusal.until);
+        } else if !written_off && answer.is_none_or(is_due) {
+            let rejected = matches!(answer.map(|answer| &answer.value.reply), Some(Reply::Rejected(_)));
+            let urgency = if rejected { Urgency::Suspect } else { inquiry.urgency };
+            self.asks.push(Ask::Topology(instance.id.clone(), instance.into(), urgency));
+        }
+
+        let first_seen = node.history.first_seen;
+        match (answer.map(|answer| &answer.value.reply), &facts.refusal) {
+            (Some(Reply::Layers(topology)), _) => Knowledge::Layers(topology),
+            (_, Some(refusal)) => Knowledge::Absent(Problem::from(&*refusal.error)),
+            _ if written_off => Knowledge::Absent(no_topology(instance)),
+            (Some(Reply::Nothing { .. }), _) if !instance.is_running() => {
+                Knowledge::Inconclusive(Hold::Passing(not_running(instance), first_seen))
+            }
+            // The instance may have stopped while the question waited its turn. Only seeing it running both before
+            // and after makes "nothing" final.
+            (Some(&Reply::Nothing { received }), _) if allowlisted && seen.at < received => {
+                self.look_up(node, facts, received);
+                Knowledge::Inconclusive(facts.instance.failure.as_ref().into())
+            }
+            (Some(Reply::Nothing { .. }), _) => Knowledge::Absent(no_topology(instance)),
+            (Some(Reply::Rejected(error)), _) => {
+                Knowledge::Inconclusive(Hold::Passing(Problem::from(&**error), first_seen))
+            }
+            (None, _) if facts.topology.failure.is_some() => {
+                Knowledge::Inconclusive(facts.topology.failure.as_ref().into())
+            }
+            (None, _) => Knowledge::Awaited,
+        }
+    }
+
+    /// Lets an uninitialized Node pass, with its topology if there is one, or holds it.
+    pub(super) fn pass_gate<'a>(
+        &mut self,
+        node: &Node,
+        seen: &Seen<'_>,
+        facts: &'a Facts,
+        policy: &Policy,
+        now: Now,
+    ) -> Result<Option<&'a Topology>, Hold> {
+        if node.has_layers() {
+            return Ok(None);
+        }
+        let patience_left = policy.wait_timeout.map(|timeout| timeout.saturating_sub(node.age(now)));
+        let gated = policy.gate != Gate::None
+            && policy.allowlist.covers(&seen.value.kind)
+            && patience_left != Some(Duration::ZERO);
+
+        let first_seen = node.history.first_seen;
+        let retry_period = now.retry_period(first_seen);
+        let retry_slot = now.slot(now.at, retry_period);
+        // Unless a reply can never be enough, it is not asked for twice: that would overtake its confirmation.
+        let will_do = |answer: &Answer<Placement>| match answer.value.reply {
+            Reply::Layers(_) => true,
+            Reply::Nothing { .. } => policy.gate != Gate::Labels,
+            Reply::Rejected(_) => false,
+        };
+        let insist = gated && facts.topology.answer.as_ref().is_some_and(|answer| !will_do(answer));
+        let inquiry = Inquiry {
+            valid: first_seen,
+            fresh: if insist { retry_slot } else { first_seen },
+            urgency: if gated { Urgency::Blocking } else { Urgency::Lacking },
+        };
+        let hold = match (self.consult(node, seen, facts, policy, &inquiry), gated) {
+            (Knowledge::Layers(topology), _) => return Ok(Some(topology)),
+            (Knowledge::Absent(problem), true) if policy.gate == Gate::Labels => Hold::Lasting(problem),
+            (Knowledge::Inconclusive(hold), true) => hold,
+            (Knowledge::Awaited, true) => Hold::Waiting,
+            (Knowledge::Awaited, false) => return self.wait_briefly(node, now).map(|()| None),
+            (Knowledge::Absent(_) | Knowledge::Inconclusive(_), _) => return Ok(None),
+        };
+        if insist || !seen.value.is_running() {
+            let slot = self.every(retry_period, now);
+            self.look_up(node, facts, slot);
+        }
+        if let Some(left) = patience_left {
+            self.wake_by(now.at + left);
+        }
+        Err(hold)
+    }
+
+    pub(super) fn wait_briefly(&mut self, node: &Node, now: Now) -> Result<(), Hold> {
+        let deadline = node.history.first_seen.max(now.origin) + COURTESY;
+        if now.at >= deadline {
+            return Ok(());
+        }
+        self.wake_by(deadline);
+        Err(Hold::Waiting)
+    }
+}
+
+/// A restart moves an instance, and "nothing" for one that was not running says nothing now that it is.
+fn still_applies(Placement { probe, reply }: &Placement, instance: &Instance) -> bool {
+    let came_up = matches!(reply, Reply::Nothing { .. }) && !probe.running && instance.is_running();
+    probe.launched == instance.launched && probe.kind == instance.kind && !came_up
+}
+
+fn no_topology(Instance { id, kind, .. }: &Instance) -> Problem {
+    Problem::new(
+        Reason::NoTopology,
+        format!(
+            "EC2 reports no topology for the running instance {id}. If {kind} has none, take it out of --topology-instance-types."
+        ),
+    )
+}

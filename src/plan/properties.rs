@@ -1,0 +1,302 @@
+//! Properties of the Node planners. Plans are applied to a Node's full JSON as the API server would apply them, with
+//! EC2 played by a random script.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use proptest::{collection::vec, prelude::*, sample::select};
+use serde_json::{Value, json};
+
+use super::{Plan, addresses, cloud_node, gate, lifecycle, topology};
+use crate::{
+    model::{
+        ec2_error::{Action, Ec2Error},
+        instance::{Family, Instance, State},
+        label::Label,
+        lookup::{Answer, Ask, Facts, Failure, Finding},
+        node::{Node, UNINITIALIZED},
+        time::Now,
+        topology::{Allowlist, Placement, Refusal, Reply, Topology},
+        write::Request,
+    },
+    testing,
+};
+
+const GRACE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug)]
+enum Step {
+    Pass(u64),
+    Ready(bool),
+    InstanceIs(State),
+    InstanceMissing { witnessed: bool },
+    InstanceFails(&'static str),
+    Layers(Vec<String>),
+    NoLayers,
+    TopologyFails(&'static str),
+    TopologyRejects,
+    TopologyRefuses(&'static str),
+}
+
+fn error_step() -> impl Strategy<Value = Step> {
+    let code = || {
+        select(vec!["RequestLimitExceeded", "InternalError", "Timeout", "AuthFailure", "InvalidInstanceID.NotFound"])
+    };
+    prop_oneof![
+        (1..400u64).prop_map(Step::Pass),
+        any::<bool>().prop_map(Step::Ready),
+        code().prop_map(Step::InstanceFails),
+        code().prop_map(Step::TopologyFails),
+        Just(Step::TopologyRejects),
+        select(vec![State::Running, State::Running, State::Pending, State::Stopped]).prop_map(Step::InstanceIs),
+    ]
+}
+
+fn any_step() -> impl Strategy<Value = Step> {
+    prop_oneof![
+        10 => error_step(),
+        1 => Just(Step::InstanceIs(State::Terminated)),
+        3 => any::<bool>().prop_map(|witnessed| Step::InstanceMissing { witnessed }),
+        2 => vec("nn-[ab]|no label!", 1..5).prop_map(Step::Layers),
+        3 => Just(Step::NoLayers),
+        1 => select(vec!["UnauthorizedOperation", "UnsupportedOperation"]).prop_map(Step::TopologyRefuses),
+    ]
+}
+
+struct World {
+    json: Value,
+    node: Node,
+    facts: Facts,
+    asks: Vec<Ask>,
+    now: Now,
+    kind: &'static str,
+    init: cloud_node::Policy,
+    deleted: bool,
+}
+
+/// RFC 7386.
+fn merge(target: &mut Value, patch: &Value) {
+    let Some(fields) = patch.as_object() else { return *target = patch.clone() };
+    for (key, value) in fields {
+        match value {
+            Value::Null => drop(target.as_object_mut().map(|target| target.remove(key))),
+            _ => merge(&mut target[key], value),
+        }
+    }
+}
+
+fn error(code: &str) -> Arc<Ec2Error> {
+    Arc::new(Ec2Error::new(Action::DescribeInstances, code, ""))
+}
+
+impl World {
+    fn new(kind: &'static str, foreign_taints: &[String]) -> Self {
+        let taints = foreign_taints
+            .iter()
+            .map(|key| json!({ "key": key, "value": "x", "effect": "NoExecute", "timeAdded": "2026-01-01T00:00:00Z" }));
+        let json = json!({
+            "metadata": { "name": "n", "labels": { "team": "ml", "topology.k8s.aws/ultraserver-id": "u" } },
+            "spec": {
+                "providerID": format!("aws:///us-west-2a/{}", testing::instance(1).id),
+                "taints": taints.chain([json!({ "key": UNINITIALIZED, "effect": "NoSchedule" })]).collect::<Vec<_>>(),
+            },
+            "status": { "conditions": [{ "type": "Ready", "status": "False" }] },
+        });
+        let at = Instant::now();
+        let topology = gate::Policy {
+            allowlist: Allowlist::DEFAULT.parse().unwrap(),
+            gate: gate::Gate::Definitive,
+            wait_timeout: None,
+            sync_period: Duration::from_secs(100),
+            extra_labels: vec![gate::ExtraLabel::CapacityBlock, gate::ExtraLabel::PlacementGroup],
+        };
+        let addresses = addresses::Policy { families: vec![Family::Ipv4], extent: addresses::Extent::All };
+        let init = cloud_node::Policy {
+            region: "us-west-2".into(),
+            addresses,
+            topology,
+            refresh_period: Duration::from_secs(50),
+        };
+        let (node, now) = (testing::node_seen_at(&json, at), Now { at, wall: Default::default(), origin: at });
+        Self { json, node, facts: Facts::default(), asks: Vec::new(), now, kind, init, deleted: false }
+    }
+
+    fn plans(&self) -> [Plan; 3] {
+        let life = lifecycle::Policy {
+            monitor_period: Duration::from_secs(5),
+            missing_grace: GRACE,
+            out_of_service_taint: true,
+        };
+        [
+            cloud_node::plan(&self.node, &self.facts, &self.init, self.now),
+            topology::plan(&self.node, &self.facts, &self.init.topology, self.now),
+            lifecycle::plan(&self.node, &self.facts, &life, self.now),
+        ]
+    }
+
+    fn reread(&mut self) {
+        self.node = testing::node_seen_at(&self.json, self.now.at).succeeding(&self.node);
+    }
+
+    fn apply(&mut self, plan: Plan) {
+        self.asks.extend(plan.asks);
+        for write in plan.writes {
+            match write.request(&self.node, self.now.wall) {
+                Request::Patch(patch) | Request::PatchStatus(patch) => merge(&mut self.json, &patch),
+                Request::PatchConditions(patch) => {
+                    let (new, all) =
+                        (&patch["status"]["conditions"][0], self.json["status"]["conditions"].as_array_mut().unwrap());
+                    all.retain(|condition| condition["type"] != new["type"]);
+                    all.extend(new.get("$patch").is_none().then(|| new.clone()));
+                }
+                Request::Delete(_) => {
+                    self.deleted = true;
+                    self.json["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+                }
+            }
+            self.reread();
+        }
+    }
+
+    /// Lets something happen, then gives each controller one turn. EC2 replies about topology only when asked.
+    fn step(&mut self, step: &Step) {
+        self.now.at += Duration::from_millis(1);
+        let at = self.now.at;
+        let failure = |code| Some(Failure { error: error(code), since: at });
+        match step {
+            Step::Pass(seconds) => self.now.at += Duration::from_secs(*seconds),
+            Step::Ready(ready) => {
+                self.json["status"]["conditions"][0]["status"] = json!(if *ready { "True" } else { "False" })
+            }
+            &Step::InstanceIs(state) => {
+                self.find(Finding::Found(Arc::new(Instance { state, kind: self.kind.into(), ..testing::instance(1) })))
+            }
+            &Step::InstanceMissing { witnessed } => {
+                match self.facts.instance.answer.as_ref().map(|answer| &answer.value) {
+                    Some(&Finding::Missing { since, .. }) => self.find(Finding::Missing { since, witnessed }),
+                    _ => self.find(Finding::Missing { since: at, witnessed }),
+                }
+            }
+            Step::InstanceFails(code) => self.facts.instance.failure = failure(code),
+            Step::TopologyFails(code) => self.facts.topology.failure = failure(code),
+            Step::Layers(layers) => {
+                self.reply(Reply::Layers(Arc::new(Topology { layers: layers.clone(), ..Topology::default() })))
+            }
+            Step::NoLayers => self.reply(Reply::Nothing { received: at }),
+            Step::TopologyRejects => self.reply(Reply::Rejected(error("InvalidInstanceID.NotFound"))),
+            Step::TopologyRefuses(code) => self.facts.refusal = Some(Refusal { error: error(code), until: at + GRACE }),
+        }
+        self.facts.refusal.take_if(|refusal| refusal.until <= self.now.at);
+        self.reread();
+        for controller in 0..3 {
+            self.apply(self.plans().into_iter().nth(controller).unwrap());
+        }
+    }
+
+    fn find(&mut self, value: Finding) {
+        (self.facts.instance.answer, self.facts.instance.failure) = (Some(Answer { at: self.now.at, value }), None);
+    }
+
+    fn reply(&mut self, reply: Reply) {
+        let mut probes =
+            self.asks.drain(..).filter_map(|ask| if let Ask::Topology(_, probe, _) = ask { Some(probe) } else { None });
+        if let Some(probe) = probes.next_back() {
+            self.facts.topology.answer = Some(Answer { at: self.now.at, value: Placement { probe, reply } });
+            self.facts.topology.failure = None;
+        }
+    }
+}
+
+fn kind() -> impl Strategy<Value = &'static str> {
+    select(vec!["p5.48xlarge", "m5.large"])
+}
+
+proptest! {
+    #![proptest_config(testing::seeded())]
+
+    #[test]
+    fn planning_again_changes_nothing_and_no_timer_is_in_the_past(kind in kind(), steps in vec(any_step(), 0..40)) {
+        let mut world = World::new(kind, &[]);
+        for step in &steps {
+            world.step(step);
+            for plan in world.plans() {
+                prop_assert_eq!(plan.writes, []);
+                prop_assert!(plan.wake.is_none_or(|wake| wake > world.now.at));
+            }
+        }
+    }
+
+    #[test]
+    fn foreign_labels_and_taints_survive(
+        kind in kind(),
+        taints in prop::collection::btree_set("example.com/[ab]|node.kubernetes.io/out-of-service", 0..3),
+        steps in vec(any_step(), 0..40),
+    ) {
+        let mut world = World::new(kind, &Vec::from_iter(taints.clone()));
+        let before = world.json.clone();
+        for step in &steps {
+            world.step(step);
+            prop_assert_eq!(&world.json["spec"]["taints"].as_array().unwrap()[..taints.len()], &before["spec"]["taints"].as_array().unwrap()[..taints.len()]);
+            for (key, value) in before["metadata"]["labels"].as_object().unwrap() {
+                prop_assert_eq!(&world.json["metadata"]["labels"][key], value);
+            }
+        }
+    }
+
+    #[test]
+    fn an_allowlisted_node_is_released_only_on_a_definitive_answer(steps in vec(any_step(), 0..40)) {
+        let mut world = World::new("p5.48xlarge", &[]);
+        let (mut running, mut definitive, mut empty_while_running) = (false, false, false);
+        for step in &steps {
+            match *step {
+                Step::InstanceIs(state) => running = state == State::Running,
+                Step::NoLayers => empty_while_running |= running,
+                Step::Layers(_) | Step::TopologyRefuses(_) => definitive = true,
+                _ => {}
+            }
+            definitive |= empty_while_running && matches!(step, Step::InstanceIs(State::Running));
+            world.step(step);
+            prop_assert!(definitive || world.node.is_uninitialized());
+        }
+    }
+
+    #[test]
+    fn layers_for_a_running_instance_release_the_node_whatever_failed_before(steps in vec(error_step(), 0..30)) {
+        let mut world = World::new("p5.48xlarge", &[]);
+        let recovery = [Step::InstanceIs(State::Running), Step::Pass(20), Step::Layers(vec!["nn-a".into()])];
+        steps.iter().chain(&recovery).for_each(|step| world.step(step));
+        prop_assert!(!world.node.is_uninitialized() && world.node.conditions.is_empty());
+        prop_assert_eq!(world.node.label(Label::Layer(1)), Some("nn-a"));
+    }
+
+    #[test]
+    fn no_sequence_of_errors_deletes_a_node_or_removes_a_layer(kind in kind(), steps in vec(error_step(), 0..60)) {
+        let mut world = World::new(kind, &[]);
+        let start = [Step::InstanceIs(State::Running), Step::Layers(vec!["nn-a".into()]), Step::InstanceMissing { witnessed: true }];
+        start.iter().chain(&steps).chain([&Step::NoLayers]).for_each(|step| world.step(step));
+        prop_assert!(!world.deleted && world.node.has_layers());
+    }
+
+    #[test]
+    fn a_node_is_deleted_only_when_unready_and_terminated_or_long_missing(steps in vec(any_step(), 0..60)) {
+        let mut world = World::new("m5.large", &[]);
+        let mut missing_since = None;
+        for step in &steps {
+            world.step(step);
+            let justified = match *step {
+                Step::InstanceIs(state) => {
+                    missing_since = None;
+                    state == State::Terminated
+                }
+                Step::InstanceMissing { witnessed } => world.now.since(*missing_since.get_or_insert(world.now.at)) >= GRACE && witnessed,
+                _ => false,
+            };
+            prop_assert!(!world.deleted || (justified && !world.node.ready));
+            if world.deleted {
+                break;
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Keeping the topology labels of a Node in service true.
+
+use std::time::Duration;
+
+use super::{
+    Hold, Plan,
+    gate::{Inquiry, Knowledge, Policy},
+    identity::{identify, is_stranger},
+    labels::Labeller,
+};
+use crate::model::{
+    label::Label,
+    lookup::{Facts, Urgency},
+    node::Node,
+    problem::ConditionType::TopologyUnavailable,
+    time::Now,
+    topology::Reply,
+};
+
+/// For this long after a Node joins or restarts, a lack of layers may only be EC2 catching up, and we ask again soon.
+const SETTLING: Duration = Duration::from_secs(120);
+/// The shortest time between those questions.
+const SOON: Duration = Duration::from_secs(4);
+
+pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
+    let mut plan = Plan::default();
+    if !node.ours || node.deleting || node.is_uninitialized() || is_stranger(node, facts) {
+        return plan;
+    }
+    let seen = identify(node, facts);
+    let kind = seen.as_ref().map_or_else(|_| node.label(Label::InstanceType), |seen| Some(&*seen.value.kind));
+    let owed_layers = !node.has_layers() && kind.is_some_and(|kind| policy.allowlist.covers(kind));
+
+    let unsettled = node.history.unsettled;
+    let lagging = !seen.as_ref().is_ok_and(|seen| seen.value.is_running())
+        || (facts.topology.answer.as_ref()).is_some_and(|answer| match answer.value.reply {
+            Reply::Layers(_) => false,
+            Reply::Nothing { .. } => owed_layers || node.has_layers(),
+            Reply::Rejected(_) => true,
+        });
+    let period = if lagging && now.since(unsettled.max(now.origin)) < SETTLING {
+        (now.retry_period(unsettled) * 2).max(SOON).min(policy.sync_period)
+    } else {
+        policy.sync_period
+    };
+    let slot = plan.every(period, now);
+    plan.look_up(node, facts, slot.max(unsettled));
+
+    let outcome = seen.and_then(|seen| {
+        if seen.at < unsettled {
+            return Err(facts.instance.failure.as_ref().into());
+        }
+        let inquiry = Inquiry {
+            valid: unsettled,
+            // The instance is refreshed first, so that the question goes out with its present state.
+            fresh: now.slot(seen.at, period),
+            urgency: if owed_layers { Urgency::Lacking } else { Urgency::Routine },
+        };
+        let outcome = match plan.consult(node, &seen, facts, policy, &inquiry) {
+            Knowledge::Layers(topology) => Ok(topology),
+            Knowledge::Absent(problem) => Err(Hold::Lasting(problem)),
+            Knowledge::Inconclusive(hold) => Err(hold),
+            Knowledge::Awaited => Err(Hold::Waiting),
+        };
+        let topology = outcome.as_ref().ok().copied();
+        let mut labeller = Labeller::new(node, seen.value);
+        labeller.zone_id(&mut plan, facts, topology, now);
+        labeller.topology(topology, &policy.extra_labels);
+        let update = labeller.finish(&mut plan);
+        plan.update(update);
+        outcome
+    });
+    match outcome {
+        Err(hold) if owed_layers => plan.report(node, TopologyUnavailable, hold, now),
+        _ => plan.clear_condition(node, TopologyUnavailable),
+    }
+    plan
+}

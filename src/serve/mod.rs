@@ -1,0 +1,90 @@
+//! The HTTPS server for probes and metrics.
+
+mod auth;
+mod routes;
+mod tls;
+
+use std::{
+    collections::VecDeque,
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use axum::{Extension, Router};
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+pub use routes::Status;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    task::AbortHandle,
+};
+use tokio_rustls::TlsAcceptor;
+use tracing::{debug, info, warn};
+
+use crate::config::flags::ServingFlags;
+
+/// Beyond this the oldest connection is closed. Refusing new ones would let idle clients lock the probes out.
+const MAX_CONNECTIONS: usize = 256;
+/// For the handshake, and again for a request's head.
+const READ_DEADLINE: Duration = Duration::from_secs(10);
+/// Room for a large bearer token. No body is ever read.
+const MAX_HEAD_BYTES: usize = 32 * 1024;
+
+/// Binds the port, and returns the future that serves it.
+pub async fn bind(flags: &ServingFlags, status: Status) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+    let gatekeeper = auth::Gatekeeper::new(flags).await?;
+    let mut identity = tls::Identity::new(flags, gatekeeper.client_ca(flags).await?)?;
+    let listener = listen(flags.bind_address, flags.secure_port).await.with_context(|| {
+        format!(
+            "cannot listen on {}; change --bind-address or --secure-port",
+            SocketAddr::new(flags.bind_address, flags.secure_port)
+        )
+    })?;
+    info!(address = %listener.local_addr()?, "serving HTTPS");
+    let router = routes::router(Arc::new(status), Arc::new(gatekeeper));
+    Ok(async move {
+        let mut open: VecDeque<AbortHandle> = VecDeque::new();
+        loop {
+            let accepted = listener.accept().await;
+            open.retain(|connection| !connection.is_finished());
+            if accepted.is_err() || open.len() >= MAX_CONNECTIONS {
+                open.pop_front().inspect(|oldest| oldest.abort());
+            }
+            match accepted {
+                Ok((stream, _)) => {
+                    open.push_back(tokio::spawn(converse(stream, identity.acceptor(), router.clone())).abort_handle())
+                }
+                Err(error) => {
+                    warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    })
+}
+
+/// To Go, `0.0.0.0` means both families, and IPv6 clusters rely on that for their probes.
+async fn listen(address: IpAddr, port: u16) -> std::io::Result<TcpListener> {
+    if address.is_unspecified()
+        && let Ok(listener) = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await
+    {
+        return Ok(listener);
+    }
+    TcpListener::bind((address, port)).await
+}
+
+async fn converse(stream: TcpStream, acceptor: TlsAcceptor, router: Router) {
+    let Ok(Ok(stream)) = tokio::time::timeout(READ_DEADLINE, acceptor.accept(stream)).await else { return };
+    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+    let service = TowerToHyperService::new(router.layer(Extension(certificate.and_then(auth::User::from_certificate))));
+    let mut server = http1::Builder::new();
+    server.timer(TokioTimer::new()).header_read_timeout(READ_DEADLINE).max_buf_size(MAX_HEAD_BYTES);
+    if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
+        debug!(%error, "a connection ended badly");
+    }
+}

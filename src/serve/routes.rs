@@ -1,0 +1,80 @@
+//! The paths that are served, behind authentication and authorization.
+
+use std::sync::Arc;
+
+use axum::{
+    Extension, Router,
+    extract::{Request, State},
+    http::{StatusCode, Uri, header},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+
+use super::auth::{Gatekeeper, User};
+use crate::{authority::Authority, k8s::NodeCache, metrics::METRICS, model::topology::Allowlist};
+
+pub struct Status {
+    pub nodes: Arc<NodeCache>,
+    pub authority: Arc<Authority>,
+    pub allowlist: Allowlist,
+}
+
+pub fn router(status: Arc<Status>, gatekeeper: Arc<Gatekeeper>) -> Router {
+    Router::new()
+        .route("/healthz", get(live))
+        .route("/livez", get(live))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .with_state(status)
+        .layer(middleware::from_fn_with_state(gatekeeper, guard))
+}
+
+async fn guard(
+    State(gatekeeper): State<Arc<Gatekeeper>>,
+    Extension(certified): Extension<Option<User>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let credentials =
+        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = credentials
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim().to_owned());
+    let path = request.uri().path().to_owned();
+    match gatekeeper.admit(certified, token, &path).await {
+        Ok(()) => next.run(request).await,
+        Err(status) => (status, status.canonical_reason().unwrap_or_default()).into_response(),
+    }
+}
+
+async fn live(State(status): State<Arc<Status>>, uri: Uri) -> Response {
+    checks(&uri, &[("leaderElection", !status.authority.has_lapsed())])
+}
+
+/// A standby is ready too: it is doing its job.
+async fn ready(State(status): State<Arc<Status>>, uri: Uri) -> Response {
+    checks(&uri, &[("leaderElection", !status.authority.has_lapsed()), ("nodeCache", status.nodes.is_synced())])
+}
+
+/// Kubernetes' health format, with its `verbose` and `exclude` parameters.
+fn checks(uri: &Uri, checks: &[(&str, bool)]) -> Response {
+    let query = || url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let counted = || checks.iter().filter(|(name, _)| !query().any(|(key, value)| key == "exclude" && value == *name));
+    let healthy = counted().all(|&(_, passes)| passes);
+    if healthy && !query().any(|(key, _)| key == "verbose") {
+        return "ok".into_response();
+    }
+    let lines =
+        counted().map(|&(name, passes)| if passes { format!("[+]{name} ok\n") } else { format!("[-]{name} failed\n") });
+    (if healthy { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR }, lines.collect::<String>())
+        .into_response()
+}
+
+async fn metrics(State(status): State<Arc<Status>>) -> Response {
+    const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    match METRICS.render(&status.nodes.all(), |node| status.allowlist.finds_wanting(node)) {
+        Ok(page) => ([(header::CONTENT_TYPE, OPENMETRICS)], page).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}

@@ -1,0 +1,281 @@
+//! A stateful EC2 that the real SDK talks to over HTTP, with STS and the metadata service on the same port.
+
+mod actions;
+mod server;
+mod wire;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio_util::task::AbortOnDropHandle;
+
+pub const REGION: &str = "us-west-2";
+pub const CLUSTER_TAG: &str = "kubernetes.io/cluster/demo";
+pub const INSTANCES: &str = "DescribeInstances";
+pub const TOPOLOGY: &str = "DescribeInstanceTopology";
+pub const ZONES: &str = "DescribeAvailabilityZones";
+pub const THROTTLED: &str = "RequestLimitExceeded";
+pub const DENIED: &str = "UnauthorizedOperation";
+/// A fault that is no error code: the reply never comes.
+pub const HANG: &str = "hang";
+
+pub struct Ec2 {
+    pub url: String,
+    cloud: Arc<Mutex<Cloud>>,
+    _server: AbortOnDropHandle<()>,
+}
+
+pub struct Cloud {
+    pub instances: BTreeMap<String, Instance>,
+    /// Names and IDs.
+    pub zones: BTreeMap<String, String>,
+    pub tables: BTreeMap<String, RouteTable>,
+    pub routes_per_table: usize,
+    pub quirks: Quirks,
+    pub latency: Duration,
+    /// For an action: the error code or [`HANG`], and for how many more calls.
+    pub faults: HashMap<String, (&'static str, usize)>,
+    pub buckets: HashMap<String, Bucket>,
+    pub calls: Vec<Call>,
+    /// What the metadata service says that it runs on. With none it hangs, as it does past its hop limit.
+    pub own_instance: Option<String>,
+    pub role_lifetime: Duration,
+    rng: fastrand::Rng,
+}
+
+/// Behaviour that AWS does not document, or that reports disagree on. The controller must cope with either side.
+#[derive(Clone, Debug)]
+pub struct Quirks {
+    /// How many topologies a page holds when they are asked for by ID: 100, or the default of 20.
+    pub topology_page: usize,
+    pub instance_page: usize,
+    /// Every other page is empty, and still has a token.
+    pub empty_pages: bool,
+    /// An instance without a topology is listed with no network nodes, and not left out.
+    pub empty_entries: bool,
+    pub unknown_id: UnknownId,
+    /// An absent capacity block ID is the word `null`.
+    pub null_capacity_block: bool,
+    pub zone_id_in_placement: bool,
+    /// Interfaces and their addresses come in a new order each time.
+    pub shuffle: bool,
+    pub identical_route_succeeds: bool,
+    pub dry_run_spends_token: bool,
+}
+
+/// What an unknown ID does to a topology or tagging call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnknownId {
+    Skipped,
+    FailsAndIsNamed,
+    FailsUnnamed,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Instance {
+    pub id: String,
+    pub kind: String,
+    pub zone: String,
+    pub state: &'static str,
+    /// False while EC2's listings have not caught up with it, and again long after its end.
+    pub visible: bool,
+    pub launches: i64,
+    pub vpc: String,
+    pub dns: String,
+    pub public_ip: Option<String>,
+    /// The primary one first.
+    pub interfaces: Vec<Interface>,
+    pub layers: Vec<String>,
+    pub capacity_block: Option<String>,
+    pub placement_group: Option<String>,
+    pub checks_source_dest: bool,
+    pub tags: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Interface {
+    pub card: u32,
+    pub device: u32,
+    pub ipv4: Vec<String>,
+    pub ipv6: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RouteTable {
+    pub tags: BTreeMap<String, String>,
+    /// Destinations, and the IDs of their interfaces or gateways.
+    pub routes: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub action: String,
+    pub ids: Vec<String>,
+    /// `ok`, an error code, or [`HANG`].
+    pub outcome: &'static str,
+    /// The signature's key, region and service.
+    pub signed: [String; 3],
+    /// The `x-amz-source-account` header.
+    pub source_account: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Bucket {
+    size: f64,
+    per_second: f64,
+    /// What another client takes each second, whenever there is a token.
+    pub rival_per_second: f64,
+    tokens: f64,
+    at: Instant,
+}
+
+impl Bucket {
+    pub fn new(size: f64, per_second: f64) -> Self {
+        Self { size, per_second, rival_per_second: 0.0, tokens: size, at: Instant::now() }
+    }
+
+    fn take(&mut self) -> bool {
+        let elapsed = std::mem::replace(&mut self.at, Instant::now()).elapsed().as_secs_f64();
+        self.tokens = (self.tokens + elapsed * (self.per_second - self.rival_per_second)).clamp(0.0, self.size);
+        let has_token = self.tokens >= 1.0;
+        self.tokens -= f64::from(has_token);
+        has_token
+    }
+}
+
+impl Instance {
+    pub fn provider_id(&self) -> String {
+        format!("aws:///{}/{}", self.zone, self.id)
+    }
+
+    pub fn ip(&self) -> &str {
+        &self.interfaces[0].ipv4[0]
+    }
+
+    pub fn interface_id(&self, index: usize) -> String {
+        format!("eni-{}{index:02}", &self.id[2..])
+    }
+
+    /// Starts it again after a stop, on another host.
+    pub fn restart_under(&mut self, layers: &[&str]) {
+        (self.state, self.launches, self.layers) =
+            ("running", self.launches + 1, layers.iter().map(|&layer| layer.into()).collect());
+    }
+}
+
+impl Ec2 {
+    pub fn start() -> Self {
+        let mutating = ["CreateRoute", "DeleteRoute", "ModifyInstanceAttribute", "ModifyNetworkInterfaceAttribute"];
+        let buckets = [(TOPOLOGY, 1.0, 1.0), ("CreateTags", 100.0, 10.0), ("DeleteTags", 100.0, 10.0)]
+            .into_iter()
+            .chain([INSTANCES, ZONES, "DescribeRouteTables"].map(|action| (action, 100.0, 20.0)))
+            .chain(mutating.map(|action| (action, 50.0, 5.0)));
+        let cloud = Arc::new(Mutex::new(Cloud {
+            instances: BTreeMap::new(),
+            zones: [("us-west-2a", "usw2-az1"), ("us-west-2b", "usw2-az2")]
+                .map(|(name, id)| (name.into(), id.into()))
+                .into(),
+            tables: [("rtb-1".into(), RouteTable { tags: cluster_tags(), ..RouteTable::default() })].into(),
+            routes_per_table: 500,
+            quirks: Quirks {
+                topology_page: 100,
+                instance_page: 1000,
+                empty_pages: false,
+                empty_entries: false,
+                unknown_id: UnknownId::Skipped,
+                null_capacity_block: false,
+                zone_id_in_placement: false,
+                shuffle: false,
+                identical_route_succeeds: false,
+                dry_run_spends_token: true,
+            },
+            latency: Duration::ZERO,
+            faults: HashMap::new(),
+            buckets: buckets.map(|(action, size, per_second)| (action.into(), Bucket::new(size, per_second))).collect(),
+            calls: Vec::new(),
+            own_instance: None,
+            role_lifetime: Duration::from_secs(900),
+            rng: fastrand::Rng::with_seed(1),
+        }));
+        let (url, server) = server::start(cloud.clone());
+        Self { url, cloud, _server: server }
+    }
+
+    pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
+        self.cloud.lock()
+    }
+
+    pub fn launch(&self, kind: &str) -> Instance {
+        self.launch_with(kind, |_| {})
+    }
+
+    /// Instances fill switches of eight in the order of their launch.
+    pub fn launch_with(&self, kind: &str, change: impl FnOnce(&mut Instance)) -> Instance {
+        let mut cloud = self.cloud();
+        let number = cloud.instances.len();
+        let ip = std::net::Ipv4Addr::from_bits(0x0a00_0004 + number as u32).to_string();
+        let depth = match kind.split('.').next().unwrap_or_default() {
+            "p6-b200" => 4,
+            family if ["p4", "p5", "g6e", "trn", "hpc"].iter().any(|prefix| family.starts_with(prefix)) => 3,
+            _ => 0,
+        };
+        let mut instance = Instance {
+            id: format!("i-{:017x}", number + 1),
+            kind: kind.into(),
+            zone: "us-west-2a".into(),
+            state: "running",
+            visible: true,
+            vpc: "vpc-1".into(),
+            dns: format!("ip-{}.{REGION}.compute.internal", ip.replace('.', "-")),
+            interfaces: vec![Interface { ipv4: vec![ip], ..Interface::default() }],
+            layers: (1..)
+                .zip([512, 64, 8, 4])
+                .take(depth)
+                .map(|(layer, size)| format!("nn-{layer}{:016x}", number / size))
+                .collect(),
+            checks_source_dest: true,
+            tags: cluster_tags(),
+            ..Instance::default()
+        };
+        change(&mut instance);
+        cloud.instances.insert(instance.id.clone(), instance.clone());
+        instance
+    }
+
+    pub fn edit(&self, instance: &Instance, change: impl FnOnce(&mut Instance)) {
+        change(self.cloud().instances.get_mut(&instance.id).unwrap());
+    }
+
+    pub fn current(&self, instance: &Instance) -> Instance {
+        self.cloud().instances[&instance.id].clone()
+    }
+
+    pub fn fail(&self, action: &str, fault: &'static str) {
+        self.fail_next(action, fault, usize::MAX);
+    }
+
+    pub fn fail_next(&self, action: &str, fault: &'static str, calls: usize) {
+        self.cloud().faults.insert(action.into(), (fault, calls));
+    }
+
+    pub fn heal(&self) {
+        self.cloud().faults.clear();
+    }
+
+    pub fn calls(&self, action: &str) -> Vec<Call> {
+        self.cloud().calls.iter().filter(|call| call.action == action).cloned().collect()
+    }
+
+    /// How many calls of this action have named the instance.
+    pub fn asked(&self, action: &str, instance: &Instance) -> usize {
+        self.calls(action).iter().filter(|call| call.ids.contains(&instance.id)).count()
+    }
+}
+
+pub fn cluster_tags() -> BTreeMap<String, String> {
+    [(CLUSTER_TAG.into(), "owned".into())].into()
+}

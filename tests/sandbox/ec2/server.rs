@@ -1,0 +1,112 @@
+//! The simulator's HTTP side: faults, throttling, latency and the call log.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    extract::State,
+    http::{HeaderMap, StatusCode, Uri},
+    response::IntoResponse,
+    routing::{any, post},
+    serve::ListenerExt,
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    Call, Cloud, DENIED, HANG, REGION, THROTTLED,
+    wire::{Query, Refusal, refuse, xml},
+};
+use crate::sandbox::RUNTIME;
+
+type Shared = Arc<Mutex<Cloud>>;
+
+pub fn start(cloud: Shared) -> (String, AbortOnDropHandle<()>) {
+    let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let router = Router::new().route("/", post(query)).route("/latest/{*path}", any(metadata)).with_state(cloud);
+    let listener = listener.tap_io(|stream| stream.set_nodelay(true).unwrap());
+    (url, AbortOnDropHandle::new(RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() })))
+}
+
+async fn query(State(cloud): State<Shared>, headers: HeaderMap, body: String) -> (StatusCode, String) {
+    let query = Query(url::form_urlencoded::parse(body.as_bytes()).into_owned().collect());
+    let action = query.get("Action").unwrap_or_default();
+    let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let scope: Vec<_> = header("authorization")
+        .and_then(|text| text.split("Credential=").nth(1))
+        .unwrap_or("////")
+        .split('/')
+        .collect();
+
+    // The answer is made on arrival and delayed afterwards, so it can be out of date by the time it is read.
+    let (outcome, latency) = {
+        let mut cloud = cloud.lock();
+        let outcome = cloud.admit(action, &query).and_then(|()| cloud.answer(action, &query));
+        cloud.calls.push(Call {
+            action: action.into(),
+            ids: query.ids(),
+            outcome: outcome.as_ref().map_or_else(|(code, _)| *code, |_| "ok"),
+            signed: [0, 2, 3].map(|part| scope[part].into()),
+            source_account: header("x-amz-source-account").map(Into::into),
+        });
+        (outcome, cloud.latency)
+    };
+    tokio::time::sleep(latency).await;
+    match outcome {
+        Ok(body) => (StatusCode::OK, xml(&json!({ format!("{action}Response"): body }))),
+        Err((HANG, _)) => std::future::pending().await,
+        Err((code, message)) => {
+            let status = match code {
+                THROTTLED | "Unavailable" => StatusCode::SERVICE_UNAVAILABLE,
+                "InternalError" => StatusCode::INTERNAL_SERVER_ERROR,
+                DENIED => StatusCode::FORBIDDEN,
+                "AuthFailure" => StatusCode::UNAUTHORIZED,
+                "DryRunOperation" => StatusCode::PRECONDITION_FAILED,
+                _ => StatusCode::BAD_REQUEST,
+            };
+            let error =
+                json!({ "Errors": { "Error": { "Code": code, "Message": message } }, "RequestID": fastrand::u64(..) });
+            (status, xml(&json!({ "Response": error })))
+        }
+    }
+}
+
+impl Cloud {
+    fn admit(&mut self, action: &str, query: &Query) -> Result<(), Refusal> {
+        let dry_run = query.get("DryRun") == Some("true");
+        let spends = !dry_run || self.quirks.dry_run_spends_token;
+        if spends && self.buckets.get_mut(action).is_some_and(|bucket| !bucket.take()) {
+            return refuse(THROTTLED, "Request limit exceeded.");
+        }
+        if let Some((fault, left @ 1..)) = self.faults.get_mut(action) {
+            *left -= 1;
+            return refuse(fault, format!("an injected fault, reference {}", fastrand::u64(..)));
+        }
+        if dry_run { refuse("DryRunOperation", "the request would have succeeded") } else { Ok(()) }
+    }
+}
+
+async fn metadata(State(cloud): State<Shared>, uri: Uri) -> impl IntoResponse {
+    let own = {
+        let mut cloud = cloud.lock();
+        cloud.calls.push(Call {
+            action: "metadata".into(),
+            ids: Vec::new(),
+            outcome: "ok",
+            signed: Default::default(),
+            source_account: None,
+        });
+        cloud.own_instance.clone()
+    };
+    let Some(id) = own else { return std::future::pending().await };
+    let document: Value = json!({ "region": REGION, "instanceId": id });
+    let (status, body) = match uri.path() {
+        "/latest/api/token" => (StatusCode::OK, "token".into()),
+        "/latest/meta-data/instance-id" => (StatusCode::OK, id),
+        "/latest/dynamic/instance-identity/document" => (StatusCode::OK, document.to_string()),
+        _ => (StatusCode::NOT_FOUND, String::new()),
+    };
+    (status, [("x-aws-ec2-metadata-token-ttl-seconds", "21600")], body)
+}

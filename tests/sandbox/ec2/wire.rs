@@ -1,0 +1,66 @@
+//! The Query API's formats: numbered form fields in, XML out.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+
+pub struct Query(pub HashMap<String, String>);
+
+/// An error's code and message.
+pub type Refusal = (&'static str, String);
+
+pub fn refuse<T>(code: &'static str, message: impl Into<String>) -> Result<T, Refusal> {
+    Err((code, message.into()))
+}
+
+impl Query {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    pub fn require(&self, key: &str) -> Result<&str, Refusal> {
+        self.get(key).map_or_else(|| refuse("MissingParameter", key), Ok)
+    }
+
+    /// The values of `Prefix.1Suffix`, `Prefix.2Suffix` and so on.
+    pub fn list(&self, prefix: &str, suffix: &str) -> Vec<String> {
+        (1..).map_while(|number| self.0.get(&format!("{prefix}.{number}{suffix}")).cloned()).collect()
+    }
+
+    pub fn filters(&self) -> Vec<(String, Vec<String>)> {
+        (1..)
+            .zip(self.list("Filter", ".Name"))
+            .map(|(number, name)| (name, self.list(&format!("Filter.{number}.Value"), "")))
+            .collect()
+    }
+
+    /// The instances that the call names, in whichever way.
+    pub fn ids(&self) -> Vec<String> {
+        let filtered =
+            self.filters().into_iter().filter(|(name, _)| name == "instance-id").flat_map(|(_, values)| values);
+        [self.list("InstanceId", ""), self.list("ResourceId", ""), filtered.collect()].concat()
+    }
+}
+
+/// `*` stands for any text and `?` for any one character.
+pub fn glob(pattern: &[u8], text: &[u8]) -> bool {
+    match (pattern, text) {
+        ([b'*', rest @ ..], _) => (0..=text.len()).any(|skip| glob(rest, &text[skip..])),
+        ([wanted, rest @ ..], [first, tail @ ..]) => (wanted == first || *wanted == b'?') && glob(rest, tail),
+        _ => pattern.is_empty() && text.is_empty(),
+    }
+}
+
+/// Keys become elements, array entries become `item`s, and nulls are left out.
+pub fn xml(value: &Value) -> String {
+    match value {
+        Value::Object(fields) => fields
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| format!("<{key}>{}</{key}>", xml(value)))
+            .collect(),
+        Value::Array(items) => items.iter().map(|item| format!("<item>{}</item>", xml(item))).collect(),
+        Value::String(text) => quick_xml::escape::escape(text).into(),
+        other => other.to_string(),
+    }
+}

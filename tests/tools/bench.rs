@@ -1,0 +1,169 @@
+//! A scale-up, timed. `docs/performance.md` has the method.
+
+use std::{
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    progress,
+    sandbox::{
+        Ccm, Sandbox,
+        ec2::{Bucket, Instance, THROTTLED, TOPOLOGY},
+        in_parallel,
+        node::Node,
+        process::free_port,
+        wait,
+    },
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// How many Nodes wait when the controller starts
+    #[arg(long, default_value_t = 1000)]
+    nodes: usize,
+    /// Any controller that takes the Go CCM's flags [default: this build's aws-ccm]
+    #[arg(long)]
+    binary: Option<PathBuf>,
+    /// The topology quota: its burst, then its calls a second
+    #[arg(long, num_args = 2, default_values_t = [1.0, 1.0])]
+    quota: Vec<f64>,
+    /// The calls a second that another client takes from that quota
+    #[arg(long, default_value_t = 0.0)]
+    rival: f64,
+    /// How many topologies EC2 puts on a page when asked by ID
+    #[arg(long, default_value_t = 100)]
+    page: usize,
+    /// How many other p5 instances the account has
+    #[arg(long, default_value_t = 0)]
+    strangers: usize,
+    /// How many images each Node lists
+    #[arg(long, default_value_t = 30)]
+    images: usize,
+    /// Afterwards, replace the whole fleet this many times
+    #[arg(long, default_value_t = 0)]
+    churn: usize,
+    /// Afterwards, restart the API server so that the controller lists all Nodes again
+    #[arg(long)]
+    relist: bool,
+    /// More flags for the controller
+    #[arg(last = true)]
+    flags: Vec<String>,
+}
+
+pub fn run(options: &Options) {
+    let mut sandbox = Sandbox::default();
+    if let Some(binary) = &options.binary {
+        sandbox.binary = std::path::absolute(binary).unwrap();
+    }
+    let sandbox = &sandbox;
+    let port = if options.relist { free_port() } else { sandbox.plane.port };
+    let server = options.relist.then(|| sandbox.plane.api_server(port));
+    (0..options.strangers).for_each(|_| drop(sandbox.ec2.launch_with("p5.48xlarge", |instance| instance.tags.clear())));
+    let mut fleet = join_fleet(sandbox, options);
+    {
+        let (mut cloud, mut bucket) = (sandbox.ec2.cloud(), Bucket::new(options.quota[0], options.quota[1]));
+        (cloud.latency, cloud.quirks.topology_page, bucket.rival_per_second) =
+            (Duration::from_millis(100), options.page, options.rival);
+        cloud.buckets.insert(TOPOLOGY.into(), bucket);
+    }
+
+    let mut command = sandbox.controller(&[
+        "--controllers=*,-service,-route",
+        "--kubeconfig",
+        &sandbox.plane.kubeconfig_for(port, "ccm"),
+    ]);
+    let started = Instant::now();
+    let mut controller = sandbox.spawn(command.args(&options.flags));
+    await_fleet(sandbox, &mut controller, &fleet);
+    let seconds = started.elapsed().as_secs_f64();
+    let calls = sandbox.ec2.cloud().calls.clone();
+    let mut figures = json!({
+        "nodes": options.nodes,
+        "seconds": (seconds * 10.0).round() / 10.0,
+        "wrong_at_release": fleet.iter().filter(|instance| sandbox.released(&instance.dns).layers() != instance.layers).count(),
+        "ec2_calls": calls.len(),
+        "topology_calls": calls.iter().filter(|call| call.action == TOPOLOGY).count(),
+        "throttled": calls.iter().filter(|call| call.outcome == THROTTLED).count(),
+        "node_requests": sandbox.plane.requests().iter().filter(|request| request.resource == "nodes").count(),
+        "peak_mib": peak_mib(&controller),
+        "single_node_ms": single_node_ms(sandbox),
+    });
+
+    if let Some(server) = server {
+        let lists = || {
+            sandbox
+                .plane
+                .requests()
+                .iter()
+                .filter(|request| request.verb == "list" && request.resource == "nodes")
+                .count()
+        };
+        let before = lists();
+        drop(server);
+        sandbox.set_ready(&fleet[0].dns, true);
+        let _server = sandbox.plane.api_server(port);
+        sandbox.see_one_through();
+        assert!(lists() > before, "the controller did not list again");
+        figures["peak_mib_after_relist"] = peak_mib(&controller);
+    } else if options.churn > 0 {
+        let replace = |_| {
+            in_parallel(&fleet, |instance| sandbox.delete(&instance.dns));
+            fleet = join_fleet(sandbox, options);
+            await_fleet(sandbox, &mut controller, &fleet);
+            peak_mib(&controller)
+        };
+        figures["peak_mib_after_each_churn"] = (0..options.churn).map(replace).collect();
+    }
+    println!("{figures}");
+}
+
+/// Three in four are p5.
+fn join_fleet(sandbox: &Sandbox, options: &Options) -> Vec<Instance> {
+    let fleet: Vec<_> =
+        (0..options.nodes).map(|n| sandbox.ec2.launch(if n % 4 == 3 { "m5.large" } else { "p5.48xlarge" })).collect();
+    let bar = progress("registering", fleet.len());
+    in_parallel(&fleet, |instance| {
+        sandbox.register(Node::of(instance).with_images(options.images));
+        bar.inc(1);
+    });
+    bar.finish_and_clear();
+    fleet
+}
+
+fn await_fleet(sandbox: &Sandbox, controller: &mut Ccm, fleet: &[Instance]) {
+    let (bar, mut waiting) = (progress("in service", fleet.len()), Vec::from_iter(fleet));
+    wait::within(4 * 3600, "every Node to be in service", || {
+        assert!(controller.exit_status().is_none(), "the controller exited");
+        let history = sandbox.history.read();
+        waiting.retain(|instance| !history.releases.contains_key(&instance.dns));
+        bar.set_position((fleet.len() - waiting.len()) as u64);
+        waiting.is_empty()
+    });
+    bar.finish_and_clear();
+}
+
+/// The median of seven, each joining when the quota has a token.
+fn single_node_ms(sandbox: &Sandbox) -> u128 {
+    let mut times = [(); 7].map(|()| {
+        std::thread::sleep(Duration::from_millis(1500));
+        let name = sandbox.join("p5.48xlarge").dns;
+        sandbox.released(&name);
+        let history = sandbox.history.read();
+        let joined =
+            history.versions.iter().rev().take(100).filter(|version| version.node.name() == name).last().unwrap().at;
+        (history.releases[&name].at - joined).as_millis()
+    });
+    times.sort_unstable();
+    times[3]
+}
+
+/// The peak resident size so far. Null where there is no `/proc`.
+fn peak_mib(controller: &Ccm) -> Value {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", controller.id())).unwrap_or_default();
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<u64>().ok());
+    json!(kib.map(|kib| (kib + 512) / 1024))
+}

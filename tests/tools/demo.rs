@@ -1,0 +1,131 @@
+//! A mixed fleet goes into service while EC2 throttles for a moment.
+
+use std::path::PathBuf;
+
+use crate::{
+    progress,
+    sandbox::{
+        Sandbox,
+        ec2::{Instance, THROTTLED, TOPOLOGY},
+        in_parallel,
+        node::{BLOCKED, LAYER, Node},
+        stdout_of, tools, wait,
+    },
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Keep running afterwards, until Ctrl-C
+    #[arg(long)]
+    stay: bool,
+    /// The number of GPU Nodes
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u16).range(30..))]
+    gpu_nodes: u16,
+    /// Write the fleet's picture to this file
+    #[arg(long)]
+    svg: Option<PathBuf>,
+}
+
+const FIT: [&str; 5] = ["topology", "--fit", "6", "--type", "p5.48xlarge"];
+
+/// Three in four are p5 in one zone, the rest p6-b200 in another, on switches of uneven size.
+fn launch_gpus(sandbox: &Sandbox, count: usize) -> Vec<Instance> {
+    let name =
+        |layer: u64, index: usize| format!("nn-{:04x}", fastrand::Rng::with_seed(layer << 32 | index as u64).u16(..));
+    let (switches_per_spine, spines_per_core) = if count > 200 { (8, 8) } else { (2, 2) };
+    let switches =
+        [7, 4, 3, 8, 6, 9].into_iter().cycle().enumerate().flat_map(|(switch, size)| std::iter::repeat_n(switch, size));
+    let launch = |(number, switch): (usize, usize)| {
+        let is_p6 = number >= count * 3 / 4;
+        sandbox.ec2.launch_with(if is_p6 { "p6-b200.48xlarge" } else { "p5.48xlarge" }, |instance| {
+            let spine = switch / switches_per_spine;
+            let path = [spine / spines_per_core, spine, switch, number / 3];
+            instance.layers = (1 + 4 * u64::from(is_p6)..)
+                .zip(path)
+                .take(instance.layers.len())
+                .map(|(layer, index)| name(layer, index))
+                .collect();
+            instance.zone = if is_p6 { "us-west-2b" } else { "us-west-2a" }.into();
+        })
+    };
+    switches.take(count).enumerate().map(launch).collect()
+}
+
+pub fn run(options: &Options) {
+    println!("Starting etcd, kube-apiserver and a simulated EC2, all on loopback.");
+    let sandbox = Sandbox::default();
+    let gpus = launch_gpus(&sandbox, options.gpu_nodes.into());
+    let plain: Vec<_> = (0..6).map(|_| sandbox.ec2.launch("m5.large")).collect();
+    in_parallel(&[&gpus[..], &plain].concat(), |instance| drop(sandbox.register(Node::of(instance))));
+    let in_service =
+        |fleet: &[Instance]| fleet.iter().filter(|instance| sandbox.release(&instance.dns).is_some()).count();
+    let follow = |label, fleet: &[Instance]| {
+        let bar = progress(label, fleet.len());
+        wait::within(600, label, || {
+            bar.set_position(in_service(fleet) as u64);
+            bar.position() == fleet.len() as u64
+        });
+        bar.finish();
+    };
+    let show = |args: &[&str]| {
+        println!("\n$ aws-ccm {}", args.join(" "));
+        let mut command = sandbox.command();
+        command.envs(["TERM", "NO_COLOR"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        assert!(command.args(args).status().unwrap().success());
+    };
+
+    println!(
+        "{} GPU Nodes and {} m5 Nodes have joined, and EC2 is throttling topology calls.",
+        gpus.len(),
+        plain.len()
+    );
+    sandbox.ec2.fail(TOPOLOGY, THROTTLED);
+    let _controller = sandbox.start(&[]);
+    follow("m5 Nodes", &plain);
+    sandbox.reported(&gpus[0].dns, BLOCKED, "True Throttled");
+    println!("In service: {} m5 Nodes, {} GPU Nodes. A waiting Node says why:", in_service(&plain), in_service(&gpus));
+    show(&["explain", gpus[0].dns.split('.').next().unwrap()]);
+
+    println!("\nEC2 recovers.");
+    sandbox.ec2.heal();
+    follow("GPU Nodes", &gpus);
+    assert!(gpus.iter().all(|gpu| sandbox.released(&gpu.dns).layers() == gpu.layers));
+    println!("Every GPU Node had its layers by the time it lost its taint:\n");
+    if gpus.len() <= 100 {
+        let layers: String =
+            (1..=4).map(|n| format!(",LAYER-{n}:.metadata.labels.{}{n}", LAYER.replace('.', "\\."))).collect();
+        let columns = format!(
+            "custom-columns=NAME:.metadata.name,TYPE:.metadata.labels.node\\.kubernetes\\.io/instance-type{layers}"
+        );
+        print!("{}", sandbox.plane.kubectl(&["get", "nodes", "--sort-by=.spec.providerID", "-o", &columns]));
+    }
+
+    println!("\nSome jobs start, and a Node is cordoned.");
+    occupy(&sandbox, &gpus);
+    if let Some(path) = &options.svg {
+        std::fs::write(path, stdout_of(sandbox.command().args(["topology", "-o", "svg"]))).unwrap();
+    }
+    show(&FIT);
+    show(&["topology"]);
+    if options.stay {
+        println!("\nThe sandbox runs until you press Ctrl-C. In another terminal:\n");
+        println!("  export KUBECONFIG={}", sandbox.plane.kubeconfig);
+        println!(
+            "  {} get nodes --show-labels\n  {} topology --nodes",
+            tools::tool("kubectl").display(),
+            sandbox.binary.display()
+        );
+        loop {
+            std::thread::park();
+        }
+    }
+}
+
+/// Jobs take whole stretches of the fleet and leave the first switch free.
+fn occupy(sandbox: &Sandbox, gpus: &[Instance]) {
+    let mut rng = fastrand::Rng::with_seed(4);
+    let stretches = gpus[8..].chunks((gpus.len() / 60).max(3));
+    let jobs: Vec<_> = stretches.filter(|_| rng.u8(..5) < 3).flatten().enumerate().collect();
+    in_parallel(&jobs, |(index, gpu)| sandbox.occupy(&gpu.dns, if index % 7 == 3 { 2 } else { 8 }));
+    sandbox.patch(&gpus[7].dns, serde_json::json!({ "spec": { "unschedulable": true } }));
+}
