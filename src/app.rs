@@ -103,7 +103,7 @@ impl App {
         });
         let environment = ec2::discover(&settings, authority.clone()).await?;
         for (name, setting) in environment.summary(&settings) {
-            info!("{name} is {}, from {}", setting.value, setting.source);
+            info!("{name}: {}, from {}", setting.value, setting.source);
         }
         let flags = &settings.flags;
         let kube = k8s::for_controller(given(&flags.kube.kubeconfig), given(&flags.kube.master)).await?;

@@ -19,6 +19,7 @@ use prometheus_client::{
 use strum::IntoEnumIterator;
 
 use crate::model::{
+    allowlist::Allowlist,
     ec2_error::Action,
     node::Node,
     problem::{ConditionType, Reason},
@@ -194,7 +195,7 @@ impl Metrics {
     }
 
     /// Renders all metrics. Those about Nodes are counted here, so they cannot drift, and are right on a standby too.
-    pub fn render(&self, nodes: &[Arc<Node>], lacks_layers: impl Fn(&Node) -> bool) -> Result<String, std::fmt::Error> {
+    pub fn render(&self, nodes: &[Arc<Node>], allowlist: &Allowlist) -> Result<String, std::fmt::Error> {
         let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
         let (waiting, serving): (Vec<_>, Vec<_>) =
             nodes.iter().filter(|node| node.ours).partition(|node| node.is_uninitialized());
@@ -208,7 +209,7 @@ impl Metrics {
         let wait = oldest.map_or(Duration::ZERO, |created| time::between(created, Timestamp::now()));
         self.oldest_wait.set(wait.as_secs().cast_signed());
         self.uninitialized_nodes.set(count(waiting.len()));
-        self.nodes_without_layers.set(count(serving.iter().filter(|node| lacks_layers(node)).count()));
+        self.nodes_without_layers.set(count(serving.iter().filter(|node| node.lacks_layers(allowlist)).count()));
         let mut page = String::new();
         text::encode(&mut page, &self.registry).map(|()| page)
     }

@@ -26,7 +26,7 @@ use crate::{
         settings::Settings,
     },
     k8s::{self, Connection},
-    model::{problem::printable, topology::Allowlist},
+    model::{allowlist::Allowlist, problem::printable},
 };
 
 /// A Kubernetes cloud-controller-manager for AWS. With no command, it runs the controllers.

@@ -61,6 +61,7 @@ fn a_bad_flag_is_one_line_that_names_it() {
         ("--concurrent-node-syncs=0", "--concurrent-node-syncs"),
         ("--node-monitor-period=5", "--node-monitor-period"),
         ("--topology-instance-types=^(p5", "--topology-instance-types"),
+        ("--kube-api-qps=1e-10", "--kube-api-qps"),
         ("--topology-api-qps=0", "--topology-api-qps"),
         ("--topology-api-qps=NaN", "--topology-api-qps"),
         ("--topology-extra-labels=rack", "--topology-extra-labels"),

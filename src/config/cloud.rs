@@ -7,9 +7,9 @@ use url::Url;
 
 use super::gcfg::{self, Entry, LineError};
 use crate::model::{
+    allowlist::Allowlist,
+    family::Family,
     ids::{ClusterId, Region, RouteTableId, VpcId, Zone},
-    instance::Family,
-    topology::Allowlist,
 };
 
 const MAX_BYTES: u64 = 1 << 20;

@@ -10,7 +10,7 @@ use clap::Args;
 
 use super::go_values::{self as go, List, Pairs};
 use crate::{
-    model::{selector::Selector, topology::Allowlist},
+    model::{allowlist::Allowlist, selector::Selector},
     plan::{addresses::Extent, gate::Gate},
 };
 
@@ -182,7 +182,7 @@ pub struct KubeFlags {
     #[arg(long, value_name = "URL")]
     pub master: Option<String>,
     /// Requests a second for each controller [default: no limit]
-    #[arg(long, value_name = "RATE")]
+    #[arg(long, value_name = "RATE", value_parser = go::rate)]
     pub kube_api_qps: Option<f64>,
     /// The burst of that limit
     #[arg(long, value_name = "N", default_value = "30", value_parser = go::natural::<u32>)]

@@ -31,9 +31,9 @@ pub fn natural<T: std::str::FromStr>(text: &str) -> Result<T, &'static str> {
     number.to_string().parse().map_err(|_| if number > 0 { "use a smaller number" } else { "use a positive number" })
 }
 
-/// A rate per second. Zero is allowed, for flags where it means "no limit".
+/// A rate per second. Zero or less is allowed, for flags where that means "no limit".
 pub fn rate(text: &str) -> Result<f64, &'static str> {
-    let rate = text.parse().ok().filter(|&rate: &f64| rate == 0.0 || (1e-3..=1e9).contains(&rate));
+    let rate = text.parse().ok().filter(|&rate: &f64| rate <= 0.0 || (1e-3..=1e9).contains(&rate));
     rate.ok_or("use a number of calls a second, of at least 0.001")
 }
 

@@ -17,7 +17,7 @@ use super::{
     go_values::List,
 };
 use crate::{
-    model::{instance::Family, topology::Allowlist},
+    model::{allowlist::Allowlist, family::Family},
     plan::{addresses, gate, ipam::Allocator, lifecycle, tagging::Tags},
 };
 
@@ -127,6 +127,7 @@ fn tags(flags: &TaggingFlags) -> anyhow::Result<Tags> {
     if let Some(resource) = flags.resources.iter().find(|resource| *resource != "instance") {
         bail!("--resources: {resource:?} cannot be tagged; use instance");
     }
+    ensure!(flags.tagging_controller_rate_limit >= 0.0, "--tagging-controller-rate-limit must not be negative");
     let pairs: BTreeMap<_, _> = flags.tags.iter().flat_map(|pairs| pairs.0.clone()).collect();
     ensure!(pairs.len() <= 50, "--tags: an instance can have at most 50 tags");
     for (key, value) in &pairs {

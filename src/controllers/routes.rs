@@ -16,25 +16,25 @@ use crate::{
     k8s::NodeWriter,
     metrics::METRICS,
     model::{
-        ec2_error::Ec2Error,
         ids::InstanceId,
         instance::Instance,
         lookup::{Ask, Urgency},
         node::Node,
         route::{RouteChange, RouteTable},
     },
-    plan::routes::{self, Host},
+    plan::{
+        routes::{self, Host},
+        setbacks::Setbacks,
+    },
 };
 
-/// A pass ends after this many changes, so that Nodes are told as their routes come and new ones are noticed.
-const CHANGES_PER_PASS: usize = 40;
 const CONCURRENCY: usize = 8;
 /// EC2's listings lag behind its changes, so for this long we go by what we did.
 const LAG: Duration = Duration::from_secs(5);
 /// How old an instance's description may be: while it is running, and while it is not.
 const INSTANCE_AGE: (Duration, Duration) = (Duration::from_mins(5), Duration::from_secs(10));
-const MIN_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_mins(1);
+/// The time between passes while something is failing.
+const RETRY: Duration = Duration::from_secs(2);
 /// Lets a burst of Node changes share a pass.
 const DEBOUNCE: Duration = Duration::from_millis(100);
 
@@ -47,21 +47,14 @@ pub struct Router<'a> {
     done: Vec<(Instant, RouteChange)>,
     /// When we turned off an instance's source/destination check.
     forwarding: HashMap<InstanceId, Instant>,
-    /// A change that fails waits its turn, so that it blocks no other.
-    failed: HashMap<RouteChange, Setback>,
+    setbacks: Setbacks,
     warned_of_no_table: bool,
-}
-
-struct Setback {
-    error: Ec2Error,
-    backoff: Duration,
-    retry_at: Instant,
 }
 
 impl<'a> Router<'a> {
     pub fn new(context: &'a Context, writer: &'a NodeWriter, selector: TableSelector, cluster: &'a [IpNet]) -> Self {
-        let (done, forwarding, failed) = Default::default();
-        Self { context, writer, selector, cluster, done, forwarding, failed, warned_of_no_table: false }
+        let (done, forwarding, setbacks) = Default::default();
+        Self { context, writer, selector, cluster, done, forwarding, setbacks, warned_of_no_table: false }
     }
 
     pub async fn run(mut self, period: Duration) {
@@ -114,7 +107,7 @@ impl<'a> Router<'a> {
         self.done.retain(|(at, _)| at.elapsed() < LAG);
         self.forwarding.retain(|_, at| at.elapsed() < 2 * INSTANCE_AGE.0);
         let Ok(mut tables) = self.context.cloud.ec2.route_tables(&self.selector).await else {
-            return Some(MIN_BACKOFF);
+            return Some(RETRY);
         };
         if !std::mem::replace(&mut self.warned_of_no_table, tables.is_empty()) && tables.is_empty() {
             warn!(
@@ -127,22 +120,17 @@ impl<'a> Router<'a> {
         }
         self.done.iter().for_each(|(_, change)| tables.iter_mut().for_each(|table| change.apply_to(table)));
 
-        let mut changes = routes::changes(&tables, hosts, self.cluster);
-        self.failed = changes.iter().filter_map(|change| self.failed.remove_entry(change)).collect();
-        changes.retain(|change| self.failed.get(change).is_none_or(|setback| setback.retry_at <= Instant::now()));
-        changes.sort_by_key(|change| self.failed.contains_key(change));
-        let postponed = changes.split_off(changes.len().min(CHANGES_PER_PASS));
+        let (changes, more) = self.setbacks.select(routes::changes(&tables, hosts, self.cluster), Instant::now());
         let (deletions, others): (Vec<_>, Vec<_>) =
             changes.into_iter().partition(|change| matches!(change, RouteChange::Delete { .. }));
         let made_room = self.apply(deletions, &mut tables).await;
-        self.apply(others, &mut tables).await;
+        let created = self.apply(others, &mut tables).await;
 
         let reported = self.report(hosts, &tables).await;
-        if made_room || !postponed.is_empty() {
+        if more || made_room || (created && self.setbacks.any_waits_for_room()) {
             return Some(Duration::ZERO);
         }
-        let retries = self.failed.values().map(|setback| setback.retry_at.saturating_duration_since(Instant::now()));
-        retries.chain((!reported).then_some(MIN_BACKOFF)).min()
+        (!reported || self.setbacks.any_may_pass()).then_some(RETRY)
     }
 
     /// Returns whether any change succeeded.
@@ -152,15 +140,14 @@ impl<'a> Router<'a> {
             .map(async |change| (ec2.change_route(&change).await, change))
             .buffer_unordered(CONCURRENCY);
         while let Some((outcome, change)) = outcomes.next().await {
-            let (now, previous) = (Instant::now(), self.failed.remove(&change));
+            let now = Instant::now();
             if let Err(error) = outcome {
-                if previous.is_none() {
+                if self.setbacks.fail(&change, &error, now) {
                     warn!(%error, "cannot {change}");
                 }
-                let backoff = previous.map_or(MIN_BACKOFF, |previous| (previous.backoff * 2).min(MAX_BACKOFF));
-                self.failed.insert(change, Setback { error, backoff, retry_at: now + backoff });
                 continue;
             }
+            self.setbacks.succeed(&change);
             if let RouteChange::Forward { target, .. } = &change {
                 self.forwarding.insert(target.instance.clone(), now);
             }
@@ -172,11 +159,7 @@ impl<'a> Router<'a> {
 
     /// Returns whether every Node could be told.
     async fn report(&self, hosts: &[Host], tables: &[RouteTable]) -> bool {
-        let mut failures: Vec<_> =
-            self.failed.iter().filter_map(|(change, setback)| Some((change.instance()?, &setback.error))).collect();
-        // Of several failures for one instance, always the same one is shown.
-        failures.sort_by_key(|(_, error)| std::cmp::Reverse((error.action, &error.code)));
-        let failures: HashMap<_, _> = failures.into_iter().collect();
+        let failures = self.setbacks.by_instance();
         let tell = async |host: &Host| {
             // The calls took a while, and the write is guarded by the Node's version.
             let Some(node) = self.context.nodes.get(&host.node.name).filter(|node| node.uid == host.node.uid) else {

@@ -4,7 +4,6 @@ use std::{sync::Arc, time::Instant};
 
 use aws_sdk_ec2::types::Tag;
 use tokio::sync::RwLock;
-use tracing::warn;
 
 use super::{
     client::{Ec2, Token},
@@ -14,11 +13,7 @@ use crate::{
     config::flags::TaggingFlags,
     inbox::Signal,
     metrics::{METRICS, request_label},
-    model::{
-        ec2_error::{Action, ErrorKind},
-        ids::InstanceId,
-        lookup::Tagging,
-    },
+    model::{ec2_error::Action, ids::InstanceId, lookup::Tagging},
     plan::tagging::Tags,
 };
 
@@ -73,9 +68,6 @@ impl Tagger {
             }
             let error = Arc::new(error);
             for id in &ids {
-                if error.kind() != ErrorKind::UnknownId {
-                    warn!(instance = %id, code = error.code, "giving up on tagging this instance");
-                }
                 self.ledger.answer(id, at, |(), _| Tagging::Rejected(error.clone()));
             }
         }

@@ -22,10 +22,11 @@ use crate::{
     inbox::Signal,
     metrics::{METRICS, NegativeCache, Source, request_label},
     model::{
+        allowlist::Allowlist,
         ec2_error::{Action::DescribeInstanceTopology, Ec2Error, ErrorKind},
         ids::{InstanceId, InstanceType},
         lookup::Urgency,
-        topology::{Allowlist, Placement, Probe, Refusal, Reply, Topology},
+        topology::{Placement, Probe, Refusal, Reply, Topology},
     },
 };
 

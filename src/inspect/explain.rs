@@ -4,11 +4,11 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{count, fleet::Member, pods::Usage};
 use crate::model::{
+    allowlist::Allowlist,
     label::Label,
     node::{Node, OUT_OF_SERVICE, SHUTDOWN, UNINITIALIZED},
     problem::{Condition, printable},
     time,
-    topology::Allowlist,
 };
 
 const SHOWN: usize = 4;
@@ -40,7 +40,7 @@ pub fn explain(node: &Node, all: &[Node], warning: Option<&str>, allowlist: &All
         let path: Vec<_> = Member::new(node, Usage::default()).path().cloned().collect();
         rows.extend([("Path", path.join(" / ")), ("Nearest", neighbours(node, all))]);
     } else if !node.is_uninitialized()
-        && !allowlist.finds_wanting(node)
+        && !node.lacks_layers(allowlist)
         && rows.iter().all(|&(label, _)| label != "Cause")
     {
         rows.push(("Path", "none: EC2 has a topology only for GPU, Trainium and HPC types".into()));
@@ -90,7 +90,7 @@ fn troubles(node: &Node, allowlist: &Allowlist) -> Vec<(String, Option<String>)>
             "No problem is reported: it is waiting its turn, or no controller is running.",
             "Topology is fetched for 100 Nodes a second. If the wait is longer than that explains, run aws-ccm doctor.",
         )),
-        () if allowlist.finds_wanting(node) => Some((
+        () if node.lacks_layers(allowlist) => Some((
             "It has no layers, and no reason is reported.",
             "Check that node-topology-controller is enabled, and run aws-ccm doctor.",
         )),

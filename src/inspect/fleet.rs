@@ -9,11 +9,11 @@ use serde::Serialize;
 
 use super::pods::Usage;
 use crate::model::{
+    allowlist::Allowlist,
     ids::NodeName,
     label::Label,
     node::Node,
     problem::{ConditionType, printable},
-    topology::Allowlist,
 };
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -206,7 +206,7 @@ impl Lacking {
             Some(condition) => printable(&condition.reason),
             // Its type is not on its labels yet.
             None if node.is_uninitialized() => "Initializing".into(),
-            None if allowlist.finds_wanting(node) => "NotReported".into(),
+            None if node.lacks_layers(allowlist) => "NotReported".into(),
             None => return None,
         };
         Some(Self {

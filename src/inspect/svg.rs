@@ -16,7 +16,7 @@ const HEADING: usize = 64;
 const CAPTION: usize = 18;
 /// The advance of the 11-pixel monospaced font, rounded up.
 const CHAR_WIDTH: usize = 7;
-/// Above this many Nodes, squares are small and the lowest switches go without captions.
+/// Above this many Nodes, squares are small and switches below layer 2 go without captions.
 const SMALL_FLEET: usize = 200;
 
 /// Free capacity is the only saturated green, and the states differ in lightness too.
@@ -101,13 +101,13 @@ fn key(class: &str, text: &str) -> Shape {
 impl Painter<'_> {
     fn switch(&self, start: &Switch, nesting: usize, room: usize) -> Shape {
         let (switch, names) = start.chain();
-        let captioned = self.small || nesting < 2 || !switch.switches.is_empty();
+        let captioned = self.small || start.layer <= 2;
         let (padding, gap) = if self.small {
             (8, 8)
         } else if captioned {
             (6, 5)
         } else {
-            (3, 0)
+            (3, 2)
         };
         let inside = room.saturating_sub(2 * padding);
         let nodes = (!switch.nodes.is_empty()).then(|| self.nodes(&switch.nodes, inside));

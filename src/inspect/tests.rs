@@ -13,7 +13,7 @@ use super::{
     svg, tree,
 };
 use crate::{
-    model::{label::Label, node::Node, topology::Allowlist},
+    model::{allowlist::Allowlist, label::Label, node::Node},
     testing,
 };
 

@@ -20,6 +20,8 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(20);
 /// A page is held in memory whole, and a Node with its images and managed fields can weigh 50 kB.
 const PAGE_SIZE: &str = "200";
 const TOKEN_LIFETIME: Duration = Duration::from_hours(1);
+/// As good as no limit, and safe from overflow in the limiter.
+const MAX_BURST: u32 = 1_000_000;
 const JSON: &str = "application/json";
 
 #[derive(Debug, thiserror::Error)]
@@ -86,7 +88,8 @@ impl Connection {
 
     pub fn limited_to(self, per_second: f64, burst: u32) -> Self {
         let quota = Duration::try_from_secs_f64(1.0 / per_second).ok().and_then(Quota::with_period);
-        let quota = quota.map(|quota| quota.allow_burst(NonZeroU32::new(burst).unwrap_or(NonZeroU32::MIN)));
+        let quota =
+            quota.map(|quota| quota.allow_burst(NonZeroU32::new(burst.min(MAX_BURST)).unwrap_or(NonZeroU32::MIN)));
         Self { limiter: quota.map(RateLimiter::direct), ..self }
     }
 

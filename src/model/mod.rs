@@ -1,6 +1,8 @@
 //! The vocabulary of every other layer. Nothing here does I/O or reads a clock.
 
+pub mod allowlist;
 pub mod ec2_error;
+pub mod family;
 pub mod ids;
 pub mod instance;
 pub mod label;

@@ -11,6 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    allowlist::Allowlist,
     ids::{InstanceId, NodeName, Uid},
     label::Label,
     lookup::Query,
@@ -111,6 +112,11 @@ impl Node {
 
     pub fn has_layers(&self) -> bool {
         self.layers().next().is_some()
+    }
+
+    /// Whether it has no layers although its instance type label is on the allowlist.
+    pub fn lacks_layers(&self, allowlist: &Allowlist) -> bool {
+        !self.has_layers() && self.label(Label::InstanceType).is_some_and(|kind| allowlist.covers(kind))
     }
 
     pub fn has_taint(&self, key: &str) -> bool {

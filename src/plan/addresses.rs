@@ -3,7 +3,8 @@
 use std::{collections::HashSet, net::IpAddr};
 
 use crate::model::{
-    instance::{Family, Instance, Interface},
+    family::Family,
+    instance::{Instance, Interface},
     node::{Address, AddressType, NODE_IP_ANNOTATION, Node},
     problem::{Problem, Reason},
 };

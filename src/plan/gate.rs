@@ -7,12 +7,13 @@ use super::{
     identity::{Seen, not_running},
 };
 use crate::model::{
+    allowlist::Allowlist,
     instance::Instance,
     lookup::{Answer, Ask, Facts, Urgency},
     node::Node,
     problem::{Problem, Reason},
     time::Now,
-    topology::{Allowlist, Placement, Reply, Topology},
+    topology::{Placement, Reply, Topology},
 };
 
 /// How long a Node that is not gated waits, so that labels which are nearly there can go out with its untaint.

@@ -10,6 +10,7 @@ pub mod lifecycle;
 #[cfg(test)]
 mod properties;
 pub mod routes;
+pub mod setbacks;
 pub mod tagging;
 pub mod topology;
 

@@ -12,13 +12,15 @@ use serde_json::{Value, json};
 use super::{Plan, addresses, cloud_node, gate, lifecycle, topology};
 use crate::{
     model::{
+        allowlist::Allowlist,
         ec2_error::{Action, Ec2Error},
-        instance::{Family, Instance, State},
+        family::Family,
+        instance::{Instance, State},
         label::Label,
         lookup::{Answer, Ask, Facts, Failure, Finding},
         node::{Node, UNINITIALIZED},
         time::Now,
-        topology::{Allowlist, Placement, Refusal, Reply, Topology},
+        topology::{Placement, Refusal, Reply, Topology},
         write::Request,
     },
     testing,

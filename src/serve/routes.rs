@@ -12,7 +12,7 @@ use axum::{
 };
 
 use super::auth::{Gatekeeper, User};
-use crate::{authority::Authority, k8s::NodeCache, metrics::METRICS, model::topology::Allowlist};
+use crate::{authority::Authority, k8s::NodeCache, metrics::METRICS, model::allowlist::Allowlist};
 
 pub struct Status {
     pub nodes: Arc<NodeCache>,
@@ -73,7 +73,7 @@ fn checks(uri: &Uri, checks: &[(&str, bool)]) -> Response {
 
 async fn metrics(State(status): State<Arc<Status>>) -> Response {
     const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    match METRICS.render(&status.nodes.all(), |node| status.allowlist.finds_wanting(node)) {
+    match METRICS.render(&status.nodes.all(), &status.allowlist) {
         Ok(page) => ([(header::CONTENT_TYPE, OPENMETRICS)], page).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
