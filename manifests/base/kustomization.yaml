@@ -1,0 +1,9 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - rbac.yaml
+  - deployment.yaml
+images:
+  # No image is published. Build the Dockerfile, push it, and set newName here or in an overlay.
+  - name: aws-ccm
+    newTag: 0.1.0

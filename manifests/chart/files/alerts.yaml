@@ -1,0 +1,46 @@
+groups:
+  - name: aws-ccm
+    rules:
+      - alert: AwsCcmNoLeader
+        expr: absent(running_managed_controllers{job="aws-ccm"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No aws-ccm replica is running its controllers. Look at the pods' logs.
+      - alert: AwsCcmNodesBlocked
+        expr: max by (reason) (aws_ccm_blocked_nodes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} Nodes cannot be initialized ({{ $labels.reason }}). Run aws-ccm explain on one."
+      - alert: AwsCcmNodeWaitingTooLong
+        expr: max(aws_ccm_oldest_wait_seconds) > 900
+        labels: {severity: critical}
+        annotations:
+          summary: A Node has been uninitialized for over 15 minutes. Run aws-ccm doctor.
+      - alert: AwsCcmNodesWithoutLayers
+        expr: max(aws_ccm_nodes_without_layers) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} GPU or HPC Nodes have no topology labels. aws-ccm topology says why."
+      - alert: AwsCcmDeletionsWithheld
+        expr: max(aws_ccm_withheld_deletions) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: EC2 knows none of the cluster's instances. Check the account of the controller's credentials.
+      - alert: AwsCcmEc2CallsFailing
+        expr: |
+          sum by (request) (rate(cloudprovider_aws_api_request_errors{job="aws-ccm"}[10m]))
+            > sum by (request) (rate(cloudprovider_aws_api_request_duration_seconds_count{job="aws-ccm"}[10m]))
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Most {{ $labels.request }} calls are failing. The controller's log has the error."
+      - alert: AwsCcmNodeWatchStale
+        expr: time() - aws_ccm_last_successful_sync_timestamp_seconds{source="nodes"} > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A replica has not heard from the API server for minutes.

@@ -1,0 +1,83 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "aws-ccm.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  selector:
+    matchLabels:
+      {{- include "aws-ccm.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "aws-ccm.selector" . | nindent 8 }}
+      annotations:
+        {{- merge (dict "checksum/cloud-config" (sha256sum .Values.cloudConfig)) .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}
+      priorityClassName: {{ quote .Values.priorityClassName }}
+      hostNetwork: {{ .Values.hostNetwork }}
+      dnsPolicy: Default
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: aws-ccm
+          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          args:
+            - --controllers={{ include "aws-ccm.controllers" . }}
+            - --leader-elect-resource-name={{ include "aws-ccm.lease" . }}
+            - --secure-port={{ .Values.securePort }}
+            {{- if .Values.cloudConfig }}
+            - --cloud-config=/etc/aws-ccm/cloud.conf
+            {{- end }}
+            {{- if or .Values.controllers.route .Values.controllers.ipam }}
+            - {{ print "--cluster-cidr=" (required "controllers.route and controllers.ipam need clusterCIDR" .Values.clusterCIDR) | quote }}
+            {{- end }}
+            {{- if .Values.controllers.ipam }}
+            - --allocate-node-cidrs=true
+            - {{ print "--service-cluster-ip-range=" .Values.serviceCIDR | quote }}
+            {{- end }}
+            {{- if .Values.controllers.tagging }}
+            {{- if not .Values.tags }}{{ fail "controllers.tagging needs tags" }}{{ end }}
+            {{- range $key, $value := .Values.tags }}
+            {{- /* As one quoted CSV field, so that a comma in the value stays there. */}}
+            - {{ printf "--tags=\"%s=%s\"" $key $value | quote }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.dryRun }}
+            - --dry-run
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env: {{ toJson .Values.env }}
+          ports:
+            - {name: https, containerPort: {{ .Values.securePort }}}
+          startupProbe:
+            {{- include "aws-ccm.probe" (dict "root" . "path" "/livez") | nindent 12 }}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            {{- include "aws-ccm.probe" (dict "root" . "path" "/livez") | nindent 12 }}
+          readinessProbe:
+            {{- include "aws-ccm.probe" (dict "root" . "path" "/readyz") | nindent 12 }}
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          {{- if .Values.cloudConfig }}
+          volumeMounts:
+            - {name: cloud-config, mountPath: /etc/aws-ccm, readOnly: true}
+      volumes:
+        - name: cloud-config
+          configMap: {name: {{ .Release.Name }}}
+          {{- end }}

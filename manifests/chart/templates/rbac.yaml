@@ -1,0 +1,61 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "aws-ccm.metadata" . | nindent 2 }}
+  annotations: {{ toJson .Values.serviceAccount.annotations }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ .Release.Name }}
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  {{- with .Values.controllers }}
+  {{- if .cloudNode }}
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  {{- end }}
+  {{- if not $.Values.dryRun }}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if or .cloudNode .lifecycle .topology .ipam .tagging }}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- end }}
+  {{- if or .cloudNode .topology .route .ipam }}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  {{- end }}
+  {{- if .lifecycle }}
+  - {apiGroups: [""], resources: [nodes], verbs: [delete]}
+  {{- end }}
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ .Release.Name }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+---
+# In kube-system whatever the release's namespace, so that the Lease is the one that a Go CCM would take.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ .Release.Name }}
+  namespace: kube-system
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
+  {{- if not .Values.dryRun }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "aws-ccm.lease" . }}], verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ .Release.Name }}
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}

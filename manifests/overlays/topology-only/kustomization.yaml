@@ -1,0 +1,22 @@
+# Only the topology labeler, beside a CCM that goes on initializing and deleting Nodes.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base
+patches:
+  # On another port, since the other CCM has 10258 on the same hosts.
+  - target: {kind: Deployment}
+    patch: |
+      - op: replace
+        path: /spec/template/spec/containers/0/args
+        value: [--controllers=node-topology-controller, --secure-port=10268]
+      - {op: replace, path: /spec/template/spec/containers/0/ports/0/containerPort, value: 10268}
+  - target: {kind: ClusterRole}
+    patch: |
+      - {op: test, path: /rules/0/resources, value: [nodes]}
+      - {op: replace, path: /rules/0/verbs, value: [get, list, watch, patch]}
+      - {op: test, path: /rules/5/resources, value: [services]}
+      - {op: remove, path: /rules/5}
+  - target: {kind: Role}
+    patch: |
+      - {op: replace, path: /rules/0/resourceNames, value: [aws-ccm-topology]}
