@@ -152,8 +152,7 @@ fn single_node_ms(sandbox: &Sandbox) -> u128 {
         let name = sandbox.join("p5.48xlarge").dns;
         sandbox.released(&name);
         let history = sandbox.history.read();
-        let joined =
-            history.versions.iter().rev().take(100).filter(|version| version.node.name() == name).last().unwrap().at;
+        let joined = history.versions.iter().find(|version| version.node.name() == name).unwrap().at;
         (history.releases[&name].at - joined).as_millis()
     });
     times.sort_unstable();

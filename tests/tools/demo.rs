@@ -39,7 +39,7 @@ fn launch_gpus(sandbox: &Sandbox, count: usize) -> Vec<Instance> {
         let is_p6 = number >= count * 3 / 4;
         sandbox.ec2.launch_with(if is_p6 { "p6-b200.48xlarge" } else { "p5.48xlarge" }, |instance| {
             let spine = switch / switches_per_spine;
-            let path = [spine / spines_per_core, spine, switch, number / 3];
+            let path = [spine / spines_per_core, spine, switch, switch * 2 + number % 2];
             instance.layers = (1 + 4 * u64::from(is_p6)..)
                 .zip(path)
                 .take(instance.layers.len())

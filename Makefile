@@ -1,0 +1,43 @@
+NODES ?= 1000
+SEEDS ?= 20
+FUZZ_SECONDS ?= 600
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+
+.PHONY: demo sandbox test lint alerts bench soak fuzz build
+
+## A mixed fleet goes into service on a local control plane and a simulated EC2.
+demo: build
+	@$(TARGET)/debug/examples/sandbox demo $(ARGS)
+
+## The same, left running for kubectl.
+sandbox: build
+	@$(TARGET)/debug/examples/sandbox demo --stay $(ARGS)
+
+test:
+	cargo test --locked
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- --deny warnings
+
+## Needs Prometheus's promtool.
+alerts:
+	promtool check rules manifests/chart/files/alerts.yaml
+	promtool test rules tests/alerts.yaml
+
+## For example: make bench NODES=5000, or make bench ARGS="--binary path/to/other-ccm".
+bench:
+	cargo build --locked --release --bins --examples
+	@$(TARGET)/release/examples/sandbox bench --nodes $(NODES) $(ARGS)
+
+## The chaos test, with more seeds and longer runs. FIRST_SEED=7 SEEDS=1 repeats one.
+soak:
+	CHAOS_SEEDS=$(SEEDS) CHAOS_FIRST_SEED=$(or $(FIRST_SEED),1) CHAOS_STEPS=150 cargo test --locked --test e2e chaos -- --nocapture
+
+## Needs cargo-fuzz and a nightly toolchain.
+fuzz:
+	cargo +nightly fuzz run --fuzz-dir tests/fuzz cloud_config -- -max_total_time=$(FUZZ_SECONDS) -dict=tests/fuzz/words.dict
+	cargo +nightly fuzz run --fuzz-dir tests/fuzz provider_id -- -max_total_time=$(FUZZ_SECONDS) -dict=tests/fuzz/words.dict
+
+build:
+	cargo build --locked --bins --examples

@@ -1,0 +1,292 @@
+//! Everything at once, from a seed: Nodes come and go while EC2, the API server and the leader fail.
+//!
+//! The seed fixes the script but not the timing. The test itself uses a second API server that never restarts, so it
+//! sees every version of every Node.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::{Duration, Instant},
+};
+
+use crate::{
+    prelude::*,
+    sandbox::{Ccm, history::Version, process::Process},
+};
+
+const FLAGS: [&str; 11] = [
+    "--controllers=*,-route,nodeipam",
+    "--allocate-node-cidrs",
+    // Few enough blocks that they are soon used again.
+    "--cluster-cidr=10.244.0.0/18",
+    "--leader-elect",
+    "--leader-elect-lease-duration=3s",
+    "--leader-elect-renew-deadline=2s",
+    "--leader-elect-retry-period=300ms",
+    "--node-monitor-period=300ms",
+    "--node-missing-grace-period=6s",
+    "--topology-sync-period=5s",
+    "--node-status-update-frequency=5s",
+];
+const MAX_NODES: usize = 40;
+/// The longest that EC2 fails to list a live instance: well within the grace period.
+const LAG: Duration = Duration::from_secs(2);
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+#[test]
+fn nothing_goes_wrong_and_all_converges() {
+    let first = setting("CHAOS_FIRST_SEED", 1);
+    for seed in first..first + setting("CHAOS_SEEDS", 1) {
+        let sandbox = Sandbox::default();
+        let mut run = Run::new(&sandbox, seed);
+        (0..setting("CHAOS_STEPS", 100)).for_each(|_| run.step());
+        run.calm_down();
+        let versions = sandbox.history.read().versions.clone();
+        run.check(&versions);
+        println!(
+            "seed {seed}: {} Nodes, {} died, {} versions checked",
+            run.living.len() + run.died.len(),
+            run.died.len(),
+            versions.len()
+        );
+    }
+}
+
+struct Run<'a> {
+    sandbox: &'a Sandbox,
+    rng: fastrand::Rng,
+    port: u16,
+    server: Option<Process>,
+    replicas: Vec<Ccm>,
+    living: Vec<Instance>,
+    died: HashMap<String, Instant>,
+    /// For each Node, every place that its instance has had.
+    places: HashMap<String, Vec<Vec<String>>>,
+    paused_until: Option<Instant>,
+    lagging: Vec<(Instant, Instance)>,
+}
+
+impl<'a> Run<'a> {
+    fn new(sandbox: &'a Sandbox, seed: u64) -> Self {
+        let port = free_port();
+        let (replicas, living, died, places, paused_until, lagging) = Default::default();
+        let server = Some(sandbox.plane.api_server(port));
+        Self {
+            sandbox,
+            rng: fastrand::Rng::with_seed(seed),
+            port,
+            server,
+            replicas,
+            living,
+            died,
+            places,
+            paused_until,
+            lagging,
+        }
+    }
+
+    fn step(&mut self) {
+        self.tend();
+        let chosen = self.rng.choice(self.living.clone()).map(|instance| self.sandbox.ec2.current(&instance));
+        match (self.rng.u8(..100), chosen) {
+            (0..25, _) | (_, None) => (0..self.rng.usize(1..4)).for_each(|_| self.join()),
+            (25..40, Some(instance)) => self.meddle(&instance.dns),
+            (40..55, Some(instance)) => self.stop_or_start(&instance),
+            (55..68, Some(instance)) => self.kill(&instance),
+            (68..74, Some(instance)) => self.lag(&instance),
+            (74..87, _) => {
+                let action = [INSTANCES, TOPOLOGY, TOPOLOGY, ZONES][self.rng.usize(..4)];
+                let fault = [THROTTLED, THROTTLED, "InternalError", "AuthFailure", HANG][self.rng.usize(..5)];
+                self.sandbox.ec2.fail_next(action, fault, if fault == HANG { 1 } else { self.rng.usize(1..3) });
+            }
+            (87..93, _) => {
+                let quirks = &mut self.sandbox.ec2.cloud().quirks;
+                (quirks.topology_page, quirks.instance_page) = (self.rng.usize(8..40), self.rng.usize(8..40));
+                (quirks.empty_pages, quirks.empty_entries, quirks.shuffle) =
+                    (self.rng.bool(), self.rng.bool(), self.rng.bool());
+                quirks.unknown_id =
+                    [UnknownId::Skipped, UnknownId::FailsAndIsNamed, UnknownId::FailsUnnamed][self.rng.usize(..3)];
+            }
+            (93..96, _) => self.replicas.retain(|replica| !is_leader(replica)),
+            (96..98, _) => {
+                self.replicas
+                    .iter()
+                    .filter(|replica| is_leader(replica))
+                    .for_each(|leader| leader.signal(Signal::STOP));
+                self.paused_until = Some(Instant::now() + Duration::from_millis(self.rng.u64(1000..5000)));
+            }
+            (98.., _) => {
+                self.end_lags(Duration::ZERO);
+                self.server = None;
+                self.server = Some(self.sandbox.plane.api_server(self.port));
+            }
+        }
+        std::thread::sleep(Duration::from_millis(self.rng.u64(50..350)));
+    }
+
+    /// What a kubelet and the passing of time would do.
+    fn tend(&mut self) {
+        self.end_lags(LAG);
+        if self.paused_until.take_if(|until| *until <= Instant::now()).is_some() {
+            self.replicas.iter().for_each(|replica| replica.signal(Signal::CONT));
+        }
+        self.replicas.retain_mut(|replica| {
+            let exited = replica.exit_status().is_some();
+            assert!(!exited || replica.tail().contains("lost the Lease"), "a replica crashed");
+            !exited
+        });
+        while self.replicas.len() < 2 {
+            let kubeconfig = self.sandbox.plane.kubeconfig_for(self.port, "ccm");
+            self.replicas.push(self.sandbox.start(&[&FLAGS[..], &["--kubeconfig", &kubeconfig]].concat()));
+        }
+    }
+
+    fn join(&mut self) {
+        let (kind, has_provider_id, ready, lags) =
+            ([P5, "p6-b200.48xlarge", M5][self.rng.usize(..3)], self.rng.u8(..5) > 0, self.rng.bool(), self.rng.bool());
+        if self.living.len() >= MAX_NODES {
+            return;
+        }
+        let instance = self.sandbox.ec2.launch(kind);
+        if lags {
+            self.lag(&instance);
+        }
+        let node = Node::of(&instance).labelled("foreign/first", "x").tainted("foreign/first");
+        let node = if has_provider_id { node } else { node.with_provider_id("") };
+        self.sandbox.register(if ready { node } else { node.not_ready() });
+        self.places.insert(instance.dns.clone(), vec![instance.layers.clone()]);
+        // Straight away, to race with the controller's first writes.
+        self.meddle(&instance.dns);
+        self.living.push(instance);
+    }
+
+    /// Another controller adds a label and a taint.
+    fn meddle(&mut self, name: &str) {
+        let key = format!("foreign/{}", self.rng.u32(..));
+        wait::until("a write without a conflict", || {
+            let Some(node) = self.sandbox.find(name) else { return true };
+            self.sandbox
+                .api
+                .call("PUT", &format!("/api/v1/nodes/{name}"), &node.labelled(&key, "x").tainted(&key).0)
+                .is_ok()
+        });
+    }
+
+    fn set_ready(&self, name: &str, ready: bool) {
+        // A Node that is wrongly gone is for `check` to report.
+        if self.sandbox.find(name).is_some() {
+            self.sandbox.set_ready(name, ready);
+        }
+    }
+
+    fn stop_or_start(&mut self, instance: &Instance) {
+        let switch = format!("nn-{}", self.rng.u32(..));
+        let was_running = instance.state == "running";
+        if was_running {
+            self.sandbox.ec2.edit(instance, |instance| instance.state = "stopped");
+        } else {
+            let layers: Vec<_> = instance.layers.iter().map(|_| &*switch).collect();
+            self.sandbox.ec2.edit(instance, |instance| instance.restart_under(&layers));
+            self.places.get_mut(&instance.dns).unwrap().push(self.sandbox.ec2.current(instance).layers);
+        }
+        self.set_ready(&instance.dns, !was_running);
+    }
+
+    fn kill(&mut self, instance: &Instance) {
+        self.living.retain(|other| other.id != instance.id);
+        self.lagging.retain(|(_, other)| other.id != instance.id);
+        self.died.insert(instance.dns.clone(), Instant::now());
+        let visible = self.rng.bool();
+        self.sandbox.ec2.edit(instance, |instance| (instance.state, instance.visible) = ("terminated", visible));
+        self.set_ready(&instance.dns, false);
+    }
+
+    /// At most once for each instance: two lags with no answer between them are one long absence to any observer.
+    fn lag(&mut self, instance: &Instance) {
+        if !instance.tags.contains_key("lagged") {
+            self.sandbox.ec2.edit(instance, |instance| {
+                instance.visible = false;
+                instance.tags.insert("lagged".into(), String::new());
+            });
+            self.lagging.push((Instant::now(), instance.clone()));
+        }
+    }
+
+    fn end_lags(&mut self, older_than: Duration) {
+        for (_, instance) in self.lagging.extract_if(.., |(since, _)| since.elapsed() >= older_than) {
+            self.sandbox.ec2.edit(&instance, |instance| instance.visible = true);
+        }
+    }
+
+    fn calm_down(&mut self) {
+        self.sandbox.ec2.heal();
+        self.end_lags(Duration::ZERO);
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while let Some(difference) = self.unsettled() {
+            self.check(&self.sandbox.history.read().versions.clone());
+            assert!(Instant::now() < deadline, "no convergence: {difference}");
+            self.tend();
+            std::thread::sleep(Duration::from_millis(500));
+        }
+    }
+
+    fn unsettled(&self) -> Option<String> {
+        let nodes: HashMap<_, _> =
+            self.sandbox.api.list("/api/v1/nodes").into_iter().map(Node).map(|node| (node.name(), node)).collect();
+        let is_settled =
+            |instance: &Instance, node: &Node| match (instance.state, node.condition("Ready").starts_with("True")) {
+                _ if node.pod_cidrs().is_empty() => false,
+                ("stopped", _) => node.has_taint(SHUTDOWN),
+                (_, ready) => {
+                    let is_whole = node.is_initialized()
+                        && node.layers() == instance.layers
+                        && node.provider_id() == instance.provider_id();
+                    is_whole
+                        && !(ready && node.has_taint(SHUTDOWN))
+                        && [BLOCKED, UNAVAILABLE].iter().all(|kind| node.condition(kind).is_empty())
+                }
+            };
+        let lingering = self.died.keys().find_map(|name| Some(format!("a dead Node lingers: {}", nodes.get(name)?.0)));
+        lingering.or_else(|| {
+            let mut living =
+                self.living.iter().map(|instance| (self.sandbox.ec2.current(instance), nodes.get(&instance.dns)));
+            let (instance, node) =
+                living.find(|(instance, node)| !node.is_some_and(|node| is_settled(instance, node)))?;
+            Some(format!("{instance:?} has the Node {node:?}"))
+        })
+    }
+
+    fn check(&self, versions: &[Version]) {
+        let mut foreign: HashMap<String, HashSet<String>> = HashMap::new();
+        let mut holders: HashMap<String, String> = HashMap::new();
+        for Version { at, node, deleted } in versions {
+            let name = node.name();
+            // EC2 has layers for every running GPU instance here, so those are the only definitive answer.
+            let placed = self.places[&name].contains(&node.layers());
+            assert!(!node.is_initialized() || placed, "{name} was schedulable without a definitive answer: {}", node.0);
+            assert!(
+                !deleted || self.died.get(&name).is_some_and(|died| died <= at),
+                "{name} was deleted while it was alive"
+            );
+
+            let known = foreign.entry(name.clone()).or_default();
+            known.extend(node.taints().into_iter().filter(|key| key.starts_with("foreign/")));
+            let lost = known.iter().find(|key| !node.has_taint(key) || node.label(key).is_none());
+            assert!(lost.is_none(), "{name} lost the foreign label or taint {lost:?}");
+
+            for cidr in node.pod_cidrs() {
+                let holder = holders.entry(cidr.clone()).or_insert_with(|| name.clone());
+                assert_eq!(*holder, name, "{cidr} was given twice");
+                if *deleted {
+                    holders.remove(&cidr);
+                }
+            }
+        }
+    }
+}
+
+fn is_leader(replica: &Ccm) -> bool {
+    replica.log().contains("leading")
+}

@@ -1,0 +1,90 @@
+//! Leader election.
+
+use crate::{prelude::*, sandbox::Ccm};
+
+const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
+const QUICK: [&str; 4] = [
+    "--leader-elect",
+    "--leader-elect-lease-duration=6s",
+    "--leader-elect-renew-deadline=5s",
+    "--leader-elect-retry-period=500ms",
+];
+
+fn lease(sandbox: &Sandbox) -> Value {
+    sandbox.api.get(&format!("{LEASES}/cloud-controller-manager")).unwrap()["spec"].clone()
+}
+
+fn leader_and_standby(sandbox: &Sandbox, flags: &[&str]) -> (Ccm, Ccm) {
+    let leader = sandbox.start(flags);
+    sandbox.see_one_through();
+    let standby = sandbox.start(flags);
+    wait::until("the standby's warm cache", || standby.log().contains("waiting for the Lease"));
+    (leader, standby)
+}
+
+#[test]
+fn a_standby_takes_over_from_a_killed_leader_without_listing_again() {
+    let sandbox = Sandbox::default();
+    let (leader, standby) = leader_and_standby(&sandbox, &QUICK);
+    let before = lease(&sandbox);
+    wait::holds(8, "a live leader keeps its Lease", || lease(&sandbox)["holderIdentity"] == before["holderIdentity"]);
+    assert!(!standby.log().contains("leading"));
+
+    drop(leader);
+    assert_released_with_layers(&sandbox, &[sandbox.join(P5)]);
+    assert_eq!((&before["leaseTransitions"], &lease(&sandbox)["leaseTransitions"]), (&json!(0), &json!(1)));
+    assert_eq!(
+        sandbox.plane.requests().iter().filter(|request| request.verb == "list" && request.resource == "nodes").count(),
+        2
+    );
+}
+
+#[test]
+fn sigterm_releases_the_lease_so_that_nobody_waits_for_it() {
+    let sandbox = Sandbox::default();
+    let (mut leader, _standby) = leader_and_standby(&sandbox, &["--leader-elect", "--leader-elect-lease-duration=1h"]);
+    leader.signal(Signal::TERM);
+    assert!(wait::some("the leader to exit", || leader.exit_status()).success());
+    sandbox.see_one_through();
+}
+
+#[test]
+fn a_leader_paused_past_its_lease_writes_nothing_when_it_wakes() {
+    let sandbox = Sandbox::default();
+    // Its answer from EC2 is ready and waiting when it wakes, with a Node to write it to.
+    sandbox.ec2.cloud().latency = std::time::Duration::from_secs(2);
+    let name = sandbox.join(M5).dns;
+    let mut leader = sandbox.start(&QUICK);
+    await_calls(&sandbox, INSTANCES, 1);
+    leader.signal(Signal::STOP);
+    wait::holds(7, "the pause outlasts the Lease", || sandbox.release(&name).is_none());
+
+    let before = writes(&sandbox);
+    leader.signal(Signal::CONT);
+    assert_eq!(wait::some("the leader to exit", || leader.exit_status()).code(), Some(1));
+    assert_has(&leader.log(), &["lost the Lease"]);
+    wait::holds(1, "nothing is written", || writes(&sandbox) == before);
+}
+
+#[test]
+fn a_go_replicas_lease_is_respected_whatever_its_clock_says() {
+    let sandbox = Sandbox::default();
+    let renewal = |second: u32| json!({ "spec": { "renewTime": format!("2001-01-01T00:{:02}:{:02}.000000Z", second / 60, second % 60) } });
+    let mut go_lease = renewal(0);
+    go_lease["metadata"] = json!({ "name": "cloud-controller-manager", "labels": { "kept": "yes" } });
+    (go_lease["spec"]["holderIdentity"], go_lease["spec"]["leaseDurationSeconds"]) = (json!("go_1"), json!(4));
+    sandbox.api.must("POST", LEASES, &go_lease);
+    let name = sandbox.join(M5).dns;
+    let mut ccm = sandbox.start(&QUICK);
+    let (path, mut renewals) = (format!("{LEASES}/cloud-controller-manager"), 0);
+    wait::holds(7, "the Go replica leads", || {
+        renewals += 1;
+        sandbox.api.must("PATCH", &path, &renewal(renewals))["spec"]["holderIdentity"] == "go_1"
+            && sandbox.release(&name).is_none()
+    });
+    sandbox.released(&name);
+    assert_eq!(sandbox.api.get(&path).unwrap()["metadata"]["labels"]["kept"], "yes");
+
+    sandbox.api.must("PATCH", &path, &json!({ "spec": { "holderIdentity": "go_2" } }));
+    assert_eq!(wait::some("the deposed leader to exit", || ccm.exit_status()).code(), Some(1));
+}

@@ -1,0 +1,41 @@
+//! Calls that never return. Without deadlines each of these tests would wait for ever.
+
+use crate::{prelude::*, sandbox::proxy::Proxy};
+
+#[test]
+fn an_ec2_reply_that_never_comes_is_asked_for_again() {
+    let sandbox = Sandbox::default();
+    sandbox.ec2.fail_next(INSTANCES, HANG, 1);
+    let unlucky = sandbox.join(P5);
+    let _ccm = sandbox.start(&[]);
+    await_calls(&sandbox, INSTANCES, 1);
+    assert_released_with_layers(&sandbox, &[sandbox.join(P5)]);
+    sandbox.ec2.fail_next(TOPOLOGY, HANG, 1);
+    assert_released_with_layers(&sandbox, &[unlucky]);
+}
+
+#[test]
+fn a_connection_that_goes_silent_during_a_list_or_a_watch_is_replaced() {
+    let sandbox = Sandbox::default();
+    let proxy = Proxy::to(sandbox.plane.port);
+    // One for the Nodes, and one for the check of Services.
+    proxy.silence_next_connections(2);
+    let ccm = sandbox.start(&["--kubeconfig", &sandbox.plane.kubeconfig_for(proxy.port, "ccm")]);
+    fleet(&sandbox, M5, 8).iter().for_each(|instance| drop(sandbox.released(&instance.dns)));
+    assert_has(&ccm.log(), &["did not answer in 20s"]);
+
+    proxy.silence_open_connections();
+    assert_released_with_layers(&sandbox, &[sandbox.join(P5)]);
+    assert_has(&ccm.log(), &["did not answer in 40s"]);
+}
+
+#[test]
+fn a_write_that_is_refused_again_and_again_is_reported_on_the_node() {
+    let sandbox = Sandbox::default();
+    let rule = |resource: &str, verbs: &[&str]| json!({ "apiGroups": [""], "resources": [resource], "verbs": verbs });
+    let role = json!({ "rules": [rule("nodes", &["list", "watch"]), rule("events", &["create"])] });
+    sandbox.api.must("PATCH", "/apis/rbac.authorization.k8s.io/v1/clusterroles/ccm", &role);
+    let _ccm = sandbox.start(&[]);
+    assert_has(&sandbox.event(&sandbox.join(M5).dns, "Warning NodeWriteFailed"), &["nodes/status", "RBAC"]);
+    assert!(writes(&sandbox) < 15);
+}

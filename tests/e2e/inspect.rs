@@ -1,0 +1,137 @@
+//! `topology`, `explain` and `doctor`.
+
+use std::process::Stdio;
+
+use crate::prelude::*;
+
+/// The exit code, and both outputs together.
+fn run(sandbox: &Sandbox, line: &str) -> (i32, String) {
+    let output = sandbox.command().args(line.split(' ')).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[track_caller]
+fn expect(sandbox: &Sandbox, line: &str, code: i32, parts: &[&str]) -> String {
+    let (actual, text) = run(sandbox, line);
+    assert_eq!(actual, code, "{line}:\n{text}");
+    assert_has(&text, parts);
+    text
+}
+
+#[test]
+fn topology_counts_what_is_free_and_finds_the_tightest_fit() {
+    let sandbox = Sandbox::default();
+    let gpus = fleet(&sandbox, P5, 13);
+    let others = [sandbox.join("p6-b200.48xlarge"), sandbox.join(M5)];
+    let _ccm = sandbox.start(&[]);
+    assert_released_with_layers(&sandbox, &[&gpus[..], &others].concat());
+    sandbox.occupy(&gpus[0].dns, 2);
+    sandbox.patch(&gpus[8].dns, json!({ "spec": { "unschedulable": true } }));
+    sandbox.set_ready(&gpus[9].dns, false);
+
+    let report: Value = serde_json::from_str(&run(&sandbox, "topology -o json --type P5 --fit 3").1).unwrap();
+    assert_eq!(
+        report["zones"][0]["totals"],
+        json!({ "nodes": 13, "freeNodes": 10, "accelerators": 104, "freeAccelerators": 86 })
+    );
+    assert_eq!(report["fit"]["nodes"], json!(gpus[10..].iter().map(|gpu| &gpu.dns).collect::<Vec<_>>()));
+    assert_eq!(
+        serde_saphyr::from_str::<Value>(&run(&sandbox, "topology -o yaml --type P5 --fit 3").1).unwrap(),
+        report
+    );
+    let tree = expect(&sandbox, "--context sandbox topology --fit 4", 0, &["usw2-az1", &others[0].layers[3]]);
+    assert!(
+        tree.lines().any(|line| line.contains(&gpus[8].layers[2]) && line.ends_with("← best fit"))
+            && !tree.contains('\u{1b}'),
+        "{tree}"
+    );
+    expect(&sandbox, "topology --fit 12", 1, &["at most 11"]);
+    let selected = run(&sandbox, &format!("topology -o hostfile -l {LAYER}4"));
+    assert_eq!(selected, (0, format!("{} slots=8\n", others[0].dns)));
+    expect(&sandbox, "topology -o affinity --fit 5", 0, &[&gpus[0].layers[2]]);
+    expect(&sandbox, "topology -o affinity", 2, &["--fit"]);
+    expect(&sandbox, "topology -o slurm --type m5", 1, &["nothing to export"]);
+    expect(&sandbox, "topology --context elsewhere", 1, &["contexts are [sandbox]"]);
+    let no_pods = format!("topology --kubeconfig {}", sandbox.plane.kubeconfig_for(sandbox.plane.port, "ccm"));
+    expect(&sandbox, &no_pods, 1, &["--ignore-pods"]);
+    expect(&sandbox, &format!("{no_pods} --ignore-pods"), 0, &["usw2-az1"]);
+    expect(&sandbox, "completions bash", 0, &["--fit"]);
+
+    let coloured = |no_color: &str| {
+        stdout_of(sandbox.command().arg("topology").envs([("CLICOLOR_FORCE", "1"), ("NO_COLOR", no_color)]))
+    };
+    assert!(coloured("").contains('\u{1b}') && !coloured("1").contains('\u{1b}'));
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let piped = sandbox.command().arg("topology").stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    assert!(piped.status.success() && piped.stderr.is_empty());
+}
+
+#[test]
+fn explain_says_why_a_node_waits_and_where_it_is_once_it_does_not() {
+    let sandbox = Sandbox::default();
+    sandbox.ec2.fail(TOPOLOGY, THROTTLED);
+    let gpus = fleet(&sandbox, P5, 2);
+    expect(&sandbox, &format!("explain {}", gpus[0].id), 0, &[UNINITIALIZED, "no controller is running"]);
+    let _ccm = sandbox.start(&[]);
+    gpus.iter().for_each(|gpu| drop(sandbox.reported(&gpu.dns, BLOCKED, "True Throttled")));
+    expect(&sandbox, "explain ip-10-0-0-4", 0, &[UNINITIALIZED, THROTTLED, "To do", "quota"]);
+    expect(&sandbox, "topology", 0, &["2 Nodes lack layers (Throttled)"]);
+    expect(&sandbox, &format!("doctor {}", sandbox.config("")), 1, &["2 (Throttled)", "cloud-controller-manager"]);
+
+    sandbox.ec2.heal();
+    assert_released_with_layers(&sandbox, &gpus);
+    expect(&sandbox, "explain ip-10-0-0-4", 0, &["in service", &gpus[0].layers.join(" / "), &gpus[1].dns]);
+    expect(&sandbox, "explain ip-10-0-0-55", 1, &[&format!("closest names are {}", gpus[1].dns)]);
+}
+
+#[test]
+fn doctor_fails_only_for_real_problems_and_changes_nothing() {
+    let sandbox = Sandbox::default();
+    sandbox.join(P5);
+    let line = format!(
+        "doctor {} --controllers=*,tagging --tags=a=b --cluster-cidr=10.244.0.0/16",
+        sandbox.config("Typo = 1")
+    );
+    for spends in [true, false] {
+        sandbox.ec2.cloud().quirks.dry_run_spends_token = spends;
+        expect(
+            &sandbox,
+            &line,
+            0,
+            &[
+                "us-west-2, from Region on line 2",
+                "demo, from KubernetesClusterID",
+                "Typo",
+                "nobody holds",
+                "ec2:DeleteTags",
+            ],
+        );
+    }
+    assert!(
+        sandbox
+            .ec2
+            .cloud()
+            .calls
+            .iter()
+            .all(|call| call.action.starts_with("Describe") || call.outcome == "DryRunOperation")
+    );
+
+    sandbox.ec2.fail("CreateRoute", DENIED);
+    sandbox.ec2.cloud().tables.clear();
+    let service =
+        json!({ "metadata": { "name": "web" }, "spec": { "type": "LoadBalancer", "ports": [{ "port": 80 }] } });
+    sandbox.api.must("POST", "/api/v1/namespaces/default/services", &service);
+    let report: Value =
+        serde_json::from_str(&expect(&sandbox, &format!("{line} --as nobody -o json"), 1, &[])).unwrap();
+    let failed = report["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|check| check["status"] == "fail" && check["remedy"].is_string());
+    assert_eq!(
+        failed.map(|check| &check["name"]).collect::<Vec<_>>(),
+        ["route tables", "ec2:CreateRoute", "RBAC", "load balancers"]
+    );
+    expect(&sandbox, &format!("doctor {}", sandbox.config("RoleARN = me")), 1, &["line 6: RoleARN"]);
+}

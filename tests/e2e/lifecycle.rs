@@ -1,0 +1,139 @@
+//! Deleting Nodes, and not deleting them.
+
+use std::time::Duration;
+
+use crate::prelude::*;
+
+const OFTEN: &str = "--node-monitor-period=200ms";
+const ALONE: &str = "--controllers=cloud-node-lifecycle";
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+
+fn unready(sandbox: &Sandbox, change: impl FnOnce(&mut Instance)) -> Instance {
+    let instance = sandbox.ec2.launch_with(M5, change);
+    sandbox.register(Node::of(&instance).in_service().not_ready());
+    instance
+}
+
+#[track_caller]
+fn await_deletion(sandbox: &Sandbox, name: &str) {
+    wait::until("the Node to be deleted", || sandbox.find(name).is_none());
+}
+
+fn deletes(sandbox: &Sandbox) -> usize {
+    sandbox.plane.requests().iter().filter(|request| request.verb == "delete").count()
+}
+
+#[test]
+fn a_terminated_instances_node_goes_once_it_is_not_ready_and_costs_no_call_before() {
+    let sandbox = Sandbox::default();
+    let name = sandbox.register(Node::of(&sandbox.ec2.launch_with(M5, |dead| dead.state = "terminated")).in_service());
+    let _ccm = sandbox.start(&[OFTEN, ALONE]);
+    wait::holds(2, "a Ready Node costs no call", || sandbox.ec2.calls(INSTANCES).is_empty());
+    sandbox.set_ready(&name, false);
+    await_deletion(&sandbox, &name);
+    assert_has(&sandbox.event(&name, "Normal DeletingNode"), &["terminated"]);
+}
+
+#[test]
+fn a_stopped_instances_node_is_tainted_until_it_is_ready_and_an_operators_taint_stays() {
+    let sandbox = Sandbox::default();
+    let name = unready(&sandbox, |stopped| stopped.state = "stopped").dns;
+    let drained =
+        sandbox.register(Node::of(&sandbox.ec2.launch(M5)).in_service().tainted(OUT_OF_SERVICE).tainted(SHUTDOWN));
+    let ccm = sandbox.start(&[OFTEN]);
+    sandbox.node_until(&name, "the shutdown taint", |node| node.taints() == [SHUTDOWN]);
+    drop(ccm);
+    let _ccm = sandbox.start(&[OFTEN, "--out-of-service-taint"]);
+    sandbox.node_until(&name, "both taints", |node| node.taints() == [SHUTDOWN, OUT_OF_SERVICE]);
+    sandbox.set_ready(&name, true);
+    sandbox.node_until(&name, "the taints to go", |node| node.taints().is_empty());
+    assert_eq!(sandbox.node(&drained).taints(), [OUT_OF_SERVICE]);
+}
+
+/// The grace period is 5 m against a lag of 45 s by default. This is the same at a tenth of the scale.
+#[test]
+fn a_new_node_survives_ec2s_eventual_consistency() {
+    let sandbox = Sandbox::default();
+    sandbox.join(M5);
+    let gpu = sandbox.ec2.launch_with(P5, |gpu| gpu.visible = false);
+    let name = sandbox.register(Node::of(&gpu).not_ready());
+    let _ccm = sandbox.start(&[OFTEN, "--node-missing-grace-period=30s"]);
+    let uid = sandbox.node(&name).0["metadata"]["uid"].clone();
+    for (visible, checks) in [(false, 22), (true, 1), (false, 1)] {
+        sandbox.ec2.edit(&gpu, |gpu| gpu.visible = visible);
+        await_calls(&sandbox, INSTANCES, checks);
+    }
+    sandbox.ec2.edit(&gpu, |gpu| gpu.visible = true);
+    assert_released_with_layers(&sandbox, &[gpu]);
+    assert_eq!((&sandbox.node(&name).0["metadata"]["uid"], deletes(&sandbox)), (&uid, 0));
+}
+
+#[test]
+fn missing_instances_count_only_after_the_grace_period_and_once_ec2_knows_another() {
+    let sandbox = Sandbox::default();
+    let witness = sandbox.ec2.launch_with(M5, |witness| witness.visible = false);
+    sandbox.register(Node::of(&witness).in_service());
+    let vanished = unready(&sandbox, |vanished| vanished.visible = false).dns;
+    let stillborn = sandbox.ec2.launch_with(M5, |stillborn| stillborn.state = "terminated");
+    let stillborn = sandbox.register(Node::of(&stillborn).with_provider_id("").not_ready());
+    let started = std::time::Instant::now();
+    let _ccm = sandbox.start(&[OFTEN, ALONE, "--node-missing-grace-period=3s"]);
+    for name in [&vanished, &stillborn] {
+        assert_has(&sandbox.event(name, "Warning DeletionWithheld"), &["account"]);
+    }
+    assert!(started.elapsed() >= Duration::from_secs(3) && deletes(&sandbox) == 0);
+
+    sandbox.ec2.edit(&witness, |witness| witness.visible = true);
+    await_deletion(&sandbox, &vanished);
+    await_deletion(&sandbox, &stillborn);
+}
+
+#[test]
+fn a_node_held_by_a_finalizer_is_deleted_once() {
+    let sandbox = Sandbox::default();
+    let name = unready(&sandbox, |dead| dead.state = "terminated").dns;
+    sandbox.patch(&name, json!({ "metadata": { "finalizers": ["example.com/hold"] } }));
+    unready(&sandbox, |_| {});
+    for _ in 0..2 {
+        let _ccm = sandbox.start(&[OFTEN, ALONE]);
+        await_calls(&sandbox, INSTANCES, 6);
+    }
+    assert_eq!((deletes(&sandbox), sandbox.events(&name).len()), (1, 1));
+}
+
+#[test]
+fn a_node_recreated_under_the_same_name_during_the_call_survives() {
+    let sandbox = Sandbox::default();
+    let proxy = crate::sandbox::proxy::Proxy::to(sandbox.plane.port);
+    let old = unready(&sandbox, |dead| dead.state = "terminated");
+    sandbox.ec2.cloud().latency = Duration::from_secs(3);
+    let _ccm = sandbox.start(&[ALONE, "--kubeconfig", &sandbox.plane.kubeconfig_for(proxy.port, "ccm")]);
+    await_calls(&sandbox, INSTANCES, 1);
+    // With its watch silent the controller cannot know, so only the precondition can save the new Node.
+    proxy.silence_open_connections();
+    sandbox.delete(&old.dns);
+    let new = unready(&sandbox, |new| new.dns = old.dns.clone());
+    wait::until("the refused delete", || {
+        sandbox.plane.requests().iter().any(|request| request.verb == "delete" && request.code == 409)
+    });
+    assert_eq!(sandbox.node(&old.dns).provider_id(), new.provider_id());
+}
+
+#[test]
+fn five_hundred_unready_nodes_back_off_together_and_settle_in_a_few_calls() {
+    let sandbox = Sandbox::default();
+    let fleet: Vec<_> = (0..500).map(|n| sandbox.ec2.launch_with(M5, |instance| instance.visible = n > 0)).collect();
+    in_parallel(&fleet, |instance| drop(sandbox.register(Node::of(instance).in_service().not_ready())));
+    sandbox.ec2.fail(INSTANCES, THROTTLED);
+    let _ccm = sandbox.start(&[ALONE, "--node-monitor-period=2s", "--node-missing-grace-period=1s"]);
+    wait::holds(30, "there are fewer than the 45 calls of a healthy half minute", || {
+        sandbox.ec2.calls(INSTANCES).len() <= 15
+    });
+    assert_eq!(deletes(&sandbox), 0);
+
+    sandbox.ec2.heal();
+    await_deletion(&sandbox, &fleet[0].dns);
+    let answered = sandbox.ec2.calls(INSTANCES).iter().filter(|call| call.outcome == "ok").count();
+    assert!(answered <= 12, "{answered} calls");
+    assert_eq!(sandbox.api.list("/api/v1/nodes").len(), 499);
+}

@@ -1,0 +1,149 @@
+//! The manifests, applied to a real API server, with the binary run just as their Deployment would run it.
+
+use std::process::Command;
+
+use crate::{
+    prelude::*,
+    sandbox::{Ccm, tools::tool},
+};
+
+fn manifests(path: &str) -> String {
+    format!("{}/manifests/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn helm(values: &Value) -> Command {
+    let mut helm = Command::new(tool("helm"));
+    helm.args(["template", "aws-ccm", &manifests("chart"), "--namespace=kube-system"]);
+    helm.args(values.as_object().unwrap().iter().map(|(key, value)| format!("--set-json={key}={value}")));
+    helm
+}
+
+/// Runs the Deployment's arguments under its ServiceAccount. Only what a kubelet would provide is added or replaced.
+fn deploy(sandbox: &Sandbox, source: &str, path: &str) -> Ccm {
+    sandbox.plane.kubectl(&["apply", "--validate=strict", "--warnings-as-errors", source, path]);
+    let pod = sandbox.api.get("/apis/apps/v1/namespaces/kube-system/deployments/aws-ccm").unwrap()["spec"]["template"]
+        ["spec"]
+        .clone();
+    let account = pod["serviceAccountName"].as_str().unwrap();
+    let token = sandbox.plane.kubectl(&["create", "token", "--namespace=kube-system", account]);
+    let kubeconfig = sandbox.plane.kubeconfig_for(sandbox.plane.port, token.trim());
+    let mut args: Vec<String> = serde_json::from_value(pod["containers"][0]["args"].clone()).unwrap();
+    args.push(match sandbox.api.get("/api/v1/namespaces/kube-system/configmaps/aws-ccm") {
+        Some(mounted) => sandbox.raw_config(mounted["data"]["cloud.conf"].as_str().unwrap()),
+        None => sandbox.config(""),
+    });
+
+    let user = format!("--as=system:serviceaccount:kube-system:{account}");
+    assert_has(&stdout_of(sandbox.command().args(["doctor", &user]).args(&args)), &["has all"]);
+    args.extend(
+        ["kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"]
+            .map(|flag| format!("--{flag}={kubeconfig}")),
+    );
+    sandbox.spawn(sandbox.command().args(args).args([
+        "--bind-address=127.0.0.1",
+        "--secure-port",
+        &free_port().to_string(),
+    ]))
+}
+
+fn deploy_chart(sandbox: &Sandbox, values: &Value) -> Ccm {
+    deploy(sandbox, "-f", &sandbox.plane.scratch.write("chart.yaml", stdout_of(&mut helm(values))))
+}
+
+#[track_caller]
+fn assert_nothing_forbidden(sandbox: &Sandbox, mut ccm: Ccm) {
+    ccm.signal(Signal::TERM);
+    assert!(wait::some("the controller to exit", || ccm.exit_status()).success());
+    assert_has(&ccm.log(), &["released the Lease"]);
+    let forbidden: Vec<_> = sandbox.plane.requests().into_iter().filter(|request| request.code == 403).collect();
+    assert!(forbidden.is_empty(), "{forbidden:?}");
+}
+
+fn exercise_node_controllers(sandbox: &Sandbox) {
+    let blocked = sandbox.register(Node::of(&sandbox.ec2.launch(M5)).with_node_ip("192.0.2.1"));
+    let dead = sandbox
+        .register(Node::of(&sandbox.ec2.launch_with(M5, |dead| dead.state = "terminated")).in_service().not_ready());
+    assert_released_with_layers(sandbox, &[sandbox.join(P5)]);
+    sandbox.event(&blocked, "Warning NodeIPMismatch");
+    sandbox.event(&dead, "Normal DeletingNode");
+}
+
+fn exercise_labeler(sandbox: &Sandbox) {
+    let [gpu, empty] = [3, 0].map(|depth| sandbox.ec2.launch_with(P5, |gpu| gpu.layers.truncate(depth)));
+    for gpu in [&gpu, &empty] {
+        sandbox.register(Node::of(gpu).in_service());
+    }
+    sandbox.node_until(&gpu.dns, "the layers", |node| node.layers() == gpu.layers);
+    sandbox.event(&empty.dns, "Warning NoTopology");
+    assert!(
+        sandbox
+            .api
+            .get("/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager")
+            .is_none()
+    );
+}
+
+#[test]
+fn the_base_and_the_overlay_that_keeps_load_balancers_run_under_their_own_account() {
+    for path in ["base", "overlays/go-load-balancers"] {
+        let sandbox = Sandbox::default();
+        let ccm = deploy(&sandbox, "-k", &manifests(path));
+        exercise_node_controllers(&sandbox);
+        assert_nothing_forbidden(&sandbox, ccm);
+    }
+}
+
+#[test]
+fn the_labeler_runs_on_a_lease_of_its_own_and_may_delete_nothing() {
+    let labeler = json!({ "controllers.cloudNode": false, "controllers.lifecycle": false });
+    for from_chart in [false, true] {
+        let sandbox = Sandbox::default();
+        let ccm = if from_chart {
+            deploy_chart(&sandbox, &labeler)
+        } else {
+            deploy(&sandbox, "-k", &manifests("overlays/topology-only"))
+        };
+        exercise_labeler(&sandbox);
+        assert_nothing_forbidden(&sandbox, ccm);
+        let doctor = sandbox
+            .command()
+            .args(["doctor", "--as=system:serviceaccount:kube-system:aws-ccm", &sandbox.config("")])
+            .output();
+        assert_has(&String::from_utf8(doctor.unwrap().stdout).unwrap(), &["may not", "delete nodes"]);
+    }
+}
+
+#[test]
+fn the_chart_runs_with_every_controller_switched_on() {
+    let sandbox = Sandbox::default();
+    let values = json!({
+        "controllers.route": true, "controllers.ipam": true, "controllers.tagging": true,
+        "clusterCIDR": "10.244.0.0/16", "tags": { "owners": "a,b", "query": "x=1,y" },
+        "cloudConfig": "[Global]\r\nRegion = us-west-2\r\nKubernetesClusterID = demo\r\n",
+        "serviceAccount.annotations": { "eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/aws-ccm" },
+    });
+    let ccm = deploy_chart(&sandbox, &values);
+    exercise_node_controllers(&sandbox);
+    let instance = sandbox.join(M5);
+    sandbox.reported(&instance.dns, "NetworkUnavailable", "False RouteCreated");
+    sandbox.node_until(&instance.dns, "the marker", |node| node.label("k8s.io/cloud-provider-aws").is_some());
+    let tags = sandbox.ec2.current(&instance).tags;
+    assert_eq!((&*tags["owners"], &*tags["query"]), ("a,b", "x=1,y"));
+    assert_nothing_forbidden(&sandbox, ccm);
+}
+
+#[test]
+fn the_chart_renders_its_monitoring_and_refuses_bad_values() {
+    let rendered = stdout_of(&mut helm(&json!({ "serviceMonitor.enabled": true, "prometheusRule.enabled": true })));
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
+    let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
+    assert_eq!(of_kind("ServiceMonitor")["spec"]["selector"]["matchLabels"], of_kind("Service")["metadata"]["labels"]);
+    assert_eq!(of_kind("PrometheusRule")["spec"]["groups"][0]["rules"][0]["alert"], "AwsCcmNoLeader");
+    for (values, named) in [
+        (json!({ "controllers.routes": true }), "routes"),
+        (json!({ "controllers.route": true }), "clusterCIDR"),
+        (json!({ "controllers.tagging": true }), "needs tags"),
+    ] {
+        assert_has(&String::from_utf8(helm(&values).output().unwrap().stderr).unwrap(), &[named]);
+    }
+}

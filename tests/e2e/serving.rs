@@ -1,0 +1,131 @@
+//! Probes and metrics over HTTPS.
+
+use std::{io::Write, net::TcpStream, process::Command};
+
+use crate::{prelude::*, sandbox::Ccm};
+
+/// The status and the body. The status is 0 if there was no answer.
+fn get(port: u16, path: &str, options: &[&str]) -> (u16, String) {
+    let mut curl = Command::new("curl");
+    curl.args(["--silent", "--insecure", "--noproxy", "*", "--max-time", "30", "--write-out", "%{http_code}"])
+        .args(options);
+    let mut body =
+        String::from_utf8(curl.arg(format!("https://127.0.0.1:{port}{path}")).output().expect("curl").stdout).unwrap();
+    (body.split_off(body.len() - 3).parse().unwrap(), body)
+}
+
+fn serve(sandbox: &Sandbox, flags: &[&str]) -> (Ccm, u16) {
+    let (port, kubeconfig) = (free_port(), sandbox.plane.kubeconfig_for(sandbox.plane.port, "ccm"));
+    let delegated = [
+        "--secure-port",
+        &port.to_string(),
+        "--authentication-kubeconfig",
+        &kubeconfig,
+        "--authorization-kubeconfig",
+        &kubeconfig,
+    ];
+    let ccm = sandbox.start(&[&delegated, flags].concat());
+    wait::until("the server", || get(port, "/livez", &[]).0 == 200);
+    (ccm, port)
+}
+
+#[test]
+fn probes_are_open_and_metrics_need_a_permitted_token_or_certificate() {
+    let sandbox = Sandbox::default();
+    let issue = |name: &str| {
+        let (mut params, key) = (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
+        params.distinguished_name.push(rcgen::DnType::CommonName, name);
+        (params, key)
+    };
+    let (mut ca, ca_key) = issue("ca");
+    ca.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let ca_file = sandbox.plane.scratch.write("ca.crt", ca.self_signed(&ca_key).unwrap().pem());
+    let (client, key) = issue("nobody");
+    let client = client.signed_by(&key, &rcgen::Issuer::new(ca, ca_key)).unwrap().pem() + &key.serialize_pem();
+    let client = sandbox.plane.scratch.write("client.pem", client);
+    let certs = sandbox.plane.scratch.fresh("certs").display().to_string();
+    let flags = [
+        "--client-ca-file",
+        &ca_file,
+        "--cert-dir",
+        &certs,
+        "--tls-min-version=VersionTLS13",
+        "--authorization-webhook-cache-unauthorized-ttl=0",
+    ];
+    let (_ccm, port) = serve(&sandbox, &flags);
+
+    wait::until("readiness", || get(port, "/readyz", &[]) == (200, "ok".into()));
+    assert_eq!(get(port, "/healthz?verbose", &[]), (200, "[+]leaderElection ok\n".into()));
+    assert_eq!(get(port, "/healthz", &["--tls-max", "1.2"]).0, 0);
+    assert!(std::path::Path::new(&certs).join("cloud-controller-manager.crt").exists());
+    let callers: [&[&str]; 5] = [
+        &[],
+        &["--oauth2-bearer", "forged"],
+        &["--oauth2-bearer", "nobody"],
+        &["--cert", &client],
+        &["--oauth2-bearer", "admin"],
+    ];
+    let statuses = || callers.map(|caller| get(port, "/metrics", caller).0);
+    assert_eq!(statuses(), [403, 401, 403, 403, 200]);
+    sandbox.plane.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "scrape",
+        "--clusterrole=system:monitoring",
+        "--user=nobody",
+    ]);
+    wait::until("the grant", || statuses() == [403, 401, 200, 200, 200]);
+}
+
+#[test]
+fn slow_and_oversized_requests_do_not_starve_the_probes_which_tell_the_truth() {
+    let sandbox = Sandbox::default();
+    let (_ccm, port) = serve(&sandbox, &["--kubeconfig", &sandbox.plane.kubeconfig_for(sandbox.plane.port, "nobody")]);
+    let mut idlers: Vec<_> = (0..300).map(|_| TcpStream::connect(("127.0.0.1", port)).unwrap()).collect();
+    idlers.iter_mut().for_each(|idler| drop(idler.write(&[0x16])));
+    assert_ne!(get(port, "/livez", &["--header", &format!("x: {}", "x".repeat(100_000))]).0, 200);
+    assert_eq!(get(port, "/livez", &[]).0, 200);
+    assert_eq!(get(port, "/readyz", &[]), (500, "[+]leaderElection ok\n[-]nodeCache failed\n".into()));
+}
+
+#[test]
+fn metrics_start_at_zero_and_follow_the_nodes() {
+    let sandbox = Sandbox::default();
+    let (_ccm, port) = serve(
+        &sandbox,
+        &["--leader-elect", "--controllers=*,nodeipam", "--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/22"],
+    );
+    let metrics = || get(port, "/metrics", &["--oauth2-bearer", "admin"]).1;
+    let await_lines = |lines: &[&str]| {
+        lines.iter().for_each(|line| wait::until(line, || metrics().lines().any(|found| found == *line)))
+    };
+    await_lines(&[
+        "leader_election_master_status{name=\"cloud-controller-manager\"} 1",
+        "aws_ccm_blocked_nodes{reason=\"Throttled\"} 0",
+        "aws_ccm_oldest_wait_seconds 0",
+        "aws_ccm_label_repairs_total 0",
+        "aws_ccm_withheld_deletions 0",
+        "aws_ccm_cache_hits_total{cache=\"denied\"} 0",
+        "cloudprovider_aws_api_request_errors{request=\"describe_instance\"} 0",
+    ]);
+    sandbox.ec2.fail(TOPOLOGY, THROTTLED);
+    sandbox.join(P5);
+    sandbox.register(Node::of(&sandbox.ec2.launch(P5)).in_service());
+    await_lines(&["aws_ccm_blocked_nodes{reason=\"Throttled\"} 1", "aws_ccm_nodes_without_layers 1"]);
+    sandbox.ec2.heal();
+    await_lines(&[
+        "aws_ccm_blocked_nodes{reason=\"Throttled\"} 0",
+        "aws_ccm_label_repairs_total 1",
+        "node_controller_cloud_provider_taint_removal_delay_seconds_count 1",
+        "node_ipam_controller_cidrset_cidrs_allocations_total{clusterCIDR=\"10.244.0.0/22\"} 2",
+        "node_ipam_controller_cidrset_usage_cidrs{clusterCIDR=\"10.244.0.0/22\"} 0.5",
+    ]);
+
+    let (page, name) = (metrics(), regex::Regex::new(r"\b(aws_ccm|cloudprovider|running)_\w+").unwrap());
+    for used in name.find_iter(include_str!("../../manifests/chart/files/alerts.yaml")) {
+        assert_has(&page, &[&format!("\n{}", used.as_str())]);
+    }
+    for family in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+        assert_has(include_str!("../../docs/metrics.md"), &[family]);
+    }
+}

@@ -1,0 +1,106 @@
+//! Keeping labels true on Nodes in service.
+
+use crate::prelude::*;
+
+#[test]
+fn after_a_stop_and_a_resize_the_labels_follow_as_soon_as_the_node_is_ready() {
+    let sandbox = Sandbox::default();
+    let gpu = sandbox.ec2.launch("p6-b200.48xlarge");
+    let name = sandbox.register(Node::of(&gpu).labelled("team", "ml"));
+    let _ccm = sandbox.start(&["--node-monitor-period=200ms"]);
+    assert_eq!(sandbox.released(&name).layers().len(), 4);
+
+    sandbox.ec2.edit(&gpu, |gpu| gpu.state = "stopped");
+    sandbox.set_ready(&name, false);
+    assert_eq!(sandbox.node_until(&name, "the shutdown taint", |node| node.has_taint(SHUTDOWN)).layers(), gpu.layers);
+    sandbox.ec2.edit(&gpu, |gpu| {
+        gpu.kind = P5.into();
+        gpu.restart_under(&["nn-x", "nn-y", "nn-z"]);
+    });
+    sandbox.set_ready(&name, true);
+    let followed = |node: &Node| {
+        node.layers() == ["nn-x", "nn-y", "nn-z"] && node.label(INSTANCE_TYPE) == Some(P5) && node.taints().is_empty()
+    };
+    let node = sandbox.node_until(&name, "the labels to follow", followed);
+    assert_eq!((node.label("team"), node.label("beta.kubernetes.io/instance-type")), (Some("ml"), Some(P5)));
+}
+
+#[test]
+fn one_empty_answer_does_not_write_off_a_type_that_has_shown_layers() {
+    let sandbox = Sandbox::default();
+    let kind = "g6e.xlarge";
+    let (odd, sibling) = (sandbox.ec2.launch_with(kind, |odd| odd.layers.clear()), sandbox.join(kind));
+    sandbox.register(Node::of(&odd));
+    let _ccm = sandbox.start(&["--topology-instance-types=^p5"]);
+    sandbox.released(&odd.dns);
+    for sibling in [sibling, sandbox.join(kind)] {
+        sandbox.node_until(&sibling.dns, "the layers", |node| node.layers() == sibling.layers);
+    }
+}
+
+#[test]
+fn beside_another_ccm_only_topology_labels_are_written_and_lost_ones_return_at_once() {
+    let sandbox = Sandbox::default();
+    let (gpu, waiting) = (sandbox.ec2.launch(P5), sandbox.join(P5));
+    let before = Node::of(&gpu).in_service().labelled(&format!("{LAYER}4"), "nn-surplus");
+    let name = sandbox.register(before.clone());
+    let _ccm = sandbox.start(&["--controllers=node-topology-controller", "--cloud-config="]);
+    let node = sandbox.node_until(&name, "the layers", |node| node.layers() == gpu.layers);
+    assert_eq!(
+        (node.label(ZONE_ID), node.label(INSTANCE_TYPE), node.addresses()),
+        (Some("usw2-az1"), None, before.addresses())
+    );
+
+    sandbox.patch(&name, json!({ "metadata": { "labels": { format!("{LAYER}2"): null } } }));
+    sandbox.node_until(&name, "the label to return", |node| node.layers() == gpu.layers);
+    assert!(sandbox.node(&waiting.dns).layers().is_empty() && sandbox.release(&waiting.dns).is_none());
+}
+
+#[test]
+fn errors_and_empty_answers_remove_no_label_and_nothing_is_written_at_rest() {
+    let sandbox = Sandbox::default();
+    let nodes = [sandbox.join(P5), sandbox.join(M5)];
+    let _ccm = sandbox.start(&["--topology-sync-period=500ms", "--node-status-update-frequency=500ms"]);
+    assert_released_with_layers(&sandbox, &nodes);
+    sandbox.ec2.fail_next(TOPOLOGY, "InternalError", 1);
+    sandbox.ec2.edit(&nodes[0], |gpu| gpu.layers.clear());
+    sandbox.set_ready(&nodes[0].dns, true);
+    await_calls(&sandbox, TOPOLOGY, 3);
+    assert_eq!((sandbox.node(&nodes[0].dns).layers(), writes(&sandbox)), (nodes[0].layers.clone(), 4));
+}
+
+#[test]
+fn a_blocked_node_goes_ahead_of_a_backlog_of_rechecks() {
+    let sandbox = Sandbox::default();
+    let old: Vec<_> = (0..250).map(|_| sandbox.ec2.launch(P5)).collect();
+    in_parallel(&old, |instance| drop(sandbox.register(Node::of(instance).in_service())));
+    sandbox.ec2.fail(TOPOLOGY, THROTTLED);
+    let _ccm = sandbox.start(&[]);
+    await_calls(&sandbox, TOPOLOGY, 1);
+    let new = sandbox.join(P5);
+    sandbox.node_until(&new.dns, "its addresses", |node| node.addresses().len() > 1);
+    sandbox.ec2.heal();
+    sandbox.released(&new.dns);
+    let first = sandbox.ec2.calls(TOPOLOGY).into_iter().find(|call| call.outcome == "ok").unwrap();
+    assert_eq!((&first.ids[0], first.ids.len()), (&new.id, 100));
+}
+
+#[test]
+fn extra_labels_are_set_and_an_illegal_value_blocks_nothing() {
+    const BLOCK: &str = "topology.k8s.aws/capacity-block-id";
+    const GROUP: &str = "topology.k8s.aws/placement-group";
+    let sandbox = Sandbox::default();
+    sandbox.ec2.cloud().quirks.null_capacity_block = true;
+    let good = sandbox
+        .ec2
+        .launch_with(P5, |gpu| (gpu.capacity_block, gpu.placement_group) = (Some("cb-1".into()), Some("train".into())));
+    let bad = sandbox.ec2.launch_with(P5, |gpu| gpu.placement_group = Some("my <group>".into()));
+    for gpu in [&good, &bad] {
+        sandbox.register(Node::of(gpu));
+    }
+    let _ccm = sandbox.start(&["--topology-extra-labels=capacity-block,placement-group"]);
+    assert_released_with_layers(&sandbox, &[good.clone(), bad.clone()]);
+    let labels = |gpu: &Instance| [BLOCK, GROUP].map(|key| sandbox.released(&gpu.dns).label(key).map(str::to_owned));
+    assert_eq!((labels(&good), labels(&bad)), ([Some("cb-1".into()), Some("train".into())], [None, None]));
+    assert_has(&sandbox.event(&bad.dns, "Warning InvalidLabelValue"), &["my <group>"]);
+}

@@ -1,0 +1,28 @@
+//! Any bytes either parse, or fail with one line that says where.
+
+#![no_main]
+#![allow(dead_code)]
+
+#[path = "../../src/config"]
+mod config {
+    pub mod cloud;
+    pub mod gcfg;
+}
+#[path = "../../src/model"]
+mod model {
+    pub mod allowlist;
+    pub mod family;
+    pub mod ids;
+}
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    match config::cloud::CloudConfig::parse(bytes) {
+        // These go into HTTP headers and host names.
+        Ok(config) => {
+            let role = config.role.map(|role| role.value.account + &role.value.source_arn.unwrap_or_default());
+            let texts = [role, config.region.map(|region| region.value.to_string())];
+            assert!(texts.iter().flatten().all(|text| text.bytes().all(|byte| byte.is_ascii_graphic())));
+        }
+        Err(error) => assert!((1..=bytes.len() + 1).contains(&error.line) && !error.message.contains('\n')),
+    }
+});
