@@ -38,7 +38,11 @@ pub struct Environment {
 
 impl Environment {
     pub fn cluster(&self) -> Option<Cluster> {
-        Some(Cluster { id: self.cluster_id.clone()?.value, vpc: self.vpc.clone().map(|vpc| vpc.value) })
+        Some(Cluster {
+            id: self.cluster_id.clone()?.value,
+            region: self.region.value.clone(),
+            vpc: self.vpc.clone().map(|vpc| vpc.value),
+        })
     }
 
     /// The effective settings, by name.

@@ -28,7 +28,7 @@ const MAX_FILTER_VALUES: usize = 200;
 const WITNESSES: usize = 5;
 const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
 const IDS_PER_CALL: usize = MAX_FILTER_VALUES - WITNESSES;
-const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 2;
+const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 3;
 
 /// Picks up to that many instances of the cluster's Nodes, the likeliest to exist first.
 pub type Witnesses = Box<dyn Fn(usize) -> Vec<InstanceId> + Send + Sync>;
@@ -125,7 +125,7 @@ async fn candidates(
     searches: &[Search],
     cluster: &Cluster,
 ) -> Result<Vec<Arc<Instance>>, Ec2Error> {
-    let names = filter("private-dns-name", searches.iter().flat_map(Search::dns_patterns));
+    let names = filter("private-dns-name", searches.iter().flat_map(|search| search.dns_patterns(&cluster.region)));
     let mut found = ec2.describe_instances(token, &[names, filter("instance-state-name", LIVE_STATES)]).await?;
     let open = searches.iter().filter(|search| !matches!(search.pick(&found, cluster), Some(Finding::Found(_))));
     let (ipv4, ipv6) = open.filter_map(|search| search.ip).partition(IpAddr::is_ipv4);

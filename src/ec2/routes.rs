@@ -47,7 +47,7 @@ impl Ec2 {
     pub async fn route_tables(&self, selector: &TableSelector) -> Result<Vec<RouteTable>, Ec2Error> {
         let (filters, cluster) = match selector {
             TableSelector::Id(id) => (vec![filter("route-table-id", [id])], None),
-            TableSelector::Tagged(Cluster { id, vpc }) => {
+            TableSelector::Tagged(Cluster { id, vpc, .. }) => {
                 let tagged = filter("tag-key", [&id.tag(), ClusterId::LEGACY_TAG]);
                 ([tagged].into_iter().chain(vpc.iter().map(|vpc| filter("vpc-id", [vpc]))).collect(), Some(id))
             }

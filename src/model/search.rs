@@ -3,7 +3,7 @@
 use std::{net::IpAddr, sync::Arc};
 
 use super::{
-    ids::{ClusterId, NodeName, VpcId},
+    ids::{ClusterId, NodeName, Region, VpcId},
     instance::Instance,
     lookup::Finding,
     problem::{Problem, Reason},
@@ -20,6 +20,7 @@ pub struct Search {
 #[derive(Clone, Debug)]
 pub struct Cluster {
     pub id: ClusterId,
+    pub region: Region,
     pub vpc: Option<VpcId>,
 }
 
@@ -28,9 +29,12 @@ fn host(name: &str) -> &str {
 }
 
 impl Search {
-    /// Values for the `private-dns-name` filter. The wildcard covers a missing or a custom domain.
-    pub fn dns_patterns(&self) -> [String; 2] {
-        [self.name.to_string(), format!("{}.*", host(&self.name))]
+    /// Values for the `private-dns-name` filter: the name as it is, under EC2's own domain, and under any other.
+    pub fn dns_patterns(&self, region: &Region) -> [String; 3] {
+        let domain =
+            if &**region == "us-east-1" { "ec2.internal".into() } else { format!("{region}.compute.internal") };
+        let host = host(&self.name);
+        [self.name.to_string(), format!("{host}.{domain}"), format!("{host}.*")]
     }
 
     pub fn matches_name(&self, instance: &Instance) -> bool {

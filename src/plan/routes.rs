@@ -84,8 +84,8 @@ pub fn changes(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet]) -> Vec<
 }
 
 fn is_obsolete(route: &Route, owners: &[&Host]) -> bool {
-    // A live route to a gateway, a peering or an appliance's bare interface was made by somebody else.
-    let could_be_ours = route.blackhole || route.instance.is_some();
+    // A live route to a gateway or a peering was made by somebody else.
+    let could_be_ours = route.blackhole || route.instance.is_some() || route.interface.is_some();
     // Without its instance we cannot tell that a Node's route is wrong. A stopped one's route revives by itself.
     let wants_it =
         |host: &&Host| host.instance.is_none() || (host.is_reached_by(route) && !host.is_in(State::Terminated));
@@ -135,10 +135,10 @@ mod tests {
     }
 
     fn route() -> impl Strategy<Value = Route> {
-        (option::of(0..4usize), any::<bool>()).prop_map(|(number, blackhole)| {
+        (option::of(0..4usize), any::<bool>(), any::<bool>()).prop_map(|(number, blackhole, names_instance)| {
             let instance = number.map(testing::instance);
             let interface = instance.as_ref().map(|instance| instance.interfaces[0].id.clone());
-            Route { instance: instance.map(|instance| instance.id), interface, blackhole }
+            Route { instance: instance.filter(|_| names_instance).map(|instance| instance.id), interface, blackhole }
         })
     }
 
@@ -171,7 +171,7 @@ mod tests {
 
             let after = &tables[0].routes;
             for cidr in routes.keys().chain(after.keys()) {
-                let gateway = routes.get(cidr).is_some_and(|route| route.instance.is_none() && !route.blackhole);
+                let gateway = routes.get(cidr).is_some_and(|route| route.interface.is_none() && !route.blackhole);
                 let unknown = hosts.iter().any(|host| host.instance.is_none() && host.node.pod_cidrs.contains(cidr));
                 if !inside(cidr) || gateway || unknown {
                     prop_assert_eq!(after.get(cidr), routes.get(cidr), "{}", cidr);
@@ -179,7 +179,7 @@ mod tests {
             }
             for host in hosts.iter().filter(|host| host.is_in(State::Running) && inside(&host.node.pod_cidrs[0])) {
                 let route = &after[&host.node.pod_cidrs[0]];
-                prop_assert!(host.is_reached_by(route) || (route.instance.is_none() && !route.blackhole));
+                prop_assert!(host.is_reached_by(route) || (route.interface.is_none() && !route.blackhole));
             }
         }
     }
