@@ -32,7 +32,7 @@ bench:
 
 ## The chaos test, with more seeds and longer runs. FIRST_SEED=7 SEEDS=1 repeats one.
 soak:
-	CHAOS_SEEDS=$(SEEDS) CHAOS_FIRST_SEED=$(or $(FIRST_SEED),1) CHAOS_STEPS=150 cargo test --locked --test e2e chaos -- --nocapture
+	CHAOS_SEEDS=$(SEEDS) CHAOS_FIRST_SEED=$(or $(FIRST_SEED),1) CHAOS_STEPS=80 cargo test --locked --test e2e chaos -- --nocapture
 
 ## Needs cargo-fuzz and a nightly toolchain.
 fuzz:

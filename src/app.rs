@@ -21,7 +21,7 @@ use crate::{
     ec2::{self, Environment, Resolvers, TableSelector},
     k8s::{self, Change, Connection, Elector, Events, NodeCache, NodeWriter},
     metrics::METRICS,
-    model::{ids::InstanceId, wire::Scope},
+    model::wire::Scope,
     plan, serve,
 };
 
@@ -148,7 +148,7 @@ impl App {
         let cloud = Arc::new(Resolvers::new(
             &self.environment,
             &self.settings,
-            Box::new(move |count| witnesses(&nodes, count)),
+            Box::new(move |count| nodes.sample_instances(count)),
         ));
         let learner = cloud.clone();
         self.nodes.observe(move |change| {
@@ -224,26 +224,12 @@ impl App {
             }
             Controller::Tagging => {
                 if let Some(tagger) = &context.cloud.tagger {
-                    controllers::tagging::run(
-                        context,
-                        writer,
-                        tagger,
-                        flags.tagging.tagging_controller_concurrent_node_syncs,
-                    )
-                    .await;
+                    let concurrency = flags.tagging.tagging_controller_concurrent_node_syncs;
+                    controllers::tagging::run(context, writer, tagger, concurrency).await;
                 }
             }
         }
     }
-}
-
-/// Instances whose existence would show that our credentials are for the cluster's account. Ready Nodes come first,
-/// and otherwise the choice is random, so that a few dead ones cannot hide the rest.
-fn witnesses(nodes: &NodeCache, count: usize) -> Vec<InstanceId> {
-    let mut nodes = nodes.all();
-    fastrand::shuffle(&mut nodes);
-    nodes.sort_by_key(|node| !node.ready);
-    nodes.iter().filter(|node| node.ours).filter_map(|node| node.instance_id().cloned()).take(count).collect()
 }
 
 async fn warn_of_load_balancers(connection: Connection) {

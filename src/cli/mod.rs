@@ -4,7 +4,6 @@ mod doctor;
 mod explain;
 mod go_style;
 mod logging;
-mod rbac;
 #[cfg(test)]
 mod tests;
 mod topology;

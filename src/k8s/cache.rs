@@ -101,6 +101,15 @@ impl NodeCache {
         self.claimants(Claim::Ip(ip)).into_iter().min_by_key(|node| node.created)
     }
 
+    /// The instances of some of our Nodes, Ready ones first. The choice is random, so that on repeated calls a few
+    /// dead ones cannot hide the rest.
+    pub fn sample_instances(&self, count: usize) -> Vec<InstanceId> {
+        let mut nodes = self.all();
+        fastrand::shuffle(&mut nodes);
+        nodes.sort_by_key(|node| !node.ready);
+        nodes.iter().filter(|node| node.ours).filter_map(|node| node.instance_id().cloned()).take(count).collect()
+    }
+
     /// Calls `observer` for every Node now, and then for each change as it is stored. Heartbeats are no change.
     pub fn observe(&self, observer: impl Fn(&Change<'_>) + Send + 'static) {
         let mut observers = self.observers.lock();

@@ -10,15 +10,12 @@ use futures::future::BoxFuture;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{Method, header::CONTENT_TYPE};
 use kube::{Client, Config, config::AuthInfo};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::metrics::METRICS;
 
 const DEADLINE: Duration = Duration::from_secs(10);
-const PAGE_DEADLINE: Duration = Duration::from_secs(20);
-/// A page is held in memory whole, and a Node with its images and managed fields can weigh 50 kB.
-const PAGE_SIZE: &str = "200";
 const TOKEN_LIFETIME: Duration = Duration::from_hours(1);
 /// As good as no limit, and safe from overflow in the limiter.
 const MAX_BURST: u32 = 1_000_000;
@@ -60,19 +57,6 @@ pub struct Connection {
 struct Session {
     client: Client,
     renew_at: Option<Instant>,
-}
-
-#[derive(Deserialize)]
-struct Page<T> {
-    metadata: PageMetadata,
-    items: Option<Vec<T>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    r#continue: String,
 }
 
 impl Connection {
@@ -161,29 +145,6 @@ impl Connection {
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T, ApiError> {
         self.ready().await?.write(Method::POST, path, JSON, body).await
     }
-
-    /// Hands over a consistent listing item by item, and returns its resourceVersion.
-    pub async fn list<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        selectors: &[(&str, &str)],
-        mut each: impl FnMut(T),
-    ) -> Result<String, ApiError> {
-        let mut cursor = String::new();
-        loop {
-            let pairs = [("limit", PAGE_SIZE), ("continue", &cursor)].into_iter().chain(selectors.iter().copied());
-            let query = url::form_urlencoded::Serializer::new(String::new())
-                .extend_pairs(pairs.filter(|(_, value)| !value.is_empty()))
-                .finish();
-            let page: Page<T> =
-                self.ready().await?.send(Method::GET, &format!("{path}?{query}"), None, PAGE_DEADLINE).await?;
-            page.items.into_iter().flatten().for_each(&mut each);
-            if page.metadata.r#continue.is_empty() {
-                return Ok(page.metadata.resource_version);
-            }
-            cursor = page.metadata.r#continue;
-        }
-    }
 }
 
 pub struct Ready<'a> {
@@ -224,6 +185,16 @@ impl Ready<'_> {
         body: Option<(&str, &Value)>,
         deadline: Duration,
     ) -> Result<T, ApiError> {
+        parse(&self.exchange(method, path, body, deadline).await?)
+    }
+
+    pub(super) async fn exchange(
+        self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &Value)>,
+        deadline: Duration,
+    ) -> Result<String, ApiError> {
         let started = Instant::now();
         let reply =
             tokio::time::timeout(deadline, self.client.request_text(request(method.clone(), path, body)?)).await;
@@ -231,8 +202,8 @@ impl Ready<'_> {
 
         let success = if method == Method::POST { 201 } else { 200 };
         let status = reply.as_ref().map_or_else(ApiError::status, |_| Some(success));
-        let (code, host) =
-            (status.map_or("<error>".into(), |status| status.to_string()), ("host", self.connection.server()));
+        let code = status.map_or("<error>".into(), |status| status.to_string());
+        let host = ("host", self.connection.server());
         METRICS.kube_requests.get_or_create(&vec![("code", code), host.clone(), ("method", method.to_string())]).inc();
         METRICS
             .kube_duration
@@ -241,6 +212,10 @@ impl Ready<'_> {
         if matches!(reply, Err(ApiError::Silent(_))) || status == Some(401) {
             self.connection.reconnect().await;
         }
-        serde_json::from_str(&reply?).map_err(|error| ApiError::Broken(format!("unreadable answer: {error}")))
+        reply
     }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(reply: &str) -> Result<T, ApiError> {
+    serde_json::from_str(reply).map_err(|error| ApiError::Broken(format!("unreadable answer: {error}")))
 }

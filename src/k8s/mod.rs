@@ -5,6 +5,7 @@ mod connection;
 mod events;
 mod kubeconfig;
 mod lease;
+mod paging;
 mod services;
 mod watch;
 mod writer;

@@ -56,7 +56,8 @@ pub struct History {
     pub readiness_changed: Instant,
     /// The last time it turned Ready or lost a topology label: earlier answers may describe another host.
     pub unsettled: Instant,
-    pub was_uninitialized: bool,
+    /// When the uninitialized taint last came or went. `None` if we have never seen it.
+    pub taint_changed: Option<Instant>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -174,7 +175,11 @@ impl Node {
             first_seen: before.first_seen,
             readiness_changed: if self.ready == previous.ready { before.readiness_changed } else { now },
             unsettled: if lost_label || (self.ready && !previous.ready) { now } else { before.unsettled },
-            was_uninitialized: before.was_uninitialized || self.is_uninitialized(),
+            taint_changed: if self.is_uninitialized() == previous.is_uninitialized() {
+                before.taint_changed
+            } else {
+                Some(now)
+            },
         };
         self
     }

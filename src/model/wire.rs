@@ -114,7 +114,7 @@ impl WireNode {
         let region = region.or_else(|| metadata.labels.get(&*Label::Region.key()).map(|name| name.as_str().into()));
         let abroad = region.is_some() && scope.region.is_some() && region != scope.region;
         let foreign = abroad || matches!(provider, Some(Ok(ProviderId::Fargate | ProviderId::OtherScheme)));
-        let was_uninitialized = spec.taints.iter().any(|taint| taint.key == UNINITIALIZED);
+        let taint_changed = spec.taints.iter().any(|taint| taint.key == UNINITIALIZED).then_some(now);
         spec.taints.shrink_to_fit();
         status.addresses.shrink_to_fit();
         Node {
@@ -136,7 +136,7 @@ impl WireNode {
             addresses: status.addresses,
             conditions: status.conditions.iter().filter_map(WireCondition::ours).collect(),
             accelerators: status.allocatable.count(),
-            history: History { first_seen: now, readiness_changed: now, unsettled: now, was_uninitialized },
+            history: History { first_seen: now, readiness_changed: now, unsettled: now, taint_changed },
         }
     }
 }

@@ -74,7 +74,7 @@ fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: No
             plan.clear_condition(node, CloudInitializationBlocked);
         }
         // Untainted by hand, it still needs everything that initialization would have given it.
-        if node.history.was_uninitialized || node.provider.is_none() {
+        if node.history.taint_changed.is_some() || node.provider.is_none() {
             retry(plan, node, facts, now);
         }
         return;

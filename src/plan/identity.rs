@@ -16,7 +16,8 @@ pub(super) type Seen<'a> = Answer<&'a Instance>;
 /// Whether the Node is, for all we know, not on EC2 at all: nobody asked us to initialize it, it has no providerID,
 /// and the one look-up that it gets found nothing.
 pub(super) fn is_stranger(node: &Node, facts: &Facts) -> bool {
-    let invited = node.history.was_uninitialized || node.condition(ConditionType::CloudInitializationBlocked).is_some();
+    let invited =
+        node.history.taint_changed.is_some() || node.condition(ConditionType::CloudInitializationBlocked).is_some();
     let unmatched = |answer: &Answer<Finding>| !matches!(answer.value, Finding::Found(_)) || facts.rival.is_some();
     node.provider.is_none() && !invited && facts.instance.since(node.history.first_seen).is_some_and(unmatched)
 }

@@ -215,6 +215,25 @@ fn kind() -> impl Strategy<Value = &'static str> {
     select(vec!["p5.48xlarge", "m5.large"])
 }
 
+#[test]
+fn a_node_released_without_layers_is_asked_about_again_soon_however_long_it_waited() {
+    let mut world = World::new("p5.48xlarge", &[]);
+    let running = || Step::InstanceIs(State::Running);
+    let steps = [
+        running(),
+        Step::Pass(3650),
+        Step::NoLayers,
+        running(),
+        Step::Pass(5),
+        running(),
+        Step::Layers(vec!["nn-a".into()]),
+    ];
+    steps[..4].iter().for_each(|step| world.step(step));
+    assert!(!world.node.is_uninitialized());
+    steps[4..].iter().for_each(|step| world.step(step));
+    assert!(world.node.has_layers());
+}
+
 proptest! {
     #![proptest_config(testing::seeded())]
 

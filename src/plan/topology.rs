@@ -17,7 +17,7 @@ use crate::model::{
     topology::Reply,
 };
 
-/// For this long after a Node joins or restarts, a lack of layers may only be EC2 catching up, and we ask again soon.
+/// For this long after a Node goes into service or restarts, EC2 may only be catching up, and we ask again soon.
 const SETTLING: Duration = Duration::from_secs(120);
 /// The shortest time between those questions.
 const SOON: Duration = Duration::from_secs(4);
@@ -38,8 +38,9 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
             Reply::Nothing { .. } => owed_layers || node.has_layers(),
             Reply::Rejected(_) => true,
         });
-    let period = if lagging && now.since(unsettled.max(now.origin)) < SETTLING {
-        (now.retry_period(unsettled) * 2).max(SOON).min(policy.sync_period)
+    let settling_since = node.history.taint_changed.unwrap_or(unsettled).max(unsettled).max(now.origin);
+    let period = if lagging && now.since(settling_since) < SETTLING {
+        (now.retry_period(settling_since) * 2).max(SOON).min(policy.sync_period)
     } else {
         policy.sync_period
     };

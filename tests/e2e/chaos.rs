@@ -41,8 +41,11 @@ fn nothing_goes_wrong_and_all_converges() {
     for seed in first..first + setting("CHAOS_SEEDS", 1) {
         let sandbox = Sandbox::default();
         let mut run = Run::new(&sandbox, seed);
-        (0..setting("CHAOS_STEPS", 100)).for_each(|_| run.step());
-        run.calm_down();
+        // Twice, so that the second storm hits a fleet that is in service.
+        for _ in 0..2 {
+            (0..setting("CHAOS_STEPS", 50)).for_each(|_| run.step());
+            run.calm_down();
+        }
         let versions = sandbox.history.read().versions.clone();
         run.check(&versions);
         println!(
@@ -92,8 +95,12 @@ impl<'a> Run<'a> {
         let chosen = self.rng.choice(self.living.clone()).map(|instance| self.sandbox.ec2.current(&instance));
         match (self.rng.u8(..100), chosen) {
             (0..25, _) | (_, None) => (0..self.rng.usize(1..4)).for_each(|_| self.join()),
-            (25..40, Some(instance)) => self.meddle(&instance.dns),
-            (40..55, Some(instance)) => self.stop_or_start(&instance),
+            (25..33, Some(instance)) => self.meddle(&instance.dns),
+            (33..45, Some(instance)) => self.stop_or_start(&instance),
+            (45..55, _) => {
+                let mut all = self.living.iter().map(|instance| self.sandbox.ec2.current(instance));
+                all.find(|instance| instance.state == "stopped").inspect(|stopped| self.stop_or_start(stopped));
+            }
             (55..68, Some(instance)) => self.kill(&instance),
             (68..74, Some(instance)) => self.lag(&instance),
             (74..87, _) => {
@@ -222,6 +229,7 @@ impl<'a> Run<'a> {
 
     fn calm_down(&mut self) {
         self.sandbox.ec2.heal();
+        self.tend();
         self.end_lags(Duration::ZERO);
         let deadline = Instant::now() + Duration::from_secs(120);
         while let Some(difference) = self.unsettled() {

@@ -1,0 +1,97 @@
+//! The checks of the cluster: RBAC, the Lease, Nodes and Services.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{Check, Status, finding, ok, rbac};
+use crate::{
+    config::settings::{Election, Settings},
+    inspect::count,
+    k8s::{self, Connection},
+    model::{node::Node, problem::ConditionType, time},
+};
+
+/// Longer than 20,000 Nodes take to pass the gate at the default quota.
+const STUCK_AFTER: Duration = Duration::from_mins(5);
+
+pub async fn permissions(settings: &Settings, connection: &Connection, user: Option<&str>) -> Check {
+    let (needed, who) = (rbac::needed(settings), user.unwrap_or("the current user"));
+    let (mut missing, mut unknown) = (Vec::new(), None);
+    for permission in &needed {
+        match permission.is_granted(connection, user).await {
+            Ok(granted) => missing.extend((!granted).then_some(permission)),
+            Err(error) => unknown = Some(error),
+        }
+    }
+    let status =
+        if missing.iter().all(|permission| permission.is_only_for_metrics()) { Status::Warn } else { Status::Fail };
+    match (missing.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "), unknown) {
+        (list, _) if !list.is_empty() => {
+            finding(status, "RBAC", format!("{who} may not {list}"), "Grant that, as manifests/base does.")
+        }
+        (_, Some(error)) => finding(
+            Status::Warn,
+            "RBAC",
+            format!("could not be checked: {error}"),
+            "Run doctor as a cluster administrator.",
+        ),
+        _ => ok("RBAC", format!("{who} has all {} permissions", needed.len())),
+    }
+}
+
+pub async fn lease(connection: &Connection, election: &Election) -> Check {
+    let name = format!("{}/{}", election.namespace, election.name);
+    let warn = |detail: String| {
+        finding(Status::Warn, "Lease", detail, "If the controller is deployed, look at its pods' logs.")
+    };
+    match k8s::holder(connection, election).await {
+        Ok(Some((holder, renewed))) => {
+            let age = time::between(renewed, Timestamp::now());
+            let detail = format!("{name} is held by {holder}, renewed {} ago", time::brief(age));
+            if age > 2 * election.lease_duration { warn(detail) } else { ok("Lease", detail) }
+        }
+        Ok(None) => warn(format!("nobody holds {name}")),
+        Err(error) => warn(format!("cannot read {name}: {error}")),
+    }
+}
+
+pub fn stuck_nodes(nodes: &[Node], now: Timestamp) -> Vec<Check> {
+    let mut groups: BTreeMap<(&str, &str), Vec<&Node>> = BTreeMap::new();
+    for node in nodes {
+        let (waiting, blocked) = (node.is_uninitialized(), node.condition(ConditionType::CloudInitializationBlocked));
+        let group = match (blocked, node.condition(ConditionType::TopologyUnavailable)) {
+            (Some(blocked), _) if waiting => ("stuck Nodes", &*blocked.reason),
+            _ if waiting && time::between(node.created, now) > STUCK_AFTER => ("stuck Nodes", "no reason given"),
+            (_, Some(unavailable)) => ("Nodes without layers", &*unavailable.reason),
+            _ => continue,
+        };
+        groups.entry(group).or_default().push(node);
+    }
+    let check = |((name, reason), nodes): ((&str, &str), Vec<&Node>)| {
+        let status = if nodes[0].is_uninitialized() { Status::Fail } else { Status::Warn };
+        finding(status, name, format!("{} ({reason})", nodes.len()), format!("See aws-ccm explain {}", nodes[0].name))
+    };
+    let none_stuck = groups.values().all(|nodes| !nodes[0].is_uninitialized()).then(|| ok("stuck Nodes", "none"));
+    none_stuck.into_iter().chain(groups.into_iter().map(check)).collect()
+}
+
+/// One that has an address may well be served by a Go CCM kept for the purpose. One without is not being served.
+pub async fn load_balancers(connection: &Connection) -> Check {
+    const NAME: &str = "load balancers";
+    const REMEDY: &str = "aws-ccm does not handle them: see \"Service load balancers\" in docs/migration.md.";
+    let services = match k8s::unserved_load_balancers(connection).await {
+        Ok(services) => services,
+        Err(error) => {
+            return finding(Status::Warn, NAME, format!("could not be checked: {error}"), "Allow listing services.");
+        }
+    };
+    let such = format!("{} of type LoadBalancer with no class", count(services.len(), "Service"));
+    match (services.iter().find(|service| !service.has_address), services.first()) {
+        (Some(pending), _) => {
+            finding(Status::Fail, NAME, format!("{such}, and {} has no address", pending.name), REMEDY)
+        }
+        (None, Some(first)) => finding(Status::Warn, NAME, format!("{such}, such as {}", first.name), REMEDY),
+        (None, None) => ok(NAME, "no Service needs a cloud controller's load balancer"),
+    }
+}

@@ -1,0 +1,155 @@
+//! `aws-ccm doctor`: would the controller work with these flags, and is the cluster well?
+
+mod aws;
+mod cluster;
+mod rbac;
+
+use std::{process::ExitCode, sync::Arc};
+
+use anstyle::AnsiColor;
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+
+use super::print;
+use crate::{
+    authority::Authority,
+    config::{
+        controllers::Controller,
+        flags::{Flags, given},
+        settings::Settings,
+    },
+    ec2,
+    inspect::count,
+    k8s::{self, Connection},
+    model::{problem::printable, wire::Scope},
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The format
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    output: Format,
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// Check the RBAC of this user, such as system:serviceaccount:kube-system:aws-ccm [default: your own]
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+enum Status {
+    Ok,
+    /// Worth a look, but nothing is known to be broken.
+    Warn,
+    Fail,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    status: Status,
+    detail: String,
+    remedy: Option<String>,
+}
+
+fn ok(name: &str, detail: impl ToString) -> Check {
+    Check { name: name.into(), status: Status::Ok, detail: detail.to_string(), remedy: None }
+}
+
+fn finding(status: Status, name: &str, detail: impl ToString, remedy: impl ToString) -> Check {
+    Check { status, remedy: Some(remedy.to_string()), ..ok(name, detail) }
+}
+
+pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let checks = examine(&options).await;
+    let healthy = checks.iter().all(|check| check.status != Status::Fail);
+    print(&match options.output {
+        Format::Json => {
+            serde_json::to_string_pretty(&serde_json::json!({ "healthy": healthy, "checks": checks }))? + "\n"
+        }
+        Format::Text => table(&checks),
+    })?;
+    Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn table(checks: &[Check]) -> String {
+    let width = checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
+    let line = |Check { name, status, detail, remedy }: &Check| {
+        let style = [AnsiColor::Green, AnsiColor::Yellow, AnsiColor::Red][*status as usize].on_default();
+        let text = remedy
+            .as_ref()
+            .map_or_else(|| detail.clone(), |remedy| format!("{}. {remedy}", detail.trim_end_matches('.')));
+        format!("{style}{status:4}{style:#}  {name:width$}  {}\n", printable(&text))
+    };
+    checks.iter().map(line).collect()
+}
+
+async fn examine(options: &Options) -> Vec<Check> {
+    let settings = match Settings::load(options.flags.clone()) {
+        Ok(settings) => settings,
+        Err(error) => return vec![finding(Status::Fail, "config", format!("{error:#}"), "See docs/configuration.md.")],
+    };
+    let names: Vec<_> = settings.controllers.iter().map(|controller| controller.alias()).collect();
+    let mut checks = vec![
+        ok("config", given(&settings.flags.cloud_config).unwrap_or("no cloud config")),
+        ok("controllers", names.join(", ")),
+    ];
+    checks.extend(
+        settings.cloud.warnings.iter().map(|warning| finding(Status::Warn, "config", warning, "Correct or remove it.")),
+    );
+
+    let environment = ec2::discover(&settings, Arc::new(Authority::dry_run())).await;
+    let region = environment.as_ref().ok().map(|environment| environment.region.value.clone());
+    let scope = Scope { region, selector: settings.flags.node_selector.clone().unwrap_or_default() };
+    let cluster = async {
+        let kube = &settings.flags.kube;
+        let config = match given(&kube.master) {
+            Some(master) => k8s::for_controller(given(&kube.kubeconfig), Some(master)).await?,
+            None => k8s::for_user(given(&kube.kubeconfig), given(&options.context)).await?,
+        };
+        let connection = Connection::new(config);
+        let mut nodes = k8s::list_nodes(&connection, &scope, "").await?;
+        nodes.retain(|node| node.ours);
+        anyhow::Ok((connection, nodes))
+    };
+    let cluster = cluster.await;
+    match &environment {
+        Ok(environment) => {
+            checks.extend(aws::checks(&settings, environment, cluster.as_ref().map_or(&[], |(_, nodes)| nodes)).await)
+        }
+        Err(error) => {
+            checks.push(finding(Status::Fail, "discovery", format!("{error:#}"), "See docs/configuration.md."))
+        }
+    }
+    match &cluster {
+        Ok((connection, nodes)) => {
+            checks.push(ok("API server", format!("{}, with {}", connection.server(), count(nodes.len(), "Node"))));
+            checks.push(cluster::permissions(&settings, connection, given(&options.user)).await);
+            if let Some(election) = &settings.election {
+                checks.push(cluster::lease(connection, election).await);
+            }
+            checks.extend(cluster::stuck_nodes(nodes, Timestamp::now()));
+            if settings.controllers.contains(&Controller::CloudNode) {
+                checks.push(cluster::load_balancers(connection).await);
+            }
+        }
+        Err(error) => checks.push(finding(
+            Status::Fail,
+            "API server",
+            format!("{error:#}"),
+            "Check the kubeconfig, and that it may list nodes.",
+        )),
+    }
+    checks
+}
