@@ -36,6 +36,7 @@ soak:
 
 ## Needs cargo-fuzz and a nightly toolchain.
 fuzz:
+	cp tests/fuzz/manifest.toml tests/fuzz/Cargo.toml
 	cargo +nightly fuzz run --fuzz-dir tests/fuzz cloud_config -- -max_total_time=$(FUZZ_SECONDS) -dict=tests/fuzz/words.dict
 	cargo +nightly fuzz run --fuzz-dir tests/fuzz provider_id -- -max_total_time=$(FUZZ_SECONDS) -dict=tests/fuzz/words.dict
 

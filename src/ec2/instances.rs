@@ -88,9 +88,8 @@ impl Instances {
             Err(error) => return self.by_id.fail(&ids, at, error),
         };
         for id in &ids {
-            let finding = found.get(id).cloned().map(Finding::Found);
-            self.by_id
-                .answer(id, at, |(), previous| finding.unwrap_or_else(|| missing(previous, at, !found.is_empty())));
+            let instance = found.get(id).cloned().map(Ok);
+            self.by_id.answer(id, at, |(), previous| Finding::after(previous, instance, at, !found.is_empty()));
         }
     }
 
@@ -110,8 +109,7 @@ impl Instances {
         };
         match outcome.await {
             Ok((findings, witnessed)) => searches.iter().zip(findings).for_each(|(search, finding)| {
-                self.by_name
-                    .answer(search, at, |(), previous| finding.unwrap_or_else(|| missing(previous, at, witnessed)));
+                self.by_name.answer(search, at, |(), previous| Finding::after(previous, finding, at, witnessed));
             }),
             Err(error) => self.by_name.fail(&searches, at, error),
         }
@@ -127,7 +125,7 @@ async fn candidates(
 ) -> Result<Vec<Arc<Instance>>, Ec2Error> {
     let names = filter("private-dns-name", searches.iter().flat_map(|search| search.dns_patterns(&cluster.region)));
     let mut found = ec2.describe_instances(token, &[names, filter("instance-state-name", LIVE_STATES)]).await?;
-    let open = searches.iter().filter(|search| !matches!(search.pick(&found, cluster), Some(Finding::Found(_))));
+    let open = searches.iter().filter(|search| !matches!(search.pick(&found, cluster), Some(Ok(_))));
     let (ipv4, ipv6) = open.filter_map(|search| search.ip).partition(IpAddr::is_ipv4);
     found.extend(describe_any(ec2, "network-interface.addresses.private-ip-address", ipv4).await?);
     found.extend(describe_any(ec2, "network-interface.ipv6-addresses.ipv6-address", ipv6).await?);
@@ -143,11 +141,4 @@ async fn describe_any(ec2: &Ec2, name: &str, values: Vec<impl ToString>) -> Resu
 
 fn is_missing(finding: Option<Finding>) -> bool {
     matches!(finding, Some(Finding::Missing { .. }))
-}
-
-fn missing(previous: Option<&Finding>, at: Instant, witnessed: bool) -> Finding {
-    match previous {
-        Some(&Finding::Missing { since, .. }) => Finding::Missing { since, witnessed },
-        _ => Finding::Missing { since: at, witnessed },
-    }
 }

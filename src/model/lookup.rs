@@ -74,7 +74,11 @@ impl<T> Lookup<T> {
 
 #[derive(Clone, Debug)]
 pub enum Finding {
-    Found(Arc<Instance>),
+    Found {
+        instance: Arc<Instance>,
+        /// The first of an unbroken run of sightings.
+        since: Instant,
+    },
     Missing {
         /// The first of an unbroken run of misses.
         since: Instant,
@@ -83,6 +87,22 @@ pub enum Finding {
     },
     /// Something matches, but it would be a guess to call it this Node's instance.
     Doubtful(Problem),
+}
+
+/// An instance, or why none of those that match will do.
+pub type Match = Result<Arc<Instance>, Problem>;
+
+impl Finding {
+    /// The outcome of a look-up made `at`, as a continuation of the one before it.
+    pub fn after(previous: Option<&Self>, found: Option<Match>, at: Instant, witnessed: bool) -> Self {
+        match (found, previous) {
+            (Some(Ok(instance)), Some(&Self::Found { since, .. })) => Self::Found { instance, since },
+            (Some(Ok(instance)), _) => Self::Found { instance, since: at },
+            (Some(Err(problem)), _) => Self::Doubtful(problem),
+            (None, Some(&Self::Missing { since, .. })) => Self::Missing { since, witnessed },
+            (None, _) => Self::Missing { since: at, witnessed },
+        }
+    }
 }
 
 pub type ZoneIds = Arc<HashMap<Zone, String>>;
@@ -110,7 +130,7 @@ pub enum Tagging {
 impl Lookup<Finding> {
     pub fn found(&self) -> Option<&Arc<Instance>> {
         match &self.answer.as_ref()?.value {
-            Finding::Found(instance) => Some(instance),
+            Finding::Found { instance, .. } => Some(instance),
             _ => None,
         }
     }

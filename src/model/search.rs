@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use super::{
     ids::{ClusterId, NodeName, Region, VpcId},
     instance::Instance,
-    lookup::Finding,
+    lookup::Match,
     problem::{Problem, Reason},
 };
 
@@ -46,7 +46,7 @@ impl Search {
     }
 
     /// Picks the Node's instance from `instances`, or `None` if nothing there could be it.
-    pub fn pick(&self, instances: &[Arc<Instance>], cluster: &Cluster) -> Option<Finding> {
+    pub fn pick(&self, instances: &[Arc<Instance>], cluster: &Cluster) -> Option<Match> {
         let in_vpc = |instance: &Instance| cluster.vpc.is_none() || instance.vpc == cluster.vpc;
         let tagged = |instance: &Instance| instance.clusters.contains(&cluster.id);
         let score = |instance: &Instance| {
@@ -63,7 +63,7 @@ impl Search {
 
         let outsider = |test: &dyn Fn(&Instance) -> bool| outsiders.iter().filter(|i| test(i)).map(|i| &i.id).min();
         let problem = match (members.as_slice(), outsider(&in_vpc), outsider(&tagged)) {
-            ([only], ..) => return Some(Finding::Found(Arc::clone(only))),
+            ([only], ..) => return Some(Ok(Arc::clone(only))),
             ([first, second, ..], ..) => Problem::new(
                 Reason::InstanceAmbiguous,
                 format!(
@@ -83,6 +83,6 @@ impl Search {
             ),
             ([], None, None) => return None,
         };
-        Some(Finding::Doubtful(problem))
+        Some(Err(problem))
     }
 }

@@ -42,16 +42,16 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
 fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Result<(), Hold> {
     // Addresses go out at once, so that they are in place before the untaint and their write overlaps the wait.
     let addressed = identify(node, facts).and_then(|seen| {
-        if seen.value.state == State::Terminated {
-            return Err(Hold::Lasting(not_running(seen.value)));
+        if seen.instance.state == State::Terminated {
+            return Err(Hold::Lasting(not_running(seen.instance)));
         }
-        write_addresses(plan, node, seen.value, policy).map_err(Hold::Lasting)?;
+        write_addresses(plan, node, seen.instance, policy).map_err(Hold::Lasting)?;
         Ok(seen)
     });
     let seen = addressed.inspect_err(|_| retry(plan, node, facts, now))?;
 
     let topology = plan.pass_gate(node, &seen, facts, &policy.topology, now);
-    let mut labeller = Labeller::new(node, seen.value);
+    let mut labeller = Labeller::new(node, seen.instance);
     let zone_id_awaited = labeller.zone_id(plan, facts, topology.as_ref().ok().copied().flatten(), now);
     labeller.topology(topology?, &policy.topology.extra_labels);
     if zone_id_awaited {
@@ -60,7 +60,8 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
     labeller.standard(&policy.region);
 
     let taints = node.taints.iter().filter(|taint| taint.key != UNINITIALIZED).cloned().collect();
-    let update = Update { provider_id: provider_id(node, seen.value), taints: Some(taints), ..labeller.finish(plan) };
+    let update =
+        Update { provider_id: provider_id(node, seen.instance), taints: Some(taints), ..labeller.finish(plan) };
     plan.clear_condition(node, CloudInitializationBlocked);
     plan.update(update);
     Ok(())
@@ -80,16 +81,16 @@ fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: No
         return;
     };
     plan.clear_condition(node, CloudInitializationBlocked);
-    if seen.value.state == State::Terminated {
+    if seen.instance.state == State::Terminated {
         return;
     }
-    if let Err(Problem { reason, message }) = write_addresses(plan, node, seen.value, policy) {
+    if let Err(Problem { reason, message }) = write_addresses(plan, node, seen.instance, policy) {
         plan.notices.push(Notice::warning(reason.into(), message));
     }
-    let mut labeller = Labeller::new(node, seen.value);
+    let mut labeller = Labeller::new(node, seen.instance);
     labeller.standard(&policy.region);
     labeller.zone_id(plan, facts, None, now);
-    let update = Update { provider_id: provider_id(node, seen.value), ..labeller.finish(plan) };
+    let update = Update { provider_id: provider_id(node, seen.instance), ..labeller.finish(plan) };
     plan.update(update);
 }
 

@@ -75,9 +75,9 @@ impl Plan {
         policy: &Policy,
         inquiry: &Inquiry,
     ) -> Knowledge<'a> {
-        let instance = seen.value;
+        let instance = seen.instance;
         let allowlisted = policy.allowlist.covers(&instance.kind);
-        let answer = facts.topology.since(inquiry.valid).filter(|answer| still_applies(&answer.value, instance));
+        let answer = facts.topology.since(inquiry.valid).filter(|answer| still_applies(answer, seen));
         let written_off = facts.type_unsupported && !allowlisted;
         // Asking again about an instance that is still not running would spend a call on a known answer.
         let is_due = |answer: &Answer<Placement>| answer.at < inquiry.fresh && instance.is_running();
@@ -128,7 +128,7 @@ impl Plan {
         }
         let patience_left = policy.wait_timeout.map(|timeout| timeout.saturating_sub(node.age(now)));
         let gated = policy.gate != Gate::None
-            && policy.allowlist.covers(&seen.value.kind)
+            && policy.allowlist.covers(&seen.instance.kind)
             && patience_left != Some(Duration::ZERO);
 
         let first_seen = node.history.first_seen;
@@ -154,7 +154,7 @@ impl Plan {
             (Knowledge::Awaited, false) => return self.wait_briefly(node, now).map(|()| None),
             (Knowledge::Absent(_) | Knowledge::Inconclusive(_), _) => return Ok(None),
         };
-        if insist || !seen.value.is_running() {
+        if insist || !seen.instance.is_running() {
             let slot = self.every(retry_period, now);
             self.look_up(node, facts, slot);
         }
@@ -174,10 +174,14 @@ impl Plan {
     }
 }
 
-/// A restart moves an instance, and "nothing" for one that was not running says nothing now that it is.
-fn still_applies(Placement { probe, reply }: &Placement, instance: &Instance) -> bool {
-    let came_up = matches!(reply, Reply::Nothing { .. }) && !probe.running && instance.is_running();
-    probe.launched == instance.launched && probe.kind == instance.kind && !came_up
+/// A restart moves an instance. And "nothing" is void if the instance has come up since, or if EC2 was not listing it
+/// steadily at the time.
+fn still_applies(answer: &Answer<Placement>, &Seen { instance, since, .. }: &Seen<'_>) -> bool {
+    let Placement { probe, reply } = &answer.value;
+    let premature = (!probe.running && instance.is_running()) || answer.at < since;
+    probe.launched == instance.launched
+        && probe.kind == instance.kind
+        && !(premature && matches!(reply, Reply::Nothing { .. }))
 }
 
 fn no_topology(Instance { id, kind, .. }: &Instance) -> Problem {

@@ -11,14 +11,19 @@ use crate::model::{
 };
 
 /// The Node's instance as EC2 last described it.
-pub(super) type Seen<'a> = Answer<&'a Instance>;
+pub(super) struct Seen<'a> {
+    pub instance: &'a Instance,
+    pub at: Instant,
+    /// Since when EC2 has listed it on every look-up.
+    pub since: Instant,
+}
 
 /// Whether the Node is, for all we know, not on EC2 at all: nobody asked us to initialize it, it has no providerID,
 /// and the one look-up that it gets found nothing.
 pub(super) fn is_stranger(node: &Node, facts: &Facts) -> bool {
     let invited =
         node.history.taint_changed.is_some() || node.condition(ConditionType::CloudInitializationBlocked).is_some();
-    let unmatched = |answer: &Answer<Finding>| !matches!(answer.value, Finding::Found(_)) || facts.rival.is_some();
+    let unmatched = |answer: &Answer<Finding>| !matches!(answer.value, Finding::Found { .. }) || facts.rival.is_some();
     node.provider.is_none() && !invited && facts.instance.since(node.history.first_seen).is_some_and(unmatched)
 }
 
@@ -40,8 +45,8 @@ pub(super) fn identify<'a>(node: &Node, facts: &'a Facts) -> Result<Seen<'a>, Ho
     }
     let answer = facts.instance.since(node.history.first_seen).ok_or(facts.instance.failure.as_ref())?;
     match (&answer.value, &facts.rival) {
-        (Finding::Found(instance), None) => Ok(Answer { at: answer.at, value: instance }),
-        (Finding::Found(instance), Some(rival)) => Err(Hold::Lasting(Problem::new(
+        (Finding::Found { instance, since }, None) => Ok(Seen { instance, at: answer.at, since: *since }),
+        (Finding::Found { instance, .. }, Some(rival)) => Err(Hold::Lasting(Problem::new(
             Reason::InstanceClaimed,
             format!(
                 "The node IP belongs to {}, which is Node {rival}. Delete that Node if it is stale, or correct --node-ip.",

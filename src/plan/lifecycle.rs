@@ -47,10 +47,10 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     }
     let Some(answer) = facts.instance.since(unready_since).filter(|_| facts.rival.is_none()) else { return plan };
     match &answer.value {
-        Finding::Found(instance) if instance.state == State::Terminated => {
+        Finding::Found { instance, .. } if instance.state == State::Terminated => {
             plan.writes.push(Write::Delete { why: format!("instance {} is terminated", instance.id) });
         }
-        Finding::Found(instance) if instance.state == State::Stopped => {
+        Finding::Found { instance, .. } if instance.state == State::Stopped => {
             set_taints(&mut plan, node, stopped_taints(node, policy, now));
         }
         &Finding::Missing { since, witnessed } if node.provider.is_some() || node.is_uninitialized() => {

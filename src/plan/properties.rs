@@ -173,14 +173,9 @@ impl World {
                 self.json["status"]["conditions"][0]["status"] = json!(if *ready { "True" } else { "False" })
             }
             &Step::InstanceIs(state) => {
-                self.find(Finding::Found(Arc::new(Instance { state, kind: self.kind.into(), ..testing::instance(1) })))
+                self.find(Some(Instance { state, kind: self.kind.into(), ..testing::instance(1) }), true)
             }
-            &Step::InstanceMissing { witnessed } => {
-                match self.facts.instance.answer.as_ref().map(|answer| &answer.value) {
-                    Some(&Finding::Missing { since, .. }) => self.find(Finding::Missing { since, witnessed }),
-                    _ => self.find(Finding::Missing { since: at, witnessed }),
-                }
-            }
+            &Step::InstanceMissing { witnessed } => self.find(None, witnessed),
             Step::InstanceFails(code) => self.facts.instance.failure = failure(code),
             Step::TopologyFails(code) => self.facts.topology.failure = failure(code),
             Step::Layers(layers) => {
@@ -197,7 +192,9 @@ impl World {
         }
     }
 
-    fn find(&mut self, value: Finding) {
+    fn find(&mut self, instance: Option<Instance>, witnessed: bool) {
+        let previous = self.facts.instance.answer.as_ref().map(|answer| &answer.value);
+        let value = Finding::after(previous, instance.map(|instance| Ok(Arc::new(instance))), self.now.at, witnessed);
         (self.facts.instance.answer, self.facts.instance.failure) = (Some(Answer { at: self.now.at, value }), None);
     }
 
@@ -232,6 +229,16 @@ fn a_node_released_without_layers_is_asked_about_again_soon_however_long_it_wait
     assert!(!world.node.is_uninitialized());
     steps[4..].iter().for_each(|step| world.step(step));
     assert!(world.node.has_layers());
+}
+
+#[test]
+fn an_empty_answer_from_a_moment_when_ec2_had_lost_the_instance_is_void() {
+    let mut world = World::new("p5.48xlarge", &[]);
+    let running = || Step::InstanceIs(State::Running);
+    [running(), Step::NoLayers, Step::InstanceMissing { witnessed: true }, running()]
+        .iter()
+        .for_each(|step| world.step(step));
+    assert!(world.node.is_uninitialized() && matches!(world.asks.last(), Some(Ask::Topology(..))));
 }
 
 proptest! {
@@ -273,6 +280,7 @@ proptest! {
         for step in &steps {
             match *step {
                 Step::InstanceIs(state) => running = state == State::Running,
+                Step::InstanceMissing { .. } if !definitive => empty_while_running = false,
                 Step::NoLayers => empty_while_running |= running,
                 Step::Layers(_) | Step::TopologyRefuses(_) => definitive = true,
                 _ => {}

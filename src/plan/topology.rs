@@ -28,11 +28,11 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
         return plan;
     }
     let seen = identify(node, facts);
-    let kind = seen.as_ref().map_or_else(|_| node.label(Label::InstanceType), |seen| Some(&*seen.value.kind));
+    let kind = seen.as_ref().map_or_else(|_| node.label(Label::InstanceType), |seen| Some(&*seen.instance.kind));
     let owed_layers = !node.has_layers() && kind.is_some_and(|kind| policy.allowlist.covers(kind));
 
     let unsettled = node.history.unsettled;
-    let lagging = !seen.as_ref().is_ok_and(|seen| seen.value.is_running())
+    let lagging = !seen.as_ref().is_ok_and(|seen| seen.instance.is_running())
         || (facts.topology.answer.as_ref()).is_some_and(|answer| match answer.value.reply {
             Reply::Layers(_) => false,
             Reply::Nothing { .. } => owed_layers || node.has_layers(),
@@ -64,7 +64,7 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
             Knowledge::Awaited => Err(Hold::Waiting),
         };
         let topology = outcome.as_ref().ok().copied();
-        let mut labeller = Labeller::new(node, seen.value);
+        let mut labeller = Labeller::new(node, seen.instance);
         labeller.zone_id(&mut plan, facts, topology, now);
         labeller.topology(topology, &policy.extra_labels);
         let update = labeller.finish(&mut plan);

@@ -267,12 +267,15 @@ impl<'a> Run<'a> {
     }
 
     fn check(&self, versions: &[Version]) {
+        let left_out = self.sandbox.ec2.cloud().left_out.clone();
         let mut foreign: HashMap<String, HashSet<String>> = HashMap::new();
         let mut holders: HashMap<String, String> = HashMap::new();
         for Version { at, node, deleted } in versions {
             let name = node.name();
-            // EC2 has layers for every running GPU instance here, so those are the only definitive answer.
-            let placed = self.places[&name].contains(&node.layers());
+            // Every running GPU instance here has layers. EC2 says "nothing" for one only while it lags, and that answer
+            // is definitive too: no client could tell it from the truth.
+            let placed =
+                self.places[&name].contains(&node.layers()) || (node.layers().is_empty() && left_out.contains(&name));
             assert!(!node.is_initialized() || placed, "{name} was schedulable without a definitive answer: {}", node.0);
             assert!(
                 !deleted || self.died.get(&name).is_some_and(|died| died <= at),

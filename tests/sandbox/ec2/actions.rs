@@ -148,12 +148,17 @@ impl Cloud {
         })
     }
 
-    fn describe_topology(&self, query: &Query) -> Answer {
+    fn describe_topology(&mut self, query: &Query) -> Answer {
         let ids = query.list("InstanceId", "");
         if ids.len() > 100 || max_results(query).is_some_and(|most| !(1..=100).contains(&most)) {
             return refuse("InvalidParameterValue", "at most 100 instance IDs or results");
         }
         self.check_ids(&ids, self.quirks.unknown_id)?;
+        let lagging = ids
+            .iter()
+            .filter_map(|id| self.instances.get(id))
+            .filter(|instance| !instance.visible && instance.state == "running");
+        self.left_out.extend(lagging.map(|instance| instance.dns.clone()));
         let layers =
             |instance: &Instance| if instance.state == "running" { instance.layers.clone() } else { Vec::new() };
         let mut found = self.select(query)?;

@@ -5,7 +5,7 @@ mod server;
 mod wire;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -41,6 +41,8 @@ pub struct Cloud {
     pub faults: HashMap<String, (&'static str, usize)>,
     pub buckets: HashMap<String, Bucket>,
     pub calls: Vec<Call>,
+    /// The DNS names of running instances that a topology call left out of its answer because they were not visible.
+    pub left_out: HashSet<String>,
     /// What the metadata service says that it runs on. With none it hangs, as it does past its hop limit.
     pub own_instance: Option<String>,
     pub role_lifetime: Duration,
@@ -197,6 +199,7 @@ impl Ec2 {
             faults: HashMap::new(),
             buckets: buckets.map(|(action, size, per_second)| (action.into(), Bucket::new(size, per_second))).collect(),
             calls: Vec::new(),
+            left_out: HashSet::new(),
             own_instance: None,
             role_lifetime: Duration::from_secs(900),
             rng: fastrand::Rng::with_seed(1),
