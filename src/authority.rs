@@ -50,6 +50,10 @@ impl Authority {
         }
     }
 
+    pub fn is_dry_run(&self) -> bool {
+        matches!(self, Self::DryRun(_))
+    }
+
     pub fn lease_until(&self, deadline: Option<Instant>) {
         if let Self::Leased(until) = self {
             *until.lock() = deadline;

@@ -28,6 +28,8 @@ use crate::{
     },
 };
 
+/// A pass ends after this many changes, so that Nodes are told as their routes come and new ones are noticed.
+const CHANGES_PER_PASS: usize = 40;
 const CONCURRENCY: usize = 8;
 /// EC2's listings lag behind its changes, so for this long we go by what we did.
 const LAG: Duration = Duration::from_secs(5);
@@ -120,7 +122,10 @@ impl<'a> Router<'a> {
         }
         self.done.iter().for_each(|(_, change)| tables.iter_mut().for_each(|table| change.apply_to(table)));
 
-        let (changes, more) = self.setbacks.select(routes::changes(&tables, hosts, self.cluster), Instant::now());
+        // A dry run makes no progress from pass to pass, so each has to cover everything.
+        let limit = if self.writer.authority.is_dry_run() { usize::MAX } else { CHANGES_PER_PASS };
+        let (changes, more) =
+            self.setbacks.select(routes::changes(&tables, hosts, self.cluster), limit, Instant::now());
         let (deletions, others): (Vec<_>, Vec<_>) =
             changes.into_iter().partition(|change| matches!(change, RouteChange::Delete { .. }));
         let made_room = self.apply(deletions, &mut tables).await;

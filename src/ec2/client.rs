@@ -37,7 +37,7 @@ pub struct Ec2 {
     pub(super) sdk: aws_sdk_ec2::Client,
     /// One for each [`Action`], in its order.
     buckets: Vec<Bucket>,
-    authority: Arc<Authority>,
+    pub(super) authority: Arc<Authority>,
 }
 
 struct Bucket {

@@ -11,6 +11,7 @@ use super::{
     convert,
 };
 use crate::{
+    authority::Permit,
     config::settings::Settings,
     metrics::{METRICS, Source},
     model::{
@@ -68,6 +69,10 @@ impl Ec2 {
     }
 
     pub async fn change_route(&self, change: &RouteChange) -> Result<(), Ec2Error> {
+        // Before the wait for a token, which a dry run has no need of.
+        if self.authority.permit(change) == Ok(Permit::Pretend) {
+            return Ok(());
+        }
         let ipv4 = |cidr: &IpNet| cidr.addr().is_ipv4().then(|| cidr.to_string());
         let ipv6 = |cidr: &IpNet| cidr.addr().is_ipv6().then(|| cidr.to_string());
         let off = AttributeBooleanValue::builder().value(false).build();

@@ -55,7 +55,7 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
     let zone_id_awaited = labeller.zone_id(plan, facts, topology.as_ref().ok().copied().flatten(), now);
     labeller.topology(topology?, &policy.topology.extra_labels);
     if zone_id_awaited {
-        plan.wait_briefly(node, now)?;
+        plan.wait_briefly(seen.since, now)?;
     }
     labeller.standard(&policy.region);
 

@@ -134,7 +134,7 @@ impl Plan {
         let first_seen = node.history.first_seen;
         let retry_period = now.retry_period(first_seen);
         let retry_slot = now.slot(now.at, retry_period);
-        // Unless a reply can never be enough, it is not asked for twice: that would overtake its confirmation.
+        // Only a reply that can never release the Node is asked for again.
         let will_do = |answer: &Answer<Placement>| match answer.value.reply {
             Reply::Layers(_) => true,
             Reply::Nothing { .. } => policy.gate != Gate::Labels,
@@ -151,7 +151,7 @@ impl Plan {
             (Knowledge::Absent(problem), true) if policy.gate == Gate::Labels => Hold::Lasting(problem),
             (Knowledge::Inconclusive(hold), true) => hold,
             (Knowledge::Awaited, true) => Hold::Waiting,
-            (Knowledge::Awaited, false) => return self.wait_briefly(node, now).map(|()| None),
+            (Knowledge::Awaited, false) => return self.wait_briefly(first_seen, now).map(|()| None),
             (Knowledge::Absent(_) | Knowledge::Inconclusive(_), _) => return Ok(None),
         };
         if insist || !seen.instance.is_running() {
@@ -164,8 +164,8 @@ impl Plan {
         Err(hold)
     }
 
-    pub(super) fn wait_briefly(&mut self, node: &Node, now: Now) -> Result<(), Hold> {
-        let deadline = node.history.first_seen.max(now.origin) + COURTESY;
+    pub(super) fn wait_briefly(&mut self, from: Instant, now: Now) -> Result<(), Hold> {
+        let deadline = from.max(now.origin) + COURTESY;
         if now.at >= deadline {
             return Ok(());
         }

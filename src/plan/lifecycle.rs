@@ -33,7 +33,7 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
             taint.key == SHUTDOWN
                 || (taint.key == OUT_OF_SERVICE && taint.value.as_deref() == Some(OUT_OF_SERVICE_VALUE))
         };
-        if node.provider.is_some() || node.is_uninitialized() {
+        if node.provider.is_some() || node.is_uninitialized() || facts.instance.found().is_some() {
             set_taints(&mut plan, node, node.taints.iter().filter(|taint| !is_ours(taint)).cloned().collect());
         }
         return plan;

@@ -8,8 +8,6 @@ use std::{
 
 use crate::model::{ec2_error::Ec2Error, ids::InstanceId, route::RouteChange};
 
-/// A pass ends after this many changes, so that Nodes are told as their routes come and new ones are noticed.
-const CHANGES_PER_PASS: usize = 40;
 const MIN_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_mins(1);
 
@@ -29,9 +27,9 @@ impl Setback {
 }
 
 impl Setbacks {
-    /// Picks from the changes that are `wanted`, those that never failed first, and says whether more are ready.
+    /// Picks at most `limit` of the `wanted` changes, those that never failed first, and says whether more are ready.
     /// Of all that wait for room in a full table, one try a pass is enough to find out that there is some.
-    pub fn select(&mut self, mut wanted: Vec<RouteChange>, now: Instant) -> (Vec<RouteChange>, bool) {
+    pub fn select(&mut self, mut wanted: Vec<RouteChange>, limit: usize, now: Instant) -> (Vec<RouteChange>, bool) {
         self.0 = wanted.iter().filter_map(|change| self.0.remove_entry(change)).collect();
         wanted.sort_by_key(|change| self.0.get(change).map(|setback| setback.at));
         let mut probed = false;
@@ -40,8 +38,8 @@ impl Setbacks {
             Some(setback) => setback.at + setback.backoff <= now,
             None => true,
         });
-        let more = wanted.len() > CHANGES_PER_PASS;
-        wanted.truncate(CHANGES_PER_PASS);
+        let more = wanted.len() > limit;
+        wanted.truncate(limit);
         (wanted, more)
     }
 
@@ -83,12 +81,12 @@ mod tests {
         let change =
             |n: u8| RouteChange::Delete { table: "rtb-1".into(), cidr: format!("10.0.{n}.0/24").parse().unwrap() };
         let (mut setbacks, now, wanted) = (Setbacks::default(), Instant::now(), Vec::from_iter((0..50).map(change)));
-        assert_eq!(setbacks.select(wanted.clone(), now), (wanted[..40].to_vec(), true));
+        assert_eq!(setbacks.select(wanted.clone(), 40, now), (wanted[..40].to_vec(), true));
         for (index, change) in wanted[..49].iter().enumerate() {
             let code = if index == 48 { "InternalError" } else { "RouteLimitExceeded" };
             setbacks.fail(change, &Ec2Error::new(Action::CreateRoute, code, ""), now);
         }
-        assert_eq!(setbacks.select(wanted.clone(), now), ([49, 0].map(change).into(), false));
-        assert_eq!(setbacks.select(wanted, now + MIN_BACKOFF).0, [49, 0, 48].map(change));
+        assert_eq!(setbacks.select(wanted.clone(), 40, now), ([49, 0].map(change).into(), false));
+        assert_eq!(setbacks.select(wanted, 40, now + MIN_BACKOFF).0, [49, 0, 48].map(change));
     }
 }

@@ -147,3 +147,11 @@ fn a_dry_run_logs_its_changes_and_makes_none() {
     assert_eq!((ccm.log().matches(&deletion).count(), writes(&sandbox)), (1, 0));
     assert!(sandbox.ec2.cloud().calls.iter().all(|call| call.action.starts_with("Describe")));
 }
+
+#[test]
+fn a_slow_instance_look_up_does_not_cost_the_first_node_its_zone_id() {
+    let sandbox = Sandbox::default();
+    sandbox.ec2.fail_next(INSTANCES, "InternalError", 4);
+    let _ccm = sandbox.start(&[]);
+    assert_eq!(sandbox.released(&sandbox.join(M5).dns).label(ZONE_ID), Some("usw2-az1"));
+}

@@ -92,3 +92,13 @@ fn new_nodes_get_routes_without_waiting_for_the_period_and_within_the_quota() {
     assert_eq!((routes(&sandbox, "rtb-named").len(), routes(&sandbox, "rtb-1").len()), (70, 0));
     assert_eq!([sandbox.ec2.calls("CreateRoute").len(), sandbox.ec2.calls("ModifyInstanceAttribute").len()], [70, 70]);
 }
+
+#[test]
+fn a_dry_run_logs_every_route_however_many_there_are() {
+    let sandbox = Sandbox::default();
+    let stale = (0..200).map(|n| (format!("10.244.{n}.0/24"), "eni-gone".into()));
+    sandbox.ec2.cloud().tables.get_mut("rtb-1").unwrap().routes = stale.collect();
+    let ccm = sandbox.start(&[CIDRS, "--dry-run"]);
+    wait::until("all deletions to be logged", || ccm.log().matches("would delete the route").count() == 200);
+    assert_eq!(routes(&sandbox, "rtb-1").len(), 200);
+}
