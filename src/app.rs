@@ -238,7 +238,8 @@ async fn warn_of_load_balancers(connection: Connection) {
         Ok(services @ [first, ..]) => warn!(
             count = services.len(),
             first = first.name,
-            "aws-ccm does not handle Services of type LoadBalancer; unless another controller does, see docs/migration.md"
+            "aws-ccm does not handle Services of type LoadBalancer; \
+             unless another controller does, see docs/migration.md"
         ),
         Err(error) => debug!(%error, "cannot check for Services of type LoadBalancer"),
     }

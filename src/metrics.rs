@@ -88,7 +88,7 @@ metrics! {
     aws_duration: By<Histogram> = Family::new_with_constructor(latencies),
         "cloudprovider_aws_api_request_duration_seconds", "Latency of successful EC2 calls";
     aws_errors: By<Gauge> = Family::default(),
-        "cloudprovider_aws_api_request_errors", "Failed EC2 calls; a counter, typed as a gauge to keep its name free of _total";
+        "cloudprovider_aws_api_request_errors", "Failed EC2 calls; typed as a gauge to keep _total off its name";
     aws_throttled: By<Counter> = Family::default(),
         "cloudprovider_aws_api_throttled_requests", "Throttled EC2 calls";
     aws_status: Labelled<Counter> = Family::default(),

@@ -20,8 +20,8 @@ fn controllers(line: &str) -> String {
 #[test]
 fn the_argument_lists_of_helm_and_kops_start_unchanged() {
     const NODE: &str = "cloud-node cloud-node-lifecycle node-topology";
-    const KOPS: &str = "--allocate-node-cidrs=true --cluster-cidr=100.96.0.0/11 --cluster-name=a --leader-elect=true --v=2 \
-        --cloud-provider=aws --use-service-account-credentials=true --cloud-config=";
+    const KOPS: &str = "--allocate-node-cidrs=true --cluster-cidr=100.96.0.0/11 --cluster-name=a \
+        --leader-elect=true --v=2 --cloud-provider=aws --use-service-account-credentials=true --cloud-config=";
     assert_eq!(controllers("--v=2 --cloud-provider=aws"), NODE);
     assert_eq!(controllers(&format!("{KOPS} --configure-cloud-routes=false")), NODE);
     assert_eq!(controllers(&format!("{KOPS} --configure-cloud-routes=true")), format!("{NODE} route"));
@@ -43,8 +43,8 @@ fn values_are_read_as_go_reads_them() {
 
 #[test]
 fn flags_without_effect_parse_and_stay_out_of_the_help() {
-    let line = "--profiling --allow-untagged-cloud=false --feature-gates A=true --tls-sni-cert-key=a,b --tls-sni-cert-key=c,d \
-        --min-resync-period=12h --webhook-secure-port 0 --vmodule=a=1";
+    let line = "--profiling --allow-untagged-cloud=false --feature-gates A=true --tls-sni-cert-key=a,b \
+        --tls-sni-cert-key=c,d --min-resync-period=12h --webhook-secure-port 0 --vmodule=a=1";
     let (ignored, help) = (flags(line).unwrap().1, command().render_long_help().to_string());
     assert_eq!(ignored.len(), 7);
     assert!(ignored.iter().all(|flag| !help.contains(flag)));

@@ -165,7 +165,8 @@ impl Election {
         );
         ensure!(
             election.renew_deadline > election.retry_period.mul_f64(1.2) && !election.retry_period.is_zero(),
-            "--leader-elect-retry-period must be more than 0, and --leader-elect-renew-deadline more than 1.2 times that"
+            "--leader-elect-retry-period must be more than 0, \
+             and --leader-elect-renew-deadline more than 1.2 times that"
         );
         Ok(election)
     }

@@ -23,7 +23,8 @@ const SMALL_FLEET: usize = 200;
 const STYLE: &str = "text{font:11px 'DejaVu Sans Mono',Menlo,Consolas,monospace;fill:#24292f}\
     .title{font-size:15px;font-weight:bold}.note{fill:#57606a}.some{fill:#116329;font-weight:bold}\
     .box0{fill:#f3f5f8;stroke:#8c959f}.box1{fill:#fff;stroke:#c4ccd4}.box2{fill:#f3f5f8;stroke:#d8dee4}\
-    .free{fill:#1a9850}.partial{fill:#f6c344}.busy{fill:#c3cad3}.unavailable{fill:#fff;stroke:#cf222e}.fit{fill:#5a2ca0}";
+    .free{fill:#1a9850}.partial{fill:#f6c344}.busy{fill:#c3cad3}.unavailable{fill:#fff;stroke:#cf222e}\
+    .fit{fill:#5a2ca0}";
 
 /// Something drawn at the origin, and its size.
 struct Shape {
@@ -59,7 +60,8 @@ pub fn render(fleet: &Fleet, fit: Option<&Fit>) -> String {
 
     let (width, height) = (body.width.max(legend.width) + 2 * MARGIN, body.height + HEADING + MARGIN);
     format!(
-        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\">\n\
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} \
+         {height}\">\n\
          <style>{STYLE}</style>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n\
          <text class=\"title\" x=\"{MARGIN}\" y=\"28\">{title}</text>\n{}{}</svg>\n",
         place(&legend, MARGIN, 39),
@@ -121,7 +123,8 @@ impl Painter<'_> {
             width = width.max((names.chars().count() + 1 + free.len()) * CHAR_WIDTH);
             let (class, baseline) = (if switch.totals.free_nodes > 0 { "some" } else { "note" }, padding + 10);
             caption = format!(
-                "<text x=\"{padding}\" y=\"{baseline}\">{}</text><text class=\"{class}\" x=\"{}\" y=\"{baseline}\">{free}</text>",
+                "<text x=\"{padding}\" y=\"{baseline}\">{}</text><text class=\"{class}\" x=\"{}\" \
+                 y=\"{baseline}\">{free}</text>",
                 escape(&names),
                 padding + (names.chars().count() + 1) * CHAR_WIDTH,
             );
@@ -129,7 +132,8 @@ impl Painter<'_> {
         let (width, height) = (width + 2 * padding, top + content.height + padding);
         let shade = if nesting == 0 { 0 } else { 2 - nesting % 2 };
         let frame = format!(
-            "<rect class=\"box{shade}\" width=\"{width}\" height=\"{height}\" rx=\"4\"><title>{}: {free}</title></rect>",
+            "<rect class=\"box{shade}\" width=\"{width}\" height=\"{height}\" rx=\"4\"><title>{}: {free}</title>\
+             </rect>",
             escape(&names)
         );
         Shape { width, height, svg: frame + &caption + &place(&content, padding, top) }

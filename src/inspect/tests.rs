@@ -28,7 +28,9 @@ fn node_json(name: &str, kind: &str, path: &str) -> Value {
     (1..).zip(path).for_each(|(number, layer)| labels[&*Label::Layer(number).key()] = json!(layer));
     let status =
         json!({ "conditions": [{ "type": "Ready", "status": "True" }], "allocatable": { "nvidia.com/gpu": "8" } });
-    json!({ "metadata": { "name": name, "labels": labels, "creationTimestamp": "2026-01-01T00:00:00Z" }, "status": status })
+    json!({
+        "metadata": { "name": name, "labels": labels, "creationTimestamp": "2026-01-01T00:00:00Z" }, "status": status,
+    })
 }
 
 fn nodes() -> Vec<Node> {
@@ -142,11 +144,13 @@ proptest! {
         let all: Vec<_> = nodes.iter().enumerate().map(|(n, (path, free))| member(n, path, *free)).collect();
         let free: Vec<_> = all.iter().filter(|member| member.is_free()).collect();
         let subsets = (0..1u32 << free.len()).filter(|bits| bits.count_ones() as usize == wanted);
-        let subset = |bits: u32| free.iter().enumerate().filter(|(i, _)| bits >> i & 1 == 1).map(|(_, &m)| m).collect::<Vec<_>>();
+        let subset = |bits: u32| free.iter().enumerate().filter(|(i, _)| bits >> i & 1 == 1).map(|(_, &m)| m)
+            .collect::<Vec<_>>();
         let best = subsets.map(|bits| rank(&subset(bits), &all)).min();
 
         let fit = fit::best(&Fleet::of(all.clone()), wanted);
-        let chosen = fit.map(|fit| free.iter().copied().filter(|member| fit.nodes.contains(&member.name)).collect::<Vec<_>>());
+        let chosen =
+            fit.map(|fit| free.iter().copied().filter(|member| fit.nodes.contains(&member.name)).collect::<Vec<_>>());
         prop_assert!(chosen.as_ref().is_none_or(|chosen| chosen.len() == wanted));
         prop_assert_eq!(chosen.map(|chosen| rank(&chosen, &all)), best);
     }

@@ -51,7 +51,7 @@ pub async fn watch_nodes(connection: &Connection, cache: &NodeCache) {
                 }
             },
         };
-        // Only lasting success ends the backoff: a watch that fails right after each listing must not list at full speed.
+        // Only lasting success ends the backoff, or a watch that fails after each listing would list at full speed.
         if began.elapsed() > MAX_BACKOFF {
             backoff = MIN_BACKOFF;
         }

@@ -40,7 +40,8 @@ mod tests {
     #[test]
     fn the_default_allowlist_covers_the_accelerated_and_hpc_families() {
         let allowlist: Allowlist = Allowlist::DEFAULT.parse().unwrap();
-        for kind in "p5.48xlarge p6-b200.48xlarge p6e-gb200.36xlarge trn1n.32xlarge hpc7a.96xlarge inf2.xlarge g6e.xlarge g7e.2xlarge".split(' ') {
+        let covered = ["p5.48xlarge", "p6-b200.48xlarge", "p6e-gb200.36xlarge", "trn1n.32xlarge", "hpc7a.96xlarge"];
+        for kind in covered.into_iter().chain(["inf2.xlarge", "g6e.xlarge", "g7e.2xlarge"]) {
             assert!(allowlist.covers(kind), "{kind}");
         }
         for kind in ["m5.large", "g6.xlarge", "g5.48xlarge", "i4i.large", ""] {

@@ -91,7 +91,8 @@ impl Ec2Error {
         match (self.kind(), self.code.as_str()) {
             (ErrorKind::Throttled, _) => {
                 format!(
-                    "It is being retried. If this lasts, find what else uses the account's {action} quota, or have it raised."
+                    "It is being retried. If this lasts, find what else uses the account's {action} quota, or have \
+                     it raised."
                 )
             }
             (ErrorKind::Unauthorized, _) => {

@@ -84,7 +84,8 @@ fn node_ips(node: &Node) -> Result<Vec<IpAddr>, Problem> {
         _ => Err(Problem::new(
             Reason::InvalidNodeIp,
             format!(
-                "The annotation {NODE_IP_ANNOTATION} is {:?}, not one IP or an IPv4 and IPv6 pair. Correct the kubelet's --node-ip.",
+                "The annotation {NODE_IP_ANNOTATION} is {:?}, not one IP or an IPv4 and IPv6 pair. \
+                 Correct the kubelet's --node-ip.",
                 text.chars().take(100).collect::<String>()
             ),
         )),
@@ -95,7 +96,8 @@ fn pin(ip: IpAddr, instance: &Instance, policy: &Policy) -> Result<Address, Prob
     let family = Family::of(ip);
     let message = if !policy.families.contains(&family) {
         format!(
-            "The node IP {ip} is of a family that is not enabled. Add \"NodeIPFamilies = {family}\" to the cloud config."
+            "The node IP {ip} is of a family that is not enabled. \
+             Add \"NodeIPFamilies = {family}\" to the cloud config."
         )
     } else if instance.has_private_ip(ip) {
         return Ok(address(AddressType::InternalIP, ip));

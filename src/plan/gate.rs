@@ -188,7 +188,8 @@ fn no_topology(Instance { id, kind, .. }: &Instance) -> Problem {
     Problem::new(
         Reason::NoTopology,
         format!(
-            "EC2 reports no topology for the running instance {id}. If {kind} has none, take it out of --topology-instance-types."
+            "EC2 reports no topology for the running instance {id}. \
+             If {kind} has none, take it out of --topology-instance-types."
         ),
     )
 }

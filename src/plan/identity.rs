@@ -49,7 +49,8 @@ pub(super) fn identify<'a>(node: &Node, facts: &'a Facts) -> Result<Seen<'a>, Ho
         (Finding::Found { instance, .. }, Some(rival)) => Err(Hold::Lasting(Problem::new(
             Reason::InstanceClaimed,
             format!(
-                "The node IP belongs to {}, which is Node {rival}. Delete that Node if it is stale, or correct --node-ip.",
+                "The node IP belongs to {}, which is Node {rival}. \
+                 Delete that Node if it is stale, or correct --node-ip.",
                 instance.id
             ),
         ))),
@@ -61,7 +62,8 @@ pub(super) fn identify<'a>(node: &Node, facts: &'a Facts) -> Result<Seen<'a>, Ho
 fn not_found(node: &Node) -> Problem {
     let message = match node.query() {
         Some(Query::Id(id)) => format!(
-            "EC2 does not know instance {id}. A new one can take minutes to appear; otherwise check the controller's account and region."
+            "EC2 does not know instance {id}. A new one can take minutes to appear; \
+             otherwise check the controller's account and region."
         ),
         _ => "No instance of the cluster has this Node's name or node IP. Give the kubelet --provider-id or --node-ip."
             .into(),

@@ -44,7 +44,7 @@ pub struct Stats {
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidMask {
-    #[error("/{0} blocks do not fit in {1}; use a size from {min} to {max}", min = .1.prefix_len(), max = .1.max_prefix_len())]
+    #[error("/{0} blocks do not fit in {1}; use a size from {a} to {b}", a = .1.prefix_len(), b = .1.max_prefix_len())]
     DoesNotFit(u8, IpNet),
     #[error("/{0} is more than {2} bits longer than {1}; use a smaller range or larger blocks")]
     TooManyBlocks(u8, IpNet, u8),

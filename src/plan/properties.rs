@@ -264,9 +264,10 @@ proptest! {
     ) {
         let mut world = World::new(kind, &Vec::from_iter(taints.clone()));
         let before = world.json.clone();
+        let foreign_taints = |node: &Value| node["spec"]["taints"].as_array().unwrap()[..taints.len()].to_vec();
         for step in &steps {
             world.step(step);
-            prop_assert_eq!(&world.json["spec"]["taints"].as_array().unwrap()[..taints.len()], &before["spec"]["taints"].as_array().unwrap()[..taints.len()]);
+            prop_assert_eq!(foreign_taints(&world.json), foreign_taints(&before));
             for (key, value) in before["metadata"]["labels"].as_object().unwrap() {
                 prop_assert_eq!(&world.json["metadata"]["labels"][key], value);
             }
@@ -303,7 +304,8 @@ proptest! {
     #[test]
     fn no_sequence_of_errors_deletes_a_node_or_removes_a_layer(kind in kind(), steps in vec(error_step(), 0..60)) {
         let mut world = World::new(kind, &[]);
-        let start = [Step::InstanceIs(State::Running), Step::Layers(vec!["nn-a".into()]), Step::InstanceMissing { witnessed: true }];
+        let start = [Step::InstanceIs(State::Running), Step::Layers(vec!["nn-a".into()]),
+            Step::InstanceMissing { witnessed: true }];
         start.iter().chain(&steps).chain([&Step::NoLayers]).for_each(|step| world.step(step));
         prop_assert!(!world.deleted && world.node.has_layers());
     }
@@ -319,7 +321,8 @@ proptest! {
                     missing_since = None;
                     state == State::Terminated
                 }
-                Step::InstanceMissing { witnessed } => world.now.since(*missing_since.get_or_insert(world.now.at)) >= GRACE && witnessed,
+                Step::InstanceMissing { witnessed } =>
+                    world.now.since(*missing_since.get_or_insert(world.now.at)) >= GRACE && witnessed,
                 _ => false,
             };
             prop_assert!(!world.deleted || (justified && !world.node.ready));

@@ -130,7 +130,8 @@ mod tests {
     use crate::testing;
 
     fn cidr() -> impl Strategy<Value = IpNet> {
-        let texts = "10.244.0.0/24 10.244.1.0/24 10.244.2.0/24 10.244.2.128/25 10.244.0.0/15 10.245.0.0/24 0.0.0.0/0 fd00::/64 fd01::/64";
+        let texts = "10.244.0.0/24 10.244.1.0/24 10.244.2.0/24 10.244.2.128/25 10.244.0.0/15 10.245.0.0/24 \
+            0.0.0.0/0 fd00::/64 fd01::/64";
         prop::sample::select(texts.split(' ').map(|text| text.parse().unwrap()).collect::<Vec<_>>())
     }
 
@@ -162,7 +163,8 @@ mod tests {
             hosts in hosts(),
         ) {
             let cluster: [IpNet; 2] = ["10.244.0.0/16".parse().unwrap(), "fd00::/56".parse().unwrap()];
-            let inside = |cidr: &IpNet| cidr.prefix_len() >= 16 && ["10.244.", "fd00:"].iter().any(|p| cidr.to_string().starts_with(p));
+            let inside = |cidr: &IpNet| cidr.prefix_len() >= 16 && ["10.244.", "fd00:"].iter()
+                .any(|p| cidr.to_string().starts_with(p));
             let mut tables = [RouteTable { id: "rtb-1".into(), routes: routes.clone() }];
             for _ in 0..2 {
                 changes(&tables, &hosts, &cluster).iter().for_each(|change| change.apply_to(&mut tables[0]));

@@ -142,9 +142,11 @@ impl Gatekeeper {
             self.authorizer.as_ref().filter(|_| !self.denied.contains_key(&key)).ok_or(StatusCode::FORBIDDEN)?;
         let User { username, uid, groups, extra } = &key.0;
         let attributes = json!({ "path": path, "verb": "get" });
-        let spec = json!({ "user": username, "uid": uid, "groups": groups, "extra": extra, "nonResourceAttributes": attributes });
-        let allowed = self.review(connection, "/apis/authorization.k8s.io/v1/subjectaccessreviews", spec).await?["allowed"]
-            == true;
+        let spec = json!({
+            "user": username, "uid": uid, "groups": groups, "extra": extra, "nonResourceAttributes": attributes,
+        });
+        let status = self.review(connection, "/apis/authorization.k8s.io/v1/subjectaccessreviews", spec).await?;
+        let allowed = status["allowed"] == true;
         if allowed { &self.granted } else { &self.denied }.insert(key, ());
         if allowed { Ok(()) } else { Err(StatusCode::FORBIDDEN) }
     }

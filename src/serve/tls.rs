@@ -128,7 +128,8 @@ fn builder(flags: &ServingFlags, client_ca: Option<String>) -> anyhow::Result<Bu
     let only_tls13 = given(&flags.tls_min_version) == Some("VersionTLS13");
     ensure!(
         only_tls13 || !provider.cipher_suites.iter().all(is_tls13),
-        "--tls-cipher-suites: none is supported; name an ECDHE suite with AES-GCM or ChaCha20, or give --tls-min-version=VersionTLS13"
+        "--tls-cipher-suites: none is supported; name an ECDHE suite with AES-GCM or ChaCha20, or give \
+         --tls-min-version=VersionTLS13"
     );
     let provider = Arc::new(provider);
     let versions: &[_] = if only_tls13 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };

@@ -272,8 +272,8 @@ impl<'a> Run<'a> {
         let mut holders: HashMap<String, String> = HashMap::new();
         for Version { at, node, deleted } in versions {
             let name = node.name();
-            // Every running GPU instance here has layers. EC2 says "nothing" for one only while it lags, and that answer
-            // is definitive too: no client could tell it from the truth.
+            // Every running GPU instance here has layers. EC2 says "nothing" for one only while it lags, and that
+            // answer is definitive too: no client could tell it from the truth.
             let placed =
                 self.places[&name].contains(&node.layers()) || (node.layers().is_empty() && left_out.contains(&name));
             assert!(!node.is_initialized() || placed, "{name} was schedulable without a definitive answer: {}", node.0);

@@ -69,7 +69,11 @@ fn a_leader_paused_past_its_lease_writes_nothing_when_it_wakes() {
 #[test]
 fn a_go_replicas_lease_is_respected_whatever_its_clock_says() {
     let sandbox = Sandbox::default();
-    let renewal = |second: u32| json!({ "spec": { "renewTime": format!("2001-01-01T00:{:02}:{:02}.000000Z", second / 60, second % 60) } });
+    let renewal = |second: u32| {
+        json!({
+            "spec": { "renewTime": format!("2001-01-01T00:{:02}:{:02}.000000Z", second / 60, second % 60) },
+        })
+    };
     let mut go_lease = renewal(0);
     go_lease["metadata"] = json!({ "name": "cloud-controller-manager", "labels": { "kept": "yes" } });
     (go_lease["spec"]["holderIdentity"], go_lease["spec"]["leaseDurationSeconds"]) = (json!("go_1"), json!(4));

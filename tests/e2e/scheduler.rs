@@ -19,7 +19,9 @@ fn a_pod_waits_for_the_gate_and_then_lands_by_its_layer() {
 
     let layer =
         json!({ "matchExpressions": [{ "key": format!("{LAYER}3"), "operator": "In", "values": ["nn-wanted"] }] });
-    let affinity = json!({ "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [layer] } } });
+    let affinity = json!({
+        "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": [layer] } },
+    });
     for (name, affinity) in [("anywhere", Value::Null), ("placed", affinity)] {
         let spec = json!({ "affinity": affinity, "containers": [{ "name": "main", "image": "job" }] });
         sandbox.api.must("POST", PODS, &json!({ "metadata": { "name": name }, "spec": spec }));

@@ -67,7 +67,8 @@ fn an_untidy_config_works_and_each_value_is_logged_with_its_source() {
     let sandbox = Sandbox::default();
     let text = format!(
         "\u{feff}[global]\nregion = us-west-2\nKubernetesClusterId = demo\nRegoin = x\nNodeIPFamilies = IPv4,ipv6\n\
-         [ServiceOverride \"a\"]\nService = ec2\nRegion = us-west-2\nURL = {}\nSigningRegion = signing-1\nSigningName = private\n",
+         [ServiceOverride \"a\"]\nService = ec2\nRegion = us-west-2\nURL = {}\n\
+         SigningRegion = signing-1\nSigningName = private\n",
         sandbox.ec2.url
     );
     let mut command =

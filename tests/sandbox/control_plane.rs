@@ -86,7 +86,8 @@ impl ControlPlane {
             format!("--audit-log-path={dir}/audit.log"),
         ];
         let fixed = "--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none \
-            --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/16 --service-account-issuer=https://kubernetes.default.svc";
+            --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/16 \
+            --service-account-issuer=https://kubernetes.default.svc";
         server_flags.extend(fixed.split(' ').map(Into::into));
         server_flags
             .extend((!managers).then(|| "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount".into()));
@@ -119,10 +120,17 @@ impl ControlPlane {
 
     fn grant_go_role(&self) {
         let words = |text: &'static str| text.split(' ').collect::<Vec<_>>();
-        let rules = GO_CCM_ROLE.map(|(group, resources, verbs)| json!({ "apiGroups": [group], "resources": words(resources), "verbs": words(verbs) }));
+        let rules = GO_CCM_ROLE.map(|(group, resources, verbs)| {
+            json!({
+                "apiGroups": [group], "resources": words(resources), "verbs": words(verbs),
+            })
+        });
         let (rbac, name) = ("/apis/rbac.authorization.k8s.io/v1", json!({ "name": "ccm" }));
         self.api.must("POST", &format!("{rbac}/clusterroles"), &json!({ "metadata": name, "rules": rules }));
-        let binding = json!({ "metadata": name, "roleRef": { "kind": "ClusterRole", "name": "ccm" }, "subjects": [{ "kind": "User", "name": "ccm" }] });
+        let binding = json!({
+            "metadata": name, "roleRef": { "kind": "ClusterRole", "name": "ccm" },
+            "subjects": [{ "kind": "User", "name": "ccm" }],
+        });
         self.api.must("POST", &format!("{rbac}/clusterrolebindings"), &binding);
     }
 
@@ -169,7 +177,9 @@ impl ControlPlane {
 }
 
 fn kubeconfig(scratch: &Scratch, port: u16, token: &str) -> String {
-    let cluster = json!({ "server": format!("https://127.0.0.1:{port}"), "certificate-authority": scratch.path().join("ca.crt") });
+    let cluster = json!({
+        "server": format!("https://127.0.0.1:{port}"), "certificate-authority": scratch.path().join("ca.crt"),
+    });
     let config = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "sandbox",
         "clusters": [{ "name": "sandbox", "cluster": cluster }],

@@ -180,7 +180,9 @@ impl Sandbox {
 
     /// A pod that runs on the Node.
     pub fn occupy(&self, name: &str, gpus: u32) {
-        let container = json!({ "name": "main", "image": "job", "resources": { "limits": { "nvidia.com/gpu": gpus.to_string() } } });
+        let container = json!({
+            "name": "main", "image": "job", "resources": { "limits": { "nvidia.com/gpu": gpus.to_string() } },
+        });
         let pod =
             json!({ "metadata": { "generateName": "job-" }, "spec": { "nodeName": name, "containers": [container] } });
         self.api.must("POST", "/api/v1/namespaces/default/pods", &pod);

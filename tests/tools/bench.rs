@@ -83,7 +83,8 @@ pub fn run(options: &Options) {
     let mut figures = json!({
         "nodes": options.nodes,
         "seconds": (seconds * 10.0).round() / 10.0,
-        "wrong_at_release": fleet.iter().filter(|instance| sandbox.released(&instance.dns).layers() != instance.layers).count(),
+        "wrong_at_release":
+            fleet.iter().filter(|instance| sandbox.released(&instance.dns).layers() != instance.layers).count(),
         "ec2_calls": calls.len(),
         "topology_calls": calls.iter().filter(|call| call.action == TOPOLOGY).count(),
         "throttled": calls.iter().filter(|call| call.outcome == THROTTLED).count(),

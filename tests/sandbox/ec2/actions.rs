@@ -141,8 +141,10 @@ impl Cloud {
         json!({
             "instanceId": instance.id, "instanceType": instance.kind, "instanceState": { "name": instance.state },
             "launchTime": Timestamp::from_second(1_767_225_600 + instance.launches).unwrap(),
-            "placement": { "availabilityZone": instance.zone, "availabilityZoneId": zone_id, "groupName": instance.placement_group },
-            "privateDnsName": if live { &instance.dns } else { "" }, "ipAddress": instance.public_ip, "vpcId": instance.vpc,
+            "placement": { "availabilityZone": instance.zone, "availabilityZoneId": zone_id,
+                "groupName": instance.placement_group },
+            "privateDnsName": if live { &instance.dns } else { "" }, "ipAddress": instance.public_ip,
+            "vpcId": instance.vpc,
             "capacityBlockId": instance.capacity_block, "sourceDestCheck": instance.checks_source_dest,
             "tagSet": tag_set(&instance.tags), "networkInterfaceSet": in_any_order(interfaces),
         })
@@ -171,7 +173,8 @@ impl Cloud {
         let entry = |instance: &&Instance| {
             json!({
                 "instanceId": instance.id, "instanceType": instance.kind, "networkNodeSet": layers(instance),
-                "availabilityZone": instance.zone, "zoneId": self.zones.get(&instance.zone), "groupName": instance.placement_group,
+                "availabilityZone": instance.zone, "zoneId": self.zones.get(&instance.zone),
+                "groupName": instance.placement_group,
                 "capacityBlockId": instance.capacity_block.as_deref().or(self.quirks.null_capacity_block.then_some("null")),
             })
         };
@@ -197,7 +200,10 @@ impl Cloud {
             let instance = self.attachment(target).map(|(instance, _)| instance);
             let state =
                 if instance.is_some_and(|instance| instance.state == "running") { "active" } else { "blackhole" };
-            json!({ key: cidr, "networkInterfaceId": target, "instanceId": instance.map(|instance| &instance.id), "state": state })
+            json!({
+                key: cidr, "networkInterfaceId": target,
+                "instanceId": instance.map(|instance| &instance.id), "state": state,
+            })
         };
         let mut tables: Vec<_> = self.tables.iter().collect();
         for (name, patterns) in query.filters() {
@@ -210,7 +216,12 @@ impl Cloud {
                 _ => return refuse("InvalidParameterValue", name),
             }
         }
-        let table = |(id, table): (&String, &RouteTable)| json!({ "routeTableId": id, "tagSet": tag_set(&table.tags), "routeSet": table.routes.iter().map(route).collect::<Value>() });
+        let table = |(id, table): (&String, &RouteTable)| {
+            json!({
+                "routeTableId": id, "tagSet": tag_set(&table.tags),
+                "routeSet": table.routes.iter().map(route).collect::<Value>(),
+            })
+        };
         Ok(json!({ "routeTableSet": tables.into_iter().map(table).collect::<Value>() }))
     }
 
