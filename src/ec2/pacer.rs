@@ -1,4 +1,7 @@
-//! Our model of one of EC2's token buckets, with a backoff for when EC2 disagrees.
+//! Our model of one of EC2's token buckets, and two ways to slow down when EC2 disagrees with it.
+//!
+//! The backoff is for an outage: it grows fast and ends fast. The stretch is for a bucket that another client drains
+//! too: it moves slowly, and settles near the share that is left for us.
 
 use std::time::{Duration, Instant};
 
@@ -6,6 +9,11 @@ use std::time::{Duration, Instant};
 const MIN_BACKOFF: Duration = Duration::from_millis(250);
 /// Short enough that blocked Nodes go into service soon after EC2 recovers.
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
+/// What a run of throttled calls, and what a success, multiplies the stretch by. It is steady at four successes a run.
+const STRETCH_UP: f64 = 1.5;
+const STRETCH_DOWN: f64 = 0.9;
+/// From here, 14 successes restore the full pace.
+const MAX_STRETCH: f64 = 4.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Quota {
@@ -27,8 +35,11 @@ pub struct Pacer {
     slack: Duration,
     /// When the bucket will be full again.
     full_at: Instant,
+    /// How many intervals a call costs.
+    stretch: f64,
     backoff: Duration,
     not_before: Instant,
+    last_outcome: Outcome,
     fastest_call: Option<Duration>,
 }
 
@@ -36,7 +47,16 @@ impl Pacer {
     pub fn new(quota: Quota, now: Instant) -> Self {
         let interval = Duration::from_secs_f64(1.0 / quota.per_second);
         let slack = interval.saturating_mul(quota.burst.saturating_sub(1)).min(Duration::from_hours(24));
-        Self { interval, slack, full_at: now, backoff: Duration::ZERO, not_before: now, fastest_call: None }
+        Self {
+            interval,
+            slack,
+            full_at: now,
+            stretch: 1.0,
+            backoff: Duration::ZERO,
+            not_before: now,
+            last_outcome: Outcome::Answered,
+            fastest_call: None,
+        }
     }
 
     /// Takes a token, or says how long to wait for one.
@@ -46,31 +66,54 @@ impl Pacer {
         if !wait.is_zero() {
             return Err(wait);
         }
-        self.full_at = self.full_at.max(now) + self.interval;
+        self.full_at = self.full_at.max(now) + self.interval.mul_f64(self.stretch);
         self.not_before = now + self.backoff;
         Ok(())
     }
 
     /// Learns from a call. `jitter`, from 0 to 1, keeps us out of step with another client of the same bucket.
     pub fn record(&mut self, outcome: Outcome, took: Duration, now: Instant, jitter: f64) {
-        let floor = MIN_BACKOFF.max(self.interval);
-        if outcome == Outcome::Answered {
-            self.backoff = Some(self.backoff / 4).filter(|&backoff| backoff >= floor).unwrap_or_default();
-            self.not_before = self.not_before.min(now + self.backoff);
-            // A bucket of one forgives nothing: if this call reached EC2 late, the next one on time is early.
-            // It was late by no more than it was slow.
-            if self.slack.is_zero() {
-                let late = took.saturating_sub(self.fastest_call.unwrap_or_default());
-                self.full_at += (late + self.interval / 50).min(self.interval / 4);
+        match outcome {
+            Outcome::Answered => {
+                self.speed_up(now);
+                self.allow_for_lateness(took);
             }
-            self.fastest_call = Some(self.fastest_call.map_or(took, |fastest| fastest.min(took)));
-            return;
+            Outcome::Throttled => {
+                if self.last_outcome == Outcome::Answered {
+                    self.stretch = (self.stretch * STRETCH_UP).min(MAX_STRETCH);
+                }
+                // The bucket is empty, and a throttled call took nothing from it.
+                self.full_at = now + self.slack;
+                self.back_off(now, jitter);
+            }
+            Outcome::Failed => self.back_off(now, jitter),
         }
-        if outcome == Outcome::Throttled {
-            self.full_at = self.full_at.max(now + self.slack);
-        }
-        self.backoff = (self.backoff * 2).min(MAX_BACKOFF).max(floor);
+        self.last_outcome = outcome;
+    }
+
+    fn least_backoff(&self) -> Duration {
+        MIN_BACKOFF.max(self.interval)
+    }
+
+    fn back_off(&mut self, now: Instant, jitter: f64) {
+        self.backoff = (self.backoff * 2).min(MAX_BACKOFF).max(self.least_backoff());
         self.not_before = now + self.backoff.mul_f64(1.0 - jitter / 4.0);
+    }
+
+    fn speed_up(&mut self, now: Instant) {
+        self.stretch = (self.stretch * STRETCH_DOWN).max(1.0);
+        self.backoff = Some(self.backoff / 4).filter(|&backoff| backoff >= self.least_backoff()).unwrap_or_default();
+        self.not_before = self.not_before.min(now + self.backoff);
+    }
+
+    /// A bucket of one forgives nothing: if this call reached EC2 late, the next one on time is early. It was late by
+    /// no more than it was slow.
+    fn allow_for_lateness(&mut self, took: Duration) {
+        if self.slack.is_zero() {
+            let late = took.saturating_sub(self.fastest_call.unwrap_or_default());
+            self.full_at += (late + self.interval / 50).min(self.interval / 4);
+        }
+        self.fastest_call = Some(self.fastest_call.map_or(took, |fastest| fastest.min(took)));
     }
 }
 
@@ -100,6 +143,38 @@ mod tests {
             waited.as_secs()
         });
         assert_eq!(waits.collect::<Vec<_>>(), [0, 1, 2, 4, 8, 8, 2, 1, 1, 1]);
+    }
+
+    /// Against a bucket of one that refills in `refill`. Returns the time taken, and how many calls were throttled.
+    fn fifty_answers(pacer: &mut Pacer, now: &mut Instant, refill: Duration) -> (Duration, usize) {
+        let (start, mut token_at, mut throttled) = (*now, *now, 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..50 {
+            wait(pacer, now);
+            while *now < token_at {
+                throttled += 1;
+                pacer.record(Outcome::Throttled, Duration::ZERO, *now, rng.f64());
+                wait(pacer, now);
+            }
+            token_at = *now + refill;
+            pacer.record(Outcome::Answered, Duration::ZERO, *now, 0.0);
+        }
+        (*now - start, throttled)
+    }
+
+    #[test]
+    fn settles_near_the_share_that_another_client_leaves_and_takes_all_once_that_is_gone() {
+        for share in [0.9, 0.75, 0.5, 0.3] {
+            let mut now = Instant::now();
+            let mut pacer = Pacer::new(Quota { per_second: 1.0, burst: 1 }, now);
+            let refill = Duration::from_secs_f64(1.0 / share);
+            let (took, throttled) = fifty_answers(&mut pacer, &mut now, refill);
+            assert!(took < (refill * 50).mul_f64(1.4) && throttled < 25, "{share}: {took:?}, {throttled} throttled");
+
+            fifty_answers(&mut pacer, &mut now, Duration::from_secs(1));
+            let (took, throttled) = fifty_answers(&mut pacer, &mut now, Duration::from_secs(1));
+            assert_eq!((took.as_secs(), throttled), (51, 0), "{share}");
+        }
     }
 
     #[test]

@@ -170,12 +170,13 @@ impl Cloud {
             query,
             max_results(query).unwrap_or(if ids.is_empty() { 20 } else { self.quirks.topology_page }),
         );
+        let no_block = self.quirks.null_capacity_block.then_some("null");
         let entry = |instance: &&Instance| {
             json!({
                 "instanceId": instance.id, "instanceType": instance.kind, "networkNodeSet": layers(instance),
                 "availabilityZone": instance.zone, "zoneId": self.zones.get(&instance.zone),
                 "groupName": instance.placement_group,
-                "capacityBlockId": instance.capacity_block.as_deref().or(self.quirks.null_capacity_block.then_some("null")),
+                "capacityBlockId": instance.capacity_block.as_deref().or(no_block),
             })
         };
         Ok(json!({ "instanceSet": page.iter().map(entry).collect::<Value>(), "nextToken": token }))
