@@ -32,7 +32,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
 type By<M> = Family<[(&'static str, &'static str); 1], M>;
 /// A metric whose label values are known only at run time, but are few.
 type Labelled<M> = Family<Vec<(&'static str, String)>, M>;
-type Ratio = Gauge<f64, AtomicU64>;
+type FloatGauge = Gauge<f64, AtomicU64>;
 
 fn latencies() -> Histogram {
     Histogram::new([0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0])
@@ -107,7 +107,7 @@ metrics! {
         "node_ipam_controller_cidrset_cidrs_allocations", "Pod CIDRs taken";
     cidr_releases: Labelled<Counter> = Family::default(),
         "node_ipam_controller_cidrset_cidrs_releases", "Pod CIDRs freed";
-    cidr_usage: Labelled<Ratio> = Family::default(),
+    cidr_usage: Labelled<FloatGauge> = Family::default(),
         "node_ipam_controller_cidrset_usage_cidrs", "Share of pod CIDRs in use";
     cidr_tries: Labelled<Histogram> = Family::new_with_constructor(|| Histogram::new(exponential_buckets(1.0, 5.0, 5))),
         "node_ipam_controller_cidrset_allocation_tries_per_request", "Taken blocks passed over for one allocation";
@@ -125,6 +125,10 @@ metrics! {
         "workqueue_queue_duration_seconds", "Time that a Node waited for a writer";
     work_duration: By<Histogram> = Family::new_with_constructor(latencies),
         "workqueue_work_duration_seconds", "Time that the writes for a Node took";
+    unfinished_work: By<FloatGauge> = Family::default(),
+        "workqueue_unfinished_work_seconds", "Time that the writes in progress have taken so far, summed";
+    longest_work: By<FloatGauge> = Family::default(),
+        "workqueue_longest_running_processor_seconds", "Time that the oldest write in progress has taken so far";
     kube_requests: Labelled<Counter> = Family::default(),
         "rest_client_requests", "Requests to the API server";
     kube_duration: Labelled<Histogram> = Family::new_with_constructor(latencies),

@@ -2,7 +2,12 @@
 //!
 //! Planning takes microseconds and never waits, so all questions for EC2 are asked together, however slow the writes.
 
-use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeSet,
+    num::NonZeroUsize,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use tracing::{debug, warn};
@@ -26,6 +31,8 @@ use crate::{
 
 /// A write that has failed this often in a row is worth an event: about five seconds of trying.
 const FAILURES_TO_REPORT: u32 = 7;
+/// How often the gauges are set while a write hangs and nothing else happens.
+const GAUGE_PERIOD: Duration = Duration::from_millis(500);
 
 pub struct Reconciler<'a, P> {
     context: &'a Context,
@@ -52,15 +59,23 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> Reconciler<'a, P> {
             {
                 writing.push(async move { (Instant::now(), writer.apply(node.clone(), writes).await, node) });
             }
-            METRICS.queue_depth.get_or_create(&self.queue).set(self.schedule.depth().try_into().unwrap_or(i64::MAX));
+            self.set_gauges();
             let timer = OptionFuture::from(self.schedule.next_timer().map(|at| tokio::time::sleep_until(at.into())));
             let names = tokio::select! {
                 names = inbox.take() => names,
                 Some(()) = timer => self.schedule.take_due(Instant::now()),
                 Some((began, outcome, node)) = writing.next() => self.finish(&node, outcome, began),
+                () = tokio::time::sleep(GAUGE_PERIOD), if !writing.is_empty() => continue,
             };
             names.iter().for_each(|name| self.consider(name));
         }
+    }
+
+    fn set_gauges(&self) {
+        let seconds = self.schedule.in_progress(Instant::now()).map(|taken| taken.as_secs_f64());
+        METRICS.longest_work.get_or_create(&self.queue).set(seconds.clone().fold(0.0, f64::max));
+        METRICS.unfinished_work.get_or_create(&self.queue).set(seconds.fold(0.0, |sum, each| sum + each));
+        METRICS.queue_depth.get_or_create(&self.queue).set(self.schedule.depth().try_into().unwrap_or(i64::MAX));
     }
 
     /// Plans the Node and acts on all but the writes, which it returns if there are any.
@@ -95,7 +110,7 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> Reconciler<'a, P> {
             let (name, since) = self.schedule.dequeue()?;
             if let Some(work) = self.plan(&name) {
                 METRICS.queue_duration.get_or_create(&self.queue).observe(since.elapsed().as_secs_f64());
-                self.schedule.begin(name);
+                self.schedule.begin(name, Instant::now());
                 return Some(work);
             }
         }

@@ -25,8 +25,8 @@ pub struct Schedule {
     timer_of: HashMap<NodeName, Instant>,
     backlog: BTreeSet<Place>,
     place_of: HashMap<NodeName, (Priority, Instant)>,
-    /// The Nodes being written to, and whether there has been news for them meanwhile.
-    writing: BTreeMap<NodeName, bool>,
+    /// The Nodes being written to: since when, and whether there has been news for them meanwhile.
+    writing: BTreeMap<NodeName, (Instant, bool)>,
     /// Failures in a row, and the earliest time for the next write.
     failures: HashMap<NodeName, (u32, Instant)>,
 }
@@ -56,7 +56,7 @@ impl Schedule {
 
     /// Whether the Node is being written to. If so, it is planned again when that is over.
     pub fn defer(&mut self, name: &NodeName) -> bool {
-        self.writing.get_mut(name).map(|news| *news = true).is_some()
+        self.writing.get_mut(name).map(|(_, news)| *news = true).is_some()
     }
 
     /// Queues the Node for a write, or sets its timer if it is backing off. Returns whether it is new in the queue.
@@ -86,13 +86,18 @@ impl Schedule {
         self.backlog.len()
     }
 
-    pub fn begin(&mut self, name: NodeName) {
-        self.writing.insert(name, false);
+    pub fn begin(&mut self, name: NodeName, now: Instant) {
+        self.writing.insert(name, (now, false));
+    }
+
+    /// How long each write in progress has taken so far.
+    pub fn in_progress(&self, now: Instant) -> impl Iterator<Item = Duration> + Clone {
+        self.writing.values().map(move |&(began, _)| now.saturating_duration_since(began))
     }
 
     /// Returns whether there was news meanwhile.
     pub fn end(&mut self, name: &NodeName) -> bool {
-        self.writing.remove(name) == Some(true)
+        self.writing.remove(name).is_some_and(|(_, news)| news)
     }
 
     /// Counts a failure, and returns how many there have been in a row. The first is retried at once.

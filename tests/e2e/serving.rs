@@ -2,7 +2,10 @@
 
 use std::{io::Write, net::TcpStream, process::Command};
 
-use crate::{prelude::*, sandbox::Ccm};
+use crate::{
+    prelude::*,
+    sandbox::{Ccm, proxy::Proxy},
+};
 
 /// The status and the body. The status is 0 if there was no answer.
 fn get(port: u16, path: &str, options: &[&str]) -> (u16, String) {
@@ -128,4 +131,25 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
     for family in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert_has(include_str!("../../docs/metrics.md"), &[family]);
     }
+}
+
+#[test]
+fn a_write_that_hangs_shows_in_the_workqueue_gauges_until_it_ends() {
+    let sandbox = Sandbox::default();
+    let proxy = Proxy::to(sandbox.plane.port);
+    let (_ccm, port) = serve(&sandbox, &["--kubeconfig", &sandbox.plane.kubeconfig_for(proxy.port, "ccm")]);
+    let gauges = || {
+        let page = get(port, "/metrics", &["--oauth2-bearer", "admin"]).1;
+        ["unfinished_work", "longest_running_processor"].map(|name| {
+            let series = format!("workqueue_{name}_seconds{{name=\"node-topology\"}} ");
+            page.lines().find_map(|line| line.strip_prefix(&series)?.parse::<f64>().ok()).unwrap()
+        })
+    };
+    sandbox.see_one_through();
+    // The topology controller has written nothing yet, so it needs a new connection.
+    proxy.silence_next_connections(usize::MAX);
+    sandbox.register(Node::of(&sandbox.ec2.launch(P5)).in_service());
+    wait::until("the gauges to rise", || gauges().iter().all(|&seconds| seconds > 1.0));
+    proxy.silence_next_connections(0);
+    wait::until("the gauges to fall", || gauges() == [0.0; 2]);
 }
