@@ -1,10 +1,18 @@
 //! Instance look-ups: by ID, and by name or address for Nodes that have no providerID.
 //!
 //! IDs go in a filter, where an unknown one matches nothing. As `InstanceId.N` it would fail the whole call.
+//! But while a zone is down, EC2 answers only calls whose `InstanceId.N` all lie elsewhere, so that is the fallback.
 
-use std::{collections::HashMap, net::IpAddr, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use aws_sdk_ec2::types::Filter;
+use aws_sdk_ec2::{operation::describe_instances::builders::DescribeInstancesFluentBuilder as Request, types::Filter};
+use futures::future::join_all;
+use parking_lot::Mutex;
 
 use super::{
     client::{Ec2, Token, filter},
@@ -15,8 +23,8 @@ use crate::{
     inbox::Signal,
     metrics::{METRICS, Source, request_label},
     model::{
-        ec2_error::{Action::DescribeInstances, Ec2Error},
-        ids::InstanceId,
+        ec2_error::{Action::DescribeInstances, Ec2Error, ErrorKind},
+        ids::{InstanceId, Zone},
         instance::Instance,
         lookup::Finding,
         search::{Cluster, Search},
@@ -29,12 +37,14 @@ const WITNESSES: usize = 5;
 const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
 const IDS_PER_CALL: usize = MAX_FILTER_VALUES - WITNESSES;
 const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 3;
+/// The time between tries while only some zones answer. Their successes would keep the pacer from backing off.
+const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 /// Picks up to that many instances of the cluster's Nodes, the likeliest to exist first.
 pub type Witnesses = Box<dyn Fn(usize) -> Vec<InstanceId> + Send + Sync>;
 
 pub struct Instances {
-    pub by_id: Ledger<InstanceId, (), Finding>,
+    pub by_id: Ledger<InstanceId, Option<Zone>, Finding>,
     pub by_name: Ledger<Search, (), Finding>,
     cluster: Option<Cluster>,
     witnesses: Witnesses,
@@ -47,9 +57,13 @@ impl Ec2 {
     }
 
     async fn describe_instances(&self, token: Token, filters: &[Filter]) -> Result<Vec<Arc<Instance>>, Ec2Error> {
+        let request = self.sdk.describe_instances().set_filters(Some(filters.to_vec())).max_results(1000);
+        self.fetch_instances(token, request).await
+    }
+
+    async fn fetch_instances(&self, token: Token, request: Request) -> Result<Vec<Arc<Instance>>, Ec2Error> {
         let page = async |token, cursor| {
-            let request = self.sdk.describe_instances().set_filters(Some(filters.to_vec())).max_results(1000);
-            let page = self.call(token, request.set_next_token(cursor).send()).await?;
+            let page = self.call(token, request.clone().set_next_token(cursor).send()).await?;
             let instances = page.reservations().iter().flat_map(|reservation| reservation.instances());
             Ok((instances.filter_map(convert::instance).map(Arc::new).collect(), page.next_token))
         };
@@ -85,12 +99,48 @@ impl Instances {
         let values = ids.iter().chain(witnesses.iter().filter(|witness| !ids.contains(witness)));
         let found: HashMap<_, _> = match ec2.describe_instances(token, &[filter("instance-id", values)]).await {
             Ok(found) => found.into_iter().map(|instance| (instance.id.clone(), instance)).collect(),
+            Err(error) if error.kind() == ErrorKind::Unavailable => {
+                return self.ask_each_zone(ec2, ids, at, error).await;
+            }
             Err(error) => return self.by_id.fail(&ids, at, error),
         };
         for id in &ids {
             let instance = found.get(id).cloned().map(Ok);
-            self.by_id.answer(id, at, |(), previous| Finding::after(previous, instance, at, !found.is_empty()));
+            self.by_id.answer(id, at, |_, previous| Finding::after(previous, instance, at, !found.is_empty()));
         }
+    }
+
+    /// Rescues what it can from a look-up that failed `at`. It only ever finds instances: a miss needs witnesses.
+    async fn ask_each_zone(&self, ec2: &Ec2, mut ids: Vec<InstanceId>, at: Instant, error: Ec2Error) {
+        // The Nodes hear of the failure now, however long the zones take.
+        self.by_id.fail(&[], at, error.clone());
+        let mut zones = BTreeMap::<_, Vec<_>>::new();
+        for id in &ids {
+            zones.entry(self.by_id.detail(id)).or_default().push(id.clone());
+        }
+        let found = join_all(zones.into_values().map(|ids| self.ask_zone(ec2, ids))).await;
+        ids.retain(|id| !found.iter().any(|zone| zone.contains(id)));
+        if !ids.is_empty() {
+            self.by_id.fail(&ids, at, error);
+            self.by_id.pause_until(Instant::now() + OUTAGE_PAUSE);
+        }
+    }
+
+    /// Returns the instances that it found.
+    async fn ask_zone(&self, ec2: &Ec2, ids: Vec<InstanceId>) -> HashSet<InstanceId> {
+        let found = Mutex::new(HashSet::new());
+        let call = async |token, ids: &[InstanceId]| {
+            let (names, at) = (ids.iter().map(ToString::to_string).collect(), Instant::now());
+            let request = ec2.sdk.describe_instances().set_instance_ids(Some(names));
+            for instance in ec2.fetch_instances(token, request).await? {
+                let id = instance.id.clone();
+                self.by_id.answer(&id, at, |_, previous| Finding::after(previous, Some(Ok(instance)), at, true));
+                found.lock().insert(id);
+            }
+            Ok(())
+        };
+        ec2.isolating(ec2.token(DescribeInstances).await, ids, call).await;
+        found.into_inner()
     }
 
     async fn search(&self, ec2: &Ec2, token: Token, cluster: &Cluster) {

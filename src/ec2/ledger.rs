@@ -57,6 +57,8 @@ struct Question<Q> {
     detail: Q,
     place: Place,
     since: Instant,
+    /// When a call first failed for this very question, whatever other calls have done since.
+    failed: Option<Instant>,
 }
 
 impl<Q, V> Entry<Q, V> {
@@ -77,7 +79,7 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> Ledger<K, Q, V> {
         let Some(entry) = book.entries.get(key) else { return Lookup::default() };
         let failure = (book.failure.as_ref().zip(entry.question.as_ref())).map(|(failure, question)| Failure {
             error: failure.error.clone(),
-            since: failure.since.max(question.since),
+            since: question.failed.unwrap_or(failure.since).max(question.since),
         });
         Lookup { answer: entry.answer.clone(), failure }
     }
@@ -92,18 +94,18 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> Ledger<K, Q, V> {
         if is_news && book.failure.is_some() {
             entry.tell_askers(&self.answered);
         }
-        let (place, since) = match &entry.question {
+        let question = match &entry.question {
             None => {
                 book.tickets += 1;
-                ((urgency, book.tickets), Instant::now())
+                Question { detail, place: (urgency, book.tickets), since: Instant::now(), failed: None }
             }
             Some(open) if book.queue.remove(&open.place).is_some() => {
-                ((urgency.min(open.place.0), open.place.1), open.since)
+                Question { detail, place: (urgency.min(open.place.0), open.place.1), ..*open }
             }
             Some(_in_flight) => return,
         };
-        entry.question = Some(Question { detail, place, since });
-        book.queue.insert(place, key);
+        book.queue.insert(question.place, key);
+        entry.question = Some(question);
         self.asked.notify_one();
     }
 
@@ -168,6 +170,10 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> Ledger<K, Q, V> {
         Some((urgency, keys.filter_map(|key| Some(book.entries.get(key)?.question.as_ref()?.detail.clone())).collect()))
     }
 
+    pub(super) fn detail(&self, key: &K) -> Option<Q> {
+        Some(self.book.lock().entries.get(key)?.question.as_ref()?.detail.clone())
+    }
+
     /// Takes the next questions for a call. Each must be passed to `answer` or `fail`, or be dismissed.
     pub(super) fn take(&self, most: usize) -> Vec<K> {
         let queue = &mut self.book.lock().queue;
@@ -194,17 +200,18 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> Ledger<K, Q, V> {
     /// Puts the questions of a call that was sent `at` back in their places.
     pub(super) fn fail(&self, keys: &[K], at: Instant, error: Ec2Error) {
         let book = &mut *self.book.lock();
+        let since = book.failure.as_ref().map_or(at, |failure| failure.since);
         for key in keys {
-            if let Some(question) = book.entries.get(key).and_then(|entry| entry.question.as_ref()) {
+            if let Some(question) = book.entries.get_mut(key).and_then(|entry| entry.question.as_mut()) {
+                question.failed.get_or_insert(since);
                 book.queue.insert(question.place, key.clone());
             }
         }
-        let previous = book.failure.take();
-        if previous.as_ref().is_none_or(|previous| previous.error.code != error.code) {
+        if book.failure.as_ref().is_none_or(|previous| previous.error.code != error.code) {
             let open = book.entries.values().filter(|entry| entry.question.is_some());
             open.for_each(|entry| entry.tell_askers(&self.answered));
         }
-        book.failure = Some(Failure { error: Arc::new(error), since: previous.map_or(at, |previous| previous.since) });
+        book.failure = Some(Failure { error: Arc::new(error), since });
     }
 
     /// Closes, without an answer, the open questions that have become pointless.
@@ -251,6 +258,16 @@ mod tests {
         assert_eq!(ledger.take(1), ["a"]);
         ledger.answer(&"a", Instant::now(), |(), _| ());
         assert!(ledger.peek(&"a").answer.is_some() && ledger.peek(&"b").failure.is_none());
+    }
+
+    #[test]
+    fn answers_to_others_do_not_hide_how_long_a_question_has_been_failing() {
+        let ledger = ledger(&[("a", Urgency::Routine), ("b", Urgency::Routine)]);
+        let (first, error) = (Instant::now(), Ec2Error::new(Action::DescribeInstances, "Unavailable", ""));
+        ledger.fail(&ledger.take(1), first, error.clone());
+        ledger.answer(&"b", first, |(), _| ());
+        ledger.fail(&ledger.take(1), first + Duration::from_secs(3), error);
+        assert_eq!(ledger.peek(&"a").failure.unwrap().since, first);
     }
 
     #[test]

@@ -51,7 +51,7 @@ impl Resolvers {
 
     pub fn instance(&self, node: &Node) -> Lookup<Finding> {
         match node.query() {
-            Some(Query::Id(id)) => self.instances.by_id.peek(&id),
+            Some(Query::Id(id, _)) => self.instances.by_id.peek(&id),
             Some(Query::Search(search)) => self.instances.by_name.peek(&search),
             None => Lookup::default(),
         }
@@ -69,7 +69,7 @@ impl Resolvers {
 
     pub fn ask(&self, ask: Ask, asker: NodeRef) {
         match ask {
-            Ask::Instance(Query::Id(id), urgency) => self.instances.by_id.ask(id, (), urgency, asker),
+            Ask::Instance(Query::Id(id, zone), urgency) => self.instances.by_id.ask(id, zone, urgency, asker),
             Ask::Instance(Query::Search(search), urgency) => self.instances.by_name.ask(search, (), urgency, asker),
             Ask::Topology(id, probe, urgency) => self.topologies.ledger.ask(id, probe, urgency, asker),
             Ask::Zones => self.zones.ask((), (), Urgency::Lacking, asker),

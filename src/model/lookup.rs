@@ -22,7 +22,8 @@ pub enum Ask {
 /// How a Node's instance is found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Query {
-    Id(InstanceId),
+    /// With the zone, if the providerID names one.
+    Id(InstanceId, Option<Zone>),
     Search(Search),
 }
 

@@ -149,16 +149,17 @@ impl Node {
         if !self.ours {
             return None;
         }
-        if self.provider.is_some() {
-            return self.instance_id().cloned().map(Query::Id);
+        match &self.provider {
+            Some(Ok(ProviderId::Ec2 { instance, zone })) => return Some(Query::Id(instance.clone(), zone.clone())),
+            Some(_) => return None,
+            None => {}
         }
         // With resource-based naming the host name is the ID. `i-am-a-node` is just a name.
         let is_hex = |id: &InstanceId| id.len() >= 10 && id.bytes().skip(2).all(|byte| byte.is_ascii_hexdigit());
-        let named = self.name.split('.').next().and_then(InstanceId::parse).filter(is_hex);
-        Some(
-            named
-                .map_or_else(|| Query::Search(Search { name: self.name.clone(), ip: self.first_node_ip() }), Query::Id),
-        )
+        Some(match self.name.split('.').next().and_then(InstanceId::parse).filter(is_hex) {
+            Some(id) => Query::Id(id, None),
+            None => Query::Search(Search { name: self.name.clone(), ip: self.first_node_ip() }),
+        })
     }
 
     /// The Node's age, erring on the short side: creation times are rounded down to the second.

@@ -61,7 +61,7 @@ pub(super) fn identify<'a>(node: &Node, facts: &'a Facts) -> Result<Seen<'a>, Ho
 
 fn not_found(node: &Node) -> Problem {
     let message = match node.query() {
-        Some(Query::Id(id)) => format!(
+        Some(Query::Id(id, _)) => format!(
             "EC2 does not know instance {id}. A new one can take minutes to appear; \
              otherwise check the controller's account and region."
         ),

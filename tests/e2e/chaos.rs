@@ -92,6 +92,9 @@ impl<'a> Run<'a> {
 
     fn step(&mut self) {
         self.tend();
+        if self.rng.u8(..8) == 0 {
+            self.sandbox.ec2.cloud().outage = None;
+        }
         let chosen = self.rng.choice(self.living.clone()).map(|instance| self.sandbox.ec2.current(&instance));
         match (self.rng.u8(..100), chosen) {
             (0..25, _) | (_, None) => (0..self.rng.usize(1..4)).for_each(|_| self.join()),
@@ -103,7 +106,8 @@ impl<'a> Run<'a> {
             }
             (55..68, Some(instance)) => self.kill(&instance),
             (68..74, Some(instance)) => self.lag(&instance),
-            (74..87, _) => {
+            (74..77, _) => self.sandbox.ec2.cloud().outage = Some(self.any_zone()),
+            (77..87, _) => {
                 let action = [INSTANCES, TOPOLOGY, TOPOLOGY, ZONES][self.rng.usize(..4)];
                 let fault = [THROTTLED, THROTTLED, "InternalError", "AuthFailure", HANG][self.rng.usize(..5)];
                 self.sandbox.ec2.fail_next(action, fault, if fault == HANG { 1 } else { self.rng.usize(1..3) });
@@ -150,13 +154,18 @@ impl<'a> Run<'a> {
         }
     }
 
+    fn any_zone(&mut self) -> String {
+        ["us-west-2a", "us-west-2b"][self.rng.usize(..2)].into()
+    }
+
     fn join(&mut self) {
         let (kind, has_provider_id, ready, lags) =
             ([P5, "p6-b200.48xlarge", M5][self.rng.usize(..3)], self.rng.u8(..5) > 0, self.rng.bool(), self.rng.bool());
+        let zone = self.any_zone();
         if self.living.len() >= MAX_NODES {
             return;
         }
-        let instance = self.sandbox.ec2.launch(kind);
+        let instance = self.sandbox.ec2.launch_with(kind, |instance| instance.zone = zone);
         if lags {
             self.lag(&instance);
         }
@@ -229,6 +238,7 @@ impl<'a> Run<'a> {
 
     fn calm_down(&mut self) {
         self.sandbox.ec2.heal();
+        self.sandbox.ec2.cloud().outage = None;
         self.tend();
         self.end_lags(Duration::ZERO);
         let deadline = Instant::now() + Duration::from_secs(120);

@@ -1,4 +1,4 @@
-//! Calls that never return. Without deadlines each of these tests would wait for ever.
+//! Calls that never return, and calls that keep failing.
 
 use crate::{prelude::*, sandbox::proxy::Proxy};
 
@@ -12,6 +12,29 @@ fn an_ec2_reply_that_never_comes_is_asked_for_again() {
     assert_released_with_layers(&sandbox, &[sandbox.join(P5)]);
     sandbox.ec2.fail_next(TOPOLOGY, HANG, 1);
     assert_released_with_layers(&sandbox, &[unlucky]);
+}
+
+#[test]
+fn while_a_zone_is_down_nodes_of_the_others_go_into_service_and_none_is_deleted() {
+    let sandbox = Sandbox::default();
+    sandbox.ec2.cloud().outage = Some("us-west-2a".into());
+    let elsewhere = |visible| {
+        let gpu = sandbox.ec2.launch_with(P5, |gpu| (gpu.zone, gpu.visible) = ("us-west-2b".into(), visible));
+        sandbox.register(Node::of(&gpu));
+        gpu
+    };
+    let (cut_off, unlisted, healthy) = (sandbox.join(P5), elsewhere(false), elsewhere(true));
+    [&cut_off, &unlisted].iter().for_each(|gpu| sandbox.set_ready(&gpu.dns, false));
+    let _ccm = sandbox.start(&["--node-monitor-period=200ms", "--node-missing-grace-period=1s"]);
+    assert_released_with_layers(&sandbox, &[healthy]);
+    for gpu in [&cut_off, &unlisted] {
+        assert_has(&sandbox.reported(&gpu.dns, BLOCKED, "True EC2Error"), &["Unavailable"]);
+    }
+    assert_released_with_layers(&sandbox, &[elsewhere(true)]);
+
+    sandbox.ec2.edit(&unlisted, |gpu| gpu.visible = true);
+    sandbox.ec2.cloud().outage = None;
+    assert_released_with_layers(&sandbox, &[cut_off, unlisted]);
 }
 
 #[test]

@@ -110,7 +110,13 @@ impl Cloud {
     }
 
     fn describe_instances(&mut self, query: &Query) -> Answer {
-        self.check_ids(&query.list("InstanceId", ""), UnknownId::FailsAndIsNamed)?;
+        let named = query.list("InstanceId", "");
+        if let Some(down) = &self.outage
+            && (named.is_empty() || named.iter().filter_map(|id| self.visible(id)).any(|named| named.zone == *down))
+        {
+            return refuse("Unavailable", "a zone is impaired");
+        }
+        self.check_ids(&named, UnknownId::FailsAndIsNamed)?;
         let mut rng = self.rng.fork();
         let (page, token) =
             self.page(self.select(query)?, query, max_results(query).unwrap_or(1000).min(self.quirks.instance_page));

@@ -39,6 +39,8 @@ pub struct Cloud {
     pub latency: Duration,
     /// For an action: the error code or [`HANG`], and for how many more calls.
     pub faults: HashMap<String, (&'static str, usize)>,
+    /// A zone that is down. DescribeInstances then works only if it names instances, and none of them is there.
+    pub outage: Option<String>,
     pub buckets: HashMap<String, Bucket>,
     pub calls: Vec<Call>,
     /// The DNS names of running instances that a topology call left out of its answer because they were not visible.
@@ -197,6 +199,7 @@ impl Ec2 {
             },
             latency: Duration::ZERO,
             faults: HashMap::new(),
+            outage: None,
             buckets: buckets.map(|(action, size, per_second)| (action.into(), Bucket::new(size, per_second))).collect(),
             calls: Vec::new(),
             left_out: HashSet::new(),
