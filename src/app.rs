@@ -95,6 +95,9 @@ impl App {
             "starting"
         );
         settings.cloud.warnings.iter().for_each(|warning| warn!("{warning}"));
+        if let Some(warning) = ec2::allowlist_warning(&settings.topology.allowlist) {
+            warn!("{warning}");
+        }
         settings.remarks.iter().for_each(|remark| info!("{remark}"));
         let authority = Arc::new(match &settings.election {
             _ if settings.flags.dry_run => Authority::dry_run(),
@@ -106,7 +109,7 @@ impl App {
             info!("{name}: {}, from {}", setting.value, setting.source);
         }
         let flags = &settings.flags;
-        let kube = k8s::for_controller(given(&flags.kube.kubeconfig), given(&flags.kube.master)).await?;
+        let kube = k8s::for_controller(given(&flags.kube.kubeconfig), given(&flags.kube.master))?;
         Connection::new(kube.clone()).ready().await.context("cannot use the credentials for the API server")?;
         let scope = Scope {
             region: Some(environment.region.value.clone()),

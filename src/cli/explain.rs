@@ -22,7 +22,7 @@ pub struct Options {
 }
 
 pub async fn run(Options { node: name, reader }: Options) -> anyhow::Result<()> {
-    let connection = reader.connect().await?;
+    let connection = reader.connect()?;
     let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
     let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
     let node = explain::find(&name, &nodes).map_err(|closest| match &closest[..] {

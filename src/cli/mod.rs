@@ -64,13 +64,13 @@ struct Reader {
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
     /// The instance types that should have layers, if the controller has an allowlist of its own
-    #[arg(long, value_name = "REGEX", default_value = Allowlist::DEFAULT, hide_default_value = true)]
+    #[arg(long, value_name = "LIST|REGEX", default_value = Allowlist::DEFAULT, hide_default_value = true)]
     topology_instance_types: Allowlist,
 }
 
 impl Reader {
-    async fn connect(&self) -> anyhow::Result<Connection> {
-        k8s::for_user(given(&self.kubeconfig), given(&self.context)).await.map(Connection::new)
+    fn connect(&self) -> anyhow::Result<Connection> {
+        k8s::for_user(given(&self.kubeconfig), given(&self.context)).map(Connection::new)
     }
 }
 

@@ -71,7 +71,7 @@ struct Report<'a> {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let connection = options.reader.connect().await?;
+    let connection = options.reader.connect()?;
     let nodes = k8s::list_nodes(&connection, &Scope::default(), &options.selector).await;
     let mut nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
     nodes.retain(|node| options.kinds.is_empty() || options.kinds.iter().any(|kind| is_of_kind(node, kind)));

@@ -70,7 +70,7 @@ pub enum LogFormat {
 #[derive(Args, Clone, Debug)]
 pub struct TopologyFlags {
     /// The allowlist: instance types whose Nodes wait for their topology [default: hpc, trn, p, inf, g6e, g7e]
-    #[arg(long, value_name = "REGEX")]
+    #[arg(long, value_name = "LIST|REGEX")]
     pub topology_instance_types: Option<Allowlist>,
     /// How long an allowlisted Node keeps its taint
     #[arg(long, value_name = "MODE", default_value = "definitive")]

@@ -6,4 +6,5 @@ pub mod flags;
 mod gcfg;
 pub mod go_values;
 mod network;
+pub mod proxy;
 pub mod settings;

@@ -16,7 +16,11 @@ use parking_lot::Mutex;
 use strum::IntoEnumIterator;
 use tracing::{debug, info, warn};
 
-use super::pacer::{Outcome, Pacer, Quota};
+use super::{
+    pacer::{Outcome, Pacer, Quota},
+    reply::{NoReply, REPLY_DEADLINE},
+    sdk::CREDENTIALS_DEADLINE,
+};
 use crate::{
     authority::{Authority, Permit},
     config::flags::Flags,
@@ -28,8 +32,8 @@ use crate::{
     },
 };
 
-/// For one call, credentials included.
-const DEADLINE: Duration = Duration::from_secs(15);
+/// Only a call that queued behind other calls' attempts to get credentials can outlast this.
+const DEADLINE: Duration = CREDENTIALS_DEADLINE.saturating_add(REPLY_DEADLINE);
 /// A listing longer than this is going round in circles.
 const MAX_PAGES: usize = 1000;
 
@@ -38,6 +42,8 @@ pub struct Ec2 {
     /// One for each [`Action`], in its order.
     buckets: Vec<Bucket>,
     pub(super) authority: Arc<Authority>,
+    /// Set when EC2 has rejected the parameter that asks for managed instances.
+    pub(super) skip_managed_until: Mutex<Option<Instant>>,
 }
 
 struct Bucket {
@@ -75,7 +81,7 @@ impl Ec2 {
             turn: tokio::sync::Mutex::default(),
             logged: Mutex::default(),
         };
-        Self { sdk, buckets: Action::iter().map(bucket).collect(), authority }
+        Self { sdk, buckets: Action::iter().map(bucket).collect(), authority, skip_managed_until: Mutex::default() }
     }
 
     fn bucket(&self, action: Action) -> &Bucket {
@@ -100,7 +106,9 @@ impl Ec2 {
         let started = Instant::now();
         let result = match tokio::time::timeout(DEADLINE, Box::pin(request)).await {
             Ok(result) => result.map_err(|error| translate(action, &error)),
-            Err(_) => Err(Ec2Error::new(action, Ec2Error::TIMEOUT, format!("no answer in {DEADLINE:?}"))),
+            Err(_) => {
+                Err(Ec2Error::new(action, Ec2Error::NO_CREDENTIALS, format!("none came in {CREDENTIALS_DEADLINE:?}")))
+            }
         };
         self.account_for(action, result.as_ref().err(), started.elapsed());
         result
@@ -210,18 +218,21 @@ pub(super) fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>
 }
 
 fn translate<E: ProvideErrorMetadata + Error + 'static>(action: Action, error: &SdkError<E>) -> Ec2Error {
-    if let Some(status) =
-        error.raw_response().map(|response| response.status().as_u16()).filter(|&status| status >= 400)
-    {
+    let no_reply = chain(error).find_map(|cause| cause.downcast_ref::<NoReply>());
+    let status = match no_reply {
+        Some(&NoReply::Incomplete(status)) => Some(status),
+        _ => error.raw_response().map(|response| response.status().as_u16()),
+    };
+    if let Some(status @ 400..) = status {
         let labels =
             vec![("service", "EC2".into()), ("operation", action.to_string()), ("status_code", status.to_string())];
         METRICS.aws_status.get_or_create(&labels).inc();
     }
-    let code = error.code().unwrap_or(match error {
-        SdkError::TimeoutError(_) => Ec2Error::TIMEOUT,
-        SdkError::DispatchFailure(failure) if failure.is_timeout() => Ec2Error::TIMEOUT,
-        SdkError::DispatchFailure(_) if is_about_credentials(error) => Ec2Error::NO_CREDENTIALS,
-        SdkError::DispatchFailure(_) => Ec2Error::UNREACHABLE,
+    let code = error.code().unwrap_or(match (no_reply, error) {
+        (Some(NoReply::Unreachable(_)), _) => Ec2Error::UNREACHABLE,
+        (Some(NoReply::TimedOut), _) => Ec2Error::TIMEOUT,
+        // The request never came as far as being sent. The SDK has no one type for failures to get credentials.
+        (None, SdkError::DispatchFailure(_)) => Ec2Error::NO_CREDENTIALS,
         _ => Ec2Error::BAD_RESPONSE,
     });
     let message = error.message().map_or_else(|| causes(error), str::to_owned);
@@ -230,10 +241,6 @@ fn translate<E: ProvideErrorMetadata + Error + 'static>(action: Action, error: &
 
 fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
-}
-
-fn is_about_credentials(error: &(dyn Error + 'static)) -> bool {
-    chain(error).any(|cause| cause.is::<aws_credential_types::provider::error::CredentialsError>())
 }
 
 pub(super) fn causes(error: &(dyn Error + 'static)) -> String {

@@ -5,10 +5,12 @@ use std::{env, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use aws_config::imds;
+use aws_sdk_ec2::types::InstanceType;
 
 use super::{
     client::{Ec2, causes},
     sdk,
+    transport::Transport,
 };
 use crate::{
     authority::Authority,
@@ -17,6 +19,7 @@ use crate::{
         settings::Settings,
     },
     model::{
+        allowlist::Allowlist,
         ec2_error::ErrorKind,
         ids::{ClusterId, InstanceId, Region, VpcId},
         instance::Instance,
@@ -71,8 +74,9 @@ impl Environment {
 
 pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow::Result<Environment> {
     let cloud = &settings.cloud;
-    let region = region(cloud).await?;
-    let sdk = sdk::client(cloud, &region.value).await;
+    let transport = Transport::from_env()?;
+    let region = region(cloud, &transport).await?;
+    let sdk = sdk::client(cloud, &region.value, &transport).await;
     let mut environment = Environment {
         ec2: Arc::new(Ec2::new(sdk, &settings.flags, authority)),
         endpoint: cloud.service("ec2", &region.value).map(|found| found.url.clone()),
@@ -82,7 +86,7 @@ pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow:
     };
     if environment.cluster_id.is_none() && settings.needs_cluster_id() {
         let remedy = "no cluster ID; set KubernetesClusterID in the cloud config";
-        let own = own_instance(cloud, &environment.ec2).await.context(remedy)?;
+        let own = own_instance(cloud, &transport, &environment.ec2).await.context(remedy)?;
         let source = format!("this machine's instance {}", own.id);
         environment.cluster_id = match &own.clusters[..] {
             [id] => Some(Sourced::new(id.clone(), &source)),
@@ -94,7 +98,16 @@ pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow:
     Ok(environment)
 }
 
-async fn region(cloud: &CloudConfig) -> anyhow::Result<Sourced<Region>> {
+/// Says what the allowlist names in vain. A type may be newer than the SDK, so that is no error.
+pub fn allowlist_warning(allowlist: &Allowlist) -> Option<String> {
+    let unmatched = allowlist.unmatched_parts(InstanceType::values());
+    if unmatched.is_empty() {
+        return None;
+    }
+    Some(format!("the allowlist has {unmatched:?}, which matches no known instance type, so no Node waits for it"))
+}
+
+async fn region(cloud: &CloudConfig, transport: &Transport) -> anyhow::Result<Sourced<Region>> {
     if let Some(region) = &cloud.region {
         return Ok(region.clone());
     }
@@ -103,7 +116,8 @@ async fn region(cloud: &CloudConfig) -> anyhow::Result<Sourced<Region>> {
         Some(found) => found,
         None => {
             let remedy = "no region; set Region in the cloud config, or AWS_REGION";
-            let document = metadata(cloud, "/latest/dynamic/instance-identity/document").await.context(remedy)?;
+            let document =
+                metadata(cloud, transport, "/latest/dynamic/instance-identity/document").await.context(remedy)?;
             let document: serde_json::Value = serde_json::from_str(&document).context(remedy)?;
             (document["region"].as_str().context(remedy)?.to_owned(), "the instance metadata service")
         }
@@ -111,12 +125,15 @@ async fn region(cloud: &CloudConfig) -> anyhow::Result<Sourced<Region>> {
     Ok(Sourced::new(cloud::region(&name).map_err(|remedy| anyhow!("{source} gives {name:?}: {remedy}"))?, source))
 }
 
-async fn metadata(cloud: &CloudConfig, path: &str) -> anyhow::Result<String> {
+async fn metadata(cloud: &CloudConfig, transport: &Transport, path: &str) -> anyhow::Result<String> {
     const HOP_LIMIT: &str = "off the host network, the instance's metadata hop limit must be at least 2";
     // A client that we build ourselves does not look at this variable.
     let disabled = env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
     ensure!(!disabled, "AWS_EC2_METADATA_DISABLED rules out the metadata service (to use it {HOP_LIMIT})");
-    let mut client = imds::Client::builder().max_attempts(2).operation_timeout(METADATA_DEADLINE);
+    let mut client = imds::Client::builder()
+        .configure(&sdk::provider_config(transport))
+        .max_attempts(2)
+        .operation_timeout(METADATA_DEADLINE);
     if let Some(moved) = cloud.metadata_service() {
         client = client.endpoint(&moved.url).map_err(|error| anyhow!("ServiceOverride for ec2imds: {error}"))?;
     }
@@ -126,8 +143,8 @@ async fn metadata(cloud: &CloudConfig, path: &str) -> anyhow::Result<String> {
         .map_err(|error| anyhow!("the metadata service did not answer ({HOP_LIMIT}): {}", causes(&error)))
 }
 
-async fn own_instance(cloud: &CloudConfig, ec2: &Ec2) -> anyhow::Result<Arc<Instance>> {
-    let id = metadata(cloud, "/latest/meta-data/instance-id").await?;
+async fn own_instance(cloud: &CloudConfig, transport: &Transport, ec2: &Ec2) -> anyhow::Result<Arc<Instance>> {
+    let id = metadata(cloud, transport, "/latest/meta-data/instance-id").await?;
     let id = InstanceId::parse(id.trim()).context("the metadata service gave no instance ID")?;
     let mut attempts = 0;
     loop {

@@ -13,6 +13,7 @@ use std::{
 use aws_sdk_ec2::{operation::describe_instances::builders::DescribeInstancesFluentBuilder as Request, types::Filter};
 use futures::future::join_all;
 use parking_lot::Mutex;
+use tracing::info;
 
 use super::{
     client::{Ec2, Token, filter},
@@ -39,6 +40,8 @@ const IDS_PER_CALL: usize = MAX_FILTER_VALUES - WITNESSES;
 const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 3;
 /// The time between tries while only some zones answer. Their successes would keep the pacer from backing off.
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
+/// How long to leave out a parameter that EC2 has rejected. A region can come to take it.
+const PARAMETER_MEMORY: Duration = Duration::from_hours(1);
 
 /// Picks up to that many instances of the cluster's Nodes, the likeliest to exist first.
 pub type Witnesses = Box<dyn Fn(usize) -> Vec<InstanceId> + Send + Sync>;
@@ -58,7 +61,19 @@ impl Ec2 {
 
     async fn describe_instances(&self, token: Token, filters: &[Filter]) -> Result<Vec<Arc<Instance>>, Ec2Error> {
         let request = self.sdk.describe_instances().set_filters(Some(filters.to_vec())).max_results(1000);
-        self.fetch_instances(token, request).await
+        if self.skip_managed_until.lock().is_some_and(|until| Instant::now() < until) {
+            return self.fetch_instances(token, request).await;
+        }
+        // A filter does not find the instances that AWS services manage, unless we ask for those too.
+        match self.fetch_instances(token, request.clone().include_managed_resources(true)).await {
+            Err(error) if error.is_about_a_parameter() => {
+                let found = self.fetch_instances(self.token(DescribeInstances).await, request).await?;
+                info!("EC2 does not take the parameter IncludeManagedResources; doing without it");
+                *self.skip_managed_until.lock() = Some(Instant::now() + PARAMETER_MEMORY);
+                Ok(found)
+            }
+            outcome => outcome,
+        }
     }
 
     async fn fetch_instances(&self, token: Token, request: Request) -> Result<Vec<Arc<Instance>>, Ec2Error> {

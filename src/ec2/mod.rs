@@ -8,15 +8,17 @@ mod ledger;
 mod listing;
 mod pacer;
 mod permissions;
+mod reply;
 mod resolvers;
 mod role;
 mod routes;
 mod sdk;
 mod tags;
 mod topology;
+mod transport;
 
 pub use client::Ec2;
-pub use discovery::{Environment, discover};
+pub use discovery::{Environment, allowlist_warning, discover};
 pub use permissions::Props;
 pub use resolvers::Resolvers;
 pub use routes::TableSelector;

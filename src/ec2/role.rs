@@ -3,13 +3,14 @@
 use std::time::SystemTime;
 
 use aws_credential_types::{
-    Credentials,
+    Credentials, StaticStabilityEligible,
     provider::{ProvideCredentials, error::CredentialsError, future},
 };
+use aws_sdk_sts::error::ProvideErrorMetadata;
 
 use crate::config::cloud::Role;
 
-/// The EC2 client caches what this provides, and asks again shortly before it expires.
+/// The EC2 client caches what this provides, and asks again some minutes before it expires.
 #[derive(Debug)]
 pub struct AssumedRole {
     pub sts: aws_sdk_sts::Client,
@@ -27,17 +28,24 @@ impl AssumedRole {
                 request.headers_mut().insert("x-amz-source-arn", source_arn.clone());
             }
         });
-        let output = request.send().await.map_err(CredentialsError::provider_error)?;
+        let output = request.send().await.map_err(|error| match error.code() {
+            // The SDK would otherwise go on with the old credentials, and hide the denial.
+            Some("AccessDenied") => CredentialsError::non_recoverable(error),
+            _ => CredentialsError::provider_error(error),
+        })?;
         let granted =
             output.credentials.ok_or_else(|| CredentialsError::unhandled("sts:AssumeRole gave no credentials"))?;
         let expiry = SystemTime::try_from(granted.expiration).ok();
-        Ok(Credentials::new(
+        let mut credentials = Credentials::new(
             granted.access_key_id,
             granted.secret_access_key,
             Some(granted.session_token),
             expiry,
             "RoleARN",
-        ))
+        );
+        // Without this mark the SDK renews them only in their last 10 s, and then every call waits for STS.
+        credentials.set_property(StaticStabilityEligible::default());
+        Ok(credentials)
     }
 }
 

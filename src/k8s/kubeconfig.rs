@@ -1,34 +1,90 @@
 //! Finding the API server and our credentials for it.
 
+use std::fs;
+
 use anyhow::Context;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Uri;
 use kube::{
     Config,
-    config::{KubeConfigOptions, Kubeconfig},
+    config::{AuthInfo, Cluster, Kubeconfig},
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+
+use crate::config::proxy::{self, ProxyRules};
 
 /// As the Go CCM does it: the given file, else the pod's ServiceAccount. `KUBECONFIG` is not read.
-pub async fn for_controller(kubeconfig: Option<&str>, master: Option<&str>) -> anyhow::Result<Config> {
+pub fn for_controller(kubeconfig: Option<&str>, master: Option<&str>) -> anyhow::Result<Config> {
     let master = master.map(|url| url.parse().with_context(|| format!("--master: {url:?} is no URL"))).transpose()?;
-    let mut config = match (kubeconfig, &master) {
-        (Some(_), _) => for_user(kubeconfig, None).await?,
-        (None, Some(master)) => Config::new(http::Uri::clone(master)),
-        (None, None) => Config::incluster().context("not running in a pod; give --kubeconfig")?,
-    };
-    config.cluster_url = master.unwrap_or(config.cluster_url);
-    Ok(config)
+    match (kubeconfig, master) {
+        (Some(path), master) => from_file(&read(path)?, None, master),
+        (None, Some(master)) => config(master, &Cluster::default(), AuthInfo::default()),
+        (None, None) => Config::incluster().context("not running in a pod; give --kubeconfig"),
+    }
 }
 
 /// As kubectl does it: the given file, else `KUBECONFIG`, `~/.kube/config`, or the pod's ServiceAccount.
-pub async fn for_user(kubeconfig: Option<&str>, context: Option<&str>) -> anyhow::Result<Config> {
+pub fn for_user(kubeconfig: Option<&str>, context: Option<&str>) -> anyhow::Result<Config> {
     let file = match kubeconfig {
-        Some(path) => Kubeconfig::read_from(path).with_context(|| format!("cannot read the kubeconfig {path}"))?,
+        Some(path) => read(path)?,
         None => match (Kubeconfig::read(), Config::incluster()) {
             (Err(_), Ok(in_cluster)) if context.is_none() => return Ok(in_cluster),
             (file, _) => file.context("no usable kubeconfig; set KUBECONFIG or give --kubeconfig")?,
         },
     };
-    let contexts = file.contexts.iter().map(|context| &*context.name).collect::<Vec<_>>().join(", ");
-    let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
-    let config = Config::from_custom_kubeconfig(file, &options).await;
-    config.with_context(|| format!("cannot use the kubeconfig, whose contexts are [{contexts}]"))
+    from_file(&file, context, None)
+}
+
+fn read(path: &str) -> anyhow::Result<Kubeconfig> {
+    Kubeconfig::read_from(path).with_context(|| format!("cannot read the kubeconfig {path}"))
+}
+
+/// kube can do this too, but then it reads the proxy variables, and fails on values that kubectl takes.
+fn from_file(file: &Kubeconfig, context: Option<&str>, master: Option<Uri>) -> anyhow::Result<Config> {
+    let select = || {
+        let name = context.or(file.current_context.as_deref()).context("it has no current context")?;
+        let context = file.contexts.iter().find(|named| named.name == name).and_then(|named| named.context.as_ref());
+        let context = context.with_context(|| format!("it has no context {name:?}"))?;
+        let cluster = file.clusters.iter().find(|named| named.name == context.cluster);
+        let cluster = cluster.and_then(|named| named.cluster.as_ref());
+        let cluster = cluster.with_context(|| format!("it has no cluster {:?}", context.cluster))?;
+        let user = file.auth_infos.iter().find(|named| Some(&named.name) == context.user.as_ref());
+        let server = match master {
+            Some(master) => master,
+            None => cluster.server.as_deref().unwrap_or_default().parse().context("the cluster's server is no URL")?,
+        };
+        config(server, cluster, user.and_then(|named| named.auth_info.clone()).unwrap_or_default())
+    };
+    select().with_context(|| {
+        let contexts: Vec<_> = file.contexts.iter().map(|context| &*context.name).collect();
+        format!("cannot use the kubeconfig, whose contexts are [{}]", contexts.join(", "))
+    })
+}
+
+fn config(server: Uri, cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<Config> {
+    if let Some(plugin) = user.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
+        plugin.cluster = Some(cluster.try_into()?);
+    }
+    let mut config = Config::new(server);
+    config.proxy_url = match cluster.proxy_url.as_deref() {
+        Some("") | None => ProxyRules::from_env().proxy_for(&config.cluster_url)?,
+        Some(url) => Some(proxy::parse_url(url)?),
+    };
+    config.root_cert = certificate_authorities(cluster).context("cannot read the cluster's CA")?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify.unwrap_or(false);
+    config.tls_server_name = cluster.tls_server_name.clone();
+    config.auth_info = user;
+    Ok(config)
+}
+
+/// `None` leaves it to the system's.
+fn certificate_authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
+    let pem = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
+        (Some(data), _) if !data.is_empty() => BASE64_STANDARD.decode(data.split_whitespace().collect::<String>())?,
+        (_, Some(path)) if !path.is_empty() => fs::read(path).context(path.clone())?,
+        _ => return Ok(None),
+    };
+    let text = String::from_utf8_lossy(&pem);
+    let certificates = CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes());
+    Ok(Some(certificates.map(|der| der.map(|der| der.to_vec())).collect::<Result<_, _>>()?))
 }

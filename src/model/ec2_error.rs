@@ -57,7 +57,7 @@ impl Ec2Error {
         match self.code.as_str() {
             "RequestLimitExceeded" | "Throttling" | "ThrottlingException" => ErrorKind::Throttled,
             "UnauthorizedOperation" => ErrorKind::Unauthorized,
-            "UnsupportedOperation" => ErrorKind::Unsupported,
+            "UnsupportedOperation" | "InvalidAction" => ErrorKind::Unsupported,
             "InvalidInstanceID.NotFound" => ErrorKind::UnknownId,
             "InvalidInstanceID.Malformed" | "InvalidID" => ErrorKind::MalformedId,
             "DryRunOperation" | "TagLimitExceeded" => ErrorKind::Rejected,
@@ -82,6 +82,10 @@ impl Ec2Error {
         matches!(self.kind(), ErrorKind::UnknownId | ErrorKind::MalformedId) || self.code == "TagLimitExceeded"
     }
 
+    pub fn is_about_a_parameter(&self) -> bool {
+        self.code == "UnknownParameter" || self.code.starts_with("InvalidParameter")
+    }
+
     pub fn names(&self, id: &InstanceId) -> bool {
         self.message.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').any(|word| word == &**id)
     }
@@ -102,7 +106,7 @@ impl Ec2Error {
             (ErrorKind::UnknownId, _) => "EC2 can take minutes to learn of a new instance; it is being retried.".into(),
             (_, "RouteLimitExceeded") => "The table is full: raise the VPC quota \"Routes per route table\".".into(),
             (_, "AuthFailure" | "RequestExpired" | Self::NO_CREDENTIALS) => {
-                "Check the controller's AWS credentials, RoleARN and clock.".into()
+                "Check the controller's AWS credentials, RoleARN and clock, and that it can reach STS.".into()
             }
             (_, Self::TIMEOUT | Self::UNREACHABLE) => {
                 "It is being retried. Check that the controller can reach the EC2 endpoint.".into()

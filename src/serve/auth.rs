@@ -63,19 +63,19 @@ fn cache<K: Eq + Hash + Send + Sync + 'static, V: Clone + Send + Sync + 'static>
 }
 
 /// Never `--kubeconfig`, as in the Go CCM.
-async fn delegate(kubeconfig: &Option<String>) -> anyhow::Result<Option<Connection>> {
-    let config = k8s::for_controller(given(kubeconfig), None).await;
+fn delegate(kubeconfig: &Option<String>) -> anyhow::Result<Option<Connection>> {
+    let config = k8s::for_controller(given(kubeconfig), None);
     Ok(if given(kubeconfig).is_some() { Some(config?) } else { config.ok() }.map(Connection::new))
 }
 
 impl Gatekeeper {
-    pub async fn new(flags: &ServingFlags) -> anyhow::Result<Self> {
-        let authorizer = delegate(&flags.authorization_kubeconfig).await?;
+    pub fn new(flags: &ServingFlags) -> anyhow::Result<Self> {
+        let authorizer = delegate(&flags.authorization_kubeconfig)?;
         if authorizer.is_none() {
             warn!("no --authorization-kubeconfig and not in a pod: only --authorization-always-allow-paths are served");
         }
         Ok(Self {
-            authenticator: delegate(&flags.authentication_kubeconfig).await?,
+            authenticator: delegate(&flags.authentication_kubeconfig)?,
             authorizer,
             open_paths: List::items(&flags.authorization_always_allow_paths).map(Into::into).collect(),
             reviews: Semaphore::new(MAX_REVIEWS),

@@ -37,7 +37,7 @@ const MAX_HEAD_BYTES: usize = 32 * 1024;
 
 /// Binds the port, and returns the future that serves it.
 pub async fn bind(flags: &ServingFlags, status: Status) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-    let gatekeeper = auth::Gatekeeper::new(flags).await?;
+    let gatekeeper = auth::Gatekeeper::new(flags)?;
     let mut identity = tls::Identity::new(flags, gatekeeper.client_ca(flags).await?)?;
     let listener = listen(flags.bind_address, flags.secure_port).await.with_context(|| {
         format!(

@@ -88,13 +88,43 @@ fn a_type_without_a_topology_is_asked_about_once_until_the_cache_expires() {
 
 #[test]
 fn an_unsupported_region_releases_nodes_and_is_asked_no_more() {
-    let sandbox = Sandbox::default();
-    sandbox.ec2.fail(TOPOLOGY, "UnsupportedOperation");
-    let _ccm = sandbox.start(&["--topology-sync-period=500ms"]);
-    for _ in 0..3 {
-        sandbox.reported(&sandbox.join(P5).dns, UNAVAILABLE, "True UnsupportedRegion");
+    for code in ["UnsupportedOperation", "InvalidAction"] {
+        let sandbox = Sandbox::default();
+        sandbox.ec2.fail(TOPOLOGY, code);
+        let _ccm = sandbox.start(&["--topology-sync-period=500ms"]);
+        for _ in 0..3 {
+            sandbox.reported(&sandbox.join(P5).dns, UNAVAILABLE, "True UnsupportedRegion");
+        }
+        wait::holds(2, "there is one call", || sandbox.ec2.calls(TOPOLOGY).len() == 1);
     }
-    wait::holds(2, "there is one call", || sandbox.ec2.calls(TOPOLOGY).len() == 1);
+}
+
+#[test]
+fn the_allowlist_may_be_typed_as_the_help_prints_it_and_a_name_that_matches_nothing_is_reported() {
+    let sandbox = Sandbox::default();
+    let help = stdout_of(sandbox.command().arg("--help")).split_whitespace().collect::<Vec<_>>().join(" ");
+    let printed = help.split("wait for their topology [default: ").nth(1).unwrap().split(']').next().unwrap();
+    let flag = format!("--topology-instance-types={printed}, q9");
+    sandbox.ec2.fail(TOPOLOGY, THROTTLED);
+    let (gated, other) = (sandbox.join(P5), sandbox.join(M5));
+    let ccm = sandbox.start(&[&flag]);
+    sandbox.released(&other.dns);
+    sandbox.reported(&gated.dns, BLOCKED, "True Throttled");
+    assert_has(&ccm.log(), &["WARN the allowlist has [\"q9\"]"]);
+}
+
+#[test]
+fn a_reply_that_is_cut_short_or_endless_is_no_answer() {
+    for (fault, cause) in [(CUT, "not a whole XML document"), (FLOOD, "larger than 64 MiB")] {
+        let sandbox = Sandbox::default();
+        sandbox.ec2.fail(TOPOLOGY, fault);
+        let gpu = sandbox.join(P5);
+        let ccm = sandbox.start(&[]);
+        assert_has(&sandbox.reported(&gpu.dns, BLOCKED, "True EC2Error"), &["BadResponse"]);
+        assert_has(&ccm.log(), &[cause]);
+        sandbox.ec2.heal();
+        assert_released_with_layers(&sandbox, &[gpu]);
+    }
 }
 
 #[test]

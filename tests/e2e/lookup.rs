@@ -109,3 +109,19 @@ fn nodes_that_are_not_ours_are_never_written_to_and_looked_up_at_most_once() {
     });
     assert!(names.iter().all(|name| !ccm.log().contains(name)), "{}", ccm.log());
 }
+
+#[test]
+fn a_managed_instance_is_found_whether_or_not_ec2_takes_the_parameter() {
+    for rejects in [false, true] {
+        let sandbox = Sandbox::default();
+        sandbox.ec2.cloud().quirks.rejects_managed_parameter = rejects;
+        let _ccm = sandbox.start(&[]);
+        for has_provider_id in [true, false] {
+            let gpu = sandbox.ec2.launch_with(P5, |gpu| gpu.managed = true);
+            sandbox.register(if has_provider_id { Node::of(&gpu) } else { unidentified(&gpu, &gpu.dns) });
+            assert_released_with_layers(&sandbox, &[gpu]);
+        }
+        let rejected = sandbox.ec2.calls(INSTANCES).iter().filter(|call| call.outcome != "ok").count();
+        assert_eq!(rejected, usize::from(rejects));
+    }
+}

@@ -6,6 +6,7 @@
 pub mod sandbox;
 
 mod addresses;
+mod aws_access;
 mod chaos;
 mod election;
 mod faults;
@@ -14,6 +15,7 @@ mod harness;
 mod init;
 mod inspect;
 mod ipam;
+mod kube_access;
 mod lifecycle;
 mod lookup;
 mod manifests;
@@ -29,7 +31,7 @@ mod prelude {
 
     pub use crate::sandbox::{
         Sandbox,
-        ec2::{DENIED, HANG, INSTANCES, Instance, Interface, THROTTLED, TOPOLOGY, UnknownId, ZONES},
+        ec2::{CUT, DENIED, FLOOD, HANG, INSTANCES, Instance, Interface, THROTTLED, TOPOLOGY, UnknownId, ZONES},
         in_parallel,
         node::{BLOCKED, LAYER, Node, SHUTDOWN, UNINITIALIZED},
         process::{Signal, free_port},
@@ -47,6 +49,14 @@ mod prelude {
         for part in parts {
             assert!(text.contains(part), "expected {part:?} in:\n{text}");
         }
+    }
+
+    /// Runs a command that must fail, and returns the last line of its error output.
+    #[track_caller]
+    pub fn last_words(command: &mut std::process::Command) -> String {
+        let output = command.output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        String::from_utf8(output.stderr).unwrap().lines().last().unwrap().into()
     }
 
     /// Launches instances of one type and registers their Nodes.

@@ -10,13 +10,6 @@ fn with_metadata(mut command: Command) -> Command {
     command
 }
 
-#[track_caller]
-fn last_words(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    String::from_utf8(output.stderr).unwrap().lines().last().unwrap().into()
-}
-
 #[test]
 fn the_metadata_service_is_asked_only_for_what_is_not_configured() {
     let sandbox = Sandbox::default();

@@ -6,8 +6,10 @@
 pub mod api;
 pub mod control_plane;
 pub mod ec2;
+pub mod forward_proxy;
 pub mod history;
 pub mod node;
+pub mod pki;
 pub mod process;
 pub mod proxy;
 pub mod tools;

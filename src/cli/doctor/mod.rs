@@ -105,9 +105,8 @@ async fn examine(options: &Options) -> Vec<Check> {
         ok("config", given(&settings.flags.cloud_config).unwrap_or("no cloud config")),
         ok("controllers", names.join(", ")),
     ];
-    checks.extend(
-        settings.cloud.warnings.iter().map(|warning| finding(Status::Warn, "config", warning, "Correct or remove it.")),
-    );
+    let warnings = settings.cloud.warnings.iter().cloned().chain(ec2::allowlist_warning(&settings.topology.allowlist));
+    checks.extend(warnings.map(|warning| finding(Status::Warn, "config", warning, "Correct or remove it.")));
 
     let environment = ec2::discover(&settings, Arc::new(Authority::dry_run())).await;
     let region = environment.as_ref().ok().map(|environment| environment.region.value.clone());
@@ -115,8 +114,8 @@ async fn examine(options: &Options) -> Vec<Check> {
     let cluster = async {
         let kube = &settings.flags.kube;
         let config = match given(&kube.master) {
-            Some(master) => k8s::for_controller(given(&kube.kubeconfig), Some(master)).await?,
-            None => k8s::for_user(given(&kube.kubeconfig), given(&options.context)).await?,
+            Some(master) => k8s::for_controller(given(&kube.kubeconfig), Some(master))?,
+            None => k8s::for_user(given(&kube.kubeconfig), given(&options.context))?,
         };
         let connection = Connection::new(config);
         let mut nodes = k8s::list_nodes(&connection, &scope, "").await?;

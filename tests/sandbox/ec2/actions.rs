@@ -117,9 +117,16 @@ impl Cloud {
             return refuse("Unavailable", "a zone is impaired");
         }
         self.check_ids(&named, UnknownId::FailsAndIsNamed)?;
+        let wants_managed = query.get("IncludeManagedResources") == Some("true");
+        if wants_managed && self.quirks.rejects_managed_parameter {
+            return refuse("UnknownParameter", "The parameter IncludeManagedResources is not recognized");
+        }
         let mut rng = self.rng.fork();
-        let (page, token) =
-            self.page(self.select(query)?, query, max_results(query).unwrap_or(1000).min(self.quirks.instance_page));
+        let mut found = self.select(query)?;
+        if named.is_empty() && !wants_managed && !self.quirks.rejects_managed_parameter {
+            found.retain(|instance| !instance.managed);
+        }
+        let (page, token) = self.page(found, query, max_results(query).unwrap_or(1000).min(self.quirks.instance_page));
         let reservations: Value =
             page.iter().map(|instance| json!({ "instancesSet": [self.describe(instance, &mut rng)] })).collect();
         Ok(json!({ "reservationSet": reservations, "nextToken": token }))
@@ -151,6 +158,7 @@ impl Cloud {
                 "groupName": instance.placement_group },
             "privateDnsName": if live { &instance.dns } else { "" }, "ipAddress": instance.public_ip,
             "vpcId": instance.vpc,
+            "stateReason": instance.state_reason.map(|code| json!({ "code": code, "message": format!("{code}: why") })),
             "capacityBlockId": instance.capacity_block, "sourceDestCheck": instance.checks_source_dest,
             "tagSet": tag_set(&instance.tags), "networkInterfaceSet": in_any_order(interfaces),
         })
@@ -189,7 +197,7 @@ impl Cloud {
     }
 
     /// The instance that an interface is attached to, and the interface's index.
-    fn attachment(&self, interface: &str) -> Option<(&Instance, usize)> {
+    pub(super) fn attachment(&self, interface: &str) -> Option<(&Instance, usize)> {
         let digits = interface.strip_prefix("eni-")?;
         let (id, index) = digits.split_at_checked(digits.len().checked_sub(2)?)?;
         Some((
@@ -202,13 +210,13 @@ impl Cloud {
         let route = |(cidr, target): (&String, &String)| {
             let key = if cidr.contains(':') { "destinationIpv6CidrBlock" } else { "destinationCidrBlock" };
             if !target.starts_with("eni-") {
-                return json!({ key: cidr, "gatewayId": target, "state": "active" });
+                return json!({ key: cidr, "gatewayId": target, "state": "active", "origin": "CreateRoute" });
             }
             let instance = self.attachment(target).map(|(instance, _)| instance);
             let state =
                 if instance.is_some_and(|instance| instance.state == "running") { "active" } else { "blackhole" };
             json!({
-                key: cidr, "networkInterfaceId": target,
+                key: cidr, "networkInterfaceId": target, "origin": "CreateRoute",
                 "instanceId": instance.map(|instance| &instance.id), "state": state,
             })
         };

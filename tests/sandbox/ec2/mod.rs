@@ -22,6 +22,10 @@ pub const THROTTLED: &str = "RequestLimitExceeded";
 pub const DENIED: &str = "UnauthorizedOperation";
 /// A fault that is no error code: the reply never comes.
 pub const HANG: &str = "hang";
+/// Another: the reply stops before its first list, with a Content-Length to match.
+pub const CUT: &str = "cut";
+/// Another: the reply never ends.
+pub const FLOOD: &str = "flood";
 
 pub struct Ec2 {
     pub url: String,
@@ -39,6 +43,8 @@ pub struct Cloud {
     pub latency: Duration,
     /// For an action: the error code or [`HANG`], and for how many more calls.
     pub faults: HashMap<String, (&'static str, usize)>,
+    /// For an action and an instance: the fault of every such call that names the instance, or its interface.
+    pub instance_faults: HashMap<(String, String), &'static str>,
     /// A zone that is down. DescribeInstances then works only if it names instances, and none of them is there.
     pub outage: Option<String>,
     pub buckets: HashMap<String, Bucket>,
@@ -48,6 +54,7 @@ pub struct Cloud {
     /// What the metadata service says that it runs on. With none it hangs, as it does past its hop limit.
     pub own_instance: Option<String>,
     pub role_lifetime: Duration,
+    pub sts_latency: Duration,
     rng: fastrand::Rng,
 }
 
@@ -69,6 +76,8 @@ pub struct Quirks {
     pub shuffle: bool,
     pub identical_route_succeeds: bool,
     pub dry_run_spends_token: bool,
+    /// DescribeInstances rejects `IncludeManagedResources`, and hides no instance.
+    pub rejects_managed_parameter: bool,
 }
 
 /// What an unknown ID does to a topology or tagging call.
@@ -87,6 +96,9 @@ pub struct Instance {
     pub state: &'static str,
     /// False while EC2's listings have not caught up with it, and again long after its end.
     pub visible: bool,
+    /// Run by an AWS service, and so hidden from a call that neither names it nor asks for such instances.
+    pub managed: bool,
+    pub state_reason: Option<&'static str>,
     pub launches: i64,
     pub vpc: String,
     pub dns: String,
@@ -115,11 +127,13 @@ pub struct RouteTable {
     pub routes: BTreeMap<String, String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Call {
     pub action: String,
     pub ids: Vec<String>,
-    /// `ok`, an error code, or [`HANG`].
+    /// The route that it creates or deletes.
+    pub destination: Option<String>,
+    /// `ok`, or the fault or error code.
     pub outcome: &'static str,
     /// The signature's key, region and service.
     pub signed: [String; 3],
@@ -196,15 +210,18 @@ impl Ec2 {
                 shuffle: false,
                 identical_route_succeeds: false,
                 dry_run_spends_token: true,
+                rejects_managed_parameter: false,
             },
             latency: Duration::ZERO,
             faults: HashMap::new(),
+            instance_faults: HashMap::new(),
             outage: None,
             buckets: buckets.map(|(action, size, per_second)| (action.into(), Bucket::new(size, per_second))).collect(),
             calls: Vec::new(),
             left_out: HashSet::new(),
             own_instance: None,
             role_lifetime: Duration::from_secs(900),
+            sts_latency: Duration::ZERO,
             rng: fastrand::Rng::with_seed(1),
         }));
         let (url, server) = server::start(cloud.clone());
@@ -268,8 +285,14 @@ impl Ec2 {
         self.cloud().faults.insert(action.into(), (fault, calls));
     }
 
+    pub fn fail_for(&self, action: &str, instance: &Instance, fault: &'static str) {
+        self.cloud().instance_faults.insert((action.into(), instance.id.clone()), fault);
+    }
+
     pub fn heal(&self) {
-        self.cloud().faults.clear();
+        let mut cloud = self.cloud();
+        cloud.faults.clear();
+        cloud.instance_faults.clear();
     }
 
     pub fn calls(&self, action: &str) -> Vec<Call> {

@@ -1,9 +1,10 @@
 //! The simulator's HTTP side: faults, throttling, latency and the call log.
 
-use std::sync::Arc;
+use std::{convert::Infallible, sync::Arc};
 
 use axum::{
     Router,
+    body::{Body, Bytes},
     extract::State,
     http::{HeaderMap, StatusCode, Uri},
     response::IntoResponse,
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Call, Cloud, DENIED, HANG, REGION, THROTTLED,
+    CUT, Call, Cloud, DENIED, FLOOD, HANG, REGION, THROTTLED,
     wire::{Query, Refusal, refuse, xml},
 };
 use crate::sandbox::RUNTIME;
@@ -30,7 +31,7 @@ pub fn start(cloud: Shared) -> (String, AbortOnDropHandle<()>) {
     (url, AbortOnDropHandle::new(RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() })))
 }
 
-async fn query(State(cloud): State<Shared>, headers: HeaderMap, body: String) -> (StatusCode, String) {
+async fn query(State(cloud): State<Shared>, headers: HeaderMap, body: String) -> (StatusCode, Body) {
     let query = Query(url::form_urlencoded::parse(body.as_bytes()).into_owned().collect());
     let action = query.get("Action").unwrap_or_default();
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
@@ -47,16 +48,22 @@ async fn query(State(cloud): State<Shared>, headers: HeaderMap, body: String) ->
         cloud.calls.push(Call {
             action: action.into(),
             ids: query.ids(),
+            destination: query.get("DestinationCidrBlock").or(query.get("DestinationIpv6CidrBlock")).map(Into::into),
             outcome: outcome.as_ref().map_or_else(|(code, _)| *code, |_| "ok"),
             signed: [0, 2, 3].map(|part| scope[part].into()),
             source_account: header("x-amz-source-account").map(Into::into),
         });
-        (outcome, cloud.latency)
+        (outcome, if action == "AssumeRole" { cloud.sts_latency } else { cloud.latency })
     };
     tokio::time::sleep(latency).await;
     match outcome {
-        Ok(body) => (StatusCode::OK, xml(&json!({ format!("{action}Response"): body }))),
+        Ok(body) => (StatusCode::OK, xml(&json!({ format!("{action}Response"): body })).into()),
         Err((HANG, _)) => std::future::pending().await,
+        Err((CUT, _)) => (StatusCode::OK, format!("<{action}Response><requestId>1</requestId>").into()),
+        Err((FLOOD, _)) => {
+            let blanks = Ok::<_, Infallible>(Bytes::from(vec![b' '; 1 << 20]));
+            (StatusCode::OK, Body::from_stream(futures::stream::repeat(blanks)))
+        }
         Err((code, message)) => {
             let status = match code {
                 THROTTLED | "Unavailable" => StatusCode::SERVICE_UNAVAILABLE,
@@ -68,7 +75,7 @@ async fn query(State(cloud): State<Shared>, headers: HeaderMap, body: String) ->
             };
             let error =
                 json!({ "Errors": { "Error": { "Code": code, "Message": message } }, "RequestID": fastrand::u64(..) });
-            (status, xml(&json!({ "Response": error })))
+            (status, xml(&json!({ "Response": error })).into())
         }
     }
 }
@@ -84,6 +91,12 @@ impl Cloud {
             *left -= 1;
             return refuse(fault, format!("an injected fault, reference {}", fastrand::u64(..)));
         }
+        let attached = query.get("NetworkInterfaceId").and_then(|interface| self.attachment(interface));
+        for id in query.ids().into_iter().chain(attached.map(|(instance, _)| instance.id.clone())) {
+            if let Some(fault) = self.instance_faults.get(&(action.into(), id)) {
+                return refuse(fault, "an injected fault");
+            }
+        }
         if dry_run { refuse("DryRunOperation", "the request would have succeeded") } else { Ok(()) }
     }
 }
@@ -91,13 +104,7 @@ impl Cloud {
 async fn metadata(State(cloud): State<Shared>, uri: Uri) -> impl IntoResponse {
     let own = {
         let mut cloud = cloud.lock();
-        cloud.calls.push(Call {
-            action: "metadata".into(),
-            ids: Vec::new(),
-            outcome: "ok",
-            signed: Default::default(),
-            source_account: None,
-        });
+        cloud.calls.push(Call { action: "metadata".into(), outcome: "ok", ..Call::default() });
         cloud.own_instance.clone()
     };
     let Some(id) = own else { return std::future::pending().await };

@@ -1,0 +1,133 @@
+//! The HTTP client under the SDK. It differs from the SDK's own in reading `AWS_CA_BUNDLE` and the proxy variables as
+//! the Go CCM does.
+
+use std::{collections::HashMap, env, fs, sync::Arc, time::Duration};
+
+use anyhow::{Context, ensure};
+use aws_smithy_http_client::{
+    Connector,
+    proxy::ProxyConfig,
+    tls::{Provider, TlsContext, TrustStore, rustls_provider::CryptoMode},
+};
+use aws_smithy_runtime_api::{
+    box_error::BoxError,
+    client::{
+        http::{HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector},
+        orchestrator::HttpRequest,
+        result::ConnectorError,
+        runtime_components::RuntimeComponents,
+    },
+};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Uri;
+use parking_lot::Mutex;
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+
+use crate::config::proxy::ProxyRules;
+
+#[derive(Clone, Debug)]
+pub struct Transport {
+    tls: Arc<TlsContext>,
+    proxies: Arc<ProxyRules>,
+    pools: Arc<Mutex<HashMap<PoolKey, SharedHttpConnector>>>,
+}
+
+/// What the connections of one pool have in common.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct PoolKey {
+    proxy: Option<Uri>,
+    connect_timeout: Option<Duration>,
+    read_timeout: Option<Duration>,
+}
+
+/// The transport, with the timeouts of one SDK client.
+#[derive(Debug)]
+struct Sender {
+    transport: Transport,
+    settings: HttpConnectorSettings,
+}
+
+impl Transport {
+    pub fn from_env() -> anyhow::Result<Self> {
+        let mut trusted = TrustStore::default();
+        if let Some(path) = env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) {
+            let bundle = fs::read(&path).map_err(anyhow::Error::from).and_then(|bytes| usable_certificates(&bytes));
+            trusted.add_pem_certificate(bundle.with_context(|| format!("AWS_CA_BUNDLE {}", path.display()))?);
+        }
+        Ok(Self {
+            tls: Arc::new(TlsContext::builder().with_trust_store(trusted).build()?),
+            proxies: Arc::new(ProxyRules::from_env_for_aws()),
+            pools: Arc::default(),
+        })
+    }
+}
+
+/// The bundle without what the SDK would panic on. Go, too, skips the certificates that it cannot read.
+fn usable_certificates(bundle: &[u8]) -> anyhow::Result<String> {
+    let text = String::from_utf8_lossy(bundle);
+    let pem: String = CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes())
+        .flatten()
+        .filter(|certificate| RootCertStore::empty().add(certificate.clone()).is_ok())
+        .map(|der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der)))
+        .collect();
+    ensure!(!pem.is_empty(), "it holds no certificate; name a file of CA certificates in PEM, or unset the variable");
+    Ok(pem)
+}
+
+impl HttpClient for Transport {
+    fn http_connector(&self, settings: &HttpConnectorSettings, _: &RuntimeComponents) -> SharedHttpConnector {
+        SharedHttpConnector::new(Sender { transport: self.clone(), settings: settings.clone() })
+    }
+}
+
+impl Sender {
+    fn pool_for(&self, request: &HttpRequest) -> Result<SharedHttpConnector, BoxError> {
+        let key = PoolKey {
+            proxy: self.transport.proxies.proxy_for(&request.uri().parse()?)?,
+            connect_timeout: self.settings.connect_timeout(),
+            read_timeout: self.settings.read_timeout(),
+        };
+        let mut pools = self.transport.pools.lock();
+        if let Some(pool) = pools.get(&key) {
+            return Ok(pool.clone());
+        }
+        let proxy = match &key.proxy {
+            Some(url) => ProxyConfig::all(url)?,
+            None => ProxyConfig::disabled(),
+        };
+        let connector = Connector::builder()
+            .tls_provider(Provider::Rustls(CryptoMode::AwsLc))
+            .tls_context(TlsContext::clone(&self.transport.tls))
+            .connector_settings(self.settings.clone())
+            .proxy_config(proxy)
+            .build();
+        Ok(pools.entry(key).or_insert(SharedHttpConnector::new(connector)).clone())
+    }
+}
+
+impl HttpConnector for Sender {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        match self.pool_for(&request) {
+            Ok(pool) => pool.call(request),
+            Err(error) => HttpConnectorFuture::ready(Err(ConnectorError::user(error))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bundle_yields_its_good_certificates_however_it_was_saved() {
+        let good = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
+        let bad = "-----BEGIN CERTIFICATE-----\nbm90IERFUg==\n-----END CERTIFICATE-----\n";
+        let bundle = format!("\u{feff}{good}# a comment\n{bad}{good}").replace('\n', "\r\n");
+        let usable = usable_certificates(bundle.as_bytes()).unwrap();
+        assert_eq!(CertificateDer::pem_slice_iter(usable.as_bytes()).map(Result::unwrap).count(), 2);
+        assert!(usable_certificates(bad.as_bytes()).is_err());
+    }
+}
