@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context as _, anyhow};
+use anyhow::anyhow;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
@@ -21,12 +21,14 @@ use crate::{
     ec2::{self, Environment, Resolvers, TableSelector},
     k8s::{self, Change, Connection, Elector, Events, NodeCache, NodeWriter},
     metrics::METRICS,
-    model::wire::Scope,
+    model::{time, wire::Scope},
     plan, serve,
 };
 
 /// How often EC2's answers about Nodes that are gone are dropped.
 const SWEEP_PERIOD: Duration = Duration::from_secs(10);
+/// A leader that cannot see Nodes does nothing, and keeps others from doing it. After this long it makes way.
+const MAX_BLINDNESS: Duration = Duration::from_mins(2);
 
 struct App {
     settings: Settings,
@@ -53,27 +55,40 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     };
     let mut elector =
         (app.settings.election.clone()).map(|election| Elector::new(app.connect(), election, app.authority.clone()));
+    let freshness = &app.nodes.freshness;
     let work = async {
-        // A standby keeps its cache warm, and one that cannot see Nodes does not ask to lead.
-        app.nodes.synced().await;
-        let Some(elector) = &mut elector else { return app.lead().await };
-        let until = elector.acquire().await;
+        freshness.until_current().await;
+        let Some(elector) = &mut elector else { return End::Failed(app.lead().await) };
+        let until = elector.acquire(freshness).await;
+        // A standby's watch may have gone silent unnoticed, while its predecessor went on working.
+        freshness.want_listing();
         tokio::select! {
             biased;
-            lost = elector.hold(until) => lost,
-            failed = app.lead() => failed,
+            error = elector.hold(until) => End::LeaseLost(error),
+            error = app.lead() => End::Failed(error),
         }
     };
-    tokio::select! {
-        error = work => return Err(error),
-        error = first_to_end(&mut tasks) => return Err(error),
-        () = &mut stop => {}
-    }
+    let end = tokio::select! {
+        end = work => end,
+        error = first_to_end(&mut tasks) => End::Failed(error),
+        () = &mut stop => End::Stopped,
+    };
+    let outcome = match end {
+        End::LeaseLost(error) => return Err(error),
+        End::Failed(error) => Err(error),
+        End::Stopped => Ok(()),
+    };
     // Dropping `work` has stopped the controllers, so the Lease can go.
     if let Some(elector) = &mut elector {
         elector.release().await;
     }
-    Ok(())
+    outcome
+}
+
+enum End {
+    Stopped,
+    LeaseLost(anyhow::Error),
+    Failed(anyhow::Error),
 }
 
 /// No task of ours ends by itself. If one does, a restart is better than running on without it.
@@ -110,7 +125,7 @@ impl App {
         }
         let flags = &settings.flags;
         let kube = k8s::for_controller(given(&flags.kube.kubeconfig), given(&flags.kube.master))?;
-        Connection::new(kube.clone()).ready().await.context("cannot use the credentials for the API server")?;
+        Connection::new(kube.clone()).ready().await?;
         let scope = Scope {
             region: Some(environment.region.value.clone()),
             selector: flags.node_selector.clone().unwrap_or_default(),
@@ -145,7 +160,7 @@ impl App {
         }
     }
 
-    /// Runs the controllers until this future is dropped.
+    /// Runs the controllers until this future is dropped, or they cannot go on.
     async fn lead(self: &Rc<Self>) -> anyhow::Error {
         let nodes = self.nodes.clone();
         let cloud = Arc::new(Resolvers::new(
@@ -175,7 +190,12 @@ impl App {
             tokio::join!(context.cloud.run(), sweep);
         });
         self.show_running(true);
-        first_to_end(&mut tasks).await
+        tokio::select! {
+            error = first_to_end(&mut tasks) => error,
+            () = self.nodes.freshness.until_lost_for(MAX_BLINDNESS) => {
+                anyhow!("cannot follow Nodes for {}; the warnings above say why", time::brief(MAX_BLINDNESS))
+            }
+        }
     }
 
     /// Each controller has its own connection, and with it its own rate limit and identity.

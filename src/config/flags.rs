@@ -200,7 +200,7 @@ pub struct ElectionFlags {
     /// How long a standby waits after the last renewal that it saw
     #[arg(long, default_value = "15s", value_parser = go::duration)]
     pub leader_elect_lease_duration: Duration,
-    /// How long the leader works on without a renewal
+    /// How long the leader tries to renew before it gives up
     #[arg(long, default_value = "10s", value_parser = go::duration)]
     pub leader_elect_renew_deadline: Duration,
     /// The time between renewals, and between a standby's attempts

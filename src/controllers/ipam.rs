@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::{Context, reconciler::Reconciler};
 use crate::{
-    k8s::{Change, NodeWriter},
+    k8s::{self, Change, NodeWriter, WriteError},
     metrics::METRICS,
     model::{node::Node, write::Write},
     plan::ipam::{self, Allocator},
@@ -49,14 +49,16 @@ pub async fn run(context: &Context, writer: &NodeWriter, allocator: Allocator, c
 /// Its last writes may still be on their way. Each is guarded by a Node's resourceVersion, so writing to every Node
 /// that lacks CIDRs either defeats such a write or loses to it, and then we see its blocks.
 async fn take_over(context: &Context, writer: &NodeWriter, concurrency: NonZeroUsize) {
-    context.nodes.refresh().await;
+    context.nodes.freshness.refresh().await;
     let (allocator, began) = (uuid::Uuid::new_v4().to_string(), Instant::now());
     let supersede = async |node: Arc<Node>| {
         while let Some(node) = context.nodes.get(&node.name).filter(|node| ipam::needs_cidrs(node)) {
-            if writer.apply(node, vec![Write::Supersede { allocator: allocator.clone() }]).await.is_ok() {
-                break;
-            }
+            let write = Write::Supersede { allocator: allocator.clone() };
+            let Err(error) = writer.apply(node.clone(), vec![write]).await else { break };
             if began.elapsed() > MAX_HANDOVER {
+                if let WriteError::Api(error) = &error {
+                    writer.notify(&node, &k8s::write_failed(error));
+                }
                 return false;
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
@@ -66,7 +68,7 @@ async fn take_over(context: &Context, writer: &NodeWriter, concurrency: NonZeroU
     let outcomes: Vec<bool> =
         stream::iter(context.nodes.all()).map(supersede).buffer_unordered(concurrency.get()).collect().await;
     if outcomes.contains(&false) {
-        context.nodes.refresh().await;
+        context.nodes.freshness.refresh().await;
     }
 }
 

@@ -17,20 +17,12 @@ use super::{
     schedule::{Priority, Schedule},
 };
 use crate::{
-    k8s::{NodeWriter, WriteError},
+    k8s::{self, NOTICE_CHECK_PERIOD, NodeWriter, WriteError},
     metrics::METRICS,
-    model::{
-        ids::NodeName,
-        node::Node,
-        problem::{Notice, printable},
-        time::Now,
-        write::Write,
-    },
-    plan::Plan,
+    model::{ids::NodeName, node::Node, problem::printable, time::Now, write::Write},
+    plan::{PATIENCE, Plan},
 };
 
-/// A write that has failed this often in a row is worth an event: about five seconds of trying.
-const FAILURES_TO_REPORT: u32 = 7;
 /// How often the gauges are set while a write hangs and nothing else happens.
 const GAUGE_PERIOD: Duration = Duration::from_millis(500);
 
@@ -81,14 +73,18 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> Reconciler<'a, P> {
     /// Plans the Node and acts on all but the writes, which it returns if there are any.
     fn plan(&mut self, name: &NodeName) -> Option<(Arc<Node>, Vec<Write>)> {
         let node = self.context.nodes.get(name);
-        let plan = node.as_ref().map(|node| (self.planner)(node, self.context.now())).unwrap_or_default();
+        let now = self.context.now();
+        let mut plan = node.as_ref().map(|node| (self.planner)(node, now)).unwrap_or_default();
+        if !plan.notices.is_empty() {
+            plan.wake_by(now.at + NOTICE_CHECK_PERIOD);
+        }
         self.schedule.set_timer(name, plan.wake);
         if plan.writes.is_empty() {
             self.schedule.settle(name);
         }
         let node = node?;
         plan.asks.into_iter().for_each(|ask| self.context.cloud.ask(ask, node.reference()));
-        plan.notices.into_iter().for_each(|notice| self.writer.events.record_once(node.reference(), notice));
+        plan.notices.iter().for_each(|notice| self.writer.notify(&node, notice));
         (!plan.writes.is_empty()).then_some((node, plan.writes))
     }
 
@@ -122,21 +118,25 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> Reconciler<'a, P> {
         let news = self.schedule.end(&node.name);
         match &outcome {
             Ok(()) => self.schedule.settle(&node.name),
-            Err(error) => {
-                METRICS.queue_retries.get_or_create(&self.queue).inc();
-                let (failures, cause) = (self.schedule.fail(&node.name, Instant::now()), printable(&error.to_string()));
-                match error {
-                    WriteError::Api(_) if failures == FAILURES_TO_REPORT => {
-                        let message = format!(
-                            "Cannot write to the Node: {cause}. Check the controller's RBAC and admission policies."
-                        );
-                        self.writer.events.record_once(node.reference(), Notice::warning("NodeWriteFailed", message));
-                    }
-                    WriteError::Api(_) if failures == 2 => warn!(node = %node.name, cause, "cannot write; retrying"),
-                    _ => debug!(node = %node.name, cause, "planning again"),
-                }
-            }
+            Err(error) => self.retry(node, error),
         }
         (news || outcome.is_err()).then(|| node.name.clone()).into_iter().collect()
+    }
+
+    fn retry(&mut self, node: &Node, error: &WriteError) {
+        METRICS.queue_retries.get_or_create(&self.queue).inc();
+        let failures = self.schedule.fail(&node.name, Instant::now());
+        let cause = printable(&error.to_string());
+        let WriteError::Api(error) = error else {
+            return debug!(node = %node.name, cause, "planning again");
+        };
+        if failures.since.elapsed() >= PATIENCE {
+            // The first wording stands. A cause that differs in each try must not make an event each time.
+            self.writer.notify(node, failures.notice.get_or_insert_with(|| k8s::write_failed(error)));
+        } else if failures.count == 2 {
+            warn!(node = %node.name, cause, "cannot write; retrying");
+        } else {
+            debug!(node = %node.name, cause, "cannot write; retrying");
+        }
     }
 }

@@ -177,7 +177,7 @@ impl<'a> Router<'a> {
                 self.cluster,
                 failure,
             );
-            plan.notices.into_iter().for_each(|notice| self.writer.events.record_once(node.reference(), notice));
+            plan.notices.iter().for_each(|notice| self.writer.notify(&node, notice));
             let outcome = self.writer.apply(node, plan.writes).await;
             outcome.inspect_err(|error| debug!(node = %host.node.name, %error, "cannot set NetworkUnavailable")).is_ok()
         };

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::ids::NodeName;
+use crate::model::{ids::NodeName, problem::Notice};
 
 const MIN_BACKOFF: Duration = Duration::from_millis(100);
 const MAX_BACKOFF: Duration = Duration::from_secs(15);
@@ -27,8 +27,17 @@ pub struct Schedule {
     place_of: HashMap<NodeName, (Priority, Instant)>,
     /// The Nodes being written to: since when, and whether there has been news for them meanwhile.
     writing: BTreeMap<NodeName, (Instant, bool)>,
-    /// Failures in a row, and the earliest time for the next write.
-    failures: HashMap<NodeName, (u32, Instant)>,
+    failures: HashMap<NodeName, Failures>,
+}
+
+/// A run of failed writes to one Node.
+pub struct Failures {
+    pub count: u32,
+    pub since: Instant,
+    /// How it was reported, once it has been.
+    pub notice: Option<Notice>,
+    /// The earliest time for the next write.
+    not_before: Instant,
 }
 
 impl Schedule {
@@ -61,7 +70,9 @@ impl Schedule {
 
     /// Queues the Node for a write, or sets its timer if it is backing off. Returns whether it is new in the queue.
     pub fn enqueue(&mut self, name: &NodeName, priority: Priority, now: Instant) -> bool {
-        if let Some(&(_, not_before)) = self.failures.get(name).filter(|&&(_, not_before)| now < not_before) {
+        if let Some(&Failures { not_before, .. }) = self.failures.get(name)
+            && now < not_before
+        {
             self.set_timer(name, Some(not_before));
             return false;
         }
@@ -100,14 +111,16 @@ impl Schedule {
         self.writing.remove(name).is_some_and(|(_, news)| news)
     }
 
-    /// Counts a failure, and returns how many there have been in a row. The first is retried at once.
-    pub fn fail(&mut self, name: &NodeName, now: Instant) -> u32 {
-        let (count, not_before) = self.failures.entry(name.clone()).or_insert((0, now));
-        if *count > 0 {
-            *not_before = now + MIN_BACKOFF.saturating_mul(2_u32.saturating_pow(*count - 1)).min(MAX_BACKOFF);
+    /// Counts a failure. The first is retried at once.
+    pub fn fail(&mut self, name: &NodeName, now: Instant) -> &mut Failures {
+        let none_yet = Failures { count: 0, since: now, notice: None, not_before: now };
+        let failures = self.failures.entry(name.clone()).or_insert(none_yet);
+        if failures.count > 0 {
+            let backoff = MIN_BACKOFF.saturating_mul(2_u32.saturating_pow(failures.count - 1));
+            failures.not_before = now + backoff.min(MAX_BACKOFF);
         }
-        *count = count.saturating_add(1);
-        *count
+        failures.count = failures.count.saturating_add(1);
+        failures
     }
 
     pub fn settle(&mut self, name: &NodeName) {

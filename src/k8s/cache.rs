@@ -1,15 +1,15 @@
 //! The one Node cache that all controllers read.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     net::IpAddr,
     sync::Arc,
     time::Instant,
 };
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, watch};
 
+use super::Freshness;
 use crate::model::{
     ids::{InstanceId, NodeName},
     node::{Node, NodeRef},
@@ -28,15 +28,27 @@ pub struct NodeCache {
     scope: Scope,
     state: RwLock<State>,
     observers: Mutex<Vec<Observer>>,
-    /// When the latest complete listing began.
-    listed: watch::Sender<Option<Instant>>,
-    pub(super) relist: Notify,
+    pub freshness: Freshness,
 }
 
 #[derive(Default)]
 struct State {
     nodes: HashMap<NodeName, Arc<Node>>,
     claims: BTreeSet<(Claim, NodeName)>,
+    /// While a listing is read: the Nodes that we have written to since it began, and so know better than it does.
+    written_since_listing: Option<HashSet<NodeName>>,
+}
+
+impl State {
+    fn note_write(&mut self, name: &NodeName) {
+        if let Some(written) = &mut self.written_since_listing {
+            written.insert(name.clone());
+        }
+    }
+
+    fn is_ahead_of_listing(&self, name: &NodeName) -> bool {
+        self.written_since_listing.as_ref().is_some_and(|written| written.contains(name))
+    }
 }
 
 /// What a Node lays claim to: its instance or, until it has a providerID, its node IP.
@@ -54,7 +66,8 @@ fn claim(node: &Node) -> Option<(Claim, NodeName)> {
 /// Where a version of a Node comes from decides what it may replace.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
-    /// Replaces anything: versions go backwards when etcd is restored.
+    /// Replaces even newer versions, because they go backwards when etcd is restored. But it never undoes a write
+    /// that we made after the listing began.
     List,
     /// Replaces older versions. The reply to our own write may have overtaken it.
     Watch,
@@ -64,13 +77,7 @@ pub(super) enum Origin {
 
 impl NodeCache {
     pub fn new(scope: Scope) -> Self {
-        Self {
-            scope,
-            state: RwLock::default(),
-            observers: Mutex::default(),
-            listed: watch::Sender::new(None),
-            relist: Notify::new(),
-        }
+        Self { scope, state: RwLock::default(), observers: Mutex::default(), freshness: Freshness::default() }
     }
 
     pub fn get(&self, name: &NodeName) -> Option<Arc<Node>> {
@@ -117,22 +124,6 @@ impl NodeCache {
         observers.push(Box::new(observer));
     }
 
-    pub fn is_synced(&self) -> bool {
-        self.listed.borrow().is_some()
-    }
-
-    pub async fn synced(&self) {
-        // The sender is ours, so the channel cannot close.
-        let _ = self.listed.subscribe().wait_for(Option::is_some).await;
-    }
-
-    /// Waits until the cache holds all that the API server held at the time of this call.
-    pub async fn refresh(&self) {
-        let asked = Some(Instant::now());
-        self.relist.notify_one();
-        let _ = self.listed.subscribe().wait_for(|&began| began >= asked).await;
-    }
-
     pub(super) fn store(&self, wire: WireNode, origin: Origin) -> Arc<Node> {
         let observers = self.observers.lock();
         let node = wire.into_node(&self.scope, Instant::now());
@@ -141,8 +132,9 @@ impl NodeCache {
             Some(old) if old.uid == node.uid => (Some(old), None),
             other => (None, other),
         };
+        let may_go_back = origin == Origin::List && !self.state.read().is_ahead_of_listing(&node.name);
         let node = match &previous {
-            Some(previous) if origin != Origin::List && node.version <= previous.version => return Arc::new(node),
+            Some(previous) if !may_go_back && node.version <= previous.version => return Arc::new(node),
             Some(previous) => Arc::new(node.succeeding(previous)),
             None if origin == Origin::Reply => return Arc::new(node),
             None => Arc::new(node),
@@ -153,6 +145,9 @@ impl NodeCache {
                 state.claims.remove(&claim);
             }
             state.claims.extend(claim(&node));
+            if origin == Origin::Reply {
+                state.note_write(&node.name);
+            }
             state.nodes.insert(node.name.clone(), node.clone());
         }
         let changed = previous.is_none_or(|previous| Node { version: node.version, ..Node::clone(&previous) } != *node);
@@ -174,13 +169,20 @@ impl NodeCache {
 
     /// Notes a deletion of ours before the watch shows it, so that it is not planned twice.
     pub(super) fn mark_deleting(&self, node: &Node) {
-        if let Some(cached) = self.state.write().nodes.get_mut(&node.name).filter(|cached| cached.uid == node.uid) {
+        let mut state = self.state.write();
+        if let Some(cached) = state.nodes.get_mut(&node.name).filter(|cached| cached.uid == node.uid) {
             Arc::make_mut(cached).deleting = true;
+            state.note_write(&node.name);
         }
     }
 
+    pub(super) fn begin_listing(&self) {
+        self.state.write().written_since_listing = Some(HashSet::new());
+    }
+
     pub(super) fn finish_listing(&self, began: Instant) {
-        self.listed.send_replace(Some(began));
+        self.state.write().written_since_listing = None;
+        self.freshness.listing_finished(began);
     }
 }
 
@@ -190,7 +192,7 @@ mod tests {
 
     use super::*;
 
-    /// What observers hear of these versions of one name.
+    /// What observers hear of these versions of one name, all stored after a listing began.
     fn heard(versions: &[(Origin, &str, u64, bool)]) -> Vec<String> {
         let (cache, log) = (NodeCache::new(Scope::default()), Arc::new(Mutex::new(Vec::new())));
         let sink = log.clone();
@@ -200,6 +202,7 @@ mod tests {
                 Change::Gone(node) => format!("-{}", node.uid),
             });
         });
+        cache.begin_listing();
         for &(origin, uid, version, cordoned) in versions {
             let metadata = json!({ "name": "n", "uid": uid, "resourceVersion": version.to_string() });
             let node = json!({ "metadata": metadata, "spec": { "unschedulable": cordoned } });
@@ -215,9 +218,16 @@ mod tests {
     }
 
     #[test]
-    fn a_late_watch_event_does_not_undo_our_write_but_a_listing_does() {
+    fn neither_a_late_watch_event_nor_a_slow_listing_undoes_our_write() {
         use Origin::*;
-        assert_eq!(heard(&[(List, "a", 1, false), (Reply, "a", 3, true), (Watch, "a", 2, false)]), ["a@1", "a@3"]);
+        for late in [Watch, List] {
+            assert_eq!(heard(&[(Watch, "a", 1, false), (Reply, "a", 3, true), (late, "a", 2, false)]), ["a@1", "a@3"]);
+        }
+    }
+
+    #[test]
+    fn a_listing_takes_a_node_back_to_a_restored_version() {
+        use Origin::*;
         assert_eq!(heard(&[(Watch, "a", 3, true), (List, "a", 1, false)]), ["a@3", "a@1"]);
     }
 

@@ -1,4 +1,5 @@
-//! Requests to the API server: each with a deadline, none retried, and optionally limited in rate.
+//! Requests to the API server: each with a deadline, optionally limited in rate, and none while the server has asked
+//! for a pause.
 
 use std::{
     num::NonZeroU32,
@@ -9,54 +10,49 @@ use std::{
 use futures::future::BoxFuture;
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{Method, header::CONTENT_TYPE};
-use kube::{Client, Config, config::AuthInfo};
+use kube::{Client, Config, client::Body, config::AuthInfo};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::{
+    ApiError,
+    credentials::{Credentials, Login},
+};
 use crate::metrics::METRICS;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 const TOKEN_LIFETIME: Duration = Duration::from_hours(1);
 /// As good as no limit, and safe from overflow in the limiter.
 const MAX_BURST: u32 = 1_000_000;
+/// How often a request is sent again after the pause that its refusal asked for. kubectl has the same number.
+const MAX_RETRIES: usize = 10;
 const JSON: &str = "application/json";
 
-#[derive(Debug, thiserror::Error)]
-pub enum ApiError {
-    #[error("the API server answered {}: {}", .0.code, .0.message.trim())]
-    Refused(Box<kube::core::Status>),
-    #[error("the API server did not answer in {0:?}")]
-    Silent(Duration),
-    #[error("cannot talk to the API server: {0}")]
-    Broken(String),
-}
-
-impl ApiError {
-    pub fn status(&self) -> Option<u16> {
-        if let Self::Refused(status) = self { Some(status.code) } else { None }
-    }
-}
-
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        match error {
-            kube::Error::Api(status) => Self::Refused(status),
-            other => Self::Broken(anyhow::Error::new(other).root_cause().to_string()),
-        }
-    }
-}
+/// A request's content type and body.
+type Payload<'a> = Option<(&'a str, &'a Value)>;
 
 pub struct Connection {
     config: Config,
+    credentials: Arc<Credentials>,
     /// A ServiceAccount in `kube-system` to act as, and the connection that obtains its tokens.
     account: Option<(&'static str, Arc<Connection>)>,
     limiter: Option<DefaultDirectRateLimiter>,
+    paused_until: Mutex<Option<Instant>>,
     session: tokio::sync::Mutex<Option<Session>>,
 }
 
+#[derive(Clone)]
 struct Session {
     client: Client,
-    renew_at: Option<Instant>,
+    identity: Identity,
+}
+
+/// Whom a session's client speaks as.
+#[derive(Clone)]
+enum Identity {
+    Own(Arc<Login>),
+    ServiceAccount { renew_at: Instant },
 }
 
 impl Connection {
@@ -67,7 +63,14 @@ impl Connection {
             http::header::USER_AGENT,
             http::HeaderValue::from_static(concat!("aws-ccm/", env!("CARGO_PKG_VERSION"))),
         ));
-        Self { config, account: None, limiter: None, session: tokio::sync::Mutex::default() }
+        Self {
+            credentials: Credentials::shared(&config),
+            config,
+            account: None,
+            limiter: None,
+            paused_until: Mutex::default(),
+            session: tokio::sync::Mutex::default(),
+        }
     }
 
     pub fn limited_to(self, per_second: f64, burst: u32) -> Self {
@@ -90,23 +93,43 @@ impl Connection {
         if let Some(limiter) = &self.limiter {
             limiter.until_ready().await;
         }
-        let mut session = self.session.lock().await;
-        let client = match &*session {
-            Some(session) if session.renew_at.is_none_or(|at| Instant::now() < at) => session.client.clone(),
-            _ => session.insert(self.connect().await?).client.clone(),
-        };
-        Ok(Ready { connection: self, client })
+        while let Some(until) = self.pause() {
+            tokio::time::sleep_until(until.into()).await;
+        }
+        Ok(Ready { connection: self, session: self.session().await? })
     }
 
-    async fn connect(&self) -> Result<Session, ApiError> {
+    fn pause(&self) -> Option<Instant> {
+        self.paused_until.lock().filter(|&until| Instant::now() < until)
+    }
+
+    /// The open session, or a new one if its credentials have been replaced or are due.
+    async fn session(&self) -> Result<Session, ApiError> {
+        let mut open = self.session.lock().await;
+        let (user, identity) = match (&self.account, &*open) {
+            (Some(_), Some(session @ Session { identity: Identity::ServiceAccount { renew_at }, .. }))
+                if Instant::now() < *renew_at =>
+            {
+                return Ok(session.clone());
+            }
+            (Some((account, issuer)), _) => {
+                let user = AuthInfo { token: Some(issuer.token_for(account).await?.into()), ..AuthInfo::default() };
+                (user, Identity::ServiceAccount { renew_at: Instant::now() + TOKEN_LIFETIME.mul_f64(0.8) })
+            }
+            (None, _) => {
+                let login = self.credentials.current().await;
+                let login = login.map_err(|error| ApiError::Credentials(format!("{error:#}")))?;
+                if let Some(Session { client, identity: Identity::Own(used) }) = &*open
+                    && *used == login
+                {
+                    return Ok(Session { client: client.clone(), identity: Identity::Own(login) });
+                }
+                (self.credentials.user_with(&login), Identity::Own(login))
+            }
+        };
         let mut config = self.config.clone();
-        let mut renew_at = None;
-        if let Some((account, issuer)) = &self.account {
-            let token = issuer.token_for(account);
-            config.auth_info = AuthInfo { token: Some(token.await?.into()), ..AuthInfo::default() };
-            renew_at = Some(Instant::now() + TOKEN_LIFETIME.mul_f64(0.8));
-        }
-        Ok(Session { client: Client::try_from(config)?, renew_at })
+        config.auth_info = user;
+        Ok(open.insert(Session { client: client(config)?, identity }).clone())
     }
 
     /// Asks for the token first, because the Go Helm chart's role may not `get` ServiceAccounts.
@@ -128,13 +151,8 @@ impl Connection {
         })
     }
 
-    /// Drops the pooled connections: when one has gone silent, the others usually have too.
-    pub(super) async fn reconnect(&self) {
-        *self.session.lock().await = None;
-    }
-
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        self.ready().await?.send(Method::GET, path, None, DEADLINE).await
+        parse(&self.request(Method::GET, path, None, DEADLINE).await?)
     }
 
     /// Like `get`, with `None` for an object that does not exist.
@@ -143,26 +161,44 @@ impl Connection {
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T, ApiError> {
-        self.ready().await?.write(Method::POST, path, JSON, body).await
+        parse(&self.request(Method::POST, path, Some((JSON, body)), DEADLINE).await?)
+    }
+
+    /// Sends the request again after each pause that it is told to make. So it is not for writes that need the Lease.
+    pub(super) async fn request(
+        &self,
+        method: Method,
+        path: &str,
+        payload: Payload<'_>,
+        deadline: Duration,
+    ) -> Result<Vec<u8>, ApiError> {
+        let mut retries = 0;
+        loop {
+            match self.ready().await?.exchange(method.clone(), path, payload, deadline).await {
+                Err(error) if error.retry_after().is_some() && retries < MAX_RETRIES => retries += 1,
+                outcome => return outcome,
+            }
+        }
     }
 }
 
-pub struct Ready<'a> {
-    connection: &'a Connection,
-    pub(super) client: Client,
+fn client(config: Config) -> Result<Client, ApiError> {
+    Client::try_from(config).map_err(|error| {
+        let cause = anyhow::Error::new(error).root_cause().to_string();
+        // rustls has no public name for this error.
+        if cause.contains("UnsupportedCertVersion") {
+            let cause = "the client certificate is X.509 v1, and only v3 is supported; \
+                         have it issued again with an extension, such as extendedKeyUsage=clientAuth";
+            return ApiError::Credentials(cause.into());
+        }
+        ApiError::Credentials(cause)
+    })
 }
 
-pub(super) fn request(
-    method: Method,
-    path: &str,
-    body: Option<(&str, &Value)>,
-) -> Result<http::Request<Vec<u8>>, ApiError> {
-    let request = http::Request::builder().method(method).uri(path);
-    let request = match body {
-        Some((content_type, body)) => request.header(CONTENT_TYPE, content_type).body(body.to_string().into_bytes()),
-        None => request.body(Vec::new()),
-    };
-    request.map_err(|error| ApiError::Broken(error.to_string()))
+/// A connection whose turn has come.
+pub struct Ready<'a> {
+    connection: &'a Connection,
+    session: Session,
 }
 
 impl Ready<'_> {
@@ -182,23 +218,25 @@ impl Ready<'_> {
         self,
         method: Method,
         path: &str,
-        body: Option<(&str, &Value)>,
+        payload: Payload<'_>,
         deadline: Duration,
     ) -> Result<T, ApiError> {
-        parse(&self.exchange(method, path, body, deadline).await?)
+        parse(&self.exchange(method, path, payload, deadline).await?)
     }
 
-    pub(super) async fn exchange(
+    async fn exchange(
         self,
         method: Method,
         path: &str,
-        body: Option<(&str, &Value)>,
+        payload: Payload<'_>,
         deadline: Duration,
-    ) -> Result<String, ApiError> {
+    ) -> Result<Vec<u8>, ApiError> {
         let started = Instant::now();
-        let reply =
-            tokio::time::timeout(deadline, self.client.request_text(request(method.clone(), path, body)?)).await;
-        let reply = reply.map_err(|_| ApiError::Silent(deadline)).and_then(|reply| Ok(reply?));
+        let read = async {
+            let body = self.open(method.clone(), path, payload).await?;
+            body.collect_bytes().await.map(Vec::from).map_err(ApiError::broken)
+        };
+        let reply = self.within(deadline, read).await;
 
         let success = if method == Method::POST { 201 } else { 200 };
         let status = reply.as_ref().map_or_else(ApiError::status, |_| Some(success));
@@ -209,13 +247,52 @@ impl Ready<'_> {
             .kube_duration
             .get_or_create(&vec![host, ("verb", method.to_string())])
             .observe(started.elapsed().as_secs_f64());
-        if matches!(reply, Err(ApiError::Silent(_))) || status == Some(401) {
-            self.connection.reconnect().await;
-        }
         reply
+    }
+
+    /// Sends a request, and returns the body of a good reply unread. To be called [`within`](Self::within) a deadline.
+    pub(super) async fn open(&self, method: Method, path: &str, payload: Payload<'_>) -> Result<Body, ApiError> {
+        let request = http::Request::builder().method(method).uri(path);
+        let request = match payload {
+            Some((kind, body)) => request.header(CONTENT_TYPE, kind).body(body.to_string().into_bytes().into()),
+            None => request.body(Body::empty()),
+        };
+        let response = self.session.client.send(request.map_err(ApiError::broken)?).await;
+        let (head, body) = response.map_err(ApiError::broken)?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(ApiError::from_response(&head, &body.collect_bytes().await.unwrap_or_default()))
+    }
+
+    /// Every request and every watch runs in here, so that the whole connection learns from the failure of any.
+    pub(super) async fn within<T>(
+        &self,
+        deadline: Duration,
+        request: impl Future<Output = Result<T, ApiError>>,
+    ) -> Result<T, ApiError> {
+        let error = match tokio::time::timeout(deadline, request).await {
+            Ok(Ok(reply)) => return Ok(reply),
+            Ok(Err(error)) => error,
+            Err(_) => ApiError::Silent(deadline),
+        };
+        if let Some(pause) = error.retry_after() {
+            let mut paused_until = self.connection.paused_until.lock();
+            *paused_until = (*paused_until).max(Some(Instant::now() + pause));
+        }
+        let is_unauthenticated = error.status() == Some(401);
+        if is_unauthenticated && let Identity::Own(login) = &self.session.identity {
+            self.connection.credentials.reject(login).await;
+        }
+        // A new client reads the certificate's files again. And when one pooled connection has gone silent, the
+        // others usually have too.
+        if is_unauthenticated || matches!(error, ApiError::Silent(_)) {
+            *self.connection.session.lock().await = None;
+        }
+        Err(error)
     }
 }
 
-pub(super) fn parse<T: DeserializeOwned>(reply: &str) -> Result<T, ApiError> {
-    serde_json::from_str(reply).map_err(|error| ApiError::Broken(format!("unreadable answer: {error}")))
+pub(super) fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, ApiError> {
+    serde_json::from_slice(reply).map_err(|error| ApiError::Broken(format!("unreadable answer: {error}")))
 }

@@ -1,91 +1,162 @@
 //! core/v1 events, written behind a bounded queue so that they never delay or fail a reconcile.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
+use futures::StreamExt;
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
 use moka::sync::Cache;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::mpsc;
-use tracing::debug;
+use tokio_util::time::DelayQueue;
+use tracing::{debug, warn};
 
-use super::Connection;
+use super::{ApiError, Connection};
 use crate::{
     authority::{Authority, Permit},
     metrics::METRICS,
-    model::{node::NodeRef, problem::Notice},
+    model::{
+        node::NodeRef,
+        problem::{Notice, printable},
+    },
 };
 
 /// Room for one event about each Node of a very large cluster.
 const QUEUE: usize = 20_000;
-/// A notice that has not been planned for this long is news again.
-const MEMORY: Duration = Duration::from_hours(1);
+/// The API server keeps an event for an hour by default. One that still holds after this long is recorded again, as a
+/// new one, which takes no right but `create`.
+const RENEW_AFTER: Duration = Duration::from_mins(30);
+/// How often a Node with a notice is planned at least, so that the renewal comes in time.
+pub const NOTICE_CHECK_PERIOD: Duration = Duration::from_mins(10);
+const MIN_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_mins(2);
+/// After any failure, so that an outage is not met with the whole queue at once.
+const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Events {
-    queue: mpsc::Sender<(NodeRef, Notice)>,
+    queue: mpsc::Sender<Pending>,
     recorded: Cache<(NodeRef, Notice), ()>,
 }
 
+struct Pending {
+    node: NodeRef,
+    notice: Notice,
+    /// The same in every try, so that one which landed unseen makes no second event.
+    id: u64,
+    happened: Timestamp,
+    /// After this it is given up. If it still holds then, its renewal takes its place.
+    deadline: Instant,
+    backoff: Duration,
+}
+
+struct Poster {
+    component: String,
+    connection: Arc<Connection>,
+    authority: Arc<Authority>,
+}
+
 impl Events {
-    /// The future writes the events, and ends when the queue is dropped and empty.
+    /// The future writes the events, and ends when the queue is dropped.
     pub fn new(
         component: String,
         connection: Arc<Connection>,
         authority: Arc<Authority>,
     ) -> (Self, impl Future<Output = ()>) {
-        let (queue, mut queued) = mpsc::channel::<(NodeRef, Notice)>(QUEUE);
-        let write_all = async move {
-            while let Some((node, notice)) = queued.recv().await {
-                if let Err(error) = write(&component, &connection, &authority, &node, &notice).await {
-                    debug!(node = %node.name, %error, "cannot record an event");
-                    METRICS.events_dropped.inc();
-                }
-            }
-        };
-        let recorded = Cache::builder().time_to_idle(MEMORY).max_capacity(QUEUE as u64).build();
-        (Self { queue, recorded }, write_all)
+        let (queue, queued) = mpsc::channel(QUEUE);
+        let recorded = Cache::builder().time_to_live(RENEW_AFTER).build();
+        (Self { queue, recorded }, Poster { component, connection, authority }.run(queued))
     }
 
-    pub fn record(&self, node: NodeRef, notice: Notice) {
-        if self.queue.try_send((node, notice)).is_err() {
-            METRICS.events_dropped.inc();
+    /// Records the notice unless that was done lately. Returns whether it did.
+    pub fn record(&self, node: NodeRef, notice: &Notice) -> bool {
+        let key = (node.clone(), notice.clone());
+        if self.recorded.contains_key(&key) {
+            return false;
         }
-    }
-
-    pub fn record_once(&self, node: NodeRef, notice: Notice) {
-        self.recorded.get_with((node.clone(), notice.clone()), || {
-            tracing::warn!(node = %node.name, reason = notice.reason, "{}", notice.message);
-            self.record(node, notice);
-        });
+        let pending = Pending {
+            node,
+            notice: notice.clone(),
+            id: fastrand::u64(..),
+            happened: Timestamp::now(),
+            deadline: Instant::now() + RENEW_AFTER,
+            backoff: MIN_BACKOFF,
+        };
+        if self.queue.try_send(pending).is_err() {
+            METRICS.events_dropped.inc();
+            return false;
+        }
+        self.recorded.insert(key, ());
+        true
     }
 }
 
-async fn write(
-    component: &str,
-    connection: &Connection,
-    authority: &Authority,
-    node: &NodeRef,
-    notice: &Notice,
-) -> anyhow::Result<()> {
-    let change = format!("record the event {} for Node {}: {}", notice.reason, node.name, notice.message);
-    if authority.permit(&change)? == Permit::Pretend {
-        return Ok(());
+impl Poster {
+    async fn run(self, mut queued: mpsc::Receiver<Pending>) {
+        let mut retries = DelayQueue::<Pending>::new();
+        let mut has_warned = false;
+        loop {
+            let event = tokio::select! {
+                event = queued.recv() => event,
+                Some(due) = retries.next() => Some(due.into_inner()),
+            };
+            let Some(event) = event else { return };
+            let Err(error) = self.post(&event).await else {
+                has_warned = false;
+                continue;
+            };
+            let cause = printable(&error.to_string());
+            if has_warned {
+                debug!(node = %event.node.name, cause, "cannot record an event");
+            } else {
+                warn!(node = %event.node.name, cause, remedy = error.remedy(), "cannot record an event; retrying");
+                has_warned = true;
+            }
+            if Instant::now() < event.deadline && retries.len() < QUEUE {
+                let delay = event.backoff;
+                retries.insert(Pending { backoff: (delay * 2).min(MAX_BACKOFF), ..event }, delay);
+            } else {
+                METRICS.events_dropped.inc();
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
     }
-    let now = format!("{:.0}", Timestamp::now());
-    let event = json!({
-        "metadata": { "generateName": format!("{}-", format!("{:.50}", node.name).trim_end_matches('.')) },
-        "involvedObject": { "apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid },
-        "type": notice.severity.to_string(),
-        "reason": notice.reason,
-        "message": notice.message,
-        "source": { "component": component },
-        "firstTimestamp": now,
-        "lastTimestamp": now,
-        "count": 1,
-    });
-    let ready = connection.ready().await?;
-    authority.permit(&change)?;
-    ready.write::<IgnoredAny>(Method::POST, "/api/v1/namespaces/default/events", "application/json", &event).await?;
-    Ok(())
+
+    /// An event that this process may not write is done with.
+    async fn post(&self, event: &Pending) -> Result<(), ApiError> {
+        const EVENTS: &str = "/api/v1/namespaces/default/events";
+        let Pending { node, notice, .. } = event;
+        let change = format!("record the event {} for Node {}: {}", notice.reason, node.name, notice.message);
+        let is_permitted = || self.authority.permit(&change) == Ok(Permit::Proceed);
+        if !is_permitted() {
+            return Ok(());
+        }
+        let ready = self.connection.ready().await?;
+        if !is_permitted() {
+            return Ok(());
+        }
+        match ready.write::<IgnoredAny>(Method::POST, EVENTS, "application/json", &self.body(event)).await {
+            Err(error) if error.status() != Some(409) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn body(&self, Pending { node, notice, id, happened, .. }: &Pending) -> Value {
+        let stem = format!("{:.200}", node.name);
+        let happened = format!("{happened:.0}");
+        json!({
+            "metadata": { "name": format!("{}.{id:016x}", stem.trim_end_matches(['.', '-'])) },
+            "involvedObject": { "apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid },
+            "type": notice.severity.to_string(),
+            "reason": notice.reason,
+            "message": notice.message,
+            "source": { "component": self.component },
+            "firstTimestamp": happened,
+            "lastTimestamp": happened,
+            "count": 1,
+        })
+    }
 }

@@ -10,7 +10,9 @@ use kube::{
     config::{AuthInfo, Cluster, Kubeconfig},
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
+use secrecy::ExposeSecret;
 
+use super::credentials::clean_token;
 use crate::config::proxy::{self, ProxyRules};
 
 /// As the Go CCM does it: the given file, else the pod's ServiceAccount. `KUBECONFIG` is not read.
@@ -65,6 +67,10 @@ fn config(server: Uri, cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<
     if let Some(plugin) = user.exec.as_mut().filter(|plugin| plugin.provide_cluster_info) {
         plugin.cluster = Some(cluster.try_into()?);
     }
+    if let Some(token) = user.token.take().filter(|token| !token.expose_secret().is_empty()) {
+        user.token = Some(clean_token(token.expose_secret())?.into());
+    }
+    user.token_file.take_if(|path| path.is_empty());
     let mut config = Config::new(server);
     config.proxy_url = match cluster.proxy_url.as_deref() {
         Some("") | None => ProxyRules::from_env().proxy_for(&config.cluster_url)?,

@@ -13,7 +13,7 @@ use k8s_openapi::{
 };
 use tracing::{info, warn};
 
-use super::{ApiError, Connection};
+use super::{ApiError, Connection, Freshness};
 use crate::{authority::Authority, config::settings::Election, metrics::METRICS};
 
 pub struct Elector {
@@ -71,6 +71,15 @@ fn claimed(mut lease: Lease, identity: &str, duration: Duration, now: Timestamp)
     lease
 }
 
+/// Until when a renewal lets us write.
+///
+/// A Go leader rests for the retry period after a renewal, and then tries for the renew deadline, so we hold on for as
+/// long. But others may count the Lease's duration from when the request was `sent`, and we stop well before that ends.
+fn writable_until(election: &Election, sent: Instant, answered: Instant) -> Instant {
+    let margin = (election.lease_duration - election.renew_deadline) / 5;
+    (answered + election.retry_period + election.renew_deadline).min(sent + election.lease_duration - margin)
+}
+
 impl Elector {
     pub fn new(connection: Connection, election: Election, authority: Arc<Authority>) -> Self {
         let identity = format!("{}_{}", gethostname::gethostname().to_string_lossy(), uuid::Uuid::new_v4());
@@ -79,10 +88,11 @@ impl Elector {
         elector
     }
 
-    /// Waits to become the leader, and returns until when we may write.
-    pub async fn acquire(&mut self) -> Instant {
+    /// Waits to become the leader, and returns until when we may write. A replica that cannot see `nodes` does not try.
+    pub async fn acquire(&mut self, nodes: &Freshness) -> Instant {
         info!(lease = self.election.name, identity = self.identity, "waiting for the Lease");
         loop {
+            nodes.until_current().await;
             match self.attempt().await {
                 Ok(Some(until)) => {
                     info!("leading");
@@ -98,12 +108,14 @@ impl Elector {
 
     /// Renews the Lease, and returns only when it is lost.
     pub async fn hold(&mut self, mut until: Instant) -> anyhow::Error {
+        let mut next_try = Instant::now() + self.election.retry_period;
         let why = loop {
-            tokio::time::sleep_until(until.min(Instant::now() + self.election.retry_period).into()).await;
+            tokio::time::sleep_until(until.min(next_try).into()).await;
             if Instant::now() >= until {
                 break "it could not be renewed in time";
             }
-            match tokio::time::timeout_at(until.into(), self.attempt()).await {
+            next_try = Instant::now() + self.election.retry_period;
+            match tokio::time::timeout_at(until.into(), self.renew()).await {
                 Ok(Ok(Some(renewed))) => until = renewed,
                 Ok(Ok(None)) => break "another replica has it",
                 Ok(Err(error)) => warn!(%error, "cannot renew the Lease"),
@@ -127,15 +139,25 @@ impl Elector {
             lease.spec.get_or_insert_default().holder_identity = Some(String::new());
             self.store(&lease).await.map(|_| info!("released the Lease"))
         };
-        if let Err(error) = outcome.await {
+        let limit = self.election.renew_deadline;
+        if let Err(error) = tokio::time::timeout(limit, outcome).await.unwrap_or(Err(ApiError::Silent(limit))) {
             warn!(%error, "cannot release the Lease; a successor waits for it to expire");
         }
     }
 
-    /// Takes or renews the Lease if it is open to us, and returns until when we may write.
+    /// One PUT of the Lease as we left it. It is read first only if somebody else has changed it.
+    async fn renew(&mut self) -> Result<Option<Instant>, ApiError> {
+        if let Some(seen) = &self.seen {
+            match self.claim(seen.lease.clone()).await {
+                Err(error) if matches!(error.status(), Some(404 | 409)) => {}
+                outcome => return outcome.map(Some),
+            }
+        }
+        self.attempt().await
+    }
+
+    /// Reads the Lease, takes or renews it if it is open to us, and returns until when we may write.
     async fn attempt(&mut self) -> Result<Option<Instant>, ApiError> {
-        // From before the request, since that is the earliest that others can start counting.
-        let until = Instant::now() + self.election.renew_deadline;
         let current = self.fetch().await?;
         if let Some(lease) =
             current.clone().filter(|lease| self.seen.as_ref().is_none_or(|seen| seen.lease.spec != lease.spec))
@@ -146,16 +168,21 @@ impl Elector {
         if self.seen.as_ref().is_some_and(|seen| !seen.is_open_to(&self.identity, Instant::now())) {
             return Ok(None);
         }
-        // A pause may have begun while we were reading.
+        let metadata = ObjectMeta { name: Some(self.election.name.clone()), ..ObjectMeta::default() };
+        self.claim(current.unwrap_or(Lease { metadata, spec: None })).await.map(Some)
+    }
+
+    async fn claim(&mut self, lease: Lease) -> Result<Instant, ApiError> {
+        // The process may have been paused since it decided to.
         if self.authority.has_lapsed() {
             return Err(ApiError::Silent(self.election.renew_deadline));
         }
-        let metadata = ObjectMeta { name: Some(self.election.name.clone()), ..ObjectMeta::default() };
-        let lease = current.unwrap_or(Lease { metadata, spec: None });
+        let sent = Instant::now();
         let lease = self.store(&claimed(lease, &self.identity, self.election.lease_duration, Timestamp::now())).await?;
+        let until = writable_until(&self.election, sent, Instant::now());
         self.seen = Some(Seen { lease, unchanged_since: Instant::now() });
         self.lead_until(Some(until));
-        Ok(Some(until))
+        Ok(until)
     }
 
     fn lead_until(&self, until: Option<Instant>) {
@@ -167,9 +194,9 @@ impl Elector {
         format!("{}/{}", leases(&self.election), self.election.name)
     }
 
-    /// Short enough to leave time for a second try on a new connection.
+    /// As long as a Go replica waits. It leaves time for a second try on a new connection.
     fn deadline(&self) -> Duration {
-        (self.election.renew_deadline / 3).max(Duration::from_secs(1))
+        (self.election.renew_deadline / 2).max(Duration::from_secs(1))
     }
 
     async fn fetch(&self) -> Result<Option<Lease>, ApiError> {
@@ -184,5 +211,20 @@ impl Elector {
         let (method, path) = if exists { (Method::PUT, self.path()) } else { (Method::POST, leases(&self.election)) };
         let body = ("application/json", &serde_json::json!(lease));
         self.connection.ready().await?.send(method, &path, Some(body), self.deadline()).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_leader_holds_on_as_long_as_a_go_one_but_never_until_a_successor_may_start() {
+        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
+        let election =
+            Election { namespace: String::new(), name: String::new(), lease_duration, renew_deadline, retry_period };
+        let sent = Instant::now();
+        let lasts = |took| (writable_until(&election, sent, sent + Duration::from_secs(took)) - sent).as_secs();
+        assert_eq!([0, 1, 2, 5].map(lasts), [12, 13, 14, 14]);
     }
 }

@@ -2,7 +2,10 @@
 
 mod cache;
 mod connection;
+mod credentials;
+mod error;
 mod events;
+mod freshness;
 mod kubeconfig;
 mod lease;
 mod paging;
@@ -11,10 +14,12 @@ mod watch;
 mod writer;
 
 pub use cache::{Change, NodeCache};
-pub use connection::{ApiError, Connection};
-pub use events::Events;
+pub use connection::Connection;
+pub use error::ApiError;
+pub use events::{Events, NOTICE_CHECK_PERIOD};
+pub use freshness::Freshness;
 pub use kubeconfig::{for_controller, for_user};
 pub use lease::{Elector, holder};
 pub use services::unserved_load_balancers;
 pub use watch::{list_nodes, watch_nodes};
-pub use writer::{NodeWriter, WriteError};
+pub use writer::{NodeWriter, WriteError, write_failed};

@@ -40,7 +40,7 @@ impl Connection {
             let query = url::form_urlencoded::Serializer::new(format!("limit={limit}"))
                 .extend_pairs(selectors.iter().chain([&("continue", &*cursor)]).filter(|(_, value)| !value.is_empty()))
                 .finish();
-            let reply = self.ready().await?.exchange(Method::GET, &format!("{path}?{query}"), None, DEADLINE).await?;
+            let reply = self.request(Method::GET, &format!("{path}?{query}"), None, DEADLINE).await?;
             let Page { metadata, items } = parse(&reply)?;
             let items: Vec<T> = items.unwrap_or_default();
             limit = (items.len() * PAGE_BYTES / reply.len()).clamp(MIN_ITEMS, MAX_ITEMS);

@@ -2,20 +2,26 @@
 
 use std::{
     collections::HashSet,
-    pin::pin,
+    io,
     time::{Duration, Instant},
 };
 
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use http::Method;
+use http_body_util::BodyExt;
 use kube::core::WatchEvent;
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
 use tracing::{debug, warn};
 
-use super::{ApiError, Connection, NodeCache, cache::Origin, connection::request};
+use super::{ApiError, Connection, NodeCache, cache::Origin, connection::parse};
 use crate::{
     metrics::{METRICS, Source},
     model::{
         node::Node,
+        problem::printable,
         wire::{Scope, WireNode},
     },
 };
@@ -37,19 +43,17 @@ pub async fn list_nodes(connection: &Connection, scope: &Scope, selector: &str) 
 }
 
 pub async fn watch_nodes(connection: &Connection, cache: &NodeCache) {
-    let mut version = None;
+    let mut version = String::new();
     let mut backoff = MIN_BACKOFF;
     loop {
         let began = Instant::now();
-        let outcome = match &mut version {
-            None => list(connection, cache).await.map(|listed| version = Some(listed)),
-            Some(current) => tokio::select! {
-                outcome = watch(connection, cache, current) => outcome,
-                () = cache.relist.notified() => {
-                    version = None;
-                    continue;
-                }
-            },
+        let outcome = if cache.freshness.needs_listing() {
+            list(connection, cache).await.map(|listed| version = listed)
+        } else {
+            tokio::select! {
+                outcome = watch(connection, cache, &mut version) => outcome,
+                () = cache.freshness.until_listing_needed() => continue,
+            }
         };
         // Only lasting success ends the backoff, or a watch that fails after each listing would list at full speed.
         if began.elapsed() > MAX_BACKOFF {
@@ -61,11 +65,13 @@ pub async fn watch_nodes(connection: &Connection, cache: &NodeCache) {
         };
         match error.status() {
             Some(410) => debug!("the Node watch fell too far behind; listing again"),
-            _ => warn!(%error, "cannot follow Nodes; retrying"),
+            _ => warn!(cause = printable(&error.to_string()), remedy = error.remedy(), "cannot follow Nodes; retrying"),
         }
-        // 504 is a resourceVersion from the future, after etcd was restored.
-        if matches!(error.status(), Some(410 | 504)) {
-            version = None;
+        cache.freshness.request_failed();
+        // Unless the server merely turned us away, it may have been restored from a backup. A watch from the old
+        // version would then be accepted, and stay silent.
+        if !matches!(error.status(), Some(401 | 403 | 429)) {
+            cache.freshness.want_listing();
         }
         tokio::time::sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         backoff = (backoff * 2).min(MAX_BACKOFF);
@@ -75,6 +81,7 @@ pub async fn watch_nodes(connection: &Connection, cache: &NodeCache) {
 /// Updates the cache in place, so that listing again does not hold every Node twice.
 async fn list(connection: &Connection, cache: &NodeCache) -> Result<String, ApiError> {
     let began = Instant::now();
+    cache.begin_listing();
     let mut unlisted: HashSet<_> = cache.all().iter().map(|node| node.name.clone()).collect();
     let store = |node: WireNode| {
         unlisted.remove(&cache.store(node, Origin::List).name);
@@ -90,11 +97,14 @@ async fn watch(connection: &Connection, cache: &NodeCache, version: &mut String)
     let seconds = WATCH_LENGTH.as_secs();
     let path =
         format!("{NODES}?watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
+    let ready = connection.ready().await?;
+    // Not kube's stream of events, which ends on a broken connection as it does on a finished watch.
     let follow = async {
-        let client = connection.ready().await?.client;
-        let mut events = pin!(client.request_events::<WireNode>(request(Method::GET, &path, None)?).await?);
-        while let Some(event) = events.next().await.transpose()? {
-            match event {
+        let body = ready.open(Method::GET, &path, None).await?.into_data_stream().map_err(io::Error::other);
+        cache.freshness.watch_opened();
+        let mut lines = FramedRead::new(StreamReader::new(body), LinesCodec::new());
+        while let Some(line) = lines.next().await {
+            match parse::<WatchEvent<WireNode>>(line.map_err(ApiError::broken)?.as_bytes())? {
                 WatchEvent::Added(node) | WatchEvent::Modified(node) => {
                     *version = node.resource_version().into();
                     cache.store(node, Origin::Watch);
@@ -104,16 +114,13 @@ async fn watch(connection: &Connection, cache: &NodeCache, version: &mut String)
                     cache.remove(node.name());
                 }
                 WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
-                WatchEvent::Error(status) => return Err(ApiError::Refused(status)),
+                WatchEvent::Error(status) => return Err(ApiError::from_status(&status)),
             }
         }
         Ok(())
     };
-    let Ok(outcome) = tokio::time::timeout(WATCH_DEADLINE, follow).await else {
-        connection.reconnect().await;
-        return Err(ApiError::Silent(WATCH_DEADLINE));
-    };
+    ready.within(WATCH_DEADLINE, follow).await?;
     // Something between us and the server may close every watch at once.
     tokio::time::sleep_until((began + MIN_BACKOFF).into()).await;
-    outcome
+    Ok(())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
 use serde::de::IgnoredAny;
-use tracing::{debug, info};
+use tracing::{debug, info, warn};
 
 use super::{ApiError, Connection, Events, NodeCache, cache::Origin, watch::NODES};
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     model::{
         label::Label,
         node::Node,
-        problem::{ConditionType, Notice, printable},
+        problem::{Notice, printable},
         time,
         write::{Request, Write},
     },
@@ -32,10 +32,18 @@ pub enum WriteError {
     /// The Node changed or went after the plan was made. Plan again.
     #[error("the Node has changed")]
     Outdated,
+    #[error("nothing is deleted until the Nodes have been listed again")]
+    StaleCache,
     #[error(transparent)]
     NotLeader(#[from] NotLeader),
     #[error(transparent)]
     Api(#[from] ApiError),
+}
+
+/// The event for a write that keeps failing.
+pub fn write_failed(error: &ApiError) -> Notice {
+    let cause = printable(&error.to_string());
+    Notice::warning("NodeWriteFailed", format!("Cannot write to the Node: {cause}. {}", error.remedy()))
 }
 
 impl NodeWriter {
@@ -63,6 +71,14 @@ impl NodeWriter {
         Ok(())
     }
 
+    /// Records the notice as an event, and logs it unless the Node's conditions already say the same.
+    pub fn notify(&self, node: &Node, notice: &Notice) {
+        let is_news = self.events.record(node.reference(), notice);
+        if is_news && node.conditions.iter().all(|condition| condition.message != notice.message) {
+            warn!(node = %node.name, reason = notice.reason, "{}", notice.message);
+        }
+    }
+
     async fn send(&self, node: &Arc<Node>, write: &Write) -> Result<Arc<Node>, WriteError> {
         const MERGE: &str = "application/merge-patch+json";
         let path = format!("{NODES}/{}", node.name);
@@ -73,6 +89,7 @@ impl NodeWriter {
             Request::Patch(patch) => (path, MERGE, patch),
             Request::PatchStatus(patch) => (path + "/status", MERGE, patch),
             Request::PatchConditions(patch) => (path + "/status", "application/strategic-merge-patch+json", patch),
+            Request::Delete(_) if !self.cache.freshness.is_current() => return Err(WriteError::StaleCache),
             Request::Delete(options) => {
                 ready.write::<IgnoredAny>(Method::DELETE, &path, "application/json", &options).await?;
                 self.cache.mark_deleting(node);
@@ -107,14 +124,12 @@ impl NodeWriter {
             Write::Delete { why } => {
                 METRICS.deletions.inc();
                 self.events
-                    .record(node.reference(), Notice::normal("DeletingNode", format!("Deleting the Node: {why}.")));
+                    .record(node.reference(), &Notice::normal("DeletingNode", format!("Deleting the Node: {why}.")));
             }
-            // A Node is without a route for a moment whenever it joins, which is worth no warning.
-            Write::SetCondition(new)
-                if new.kind != ConditionType::NetworkUnavailable
-                    && node.condition(new.kind).is_none_or(|old| old.reason != new.reason) =>
-            {
-                self.events.record(node.reference(), Notice::warning(&new.reason, &new.message));
+            Write::SetCondition(condition) => {
+                if let Some(notice) = condition.notice() {
+                    self.events.record(node.reference(), &notice);
+                }
             }
             _ => {}
         }

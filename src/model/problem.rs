@@ -72,6 +72,14 @@ pub struct Condition {
     pub message: String,
 }
 
+impl Condition {
+    /// The event that goes with it. `NetworkUnavailable` has none: a failed route has an event of its own.
+    pub fn notice(&self) -> Option<Notice> {
+        (self.holds && self.kind != ConditionType::NetworkUnavailable)
+            .then(|| Notice::warning(&self.reason, &self.message))
+    }
+}
+
 /// A Kubernetes event about a Node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Notice {

@@ -26,7 +26,7 @@ use crate::model::{
 
 /// How long trouble that usually passes goes unreported. A healthy scale-up meets the odd throttled call and many an
 /// instance that EC2 does not list yet; reporting each would triple its writes.
-const PATIENCE: Duration = Duration::from_secs(5);
+pub const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What to do about one Node.
 #[derive(Debug, Default, PartialEq)]
@@ -35,7 +35,7 @@ pub struct Plan {
     pub writes: Vec<Write>,
     /// The Node is planned again when an answer, or a new kind of failure, arrives.
     pub asks: Vec<Ask>,
-    /// Events, each recorded once however often it is planned.
+    /// Events. Each is recorded once however often it is planned, and renewed for as long as it is.
     pub notices: Vec<Notice>,
     /// When to plan again even if nothing happens.
     pub wake: Option<Instant>,
@@ -58,7 +58,7 @@ impl From<Option<&Failure>> for Hold {
 }
 
 impl Plan {
-    fn wake_by(&mut self, at: Instant) {
+    pub fn wake_by(&mut self, at: Instant) {
         self.wake = Some(self.wake.map_or(at, |wake| wake.min(at)));
     }
 
@@ -87,7 +87,9 @@ impl Plan {
     }
 
     fn set_condition(&mut self, node: &Node, condition: Condition) {
-        if node.condition(condition.kind) != Some(&condition) {
+        if node.condition(condition.kind) == Some(&condition) {
+            self.notices.extend(condition.notice());
+        } else {
             self.writes.push(Write::SetCondition(condition));
         }
     }

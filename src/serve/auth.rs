@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, hash::Hash, time::Duration};
 use anyhow::Context;
 use http::StatusCode;
 use moka::sync::Cache;
-use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tracing::warn;
+use x509_parser::certificate::X509Certificate;
 
 use crate::{
     config::{
@@ -21,6 +21,9 @@ use crate::{
 
 /// Reviews in flight. Further requests that need one are turned away; probes never need one.
 const MAX_REVIEWS: usize = 16;
+/// Anybody who can reach the port can cause a review, and must not be able to flood the API server with them.
+const REVIEWS_PER_SECOND: f64 = 50.0;
+const REVIEW_BURST: u32 = 100;
 const MAX_CACHED: u64 = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -37,9 +40,8 @@ impl User {
         Self { username: "system:anonymous".into(), groups: vec!["system:unauthenticated".into()], ..Self::default() }
     }
 
-    /// For a certificate that TLS has verified.
-    pub fn from_certificate(der: &CertificateDer<'_>) -> Option<Self> {
-        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+    /// For a certificate that has been verified.
+    pub fn from_certificate(certificate: &X509Certificate<'_>) -> Option<Self> {
         let subject = certificate.subject();
         let groups =
             subject.iter_organization().filter_map(|group| group.as_str().ok()).chain(["system:authenticated"]);
@@ -65,7 +67,8 @@ fn cache<K: Eq + Hash + Send + Sync + 'static, V: Clone + Send + Sync + 'static>
 /// Never `--kubeconfig`, as in the Go CCM.
 fn delegate(kubeconfig: &Option<String>) -> anyhow::Result<Option<Connection>> {
     let config = k8s::for_controller(given(kubeconfig), None);
-    Ok(if given(kubeconfig).is_some() { Some(config?) } else { config.ok() }.map(Connection::new))
+    let config = if given(kubeconfig).is_some() { Some(config?) } else { config.ok() };
+    Ok(config.map(|config| Connection::new(config).limited_to(REVIEWS_PER_SECOND, REVIEW_BURST)))
 }
 
 impl Gatekeeper {

@@ -1,6 +1,7 @@
 //! The HTTPS server for probes and metrics.
 
 mod auth;
+mod client_certificate;
 mod routes;
 mod tls;
 
@@ -26,6 +27,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info, warn};
 
+use self::client_certificate::ClientCa;
 use crate::config::flags::ServingFlags;
 
 /// Beyond this the oldest connection is closed. Refusing new ones would let idle clients lock the probes out.
@@ -38,7 +40,8 @@ const MAX_HEAD_BYTES: usize = 32 * 1024;
 /// Binds the port, and returns the future that serves it.
 pub async fn bind(flags: &ServingFlags, status: Status) -> anyhow::Result<impl Future<Output = ()> + use<>> {
     let gatekeeper = auth::Gatekeeper::new(flags)?;
-    let mut identity = tls::Identity::new(flags, gatekeeper.client_ca(flags).await?)?;
+    let client_ca = gatekeeper.client_ca(flags).await?.as_deref().map(ClientCa::new).transpose()?.map(Arc::new);
+    let mut identity = tls::Identity::new(flags, client_ca.clone())?;
     let listener = listen(flags.bind_address, flags.secure_port).await.with_context(|| {
         format!(
             "cannot listen on {}; change --bind-address or --secure-port",
@@ -57,7 +60,8 @@ pub async fn bind(flags: &ServingFlags, status: Status) -> anyhow::Result<impl F
             }
             match accepted {
                 Ok((stream, _)) => {
-                    open.push_back(tokio::spawn(converse(stream, identity.acceptor(), router.clone())).abort_handle())
+                    let connection = converse(stream, identity.acceptor(), client_ca.clone(), router.clone());
+                    open.push_back(tokio::spawn(connection).abort_handle());
                 }
                 Err(error) => {
                     warn!(%error, "cannot accept a connection");
@@ -78,10 +82,10 @@ async fn listen(address: IpAddr, port: u16) -> std::io::Result<TcpListener> {
     TcpListener::bind((address, port)).await
 }
 
-async fn converse(stream: TcpStream, acceptor: TlsAcceptor, router: Router) {
+async fn converse(stream: TcpStream, acceptor: TlsAcceptor, client_ca: Option<Arc<ClientCa>>, router: Router) {
     let Ok(Ok(stream)) = tokio::time::timeout(READ_DEADLINE, acceptor.accept(stream)).await else { return };
-    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let service = TowerToHyperService::new(router.layer(Extension(certificate.and_then(auth::User::from_certificate))));
+    let certified = client_ca.zip(stream.get_ref().1.peer_certificates()).map(|(ca, chain)| ca.user(chain));
+    let service = TowerToHyperService::new(router.layer(Extension(certified)));
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(READ_DEADLINE).max_buf_size(MAX_HEAD_BYTES);
     if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {

@@ -11,7 +11,10 @@ use axum::{
     routing::get,
 };
 
-use super::auth::{Gatekeeper, User};
+use super::{
+    auth::{Gatekeeper, User},
+    client_certificate::Untrusted,
+};
 use crate::{authority::Authority, k8s::NodeCache, metrics::METRICS, model::allowlist::Allowlist};
 
 pub struct Status {
@@ -32,7 +35,7 @@ pub fn router(status: Arc<Status>, gatekeeper: Arc<Gatekeeper>) -> Router {
 
 async fn guard(
     State(gatekeeper): State<Arc<Gatekeeper>>,
-    Extension(certified): Extension<Option<User>>,
+    Extension(certified): Extension<Option<Result<User, Untrusted>>>,
     request: Request,
     next: Next,
 ) -> Response {
@@ -42,7 +45,10 @@ async fn guard(
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
         .map(|(_, token)| token.trim().to_owned());
     let path = request.uri().path().to_owned();
-    match gatekeeper.admit(certified, token, &path).await {
+    if let (Some(Err(untrusted)), None) = (&certified, &token) {
+        return (StatusCode::UNAUTHORIZED, format!("Unauthorized: {untrusted}")).into_response();
+    }
+    match gatekeeper.admit(certified.and_then(Result::ok), token, &path).await {
         Ok(()) => next.run(request).await,
         Err(status) => (status, status.canonical_reason().unwrap_or_default()).into_response(),
     }
@@ -54,7 +60,10 @@ async fn live(State(status): State<Arc<Status>>, uri: Uri) -> Response {
 
 /// A standby is ready too: it is doing its job.
 async fn ready(State(status): State<Arc<Status>>, uri: Uri) -> Response {
-    checks(&uri, &[("leaderElection", !status.authority.has_lapsed()), ("nodeCache", status.nodes.is_synced())])
+    checks(
+        &uri,
+        &[("leaderElection", !status.authority.has_lapsed()), ("nodeCache", status.nodes.freshness.is_following())],
+    )
 }
 
 /// Kubernetes' health format, with its `verbose` and `exclude` parameters.

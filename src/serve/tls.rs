@@ -11,14 +11,15 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use rustls::{
-    ConfigBuilder, RootCertStore, ServerConfig, SupportedCipherSuite,
+    ConfigBuilder, ServerConfig, SupportedCipherSuite,
     crypto::aws_lc_rs,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    server::{WantsServerCert, WebPkiClientVerifier},
+    server::WantsServerCert,
 };
 use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
+use super::client_certificate::ClientCa;
 use crate::config::{
     flags::{ServingFlags, given},
     go_values::List,
@@ -42,7 +43,7 @@ struct Files {
 }
 
 impl Identity {
-    pub fn new(flags: &ServingFlags, client_ca: Option<String>) -> anyhow::Result<Self> {
+    pub fn new(flags: &ServingFlags, client_ca: Option<Arc<ClientCa>>) -> anyhow::Result<Self> {
         let builder = builder(flags, client_ca)?;
         let files = match (given(&flags.tls_cert_file), given(&flags.tls_private_key_file), given(&flags.cert_dir)) {
             (Some(certificate), Some(key), _) => Some(Files { certificate: certificate.into(), key: key.into() }),
@@ -107,7 +108,7 @@ fn self_signed(flags: &ServingFlags) -> anyhow::Result<(String, String)> {
     Ok((made.cert.pem(), made.signing_key.serialize_pem()))
 }
 
-fn pem(text: &str) -> &[u8] {
+pub fn pem(text: &str) -> &[u8] {
     text.trim_start_matches('\u{feff}').as_bytes()
 }
 
@@ -116,7 +117,7 @@ fn acceptor(builder: &Builder, certificate: &str, key: &str) -> anyhow::Result<T
     Ok(Arc::new(builder.clone().with_single_cert(chain, PrivateKeyDer::from_pem_slice(pem(key))?)?).into())
 }
 
-fn builder(flags: &ServingFlags, client_ca: Option<String>) -> anyhow::Result<Builder> {
+fn builder(flags: &ServingFlags, client_ca: Option<Arc<ClientCa>>) -> anyhow::Result<Builder> {
     let mut provider = aws_lc_rs::default_provider();
     let allowed: Vec<_> = List::items(&flags.tls_cipher_suites).collect();
     let is_tls13 = |suite: &SupportedCipherSuite| suite.tls13().is_some();
@@ -133,12 +134,9 @@ fn builder(flags: &ServingFlags, client_ca: Option<String>) -> anyhow::Result<Bu
     );
     let provider = Arc::new(provider);
     let versions: &[_] = if only_tls13 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
-    let builder = ServerConfig::builder_with_provider(provider.clone()).with_protocol_versions(versions)?;
-    let Some(client_ca) = client_ca else { return Ok(builder.with_no_client_auth()) };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem(&client_ca)).flatten());
-    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).allow_unauthenticated().build();
-    Ok(builder.with_client_cert_verifier(
-        verifier.context("the client CA holds no usable certificate; check --client-ca-file")?,
-    ))
+    let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(versions)?;
+    Ok(match client_ca {
+        Some(client_ca) => builder.with_client_cert_verifier(client_ca),
+        None => builder.with_no_client_auth(),
+    })
 }

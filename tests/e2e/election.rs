@@ -1,6 +1,11 @@
 //! Leader election.
 
-use crate::{prelude::*, sandbox::Ccm};
+use std::io::{BufRead, BufReader, Write};
+
+use crate::{
+    prelude::*,
+    sandbox::{Ccm, process::Process},
+};
 
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 const QUICK: [&str; 4] = [
@@ -23,7 +28,7 @@ fn leader_and_standby(sandbox: &Sandbox, flags: &[&str]) -> (Ccm, Ccm) {
 }
 
 #[test]
-fn a_standby_takes_over_from_a_killed_leader_without_listing_again() {
+fn a_standby_takes_over_from_a_killed_leader() {
     let sandbox = Sandbox::default();
     let (leader, standby) = leader_and_standby(&sandbox, &QUICK);
     let before = lease(&sandbox);
@@ -33,10 +38,6 @@ fn a_standby_takes_over_from_a_killed_leader_without_listing_again() {
     drop(leader);
     assert_released_with_layers(&sandbox, &[sandbox.join(P5)]);
     assert_eq!((&before["leaseTransitions"], &lease(&sandbox)["leaseTransitions"]), (&json!(0), &json!(1)));
-    assert_eq!(
-        sandbox.plane.requests().iter().filter(|request| request.verb == "list" && request.resource == "nodes").count(),
-        2
-    );
 }
 
 #[test]
@@ -48,8 +49,34 @@ fn sigterm_releases_the_lease_so_that_nobody_waits_for_it() {
     sandbox.see_one_through();
 }
 
+/// The pause comes between two writes of one plan: the first is logged, and the log is a pipe that has filled up. On
+/// waking the controller runs on before any timer can fire, so only the clock check in `Authority` can stop it.
 #[test]
 fn a_leader_paused_past_its_lease_writes_nothing_when_it_wakes() {
+    let sandbox = Sandbox::default();
+    let (mut log, mut filler) = std::io::pipe().unwrap();
+    let mut leader =
+        Process::spawn_logging_to(&mut sandbox.controller(&QUICK), filler.try_clone().unwrap(), &sandbox.plane.scratch);
+    // Several at once, so that it has open connections to spare.
+    assert_released_with_layers(&sandbox, &fleet(&sandbox, P5, 8));
+    let mut lines = BufReader::new(&mut log).lines().map(Result::unwrap);
+    lines.by_ref().filter(|line| line.contains("initialized")).take(8).for_each(drop);
+    std::thread::spawn(move || filler.write_all(&vec![b' '; 4 << 20]));
+
+    let mut node = Node::of(&sandbox.ec2.launch(P5));
+    node.0["status"]["conditions"].as_array_mut().unwrap().push(json!({ "type": BLOCKED, "status": "True" }));
+    let name = sandbox.register(node);
+    sandbox.node_until(&name, "the first write", |node| node.condition(BLOCKED).is_empty());
+    wait::holds(7, "the pause outlasts the Lease", || sandbox.release(&name).is_none());
+
+    let before = writes(&sandbox);
+    assert!(lines.any(|line| line.contains("lost the Lease")));
+    assert_eq!(wait::some("the leader to exit", || leader.exit_status()).code(), Some(1));
+    wait::holds(2, "nothing is written", || writes(&sandbox) == before && sandbox.release(&name).is_none());
+}
+
+#[test]
+fn a_leader_stopped_past_its_lease_exits_when_it_wakes() {
     let sandbox = Sandbox::default();
     // Its answer from EC2 is ready and waiting when it wakes, with a Node to write it to.
     sandbox.ec2.cloud().latency = std::time::Duration::from_secs(2);

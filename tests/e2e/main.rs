@@ -7,6 +7,7 @@ pub mod sandbox;
 
 mod addresses;
 mod aws_access;
+mod cache;
 mod chaos;
 mod election;
 mod faults;
@@ -19,6 +20,7 @@ mod kube_access;
 mod lifecycle;
 mod lookup;
 mod manifests;
+mod manners;
 mod routes;
 mod scheduler;
 mod serving;

@@ -1,10 +1,15 @@
 //! Probes and metrics over HTTPS.
 
-use std::{io::Write, net::TcpStream, process::Command};
+use std::{io::Write, net::TcpStream, process::Command, time::Instant};
 
 use crate::{
     prelude::*,
-    sandbox::{Ccm, proxy::Proxy},
+    sandbox::{
+        Ccm,
+        interposer::{Interposer, Verdict},
+        pki::{Authority, Issued},
+        proxy::Proxy,
+    },
 };
 
 /// The status and the body. The status is 0 if there was no answer.
@@ -35,17 +40,9 @@ fn serve(sandbox: &Sandbox, flags: &[&str]) -> (Ccm, u16) {
 #[test]
 fn probes_are_open_and_metrics_need_a_permitted_token_or_certificate() {
     let sandbox = Sandbox::default();
-    let issue = |name: &str| {
-        let (mut params, key) = (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
-        params.distinguished_name.push(rcgen::DnType::CommonName, name);
-        (params, key)
-    };
-    let (mut ca, ca_key) = issue("ca");
-    ca.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
-    let ca_file = sandbox.plane.scratch.write("ca.crt", ca.self_signed(&ca_key).unwrap().pem());
-    let (client, key) = issue("nobody");
-    let client = client.signed_by(&key, &rcgen::Issuer::new(ca, ca_key)).unwrap().pem() + &key.serialize_pem();
-    let client = sandbox.plane.scratch.write("client.pem", client);
+    let ca = Authority::default();
+    let ca_file = sandbox.plane.scratch.write("ca.crt", &ca.pem);
+    let client = sandbox.plane.scratch.write("client.pem", ca.issue("nobody").in_one_file());
     let certs = sandbox.plane.scratch.fresh("certs").display().to_string();
     let flags = [
         "--client-ca-file",
@@ -78,6 +75,56 @@ fn probes_are_open_and_metrics_need_a_permitted_token_or_certificate() {
         "--user=nobody",
     ]);
     wait::until("the grant", || statuses() == [403, 401, 200, 200, 200]);
+}
+
+#[test]
+fn an_untrusted_certificate_names_nobody_and_does_not_spoil_a_good_token() {
+    let sandbox = Sandbox::default();
+    let (_ccm, port) = serve(&sandbox, &[]);
+    sandbox.plane.kubectl(&[
+        "create",
+        "clusterrolebinding",
+        "all",
+        "--clusterrole=system:monitoring",
+        "--user=scraper",
+    ]);
+    let trusted = sandbox.plane.client_ca.issue("scraper");
+    let file = |issued: &Issued| sandbox.plane.scratch.write("client.pem", issued.in_one_file());
+    wait::until("the grant", || get(port, "/metrics", &["--cert", &file(&trusted)]).0 == 200);
+    for (issued, cause) in [(Authority::default().issue("scraper"), "client CA"), (trusted.as_version_1(), "X.509 v1")]
+    {
+        for version in ["1.2", "1.3"] {
+            let options = ["--cert", &file(&issued), "--tls-max", version];
+            let (status, body) = get(port, "/metrics", &options);
+            assert!(status == 401 && body.contains(cause), "{status}: {body}");
+            assert_eq!(get(port, "/metrics", &[&options[..], &["--oauth2-bearer", "admin"]].concat()).0, 200);
+        }
+    }
+}
+
+#[test]
+fn bad_tokens_cause_reviews_only_at_a_limited_rate() {
+    let sandbox = Sandbox::default();
+    // With no cache each request needs a review, as it would if each had a new token.
+    let (_ccm, port) = serve(&sandbox, &["--authentication-token-webhook-cache-ttl=0"]);
+    let started = Instant::now();
+    get(port, "/metrics?try=[1-400]", &["--oauth2-bearer", "forged"]);
+    let allowed = 100.0 + 50.0 * started.elapsed().as_secs_f64();
+    let reviews = sandbox.plane.requests().iter().filter(|request| request.resource == "tokenreviews").count();
+    assert!(reviews > 100 && reviews as f64 <= allowed, "{reviews} reviews, where {allowed:.0} are allowed");
+}
+
+#[test]
+fn a_replica_is_not_ready_while_it_cannot_follow_nodes() {
+    let sandbox = Sandbox::default();
+    let hop = Interposer::before(&sandbox.plane);
+    let (_ccm, port) = serve(&sandbox, &[&hop.flag]);
+    sandbox.see_one_through();
+    hop.set_rule(|request| if request.is_watch() { Verdict::Refuse(401) } else { Verdict::Pass });
+    hop.break_watches();
+    wait::until("the probe to fail", || get(port, "/readyz", &[]).1.contains("[-]nodeCache failed"));
+    hop.set_rule(|_| Verdict::Pass);
+    wait::until("the probe to pass", || get(port, "/readyz", &[]).0 == 200);
 }
 
 #[test]

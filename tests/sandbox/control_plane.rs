@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     api::Api,
+    pki::Authority,
     process::{Process, Scratch, free_port},
     tools::tool,
     wait,
@@ -28,6 +29,8 @@ pub struct ControlPlane {
     pub port: u16,
     /// The administrator's.
     pub kubeconfig: String,
+    /// Issues client certificates that the API server accepts.
+    pub client_ca: Authority,
     server_flags: Vec<String>,
     processes: Vec<Process>,
     pub scratch: Scratch,
@@ -68,6 +71,7 @@ impl ControlPlane {
         let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         std::fs::write(scratch.path().join("ca.crt"), serving.cert.pem()).unwrap();
         let signing = rcgen::KeyPair::generate().unwrap();
+        let client_ca = Authority::default();
         let audit = json!({
             "apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived", "ResponseStarted"],
             "rules": [{ "level": "None", "users": ["admin", "system:apiserver"] }, { "level": "Metadata" }],
@@ -80,6 +84,7 @@ impl ControlPlane {
                 "--token-auth-file={}",
                 scratch.write("tokens.csv", "admin,admin,1,system:masters\nccm,ccm,2\nnobody,nobody,3\n")
             ),
+            format!("--client-ca-file={}", scratch.write("client-ca.crt", &client_ca.pem)),
             format!("--service-account-key-file={}", scratch.write("sa.pub", signing.public_key_pem())),
             format!("--service-account-signing-key-file={}", scratch.write("sa.key", signing.serialize_pem())),
             format!("--audit-policy-file={}", scratch.write("audit.json", audit.to_string())),
@@ -93,9 +98,16 @@ impl ControlPlane {
             .extend((!managers).then(|| "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount".into()));
 
         let port = free_port();
-        let kubeconfig = kubeconfig(&scratch, port, "admin");
-        let mut plane =
-            Self { api: Api::new(&kubeconfig), port, kubeconfig, server_flags, processes: vec![etcd], scratch };
+        let kubeconfig = kubeconfig(&scratch, &cluster(&scratch, port), &json!({ "token": "admin" }));
+        let mut plane = Self {
+            api: Api::new(&kubeconfig),
+            port,
+            kubeconfig,
+            client_ca,
+            server_flags,
+            processes: vec![etcd],
+            scratch,
+        };
         plane.processes.push(plane.api_server(port));
         plane.grant_go_role();
         if managers {
@@ -147,7 +159,16 @@ impl ControlPlane {
     }
 
     pub fn kubeconfig_for(&self, port: u16, token: &str) -> String {
-        kubeconfig(&self.scratch, port, token)
+        self.kubeconfig_with(&cluster(&self.scratch, port), &json!({ "token": token }))
+    }
+
+    pub fn kubeconfig_with(&self, cluster: &Value, user: &Value) -> String {
+        kubeconfig(&self.scratch, cluster, user)
+    }
+
+    /// This API server, as a kubeconfig's cluster.
+    pub fn cluster(&self) -> Value {
+        cluster(&self.scratch, self.port)
     }
 
     pub fn requests(&self) -> Vec<Request> {
@@ -176,14 +197,15 @@ impl ControlPlane {
     }
 }
 
-fn kubeconfig(scratch: &Scratch, port: u16, token: &str) -> String {
-    let cluster = json!({
-        "server": format!("https://127.0.0.1:{port}"), "certificate-authority": scratch.path().join("ca.crt"),
-    });
+fn cluster(scratch: &Scratch, port: u16) -> Value {
+    json!({ "server": format!("https://127.0.0.1:{port}"), "certificate-authority": scratch.path().join("ca.crt") })
+}
+
+fn kubeconfig(scratch: &Scratch, cluster: &Value, user: &Value) -> String {
     let config = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "sandbox",
         "clusters": [{ "name": "sandbox", "cluster": cluster }],
-        "users": [{ "name": "user", "user": { "token": token } }],
+        "users": [{ "name": "user", "user": user }],
         "contexts": [{ "name": "sandbox", "context": { "cluster": "sandbox", "user": "user" } }],
     });
     scratch.write("kubeconfig", config.to_string())

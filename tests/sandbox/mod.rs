@@ -8,6 +8,7 @@ pub mod control_plane;
 pub mod ec2;
 pub mod forward_proxy;
 pub mod history;
+pub mod interposer;
 pub mod node;
 pub mod pki;
 pub mod process;

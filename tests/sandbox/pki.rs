@@ -1,7 +1,11 @@
 //! A private certificate authority, and HTTPS in front of a plain server.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::net::{TcpListener, TcpStream};
@@ -26,6 +30,16 @@ impl Issued {
     pub fn in_one_file(&self) -> String {
         format!("{}{}", self.certificate, self.key)
     }
+
+    /// With its version field changed, since rcgen makes only v3.
+    pub fn as_version_1(&self) -> Self {
+        let mut der = CertificateDer::from_pem_slice(self.certificate.as_bytes()).unwrap().to_vec();
+        let field = der.windows(5).position(|bytes| bytes == [0xa0, 3, 2, 1, 2]).unwrap();
+        der[field + 4] = 0;
+        let certificate =
+            format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der));
+        Self { certificate, key: self.key.clone() }
+    }
 }
 
 impl Default for Authority {
@@ -40,8 +54,13 @@ impl Default for Authority {
 impl Authority {
     /// For a user or a host of that name.
     pub fn issue(&self, name: &str) -> Issued {
+        self.issue_for(name, Duration::from_hours(24))
+    }
+
+    pub fn issue_for(&self, name: &str, lifetime: Duration) -> Issued {
         let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
         params.distinguished_name.push(DnType::CommonName, name);
+        params.not_after = rcgen::date_time_ymd(1970, 1, 1) + UNIX_EPOCH.elapsed().unwrap() + lifetime;
         Issued { certificate: params.signed_by(&key, &self.issuer).unwrap().pem(), key: key.serialize_pem() }
     }
 

@@ -74,7 +74,16 @@ impl Process {
     pub fn spawn(command: &mut Command, scratch: &Scratch) -> Self {
         let log = scratch.fresh("log");
         let file = File::create(&log).unwrap();
-        let child = command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn();
+        Self::start(command.stdout(file.try_clone().unwrap()).stderr(file), log)
+    }
+
+    /// Its `log` then stays empty.
+    pub fn spawn_logging_to(command: &mut Command, sink: impl Into<Stdio>, scratch: &Scratch) -> Self {
+        Self::start(command.stderr(sink), scratch.fresh("log"))
+    }
+
+    fn start(command: &mut Command, log: PathBuf) -> Self {
+        let child = command.stdin(Stdio::null()).spawn();
         let child = child.unwrap_or_else(|error| panic!("cannot start {:?}: {error}", command.get_program()));
         Self { watchdog: Some(Watchdog::new("kill -KILL \"$1\"", child.id().to_string())), child, log }
     }
