@@ -34,6 +34,8 @@ use crate::{
 
 /// Only a call that queued behind other calls' attempts to get credentials can outlast this.
 const DEADLINE: Duration = CREDENTIALS_DEADLINE.saturating_add(REPLY_DEADLINE);
+/// Longer than the time between retries of a request that keeps failing while others succeed.
+const QUIET_PERIOD: Duration = Duration::from_secs(90);
 /// A listing longer than this is going round in circles.
 const MAX_PAGES: usize = 1000;
 
@@ -50,8 +52,15 @@ struct Bucket {
     pacer: Mutex<Pacer>,
     /// Makes waiting for a token first come, first served.
     turn: tokio::sync::Mutex<()>,
-    /// The error codes logged since the last success.
-    logged: Mutex<HashSet<String>>,
+    trouble: Mutex<Trouble>,
+}
+
+/// A spell of failures of one action, in which each error code is logged once.
+#[derive(Default)]
+struct Trouble {
+    logged: HashSet<String>,
+    /// A success ends the spell only from this time on.
+    lasts_until: Option<Instant>,
 }
 
 /// The right to make one call now.
@@ -79,7 +88,7 @@ impl Ec2 {
         let bucket = |action| Bucket {
             pacer: Mutex::new(Pacer::new(quota(action, flags), Instant::now())),
             turn: tokio::sync::Mutex::default(),
-            logged: Mutex::default(),
+            trouble: Mutex::default(),
         };
         Self { sdk, buckets: Action::iter().map(bucket).collect(), authority, skip_managed_until: Mutex::default() }
     }
@@ -150,7 +159,7 @@ impl Ec2 {
     }
 
     /// Makes `call` for `ids`. If one of them fails it, the others are tried again without it: at once if EC2 names
-    /// the culprit, else by halves. No other error splits a batch. Returns what failed.
+    /// the culprit, else by halves. Any other error is for the caller to retry. Returns what failed.
     pub(super) async fn isolating(
         &self,
         token: Token,
@@ -190,13 +199,17 @@ impl Ec2 {
         let bucket = self.bucket(action);
         let outcome = match error.map(Ec2Error::kind) {
             Some(ErrorKind::Throttled) => Outcome::Throttled,
-            Some(ErrorKind::Unauthorized | ErrorKind::Unsupported | ErrorKind::Unavailable) => Outcome::Failed,
-            Some(ErrorKind::UnknownId | ErrorKind::MalformedId | ErrorKind::Rejected) | None => Outcome::Answered,
+            Some(ErrorKind::NoAccess) => Outcome::Failed,
+            // An error about one request must not slow down the others. Its caller backs off.
+            _ => Outcome::Answered,
         };
-        bucket.pacer.lock().record(outcome, took, Instant::now(), fastrand::f64());
+        let now = Instant::now();
+        bucket.pacer.lock().record(outcome, took, now, fastrand::f64());
+        let mut trouble = bucket.trouble.lock();
         let Some(error) = error else {
             METRICS.aws_duration.get_or_create(&request_label(action)).observe(took.as_secs_f64());
-            if !std::mem::take(&mut *bucket.logged.lock()).is_empty() {
+            if trouble.lasts_until.is_some_and(|until| until <= now) {
+                *trouble = Trouble::default();
                 info!("{action} works again");
             }
             return;
@@ -205,7 +218,13 @@ impl Ec2 {
         if outcome == Outcome::Throttled {
             METRICS.aws_throttled.get_or_create(&[("operation_name", action.into())]).inc();
         }
-        if outcome != Outcome::Answered && bucket.logged.lock().insert(error.code.clone()) {
+        // These are everyday replies, which the caller reports if they matter.
+        if error.is_about_an_id() || error.kind() == ErrorKind::Rejected {
+            return debug!("{error}");
+        }
+        let lasts_until = if error.is_about_every_call() { now } else { now + QUIET_PERIOD };
+        trouble.lasts_until = trouble.lasts_until.max(Some(lasts_until));
+        if trouble.logged.insert(error.code.clone()) {
             warn!(remedy = error.remedy(), "{error}");
         } else {
             debug!("{error}");

@@ -38,8 +38,6 @@ const WITNESSES: usize = 5;
 const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
 const IDS_PER_CALL: usize = MAX_FILTER_VALUES - WITNESSES;
 const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 3;
-/// The time between tries while only some zones answer. Their successes would keep the pacer from backing off.
-const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 /// How long to leave out a parameter that EC2 has rejected. A region can come to take it.
 const PARAMETER_MEMORY: Duration = Duration::from_hours(1);
 
@@ -117,7 +115,7 @@ impl Instances {
             Err(error) if error.kind() == ErrorKind::Unavailable => {
                 return self.ask_each_zone(ec2, ids, at, error).await;
             }
-            Err(error) => return self.by_id.fail(&ids, at, error),
+            Err(error) => return self.by_id.fail(&ids, at, &error),
         };
         for id in &ids {
             let instance = found.get(id).cloned().map(Ok);
@@ -128,17 +126,14 @@ impl Instances {
     /// Rescues what it can from a look-up that failed `at`. It only ever finds instances: a miss needs witnesses.
     async fn ask_each_zone(&self, ec2: &Ec2, mut ids: Vec<InstanceId>, at: Instant, error: Ec2Error) {
         // The Nodes hear of the failure now, however long the zones take.
-        self.by_id.fail(&[], at, error.clone());
+        self.by_id.report(&ids, at, &error);
         let mut zones = BTreeMap::<_, Vec<_>>::new();
         for id in &ids {
             zones.entry(self.by_id.detail(id)).or_default().push(id.clone());
         }
         let found = join_all(zones.into_values().map(|ids| self.ask_zone(ec2, ids))).await;
         ids.retain(|id| !found.iter().any(|zone| zone.contains(id)));
-        if !ids.is_empty() {
-            self.by_id.fail(&ids, at, error);
-            self.by_id.pause_until(Instant::now() + OUTAGE_PAUSE);
-        }
+        self.by_id.fail(&ids, at, &error);
     }
 
     /// Returns the instances that it found.
@@ -176,7 +171,7 @@ impl Instances {
             Ok((findings, witnessed)) => searches.iter().zip(findings).for_each(|(search, finding)| {
                 self.by_name.answer(search, at, |(), previous| Finding::after(previous, finding, at, witnessed));
             }),
-            Err(error) => self.by_name.fail(&searches, at, error),
+            Err(error) => self.by_name.fail(&searches, at, &error),
         }
     }
 }

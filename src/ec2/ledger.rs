@@ -1,7 +1,7 @@
 //! Open questions and their latest answers. Nodes ask one at a time and never wait; calls take many at once.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     hash::Hash,
     sync::Arc,
     time::{Duration, Instant},
@@ -11,7 +11,10 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::client::{Ec2, Token};
+use super::{
+    client::{Ec2, Token},
+    lanes::{Lane, Lanes},
+};
 use crate::{
     inbox::Signal,
     model::{
@@ -35,19 +38,17 @@ pub struct Ledger<K, Q, V> {
 
 struct Book<K, Q, V> {
     entries: HashMap<K, Box<Entry<Q, V>>>,
-    /// The open questions that are not in flight.
-    queue: BTreeMap<Place, K>,
-    tickets: u64,
-    /// How calls have been failing since the last answer.
-    failure: Option<Failure>,
+    /// Holds the key of every open question.
+    lanes: Lanes<K>,
+    /// What fails every call at present, whatever it asks.
+    general_failure: Option<Failure>,
     paused_until: Option<Instant>,
 }
 
-/// By urgency, then first come, first served.
-type Place = (Urgency, u64);
-
 struct Entry<Q, V> {
     answer: Option<Answer<V>>,
+    /// Whether that answer was an error about this very key.
+    was_rejected: bool,
     question: Option<Question<Q>>,
     /// Told of every answer. The entry is dropped when they are all gone.
     askers: HashSet<NodeRef>,
@@ -55,10 +56,11 @@ struct Entry<Q, V> {
 
 struct Question<Q> {
     detail: Q,
-    place: Place,
     since: Instant,
     /// When a call first failed for this very question, whatever other calls have done since.
     failed: Option<Instant>,
+    /// The latest error that was about this question's call alone.
+    error: Option<Arc<Ec2Error>>,
 }
 
 impl<Q, V> Entry<Q, V> {
@@ -67,56 +69,77 @@ impl<Q, V> Entry<Q, V> {
     }
 }
 
+impl<Q> Question<Q> {
+    fn failure(&self, general: Option<&Failure>) -> Option<Failure> {
+        let error = general.map(|general| &general.error).or(self.error.as_ref())?;
+        let since = self.failed.or(general.map(|general| general.since))?;
+        Some(Failure { error: error.clone(), since: since.max(self.since) })
+    }
+}
+
 impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> Ledger<K, Q, V> {
     pub fn new(answered: Arc<Signal>) -> Self {
-        let book =
-            Book { entries: HashMap::new(), queue: BTreeMap::new(), tickets: 0, failure: None, paused_until: None };
+        let book = Book { entries: HashMap::new(), lanes: Lanes::default(), general_failure: None, paused_until: None };
         Self { book: Mutex::new(book), asked: Notify::new(), answered }
     }
 
     pub fn peek(&self, key: &K) -> Lookup<V> {
         let book = self.book.lock();
         let Some(entry) = book.entries.get(key) else { return Lookup::default() };
-        let failure = (book.failure.as_ref().zip(entry.question.as_ref())).map(|(failure, question)| Failure {
-            error: failure.error.clone(),
-            since: question.failed.unwrap_or(failure.since).max(question.since),
-        });
+        let failure = entry.question.as_ref().and_then(|question| question.failure(book.general_failure.as_ref()));
         Lookup { answer: entry.answer.clone(), failure }
     }
 
     /// Opens a question, or brings an open one up to date and forward in the queue.
     pub fn ask(&self, key: K, detail: Q, urgency: Urgency, asker: NodeRef) {
         let book = &mut *self.book.lock();
-        let new_entry = || Box::new(Entry { answer: None, question: None, askers: HashSet::new() });
+        let new_entry =
+            || Box::new(Entry { answer: None, was_rejected: false, question: None, askers: HashSet::new() });
         let entry = book.entries.entry(key.clone()).or_insert_with(new_entry);
-        // Whoever joins while calls are failing has not heard of that yet.
-        let is_news = entry.askers.insert(asker) | entry.question.is_none();
-        if is_news && book.failure.is_some() {
-            entry.tell_askers(&self.answered);
-        }
-        let question = match &entry.question {
-            None => {
-                book.tickets += 1;
-                Question { detail, place: (urgency, book.tickets), since: Instant::now(), failed: None }
+        let is_new_question = entry.question.is_none();
+        let is_new_asker = entry.askers.insert(asker.clone());
+        let question = match &mut entry.question {
+            Some(open) if book.lanes.is_in_flight(&key) => open,
+            Some(open) => {
+                open.detail = detail;
+                open
             }
-            Some(open) if book.queue.remove(&open.place).is_some() => {
-                Question { detail, place: (urgency.min(open.place.0), open.place.1), ..*open }
-            }
-            Some(_in_flight) => return,
+            none => none.insert(Question { detail, since: Instant::now(), failed: None, error: None }),
         };
-        book.queue.insert(question.place, key);
-        entry.question = Some(question);
+        // Whoever joins while calls are failing has not heard of that yet. The other askers have.
+        if (is_new_question || is_new_asker) && question.failure(book.general_failure.as_ref()).is_some() {
+            self.answered.send(&asker.name);
+        }
+        book.lanes.add(key, urgency, if entry.was_rejected { Lane::Suspect } else { Lane::Fresh });
         self.asked.notify_one();
     }
 
     /// Drops what only Nodes that are gone have asked about.
     pub fn sweep(&self, exists: &impl Fn(&NodeRef) -> bool) {
-        let Book { entries, queue, .. } = &mut *self.book.lock();
-        entries.retain(|_, entry| {
+        self.retain(|entry| {
             entry.askers.retain(exists);
             !entry.askers.is_empty()
         });
-        queue.retain(|_, key| entries.contains_key(key));
+    }
+
+    /// For a ledger whose answers nobody reads: drops those, and gives up the questions older than `limit`.
+    /// Returns how many it gave up.
+    pub(super) fn expire(&self, limit: Duration) -> usize {
+        let mut given_up = 0;
+        self.retain(|entry| {
+            let Some(question) = &entry.question else { return false };
+            let is_too_old = question.since.elapsed() > limit;
+            given_up += usize::from(is_too_old);
+            !is_too_old
+        });
+        given_up
+    }
+
+    fn retain(&self, mut keep: impl FnMut(&mut Entry<Q, V>) -> bool) {
+        let Book { entries, lanes, .. } = &mut *self.book.lock();
+        for (key, _) in entries.extract_if(|_, entry| !keep(entry)) {
+            lanes.cancel(&key);
+        }
     }
 
     /// Calls `fetch` whenever a call is worth making and there is a token for it. The batch is to be taken only then,
@@ -150,77 +173,99 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> Ledger<K, Q, V> {
 
     async fn worth_a_call(&self, full: usize, collect_until: Instant) {
         loop {
-            let (queued, paused_until) = {
+            let now = Instant::now();
+            let (ready, next_opening, paused_until) = {
                 let book = self.book.lock();
-                (book.queue.len(), book.paused_until)
+                (book.lanes.ready(now), book.lanes.next_opening(now), book.paused_until)
             };
-            match paused_until.max((queued < full).then_some(collect_until)).filter(|&at| Instant::now() < at) {
-                _ if queued == 0 => self.asked.notified().await,
+            let not_before = paused_until.max((ready < full).then_some(collect_until)).filter(|&at| now < at);
+            let look_again = match (ready, not_before) {
+                (0, _) => next_opening,
+                (_, Some(at)) => Some(at),
+                (_, None) => return,
+            };
+            match look_again {
                 Some(at) => drop(tokio::time::timeout_at(at.into(), self.asked.notified()).await),
-                None => return,
+                None => self.asked.notified().await,
             }
         }
     }
 
-    /// The most urgent of the questions that wait for a call.
-    pub(super) fn front(&self) -> Option<(Urgency, Vec<Q>)> {
+    /// The details of the most urgent fresh questions, unless it is the turn of some that have failed.
+    pub(super) fn front(&self) -> Vec<Q> {
         let book = self.book.lock();
-        let (urgency, _) = *book.queue.first_key_value()?.0;
-        let keys = book.queue.range(..=(urgency, u64::MAX)).map(|(_, key)| key);
-        Some((urgency, keys.filter_map(|key| Some(book.entries.get(key)?.question.as_ref()?.detail.clone())).collect()))
+        let detail = |key| Some(book.entries.get(key)?.question.as_ref()?.detail.clone());
+        book.lanes.fresh_front(Instant::now()).into_iter().filter_map(detail).collect()
     }
 
     pub(super) fn detail(&self, key: &K) -> Option<Q> {
         Some(self.book.lock().entries.get(key)?.question.as_ref()?.detail.clone())
     }
 
-    /// Takes the next questions for a call. Each must be passed to `answer` or `fail`, or be dismissed.
+    /// Takes the next questions for a call. Each must be passed to `answer`, `reject` or `fail`, or be dismissed.
     pub(super) fn take(&self, most: usize) -> Vec<K> {
-        let queue = &mut self.book.lock().queue;
-        let is_suspect = |place: &Place| place.0 == Urgency::Suspect;
-        let suspects = queue.keys().next().is_some_and(is_suspect);
-        let next =
-            || queue.first_entry().filter(|first| is_suspect(first.key()) == suspects).map(|first| first.remove());
-        std::iter::from_fn(next).take(most).collect()
+        self.book.lock().lanes.take(most, Instant::now())
     }
 
     /// Closes the question about `key`, if one is open, with an answer made from its detail and the previous answer.
     pub(super) fn answer(&self, key: &K, at: Instant, make: impl FnOnce(Q, Option<&V>) -> V) -> bool {
         let book = &mut *self.book.lock();
-        book.failure = None;
+        book.general_failure = None;
         let Some(entry) = book.entries.get_mut(key) else { return false };
         let Some(question) = entry.question.take() else { return false };
-        book.queue.remove(&question.place);
+        book.lanes.succeed(key);
+        entry.was_rejected = false;
         entry.answer =
             Some(Answer { at, value: make(question.detail, entry.answer.as_ref().map(|answer| &answer.value)) });
         entry.tell_askers(&self.answered);
         true
     }
 
-    /// Puts the questions of a call that was sent `at` back in their places.
-    pub(super) fn fail(&self, keys: &[K], at: Instant, error: Ec2Error) {
+    /// Like `answer`, for a key that failed a whole call. The next question about it shares no call with fresh ones.
+    pub(super) fn reject(&self, key: &K, at: Instant, make: impl FnOnce(Q) -> V) {
+        self.answer(key, at, |detail, _| make(detail));
+        if let Some(entry) = self.book.lock().entries.get_mut(key) {
+            entry.was_rejected = true;
+        }
+    }
+
+    /// Queues the questions of a call that was sent `at` again, and says why.
+    pub(super) fn fail(&self, keys: &[K], at: Instant, error: &Ec2Error) {
+        self.report(keys, at, error);
+        self.book.lock().lanes.fail(keys, error, Instant::now());
+    }
+
+    /// Tells the askers of a failure, and leaves the questions in flight.
+    pub(super) fn report(&self, keys: &[K], at: Instant, error: &Ec2Error) {
         let book = &mut *self.book.lock();
-        let since = book.failure.as_ref().map_or(at, |failure| failure.since);
+        let (error, previous) = (Arc::new(error.clone()), book.general_failure.take());
+        let since = previous.as_ref().map_or(at, |failure| failure.since);
+        let is_general = error.is_about_every_call();
         for key in keys {
-            if let Some(question) = book.entries.get_mut(key).and_then(|entry| entry.question.as_mut()) {
-                question.failed.get_or_insert(since);
-                book.queue.insert(question.place, key.clone());
+            let Some(entry) = book.entries.get_mut(key) else { continue };
+            let Some(question) = &mut entry.question else { continue };
+            question.failed.get_or_insert(since);
+            if !is_general {
+                question.error = Some(error.clone());
+                entry.tell_askers(&self.answered);
             }
         }
-        if book.failure.as_ref().is_none_or(|previous| previous.error.code != error.code) {
-            let open = book.entries.values().filter(|entry| entry.question.is_some());
-            open.for_each(|entry| entry.tell_askers(&self.answered));
+        if is_general {
+            if previous.is_none_or(|previous| previous.error.code != error.code) {
+                let open = book.entries.values().filter(|entry| entry.question.is_some());
+                open.for_each(|entry| entry.tell_askers(&self.answered));
+            }
+            book.general_failure = Some(Failure { error, since });
         }
-        book.failure = Some(Failure { error: Arc::new(error), since });
     }
 
     /// Closes, without an answer, the open questions that have become pointless.
     pub(super) fn dismiss(&self, pointless: impl Fn(&Q) -> bool) {
         let book = &mut *self.book.lock();
-        book.failure = None;
-        for entry in book.entries.values_mut() {
-            if let Some(question) = entry.question.take_if(|question| pointless(&question.detail)) {
-                book.queue.remove(&question.place);
+        book.general_failure = None;
+        for (key, entry) in &mut book.entries {
+            if entry.question.take_if(|question| pointless(&question.detail)).is_some() {
+                book.lanes.cancel(key);
                 entry.tell_askers(&self.answered);
             }
         }
@@ -233,27 +278,29 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> Ledger<K, Q, V> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use futures::FutureExt;
 
-    fn ledger(asks: &[(&'static str, Urgency)]) -> Ledger<&'static str, (), ()> {
+    use super::*;
+    use crate::inbox::Inbox;
+
+    fn node(name: &str) -> NodeRef {
+        NodeRef { name: name.into(), uid: name.into() }
+    }
+
+    fn ledger(keys: &[&'static str]) -> Ledger<&'static str, (), ()> {
         let ledger = Ledger::new(Arc::default());
-        for &(key, urgency) in asks {
-            ledger.ask(key, (), urgency, NodeRef { name: key.into(), uid: key.into() });
-        }
+        keys.iter().for_each(|key| ledger.ask(*key, (), Urgency::Routine, node(key)));
         ledger
     }
 
-    #[test]
-    fn blocked_nodes_go_first_and_suspects_go_alone() {
-        use Urgency::*;
-        let ledger = ledger(&[("a", Suspect), ("b", Routine), ("c", Routine), ("d", Blocking), ("c", Blocking)]);
-        assert_eq!([ledger.take(9), ledger.take(9)], [vec!["c", "d", "b"], vec!["a"]]);
+    fn error(code: &str) -> Ec2Error {
+        Ec2Error::new(Action::DescribeInstances, code, "")
     }
 
     #[test]
-    fn a_failed_call_keeps_its_place_and_an_answer_ends_the_failure() {
-        let ledger = ledger(&[("a", Urgency::Routine), ("b", Urgency::Routine)]);
-        ledger.fail(&ledger.take(1), Instant::now(), Ec2Error::new(Action::DescribeInstances, "InternalError", ""));
+    fn throttling_is_everybodys_failure_until_an_answer_comes() {
+        let ledger = ledger(&["a", "b"]);
+        ledger.fail(&ledger.take(1), Instant::now(), &error("RequestLimitExceeded"));
         assert!(ledger.peek(&"b").failure.is_some());
         assert_eq!(ledger.take(1), ["a"]);
         ledger.answer(&"a", Instant::now(), |(), _| ());
@@ -261,18 +308,35 @@ mod tests {
     }
 
     #[test]
-    fn answers_to_others_do_not_hide_how_long_a_question_has_been_failing() {
-        let ledger = ledger(&[("a", Urgency::Routine), ("b", Urgency::Routine)]);
-        let (first, error) = (Instant::now(), Ec2Error::new(Action::DescribeInstances, "Unavailable", ""));
-        ledger.fail(&ledger.take(1), first, error.clone());
+    fn an_error_about_one_call_is_its_questions_alone_and_outlasts_answers_to_others() {
+        let (ledger, first) = (ledger(&["a", "b"]), Instant::now());
+        ledger.fail(&ledger.take(1), first, &error("Unavailable"));
+        assert!(ledger.peek(&"b").failure.is_none());
         ledger.answer(&"b", first, |(), _| ());
-        ledger.fail(&ledger.take(1), first + Duration::from_secs(3), error);
+        ledger.fail(&ledger.take(1), first + Duration::from_secs(3), &error("Unavailable"));
         assert_eq!(ledger.peek(&"a").failure.unwrap().since, first);
     }
 
     #[test]
+    fn joining_a_question_that_is_failing_wakes_only_the_newcomer() {
+        let (ledger, inbox) = (ledger(&["zones"]), Arc::<Inbox>::default());
+        ledger.fail(&ledger.take(1), Instant::now(), &error("UnauthorizedOperation"));
+        ledger.answered.subscribe(inbox.clone());
+        ledger.ask("zones", (), Urgency::Lacking, node("newcomer"));
+        assert_eq!(inbox.take().now_or_never(), Some(["newcomer".into()].into()));
+    }
+
+    #[test]
+    fn a_rejected_key_is_next_asked_about_alone() {
+        let ledger = ledger(&["a"]);
+        ledger.reject(&"a", Instant::now(), |()| ());
+        ["a", "b"].iter().for_each(|key| ledger.ask(key, (), Urgency::Blocking, node(key)));
+        assert_eq!([ledger.take(9), ledger.take(9)], [["b"], ["a"]]);
+    }
+
+    #[test]
     fn nothing_is_kept_for_nodes_that_are_gone() {
-        let ledger = ledger(&[("a", Urgency::Routine), ("b", Urgency::Routine), ("c", Urgency::Routine)]);
+        let ledger = ledger(&["a", "b", "c"]);
         ledger.answer(&"a", Instant::now(), |(), _| ());
         ledger.sweep(&|node| &*node.name == "c");
         assert_eq!(ledger.book.lock().entries.len(), 1);

@@ -21,6 +21,8 @@ const PAGING_MEMORY: Duration = Duration::from_mins(10);
 /// How many pages a listing gets to prove itself, and how long after a failure the next one may try.
 const TRIAL_PAGES: usize = 2;
 const REST: Duration = Duration::from_mins(1);
+/// A listing that has lain for longer is begun again: the pages already read lack the instances launched since.
+const RESUME_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub struct Strategy {
@@ -33,7 +35,8 @@ enum State {
     #[default]
     Idle,
     InFlight,
-    Between(Listing),
+    /// Between two pages, since that time.
+    Between(Listing, Instant),
     Resting(Instant),
 }
 
@@ -44,6 +47,12 @@ pub struct Listing {
     pub cursor: Option<String>,
     pages: usize,
     answered: usize,
+}
+
+impl Listing {
+    fn covers(&self, other: &Self) -> bool {
+        self.kinds.is_superset(&other.kinds) && self.zones.is_superset(&other.zones)
+    }
 }
 
 impl Strategy {
@@ -60,18 +69,19 @@ impl Strategy {
     /// The listing to spend the next call on, if any. `backlog` is what waits, of types that have a topology.
     pub fn next(&mut self, backlog: &[Probe], now: Instant) -> Option<Listing> {
         self.page_size(now).filter(|page| backlog.len() > page * TRIAL_PAGES)?;
+        let new = Listing {
+            // Both together stay within EC2's 200 filter values.
+            kinds: distinct(backlog.iter().map(|probe| &probe.kind)),
+            zones: distinct(backlog.iter().map(|probe| &probe.zone)),
+            cursor: None,
+            pages: 0,
+            answered: 0,
+        };
         match std::mem::replace(&mut self.state, State::InFlight) {
-            State::Between(listing) => Some(listing),
+            State::Between(listing, since) if listing.covers(&new) && now < since + RESUME_WITHIN => Some(listing),
             busy @ State::InFlight => self.stay(busy),
             resting @ State::Resting(until) if now < until => self.stay(resting),
-            State::Idle | State::Resting(_) => Some(Listing {
-                // Both together stay within EC2's 200 filter values.
-                kinds: distinct(backlog.iter().map(|probe| &probe.kind)),
-                zones: distinct(backlog.iter().map(|probe| &probe.zone)),
-                cursor: None,
-                pages: 0,
-                answered: 0,
-            }),
+            State::Idle | State::Between(..) | State::Resting(_) => Some(new),
         }
     }
 
@@ -86,14 +96,14 @@ impl Strategy {
         let pays = listing.answered > listing.pages * self.page_size(now).unwrap_or(SHORTEST_PAGE);
         self.state = match (&listing.cursor, pays) {
             (None, true) => State::Idle,
-            (Some(_), _) if pays || listing.pages < TRIAL_PAGES => State::Between(listing),
+            (Some(_), _) if pays || listing.pages < TRIAL_PAGES => State::Between(listing, now),
             _ => State::Resting(now + REST),
         };
     }
 
     /// Takes back a listing whose call was throttled, to try the same page again.
-    pub fn postpone(&mut self, listing: Listing) {
-        self.state = State::Between(listing);
+    pub fn postpone(&mut self, listing: Listing, now: Instant) {
+        self.state = State::Between(listing, now);
     }
 
     pub fn give_up(&mut self, now: Instant) {
@@ -103,4 +113,27 @@ impl Strategy {
 
 fn distinct<'a, T: Clone + Ord + 'a>(values: impl Iterator<Item = &'a T>) -> BTreeSet<T> {
     values.collect::<BTreeSet<_>>().into_iter().take(100).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn a_half_read_listing_is_resumed_only_soon_and_for_the_same_types_and_zones() {
+        let backlog = |kind: &str, zone: &str| {
+            vec![Probe { kind: kind.into(), zone: zone.into(), ..Probe::from(&testing::instance(1)) }; 100]
+        };
+        for (kind, zone, later, is_resumed) in
+            [("p5", "a", 1, true), ("p6", "a", 1, false), ("p5", "b", 1, false), ("p5", "a", 60, false)]
+        {
+            let (mut strategy, now) = (Strategy::default(), Instant::now());
+            strategy.saw_page(20, now);
+            let first = strategy.next(&backlog("p5", "a"), now).unwrap();
+            strategy.listed(first, 100, Some("page 2".into()), now);
+            let next = strategy.next(&backlog(kind, zone), now + Duration::from_secs(later)).unwrap();
+            assert_eq!((next.cursor.is_some(), next.kinds), (is_resumed, [kind.into()].into()), "{kind} in {zone}");
+        }
+    }
 }

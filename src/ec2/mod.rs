@@ -4,6 +4,7 @@ mod client;
 mod convert;
 mod discovery;
 mod instances;
+mod lanes;
 mod ledger;
 mod listing;
 mod pacer;

@@ -1,6 +1,7 @@
 //! Our model of one of EC2's token buckets, and two ways to slow down when EC2 disagrees with it.
 //!
-//! The backoff is for an outage: it grows fast and ends fast. The stretch is for a bucket that another client drains
+//! The backoff is for errors that every call would meet: it grows fast and ends fast.
+//! The stretch is for a bucket that another client drains
 //! too: it moves slowly, and settles near the share that is left for us.
 
 use std::time::{Duration, Instant};

@@ -91,14 +91,13 @@ impl Resolvers {
         self.instances.by_name.sweep(&exists);
         self.topologies.ledger.sweep(&exists);
         self.zones.sweep(&exists);
-        self.tagger.iter().for_each(|tagger| tagger.ledger.sweep(&exists));
+        self.tagger.iter().for_each(|tagger| tagger.sweep(&exists));
     }
 
     /// Answers questions, for ever.
     pub async fn run(&self) {
         let zones = self.zones.serve(&self.ec2, Action::DescribeAvailabilityZones, 1, |token| self.list_zones(token));
-        let tags = futures::future::join_all(self.tagger.iter().map(|tagger| tagger.run(&self.ec2)));
-        tokio::join!(self.instances.run(&self.ec2), self.topologies.run(&self.ec2), zones, tags);
+        tokio::join!(self.instances.run(&self.ec2), self.topologies.run(&self.ec2), zones);
     }
 
     async fn list_zones(&self, token: Token) {
@@ -115,7 +114,7 @@ impl Resolvers {
                 if error.kind() == ErrorKind::Unauthorized {
                     self.zones.pause_until(Instant::now() + self.denied_ttl);
                 }
-                self.zones.fail(&question, at, error);
+                self.zones.fail(&question, at, &error);
             }
         }
     }

@@ -1,9 +1,14 @@
-//! CreateTags and DeleteTags, in batches that one bad ID cannot spoil.
+//! CreateTags and DeleteTags, in batches that one bad instance cannot spoil.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use aws_sdk_ec2::types::Tag;
-use tokio::sync::RwLock;
+use tokio::sync::watch;
+use tracing::warn;
 
 use super::{
     client::{Ec2, Token},
@@ -13,85 +18,124 @@ use crate::{
     config::flags::TaggingFlags,
     inbox::Signal,
     metrics::{METRICS, request_label},
-    model::{ec2_error::Action, ids::InstanceId, lookup::Tagging},
+    model::{
+        ec2_error::Action,
+        ids::InstanceId,
+        lookup::{Tagging, Urgency},
+        node::NodeRef,
+    },
     plan::tagging::Tags,
 };
 
 /// EC2 takes 1,000, and advises fewer.
 const IDS_PER_CALL: usize = 100;
+/// How long untagging is tried. By then the instance of a deleted Node is most likely gone too.
+const UNTAG_LIMIT: Duration = Duration::from_hours(1);
 
 pub struct Tagger {
     pub ledger: Ledger<InstanceId, (), Tagging>,
     pub tags: Tags,
-    pub batch: usize,
-    /// Keeps the untagging of a deleted Node from overtaking the tagging of one that registered in its place.
-    order: RwLock<()>,
+    to_untag: Ledger<InstanceId, (), ()>,
+    batch: usize,
+    /// The instances in a call. The untagging for a deleted Node must not overtake the tagging for its successor.
+    busy: watch::Sender<HashSet<InstanceId>>,
 }
 
 impl Tagger {
     pub(super) fn new(tags: Tags, flags: &TaggingFlags, answered: Arc<Signal>) -> Self {
-        let batch = if flags.tagging_controller_enable_batching { IDS_PER_CALL } else { 1 };
-        Self { ledger: Ledger::new(answered), tags, batch, order: RwLock::default() }
+        Self {
+            ledger: Ledger::new(answered),
+            tags,
+            to_untag: Ledger::new(Arc::default()),
+            batch: if flags.tagging_controller_enable_batching { IDS_PER_CALL } else { 1 },
+            busy: watch::Sender::default(),
+        }
     }
 
     fn sdk_tags(&self) -> Option<Vec<Tag>> {
         Some(self.tags.pairs().iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect())
     }
 
-    pub(super) async fn run(&self, ec2: &Ec2) {
-        self.ledger.serve(ec2, Action::CreateTags, self.batch, |token| self.tag(ec2, token)).await;
+    pub fn untag_later(&self, id: InstanceId, gone: NodeRef) {
+        self.to_untag.ask(id, (), Urgency::Routine, gone);
+    }
+
+    pub(super) fn sweep(&self, exists: &impl Fn(&NodeRef) -> bool) {
+        self.ledger.sweep(exists);
+        let instances = self.to_untag.expire(UNTAG_LIMIT);
+        if instances > 0 {
+            warn!(instances, "gave up untagging the instances of deleted Nodes");
+        }
+    }
+
+    /// Tags and untags for ever. `is_unused` is asked right before an instance is untagged.
+    pub async fn run(&self, ec2: &Ec2, is_unused: impl AsyncFn(&InstanceId) -> bool) {
+        tokio::join!(
+            self.ledger.serve(ec2, Action::CreateTags, self.batch, |token| self.tag(ec2, token)),
+            self.to_untag.serve(ec2, Action::DeleteTags, self.batch, |token| self.untag(ec2, token, &is_unused)),
+        );
     }
 
     async fn tag(&self, ec2: &Ec2, token: Token) {
         let (ids, at) = (self.ledger.take(self.batch), Instant::now());
-        let _order = self.order.read().await;
         let call = async |token, ids: &[InstanceId]| {
             METRICS.batch_size.get_or_create(&request_label(Action::CreateTags)).observe(ids.len() as f64);
             let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
             let change = format!("tag {}", names.join(", "));
-            ec2.mutate(
-                token,
-                change,
-                ec2.sdk.create_tags().set_resources(Some(names)).set_tags(self.sdk_tags()).send(),
-            )
-            .await?;
+            let request = ec2.sdk.create_tags().set_resources(Some(names)).set_tags(self.sdk_tags());
+            ec2.mutate(token, change, request.send()).await?;
             for id in ids {
                 self.ledger.answer(id, at, |(), _| Tagging::Done);
             }
             Ok(())
         };
-        for (ids, error) in ec2.isolating(token, ids, call).await {
+        for (ids, error) in self.exclusively(&ids, ec2.isolating(token, ids.clone(), call)).await {
             count_errors(&ids);
-            if !error.is_about_an_id() {
-                self.ledger.fail(&ids, at, error);
-                continue;
-            }
-            let error = Arc::new(error);
-            for id in &ids {
-                self.ledger.answer(id, at, |(), _| Tagging::Rejected(error.clone()));
+            if error.is_about_an_id() {
+                let error = Arc::new(error);
+                ids.iter().for_each(|id| self.ledger.reject(id, at, |()| Tagging::Rejected(error.clone())));
+            } else {
+                self.ledger.fail(&ids, at, &error);
             }
         }
     }
 
-    /// Untags those of `ids` that are `unused` at the moment of the call, and returns the ones to try again.
-    /// An instance that EC2 does not know needs no untagging.
-    pub async fn untag(
-        &self,
-        ec2: &Ec2,
-        mut ids: Vec<InstanceId>,
-        unused: impl Fn(&InstanceId) -> bool,
-    ) -> Vec<InstanceId> {
-        let token = ec2.token(Action::DeleteTags).await;
-        let _order = self.order.write().await;
-        ids.retain(unused);
+    async fn untag(&self, ec2: &Ec2, token: Token, is_unused: &impl AsyncFn(&InstanceId) -> bool) {
+        let (ids, at) = (self.to_untag.take(self.batch), Instant::now());
         let call = async |token, ids: &[InstanceId]| {
-            let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
+            let mut names = Vec::new();
+            for id in ids {
+                if is_unused(id).await {
+                    names.push(id.to_string());
+                }
+            }
+            if names.is_empty() {
+                return Ok(());
+            }
             let change = format!("untag {}", names.join(", "));
-            ec2.mutate(token, change, ec2.sdk.delete_tags().set_resources(Some(names)).set_tags(self.sdk_tags()).send())
-                .await
+            let request = ec2.sdk.delete_tags().set_resources(Some(names)).set_tags(self.sdk_tags());
+            ec2.mutate(token, change, request.send()).await
         };
-        let failed = ec2.isolating(token, ids, call).await.into_iter().filter(|(_, error)| !error.is_about_an_id());
-        failed.inspect(|(ids, _)| count_errors(ids)).flat_map(|(ids, _)| ids).collect()
+        let failures = self.exclusively(&ids, ec2.isolating(token, ids.clone(), call)).await;
+        // An instance that EC2 does not know needs no untagging.
+        let failures: Vec<_> = failures.into_iter().filter(|(_, error)| !error.is_about_an_id()).collect();
+        for id in ids.iter().filter(|id| failures.iter().all(|(failed, _)| !failed.contains(id))) {
+            self.to_untag.answer(id, at, |(), _| ());
+        }
+        for (ids, error) in failures {
+            count_errors(&ids);
+            self.to_untag.fail(&ids, at, &error);
+        }
+    }
+
+    /// Waits until none of the instances is in another call.
+    async fn exclusively<T>(&self, ids: &[InstanceId], calls: impl Future<Output = T>) -> T {
+        // The sender is ours, so the channel cannot close.
+        let _ = self.busy.subscribe().wait_for(|busy| ids.iter().all(|id| !busy.contains(id))).await;
+        self.busy.send_modify(|busy| busy.extend(ids.iter().cloned()));
+        let outcome = calls.await;
+        self.busy.send_modify(|busy| busy.retain(|id| !ids.contains(id)));
+        outcome
     }
 }
 

@@ -25,7 +25,6 @@ use crate::{
         allowlist::Allowlist,
         ec2_error::{Action::DescribeInstanceTopology, Ec2Error, ErrorKind},
         ids::{InstanceId, InstanceType},
-        lookup::Urgency,
         topology::{Placement, Probe, Refusal, Reply, Topology},
     },
 };
@@ -99,8 +98,8 @@ impl Topologies {
         let Some(page_size) = self.strategy.lock().page_size(now) else {
             return self.ask_by_id(ec2, token, IDS_PER_CALL).await;
         };
-        let Some((urgency, mut backlog)) = self.ledger.front() else { return };
-        backlog.retain(|probe| urgency != Urgency::Suspect && self.proven_types.lock().contains(&probe.kind));
+        let mut backlog = self.ledger.front();
+        backlog.retain(|probe| self.proven_types.lock().contains(&probe.kind));
         let listing = self.strategy.lock().next(&backlog, now);
         match listing {
             Some(listing) => self.list(ec2, token, listing).await,
@@ -137,7 +136,7 @@ impl Topologies {
             if error.is_about_an_id() {
                 let reply = Reply::Rejected(Arc::new(error));
                 for id in &ids {
-                    self.ledger.answer(id, started, |probe, _| Placement { probe, reply: reply.clone() });
+                    self.ledger.reject(id, started, |probe| Placement { probe, reply: reply.clone() });
                 }
             } else {
                 self.fail(&ids, started, error);
@@ -153,7 +152,7 @@ impl Topologies {
         match fetch_page(ec2, token, request.set_next_token(listing.cursor.clone())).await {
             Ok((found, cursor)) => self.strategy.lock().listed(listing, self.accept(found, at), cursor, Instant::now()),
             Err(error) if error.kind() == ErrorKind::Throttled => {
-                self.strategy.lock().postpone(listing);
+                self.strategy.lock().postpone(listing, Instant::now());
                 self.fail(&[], at, error);
             }
             Err(_) => self.strategy.lock().give_up(Instant::now()),
@@ -191,7 +190,7 @@ impl Topologies {
         let cache = match error.kind() {
             ErrorKind::Unauthorized => &self.denied,
             ErrorKind::Unsupported => &self.unsupported_region,
-            _ => return self.ledger.fail(ids, at, error),
+            _ => return self.ledger.fail(ids, at, &error),
         };
         let until = Instant::now() + cache.policy().time_to_live().unwrap_or_default();
         cache.insert((), Refusal { error: Arc::new(error), until });

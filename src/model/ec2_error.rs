@@ -38,7 +38,9 @@ pub enum ErrorKind {
     MalformedId,
     /// EC2 understood the request and refused it, which says nothing about the next request.
     Rejected,
-    /// EC2 is unwell or out of reach, or our credentials are.
+    /// EC2 is out of reach, or we have no credentials that it takes.
+    NoAccess,
+    /// EC2 did not get through this request, or gave a code that we do not know. The next may fare better.
     Unavailable,
 }
 
@@ -60,6 +62,11 @@ impl Ec2Error {
             "UnsupportedOperation" | "InvalidAction" => ErrorKind::Unsupported,
             "InvalidInstanceID.NotFound" => ErrorKind::UnknownId,
             "InvalidInstanceID.Malformed" | "InvalidID" => ErrorKind::MalformedId,
+            Self::UNREACHABLE | Self::NO_CREDENTIALS | Self::NOT_LEADER => ErrorKind::NoAccess,
+            "AuthFailure" | "RequestExpired" | "ExpiredToken" | "InvalidClientTokenId" | "SignatureDoesNotMatch" => {
+                ErrorKind::NoAccess
+            }
+            "Blocked" | "OptInRequired" => ErrorKind::NoAccess,
             "DryRunOperation" | "TagLimitExceeded" => ErrorKind::Rejected,
             code if [
                 "Route",
@@ -75,6 +82,17 @@ impl Ec2Error {
             }
             _ => ErrorKind::Unavailable,
         }
+    }
+
+    /// Whether any other request would have failed as well. Every other error is about its own request alone, since
+    /// IAM can deny, and EC2 can choke on, a single resource.
+    pub fn is_about_every_call(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Throttled | ErrorKind::NoAccess)
+    }
+
+    /// Whether EC2 says that it, or one of its zones, is down.
+    pub fn is_an_outage(&self) -> bool {
+        matches!(self.code.as_str(), "Unavailable" | "ServiceUnavailable")
     }
 
     /// Whether some instance in a batch is at fault, so that the others would succeed without it.
@@ -105,11 +123,13 @@ impl Ec2Error {
             (ErrorKind::Unsupported, _) => "This region does not offer the call.".into(),
             (ErrorKind::UnknownId, _) => "EC2 can take minutes to learn of a new instance; it is being retried.".into(),
             (_, "RouteLimitExceeded") => "The table is full: raise the VPC quota \"Routes per route table\".".into(),
-            (_, "AuthFailure" | "RequestExpired" | Self::NO_CREDENTIALS) => {
-                "Check the controller's AWS credentials, RoleARN and clock, and that it can reach STS.".into()
-            }
+            (_, "TagLimitExceeded") => "Remove some of the instance's tags; it is tried again later.".into(),
+            (ErrorKind::MalformedId, _) => "Correct the kubelet's --provider-id.".into(),
             (_, Self::TIMEOUT | Self::UNREACHABLE) => {
                 "It is being retried. Check that the controller can reach the EC2 endpoint.".into()
+            }
+            (ErrorKind::NoAccess, _) => {
+                "Check the controller's AWS credentials, RoleARN and clock, and that it can reach STS.".into()
             }
             _ => "It is being retried. The controller's log has EC2's full message.".into(),
         }

@@ -35,8 +35,6 @@ pub enum Urgency {
     /// A Node lacks something, but does not wait long for it.
     Lacking,
     Routine,
-    /// This ID failed a whole call before, so it shares one only with its like.
-    Suspect,
 }
 
 #[derive(Clone, Debug)]

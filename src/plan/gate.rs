@@ -84,9 +84,7 @@ impl Plan {
         if let Some(refusal) = &facts.refusal {
             self.wake_by(refusal.until);
         } else if !written_off && answer.is_none_or(is_due) {
-            let rejected = matches!(answer.map(|answer| &answer.value.reply), Some(Reply::Rejected(_)));
-            let urgency = if rejected { Urgency::Suspect } else { inquiry.urgency };
-            self.asks.push(Ask::Topology(instance.id.clone(), instance.into(), urgency));
+            self.asks.push(Ask::Topology(instance.id.clone(), instance.into(), inquiry.urgency));
         }
 
         let first_seen = node.history.first_seen;

@@ -58,7 +58,11 @@ impl<'a> Labeller<'a> {
             return false;
         }
         let first_seen = self.node.history.first_seen;
-        if facts.zones.since(plan.every(now.retry_period(first_seen), now).max(first_seen)).is_none() {
+        // An open question needs no timer. But a listing that lacks the zone is asked for again now and then.
+        let is_due = facts.zones.answer.is_none()
+            || facts.zones.failure.is_some()
+            || facts.zones.since(plan.every(now.retry_period(first_seen), now).max(first_seen)).is_none();
+        if is_due {
             plan.asks.push(Ask::Zones);
         }
         facts.zones.since(first_seen).is_none() && facts.zones.failure.is_none()

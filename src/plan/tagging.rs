@@ -1,19 +1,28 @@
 //! Tagging a Node's instance, and marking the Node once that is done.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use md5::{Digest, Md5};
 
-use super::Plan;
+use super::{PATIENCE, Plan};
 use crate::model::{
-    ec2_error::ErrorKind,
+    ec2_error::{Ec2Error, ErrorKind},
+    ids::InstanceId,
     label::Label,
-    lookup::{Ask, Lookup, Tagging, Urgency},
+    lookup::{Ask, Failure, Lookup, Tagging, Urgency},
     node::Node,
     problem::Notice,
     time::Now,
     write::Update,
 };
+
+/// How long EC2 may not know a new instance before that is worth an event.
+const LISTING_LAG: Duration = Duration::from_mins(5);
+/// How often an instance that has no room for more tags is tried again.
+const FULL_RETRY: Duration = Duration::from_mins(5);
 
 /// A set of tags that is never empty: DeleteTags without tags would delete every tag of the instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,25 +50,45 @@ pub fn plan(node: &Node, tagging: &Lookup<Tagging>, tags: &Tags, now: Now) -> Pl
     let unmarked = node.ours && !node.deleting && node.label(Label::TagMarker) != Some(&tags.marker);
     let Some(id) = node.instance_id().filter(|_| unmarked) else { return plan };
     let first_seen = node.history.first_seen;
-    let Some(answer) = tagging.since(first_seen) else {
-        plan.asks.push(Ask::Tags(id.clone(), Urgency::Lacking));
-        return plan;
-    };
-    match &answer.value {
-        Tagging::Done => {
+    let is_due = match tagging.since(first_seen).map(|answer| (&answer.value, answer.at)) {
+        None => true,
+        Some((Tagging::Done, _)) => {
             plan.update(Update { labels: [(Label::TagMarker, Some(tags.marker.clone()))].into(), ..Update::default() });
+            false
         }
-        Tagging::Rejected(error) if error.kind() == ErrorKind::UnknownId => {
-            if answer.at < plan.every(now.retry_period(first_seen), now) {
-                plan.asks.push(Ask::Tags(id.clone(), Urgency::Suspect));
+        Some((Tagging::Rejected(error), at)) => match error.kind() {
+            ErrorKind::UnknownId => {
+                report_from(&mut plan, first_seen + LISTING_LAG, id, error, now);
+                at < plan.every(now.retry_period(first_seen), now)
             }
-        }
-        Tagging::Rejected(error) => {
-            plan.notices
-                .push(Notice::warning("TaggingFailed", format!("Instance {id} cannot be tagged: {}.", error.code)));
-        }
+            ErrorKind::MalformedId => {
+                report_from(&mut plan, at, id, error, now);
+                false
+            }
+            _ => {
+                report_from(&mut plan, at, id, error, now);
+                at < plan.every(FULL_RETRY, now)
+            }
+        },
+    };
+    if is_due {
+        plan.asks.push(Ask::Tags(id.clone(), Urgency::Lacking));
+    }
+    // Throttling is part of any large scale-up, and says nothing about this Node.
+    if let Some(Failure { error, since }) = &tagging.failure
+        && error.kind() != ErrorKind::Throttled
+    {
+        report_from(&mut plan, *since + PATIENCE, id, error, now);
     }
     plan
+}
+
+fn report_from(plan: &mut Plan, from: Instant, id: &InstanceId, error: &Ec2Error, now: Now) {
+    if now.at < from {
+        return plan.wake_by(from);
+    }
+    let message = format!("Instance {id} cannot be tagged: {}. {}", error.code, error.remedy());
+    plan.notices.push(Notice::warning("TaggingFailed", message));
 }
 
 #[cfg(test)]

@@ -1,6 +1,9 @@
 //! Leader election.
 
-use std::io::{BufRead, BufReader, Write};
+use std::{
+    io::{BufRead, BufReader, Write},
+    time::Duration,
+};
 
 use crate::{
     prelude::*,
@@ -49,37 +52,34 @@ fn sigterm_releases_the_lease_so_that_nobody_waits_for_it() {
     sandbox.see_one_through();
 }
 
-/// The pause comes between two writes of one plan: the first is logged, and the log is a pipe that has filled up. On
-/// waking the controller runs on before any timer can fire, so only the clock check in `Authority` can stop it.
+/// The pause comes between two calls of one batch: the first is logged, and the log is a pipe that has filled up. On
+/// waking, the second leaves before any timer can fire, so only the clock check in `Authority` can stop it.
 #[test]
 fn a_leader_paused_past_its_lease_writes_nothing_when_it_wakes() {
     let sandbox = Sandbox::default();
-    let (mut log, mut filler) = std::io::pipe().unwrap();
-    let mut leader =
-        Process::spawn_logging_to(&mut sandbox.controller(&QUICK), filler.try_clone().unwrap(), &sandbox.plane.scratch);
-    // Several at once, so that it has open connections to spare.
-    assert_released_with_layers(&sandbox, &fleet(&sandbox, P5, 8));
-    let mut lines = BufReader::new(&mut log).lines().map(Result::unwrap);
-    lines.by_ref().filter(|line| line.contains("initialized")).take(8).for_each(drop);
+    // The batch fails for the second instance, and is tried again by halves.
+    let [first, second] = [sandbox.join(M5), sandbox.join(M5)];
+    sandbox.ec2.fail_next("CreateTags", "InvalidInstanceID.NotFound", 1);
+    sandbox.ec2.cloud().latency = Duration::from_secs(1);
+    let (log, mut filler) = std::io::pipe().unwrap();
+    let mut command = sandbox.controller(&[&QUICK[..], &["--controllers=tagging", "--tags=a=b"]].concat());
+    let mut leader = Process::spawn_logging_to(&mut command, filler.try_clone().unwrap(), &sandbox.plane.scratch);
+    wait::until("the first half", || sandbox.ec2.current(&first).tags.contains_key("a"));
     std::thread::spawn(move || filler.write_all(&vec![b' '; 4 << 20]));
-
-    let mut node = Node::of(&sandbox.ec2.launch(P5));
-    node.0["status"]["conditions"].as_array_mut().unwrap().push(json!({ "type": BLOCKED, "status": "True" }));
-    let name = sandbox.register(node);
-    sandbox.node_until(&name, "the first write", |node| node.condition(BLOCKED).is_empty());
-    wait::holds(7, "the pause outlasts the Lease", || sandbox.release(&name).is_none());
+    let is_untouched = || sandbox.ec2.current(&second).tags == second.tags;
+    wait::holds(8, "the pause outlasts the Lease", is_untouched);
 
     let before = writes(&sandbox);
-    assert!(lines.any(|line| line.contains("lost the Lease")));
+    assert!(BufReader::new(log).lines().any(|line| line.unwrap().contains("lost the Lease")));
     assert_eq!(wait::some("the leader to exit", || leader.exit_status()).code(), Some(1));
-    wait::holds(2, "nothing is written", || writes(&sandbox) == before && sandbox.release(&name).is_none());
+    wait::holds(2, "nothing is written", || is_untouched() && writes(&sandbox) == before);
 }
 
 #[test]
 fn a_leader_stopped_past_its_lease_exits_when_it_wakes() {
     let sandbox = Sandbox::default();
     // Its answer from EC2 is ready and waiting when it wakes, with a Node to write it to.
-    sandbox.ec2.cloud().latency = std::time::Duration::from_secs(2);
+    sandbox.ec2.cloud().latency = Duration::from_secs(2);
     let name = sandbox.join(M5).dns;
     let mut leader = sandbox.start(&QUICK);
     await_calls(&sandbox, INSTANCES, 1);

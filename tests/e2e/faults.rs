@@ -38,6 +38,33 @@ fn while_a_zone_is_down_nodes_of_the_others_go_into_service_and_none_is_deleted(
 }
 
 #[test]
+fn a_dead_zone_with_more_nodes_than_fit_a_call_starves_no_other() {
+    let sandbox = Sandbox::default();
+    sandbox.ec2.cloud().outage = Some("us-west-2a".into());
+    fleet(&sandbox, M5, 200);
+    let _ccm = sandbox.start(&[]);
+    await_calls(&sandbox, INSTANCES, 10);
+    let healthy = sandbox.ec2.launch_with(M5, |healthy| healthy.zone = "us-west-2b".into());
+    sandbox.released(&sandbox.register(Node::of(&healthy)));
+    let calls = sandbox.ec2.calls(INSTANCES);
+    assert!(calls.iter().filter(|call| call.ids.contains(&healthy.id)).all(|call| call.ids.len() == 1));
+}
+
+#[test]
+fn an_instance_that_spoils_every_call_it_is_in_holds_up_only_its_own_node() {
+    for fault in ["InternalError", "NeverHeardOfIt", CUT] {
+        let sandbox = Sandbox::default();
+        let gpus = fleet(&sandbox, P5, 6);
+        sandbox.ec2.fail_for(TOPOLOGY, &gpus[0], fault);
+        let _ccm = sandbox.start(&[]);
+        assert_released_with_layers(&sandbox, &gpus[1..]);
+        sandbox.reported(&gpus[0].dns, BLOCKED, "True EC2Error");
+        sandbox.ec2.heal();
+        assert_released_with_layers(&sandbox, &gpus);
+    }
+}
+
+#[test]
 fn a_connection_that_goes_silent_during_a_list_or_a_watch_is_replaced() {
     let sandbox = Sandbox::default();
     let proxy = Proxy::to(sandbox.plane.port);

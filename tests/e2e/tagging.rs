@@ -49,3 +49,27 @@ fn a_migration_tags_nothing_again_and_only_our_tags_go_with_the_node() {
     wait::until("the tags to go", || sandbox.ec2.current(&nodes[1]).tags == nodes[1].tags);
     assert_eq!(sandbox.ec2.asked("DeleteTags", &nodes[0]), 0);
 }
+
+#[test]
+fn a_denied_instance_is_reported_and_tried_again_while_the_others_are_tagged_and_untagged() {
+    let sandbox = Sandbox::default();
+    let nodes = fleet(&sandbox, M5, 12);
+    let (denied, others) = nodes.split_first().unwrap();
+    for action in ["CreateTags", "DeleteTags"] {
+        sandbox.ec2.fail_for(action, denied, DENIED);
+    }
+    let ccm = sandbox.start(&FLAGS);
+    others.iter().for_each(|instance| await_tagged(&sandbox, instance));
+    assert_has(&sandbox.event(&denied.dns, "Warning TaggingFailed"), &[DENIED, "IAM"]);
+    sandbox.ec2.cloud().instance_faults.retain(|(action, _), _| action == "DeleteTags");
+    await_tagged(&sandbox, denied);
+
+    // Throttled at first, so that they share a call.
+    sandbox.ec2.fail_next("DeleteTags", THROTTLED, 3);
+    nodes.iter().for_each(|instance| sandbox.delete(&instance.dns));
+    let is_untagged = |instance: &Instance| sandbox.ec2.current(instance).tags == instance.tags;
+    wait::until("the others' tags to go", || others.iter().all(is_untagged));
+    sandbox.ec2.heal();
+    wait::until("the last tags to go", || is_untagged(denied));
+    assert_eq!(ccm.log().matches("ec2:CreateTags failed").count(), 1);
+}

@@ -86,6 +86,21 @@ fn a_blocked_node_goes_ahead_of_a_backlog_of_rechecks() {
 }
 
 #[test]
+fn a_blocked_node_that_ec2_rejected_still_goes_ahead_of_endless_rechecks() {
+    let sandbox = Sandbox::default();
+    let old: Vec<_> = (0..250).map(|_| sandbox.ec2.launch(P5)).collect();
+    in_parallel(&old, |instance| drop(sandbox.register(Node::of(instance).in_service())));
+    let _ccm = sandbox.start(&["--topology-sync-period=1s"]);
+    await_calls(&sandbox, TOPOLOGY, 3);
+    let new = sandbox.ec2.launch(P5);
+    sandbox.ec2.fail_for(TOPOLOGY, &new, "InvalidInstanceID.NotFound");
+    sandbox.register(Node::of(&new));
+    sandbox.reported(&new.dns, BLOCKED, "True EC2Error");
+    sandbox.ec2.heal();
+    assert_released_with_layers(&sandbox, &[new]);
+}
+
+#[test]
 fn extra_labels_are_set_and_an_illegal_value_blocks_nothing() {
     const BLOCK: &str = "topology.k8s.aws/capacity-block-id";
     const GROUP: &str = "topology.k8s.aws/placement-group";

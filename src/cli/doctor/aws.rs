@@ -75,7 +75,7 @@ async fn iam(environment: &Environment, action: Action, props: &Props) -> Check 
         ErrorKind::Unsupported => {
             finding(Status::Warn, &name, &error.code, "Nodes go into service without layers in this region.")
         }
-        ErrorKind::Unavailable => finding(
+        ErrorKind::NoAccess | ErrorKind::Unavailable => finding(
             Status::Fail,
             &name,
             format!("{}: {}", error.code, error.message),

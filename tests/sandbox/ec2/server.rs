@@ -93,8 +93,8 @@ impl Cloud {
         }
         let attached = query.get("NetworkInterfaceId").and_then(|interface| self.attachment(interface));
         for id in query.ids().into_iter().chain(attached.map(|(instance, _)| instance.id.clone())) {
-            if let Some(fault) = self.instance_faults.get(&(action.into(), id)) {
-                return refuse(fault, "an injected fault");
+            if let Some(fault) = self.instance_faults.get(&(action.into(), id.clone())) {
+                return refuse(fault, format!("an injected fault for {id}"));
             }
         }
         if dry_run { refuse("DryRunOperation", "the request would have succeeded") } else { Ok(()) }
