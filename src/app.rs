@@ -21,12 +21,19 @@ use crate::{
     ec2::{self, Environment, Resolvers, TableSelector},
     k8s::{self, Change, Connection, Elector, Events, NodeCache, NodeWriter},
     metrics::METRICS,
-    model::{time, wire::Scope},
+    model::{
+        census::{Census, Concern},
+        ids::Region,
+        time,
+        wire::Scope,
+    },
     plan, serve,
 };
 
 /// How often EC2's answers about Nodes that are gone are dropped.
 const SWEEP_PERIOD: Duration = Duration::from_secs(10);
+/// How often the Nodes that we ignore are looked over.
+const CENSUS_PERIOD: Duration = Duration::from_secs(10);
 /// A leader that cannot see Nodes does nothing, and keeps others from doing it. After this long it makes way.
 const MAX_BLINDNESS: Duration = Duration::from_mins(2);
 
@@ -143,6 +150,7 @@ impl App {
         app.show_running(false);
         let watcher = app.clone();
         tasks.spawn_local(async move { k8s::watch_nodes(&watcher.connect(), &watcher.nodes).await });
+        tasks.spawn_local(warn_of_ignored_nodes(app.nodes.clone(), app.environment.region.value.clone()));
         if app.settings.controllers.contains(&Controller::CloudNode) {
             tokio::task::spawn_local(warn_of_load_balancers(app.connect()));
         }
@@ -252,6 +260,19 @@ impl App {
                 }
             }
         }
+    }
+}
+
+async fn warn_of_ignored_nodes(nodes: Arc<NodeCache>, region: Region) {
+    let mut logged = None;
+    loop {
+        nodes.freshness.until_current().await;
+        let concern = Census::of(nodes.all().iter().map(|node| &**node)).concern(&region);
+        if let Some(Concern { cause, remedy, .. }) = concern.as_ref().filter(|_| concern != logged) {
+            warn!(remedy, "{cause}");
+        }
+        logged = concern;
+        tokio::time::sleep(CENSUS_PERIOD).await;
     }
 }
 

@@ -20,6 +20,7 @@ use strum::IntoEnumIterator;
 
 use crate::model::{
     allowlist::Allowlist,
+    census::{Census, IgnoredReason},
     ec2_error::Action,
     node::Node,
     problem::{ConditionType, Reason},
@@ -63,6 +64,12 @@ macro_rules! metrics {
 }
 
 metrics! {
+    managed_nodes: Gauge = Gauge::default(),
+        "aws_ccm_managed_nodes", "Nodes that the controllers work on";
+    ignored_nodes: By<Gauge> = Family::default(),
+        "aws_ccm_ignored_nodes", "Nodes that the controllers leave alone";
+    ignored_uninitialized_nodes: By<Gauge> = Family::default(),
+        "aws_ccm_ignored_uninitialized_nodes", "Ignored Nodes that have the uninitialized taint";
     blocked_nodes: By<Gauge> = Family::default(),
         "aws_ccm_blocked_nodes", "Uninitialized Nodes that report a reason";
     uninitialized_nodes: Gauge = Gauge::default(),
@@ -70,13 +77,13 @@ metrics! {
     oldest_wait: Gauge = Gauge::default(),
         "aws_ccm_oldest_wait_seconds", "Age of the oldest uninitialized Node";
     nodes_without_layers: Gauge = Gauge::default(),
-        "aws_ccm_nodes_without_layers", "Allowlisted Nodes in service without layers";
+        "aws_ccm_nodes_without_layers", "Allowlisted Nodes in service without layers, or waiting for new ones";
     label_repairs: Counter = Counter::default(),
         "aws_ccm_label_repairs", "Writes that corrected topology labels of a Node in service";
     deletions: Counter = Counter::default(),
         "aws_ccm_node_deletions", "Nodes deleted";
     withheld_deletions: Gauge = Gauge::default(),
-        "aws_ccm_withheld_deletions", "Missing Nodes kept because EC2 knows no other Node either";
+        "aws_ccm_withheld_deletions", "Nodes that are kept although their instance is missing";
     batch_size: By<Histogram> = Family::new_with_constructor(|| Histogram::new([1.0, 5.0, 20.0, 50.0, 99.0, 200.0])),
         "aws_ccm_batch_size", "Instances asked about in one EC2 call";
     cache_hits: By<Counter> = Family::default(),
@@ -201,8 +208,16 @@ impl Metrics {
     /// Renders all metrics. Those about Nodes are counted here, so they cannot drift, and are right on a standby too.
     pub fn render(&self, nodes: &[Arc<Node>], allowlist: &Allowlist) -> Result<String, std::fmt::Error> {
         let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+        let census = Census::of(nodes.iter().map(|node| &**node));
+        self.managed_nodes.set(count(census.managed));
+        for reason in IgnoredReason::iter() {
+            let (labels, ignored) =
+                ([("reason", reason.into())], census.ignored.get(&reason).copied().unwrap_or_default());
+            self.ignored_nodes.get_or_create(&labels).set(count(ignored.all));
+            self.ignored_uninitialized_nodes.get_or_create(&labels).set(count(ignored.uninitialized));
+        }
         let (waiting, serving): (Vec<_>, Vec<_>) =
-            nodes.iter().filter(|node| node.ours).partition(|node| node.is_uninitialized());
+            nodes.iter().filter(|node| node.is_ours()).partition(|node| node.is_uninitialized());
         let reasons: Vec<_> =
             waiting.iter().filter_map(|node| node.condition(ConditionType::CloudInitializationBlocked)).collect();
         for reason in Reason::iter().map(<&str>::from) {
@@ -213,7 +228,9 @@ impl Metrics {
         let wait = oldest.map_or(Duration::ZERO, |created| time::between(created, Timestamp::now()));
         self.oldest_wait.set(wait.as_secs().cast_signed());
         self.uninitialized_nodes.set(count(waiting.len()));
-        self.nodes_without_layers.set(count(serving.iter().filter(|node| node.lacks_layers(allowlist)).count()));
+        let is_owed_layers =
+            |node: &Node| node.lacks_layers(allowlist) || node.condition(ConditionType::TopologyUnavailable).is_some();
+        self.nodes_without_layers.set(count(serving.iter().filter(|node| is_owed_layers(node)).count()));
         let mut page = String::new();
         text::encode(&mut page, &self.registry).map(|()| page)
     }

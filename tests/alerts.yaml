@@ -21,3 +21,24 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: No aws-ccm replica is running its controllers. Look at the pods' logs.}
+  - interval: 1m
+    input_series:
+      - {series: 'aws_ccm_managed_nodes{pod="a"}', values: 0x14 1x14}
+      - {series: 'aws_ccm_ignored_nodes{pod="a", reason="OtherRegion"}', values: 2x29}
+      - {series: 'aws_ccm_ignored_nodes{pod="a", reason="Fargate"}', values: 0x29}
+      - {series: 'aws_ccm_ignored_uninitialized_nodes{pod="a", reason="OtherRegion"}', values: 2x14 0x14}
+      - {series: 'aws_ccm_ignored_uninitialized_nodes{pod="a", reason="OtherProvider"}', values: 5x29}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: AwsCcmAllNodesIgnored
+        exp_alerts:
+          - exp_labels: {severity: critical, pod: a}
+            exp_annotations:
+              summary: aws-ccm manages none of the cluster's Nodes. Check its region and node selector with aws-ccm doctor.
+      - eval_time: 12m
+        alertname: AwsCcmNodesOfAnotherRegionWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: 2 uninitialized Nodes are ignored for their region. aws-ccm doctor names it.}
+      - {eval_time: 28m, alertname: AwsCcmAllNodesIgnored, exp_alerts: []}
+      - {eval_time: 28m, alertname: AwsCcmNodesOfAnotherRegionWaiting, exp_alerts: []}

@@ -9,7 +9,7 @@ use crate::{
     config::controllers::Controller,
     inspect::explain,
     k8s::{self, Connection},
-    model::{node::Node, wire::Scope},
+    model::{node::Node, problem::Notice, wire::Scope},
 };
 
 #[derive(clap::Args)]
@@ -30,10 +30,10 @@ pub async fn run(Options { node: name, reader }: Options) -> anyhow::Result<()> 
         _ => anyhow!("there is no Node {name:?}; the closest names are {}", closest.join(", ")),
     })?;
     let warning = latest_warning(&connection, node).await;
-    print(&explain::explain(node, &nodes, warning.as_deref(), &reader.topology_instance_types, Timestamp::now()))
+    print(&explain::explain(node, &nodes, warning.as_ref(), &reader.topology_instance_types, Timestamp::now()))
 }
 
-async fn latest_warning(connection: &Connection, node: &Node) -> Option<String> {
+async fn latest_warning(connection: &Connection, node: &Node) -> Option<Notice> {
     let (selector, mut events) = (format!("type=Warning,involvedObject.uid={}", node.uid), Vec::<Event>::new());
     // The conditions say the most, so a user who may not read events still gets an answer.
     connection
@@ -44,5 +44,7 @@ async fn latest_warning(connection: &Connection, node: &Node) -> Option<String> 
         let component = event.source.as_ref().and_then(|source| source.component.clone());
         Controller::iter().any(|controller| Some(controller.to_string()) == component)
     };
-    events.into_iter().filter(is_ours).max_by_key(|event| event.last_timestamp.clone())?.message
+    let dated = |event: Event| Some((Notice::warning(&event.reason?, event.message?), event.last_timestamp));
+    let warnings = events.into_iter().filter(is_ours).filter_map(dated);
+    warnings.max_by_key(|(notice, at)| (notice.is_about_a_lost_instance(), at.clone())).map(|(notice, _)| notice)
 }

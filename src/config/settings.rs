@@ -86,26 +86,26 @@ impl Settings {
             })
         };
         let election = flags.election.leader_elect && !flags.dry_run;
+        let gate = gate::Policy {
+            allowlist: allowlist.value,
+            gate: topology.topology_gate,
+            wait_timeout: Some(topology.topology_wait_timeout).filter(|timeout| !timeout.is_zero()),
+            sync_period: topology.topology_sync_period,
+            extra_labels: List::items(&topology.topology_extra_labels).map(extra_label).collect::<Result<_, _>>()?,
+        };
         Ok(Self {
             addresses: addresses::Policy {
                 families: if cloud.families.is_empty() { vec![Family::Ipv4] } else { cloud.families.clone() },
                 extent: flags.nodes.node_addresses,
-            },
-            topology: gate::Policy {
-                allowlist: allowlist.value,
-                gate: topology.topology_gate,
-                wait_timeout: Some(topology.topology_wait_timeout).filter(|timeout| !timeout.is_zero()),
-                sync_period: topology.topology_sync_period,
-                extra_labels: List::items(&topology.topology_extra_labels)
-                    .map(extra_label)
-                    .collect::<Result<_, _>>()?,
             },
             allowlist_source: allowlist.source,
             lifecycle: lifecycle::Policy {
                 monitor_period: flags.nodes.node_monitor_period,
                 missing_grace: flags.nodes.node_missing_grace_period,
                 out_of_service_taint: flags.nodes.out_of_service_taint,
+                gate: on(Controller::Topology).then(|| gate.clone()),
             },
+            topology: gate,
             routed_cidrs: on(Controller::Route).then(|| network.cluster_cidrs("node-route-controller")).transpose()?,
             allocator: on(Controller::Ipam).then(|| network.allocator()).transpose()?,
             tags: on(Controller::Tagging).then(|| tags(&flags.tagging)).transpose()?,

@@ -12,7 +12,7 @@ use crate::{
     plan::lifecycle::{self, DELETION_WITHHELD, Policy},
 };
 
-/// The Nodes that would be deleted if EC2 knew any other.
+/// The Nodes whose instance has been missing for the grace period, and that are kept all the same.
 #[derive(Default)]
 struct Withheld(Mutex<HashSet<Uid>>);
 

@@ -49,7 +49,9 @@ impl Context {
 
     fn facts(&self, node: &Node) -> Facts {
         let facts = self.cloud.facts(node);
-        Facts { rival: facts.instance.found().and_then(|instance| self.rival(node, instance)), ..facts }
+        let rival = facts.instance.found().and_then(|instance| self.rival(node, instance));
+        let twin = self.nodes.twins_of(node).first().map(|twin| twin.name.clone());
+        Facts { rival, twin, ..facts }
     }
 
     /// Anybody can give a node IP, so a match by that alone yields to any other Node that has the instance.

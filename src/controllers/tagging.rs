@@ -14,7 +14,7 @@ pub async fn run(context: &Context, writer: &NodeWriter, tagger: &Tagger, concur
     let cloud = context.cloud.clone();
     context.nodes.observe(move |change| {
         if let (Change::Gone(node), Some(tagger)) = (change, &cloud.tagger)
-            && let Some(id) = node.instance_id().filter(|_| node.ours)
+            && let Some(id) = node.instance_id().filter(|_| node.is_ours())
         {
             tagger.untag_later(id.clone(), node.reference());
         }

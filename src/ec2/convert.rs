@@ -6,6 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::model::{
     ids::{ClusterId, InstanceId},
     instance::{Instance, Interface},
+    problem::printable,
     route::{Route, RouteTable},
     topology::Topology,
 };
@@ -21,6 +22,7 @@ pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
         id: instance.instance_id()?.into(),
         kind: instance.instance_type().map_or("", |kind| kind.as_str()).into(),
         state: state.unwrap_or_default(),
+        state_reason: instance.state_reason().and_then(state_reason),
         launched: instance.launch_time().and_then(|time| Timestamp::from_second(time.secs()).ok()),
         zone: placement.and_then(|placement| placement.availability_zone()).unwrap_or_default().into(),
         zone_id: text(placement.and_then(|placement| placement.availability_zone_id())),
@@ -34,6 +36,15 @@ pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
         checks_source_dest: instance.source_dest_check().unwrap_or(true),
         clusters: clusters(instance.tags()),
     })
+}
+
+/// EC2's message usually starts with the code.
+fn state_reason(reason: &sdk::StateReason) -> Option<Box<str>> {
+    let words = match (text(reason.code()), text(reason.message())) {
+        (Some(code), Some(message)) if !message.contains(&code) => format!("{code}: {message}"),
+        (code, message) => message.or(code)?,
+    };
+    Some(printable(&format!("{words:.200}")).into())
 }
 
 pub fn clusters(tags: &[sdk::Tag]) -> Vec<ClusterId> {

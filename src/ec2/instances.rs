@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    hash::Hash,
     net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
@@ -27,7 +28,7 @@ use crate::{
         ec2_error::{Action::DescribeInstances, Ec2Error, ErrorKind},
         ids::{InstanceId, Zone},
         instance::Instance,
-        lookup::Finding,
+        lookup::{Check, Finding, Match},
         search::{Cluster, Search},
     },
 };
@@ -119,7 +120,7 @@ impl Instances {
         };
         for id in &ids {
             let instance = found.get(id).cloned().map(Ok);
-            self.by_id.answer(id, at, |_, previous| Finding::after(previous, instance, at, !found.is_empty()));
+            record(&self.by_id, id, instance, at, !found.is_empty());
         }
     }
 
@@ -144,7 +145,7 @@ impl Instances {
             let request = ec2.sdk.describe_instances().set_instance_ids(Some(names));
             for instance in ec2.fetch_instances(token, request).await? {
                 let id = instance.id.clone();
-                self.by_id.answer(&id, at, |_, previous| Finding::after(previous, Some(Ok(instance)), at, true));
+                record(&self.by_id, &id, Some(Ok(instance)), at, true);
                 found.lock().insert(id);
             }
             Ok(())
@@ -169,11 +170,22 @@ impl Instances {
         };
         match outcome.await {
             Ok((findings, witnessed)) => searches.iter().zip(findings).for_each(|(search, finding)| {
-                self.by_name.answer(search, at, |(), previous| Finding::after(previous, finding, at, witnessed));
+                record(&self.by_name, search, finding, at, witnessed);
             }),
             Err(error) => self.by_name.fail(&searches, at, &error),
         }
     }
+}
+
+fn record<K: Clone + Eq + Hash, Q: Clone>(
+    ledger: &Ledger<K, Q, Finding>,
+    key: &K,
+    found: Option<Match>,
+    at: Instant,
+    witnessed: bool,
+) {
+    let check = Check { at, waited: ledger.waited(key, at), witnessed };
+    ledger.answer(key, at, |_, previous| Finding::after(previous, found, check));
 }
 
 /// The instances that bear one of the names and, for the Nodes which that leaves open, one of the node IPs.
@@ -200,5 +212,5 @@ async fn describe_any(ec2: &Ec2, name: &str, values: Vec<impl ToString>) -> Resu
 }
 
 fn is_missing(finding: Option<Finding>) -> bool {
-    matches!(finding, Some(Finding::Missing { .. }))
+    matches!(finding, Some(Finding::Missing(_)))
 }

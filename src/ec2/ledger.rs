@@ -202,6 +202,12 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> Ledger<K, Q, V> {
         Some(self.book.lock().entries.get(key)?.question.as_ref()?.detail.clone())
     }
 
+    /// How long the question about `key` had been open `at` that time.
+    pub(super) fn waited(&self, key: &K, at: Instant) -> Duration {
+        let since = self.book.lock().entries.get(key).and_then(|entry| Some(entry.question.as_ref()?.since));
+        since.map_or(Duration::ZERO, |since| at.saturating_duration_since(since))
+    }
+
     /// Takes the next questions for a call. Each must be passed to `answer`, `reject` or `fail`, or be dismissed.
     pub(super) fn take(&self, most: usize) -> Vec<K> {
         self.book.lock().lanes.take(most, Instant::now())

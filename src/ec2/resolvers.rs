@@ -79,9 +79,11 @@ impl Resolvers {
         }
     }
 
-    /// Layers on a Node show that its type has a topology, as well as any answer does.
+    /// Layers on a Node show that its type has a topology, as well as any answer does, unless they date from another type.
     pub fn learn_from(&self, node: &Node) {
-        if let Some(kind) = node.label(Label::InstanceType).filter(|_| node.ours && node.has_layers()) {
+        if let Some(kind) =
+            node.label(Label::InstanceType).filter(|_| node.is_ours() && node.has_layers() && !node.resized)
+        {
             self.topologies.prove(kind.into());
         }
     }

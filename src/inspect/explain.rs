@@ -7,14 +7,14 @@ use crate::model::{
     allowlist::Allowlist,
     label::Label,
     node::{Node, OUT_OF_SERVICE, SHUTDOWN, UNINITIALIZED},
-    problem::{Condition, printable},
+    problem::{Condition, Notice, printable},
     time,
 };
 
 const SHOWN: usize = 4;
 
 /// `warning` is the controller's latest Warning event about the Node.
-pub fn explain(node: &Node, all: &[Node], warning: Option<&str>, allowlist: &Allowlist, now: Timestamp) -> String {
+pub fn explain(node: &Node, all: &[Node], warning: Option<&Notice>, allowlist: &Allowlist, now: Timestamp) -> String {
     let mut rows = vec![("State", state(node))];
     if node.is_uninitialized() {
         rows.push((
@@ -28,14 +28,20 @@ pub fn explain(node: &Node, all: &[Node], warning: Option<&str>, allowlist: &All
         let label = if [SHUTDOWN, OUT_OF_SERVICE].contains(&&*taint.key) { "Held by" } else { "Tainted" };
         rows.push((label, format!("{}:{}{age}", taint.key, taint.effect)));
     }
-    let troubles = troubles(node, allowlist);
-    let is_news = |warning: &&str| node.conditions.iter().all(|condition| condition.message != *warning);
-    let warning = warning.filter(is_news).filter(|_| !troubles.is_empty() || !node.ready);
+    let mut troubles = troubles(node, allowlist);
+    let is_twin = |other: &&Node| other.name != node.name && other.instance_id() == node.instance_id();
+    if let Some(twin) = node.instance_id().and(all.iter().find(is_twin)) {
+        let cause = format!("Node {} names the same instance.", twin.name);
+        troubles.push((cause, Some("Delete the Node whose kubelet is gone.".into())));
+    }
+    let is_news = |warning: &&Notice| node.conditions.iter().all(|condition| condition.message != warning.message);
+    let matters = |warning: &&Notice| !troubles.is_empty() || !node.ready || warning.is_about_a_lost_instance();
+    let warning = warning.filter(is_news).filter(matters);
     for (cause, remedy) in troubles {
         rows.push(("Cause", cause));
         rows.extend(remedy.map(|remedy| ("To do", remedy)));
     }
-    rows.extend(warning.map(|warning| ("Warning", warning.to_owned())));
+    rows.extend(warning.map(|warning| ("Warning", warning.message.clone())));
     if node.has_layers() {
         let path: Vec<_> = Member::new(node, Usage::default()).path().cloned().collect();
         rows.extend([("Path", path.join(" / ")), ("Nearest", neighbours(node, all))]);
@@ -78,13 +84,18 @@ fn troubles(node: &Node, allowlist: &Allowlist) -> Vec<(String, Option<String>)>
     };
     let mut troubles: Vec<_> = node.conditions.iter().filter(|condition| condition.holds).map(reported).collect();
     let unreported = match () {
-        () if !node.ours => Some((
+        () if !node.is_ours() => Some((
             "Its providerID is not that of an EC2 instance, so aws-ccm leaves it alone.",
             "Look to its own provider.",
         )),
-        () if node.has_taint(SHUTDOWN) => {
-            Some(("Its instance was stopped.", "Start the instance. The taint goes when the Node is Ready."))
-        }
+        () if node.has_taint(SHUTDOWN) && node.ready => Some((
+            "Its instance was stopped and has started again, perhaps on another host.",
+            "The taint goes when EC2 has said where it is now.",
+        )),
+        () if node.has_taint(SHUTDOWN) => Some((
+            "Its instance was stopped, or is going down.",
+            "Start the instance. The taint goes once the kubelet reports, and a GPU Node has its new layers.",
+        )),
         () if !troubles.is_empty() => None,
         () if node.is_uninitialized() => Some((
             "No problem is reported: it is waiting its turn, or no controller is running.",

@@ -202,7 +202,7 @@ impl Lacking {
     fn new(node: &Node, allowlist: &Allowlist) -> Option<Self> {
         let kinds = [ConditionType::CloudInitializationBlocked, ConditionType::TopologyUnavailable];
         let reason = match kinds.into_iter().find_map(|kind| node.condition(kind)) {
-            _ if !node.ours => return None,
+            _ if !node.is_ours() => return None,
             Some(condition) => printable(&condition.reason),
             // Its type is not on its labels yet.
             None if node.is_uninitialized() => "Initializing".into(),

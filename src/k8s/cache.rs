@@ -59,7 +59,7 @@ enum Claim {
 }
 
 fn claim(node: &Node) -> Option<(Claim, NodeName)> {
-    let by_ip = || node.first_node_ip().filter(|_| node.ours && node.provider.is_none()).map(Claim::Ip);
+    let by_ip = || node.first_node_ip().filter(|_| node.is_ours() && node.provider.is_none()).map(Claim::Ip);
     Some((node.instance_id().cloned().map(Claim::Instance).or_else(by_ip)?, node.name.clone()))
 }
 
@@ -103,6 +103,14 @@ impl NodeCache {
         self.claimants(Claim::Instance(instance.clone())).pop()
     }
 
+    /// The other Nodes whose providerID names the same instance.
+    pub fn twins_of(&self, node: &Node) -> Vec<Arc<Node>> {
+        let Some(instance) = node.instance_id() else { return Vec::new() };
+        let mut holders = self.claimants(Claim::Instance(instance.clone()));
+        holders.retain(|holder| holder.name != node.name);
+        holders
+    }
+
     /// The oldest of the Nodes without a providerID that give this node IP.
     pub fn first_with_ip(&self, ip: IpAddr) -> Option<Arc<Node>> {
         self.claimants(Claim::Ip(ip)).into_iter().min_by_key(|node| node.created)
@@ -114,10 +122,11 @@ impl NodeCache {
         let mut nodes = self.all();
         fastrand::shuffle(&mut nodes);
         nodes.sort_by_key(|node| !node.ready);
-        nodes.iter().filter(|node| node.ours).filter_map(|node| node.instance_id().cloned()).take(count).collect()
+        nodes.iter().filter(|node| node.is_ours()).filter_map(|node| node.instance_id().cloned()).take(count).collect()
     }
 
-    /// Calls `observer` for every Node now, and then for each change as it is stored. Heartbeats are no change.
+    /// Calls `observer` for every Node now, and then for each change as it is stored. A Ready Node's heartbeat is
+    /// no change.
     pub fn observe(&self, observer: impl Fn(&Change<'_>) + Send + 'static) {
         let mut observers = self.observers.lock();
         self.all().iter().for_each(|node| observer(&Change::Present(node)));
@@ -150,10 +159,13 @@ impl NodeCache {
             }
             state.nodes.insert(node.name.clone(), node.clone());
         }
+        // A Node that gets a twin has news too.
+        let has_new_instance = previous.as_ref().is_none_or(|previous| previous.instance_id() != node.instance_id());
+        let twins = if has_new_instance { self.twins_of(&node) } else { Vec::new() };
         let changed = previous.is_none_or(|previous| Node { version: node.version, ..Node::clone(&previous) } != *node);
         let changes = [replaced.as_ref().map(Change::Gone), changed.then_some(Change::Present(&node))];
-        for change in changes.iter().flatten() {
-            observers.iter().for_each(|observer| observer(change));
+        for change in changes.into_iter().flatten().chain(twins.iter().take(1).map(Change::Present)) {
+            observers.iter().for_each(|observer| observer(&change));
         }
         node
     }

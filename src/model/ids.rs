@@ -66,6 +66,14 @@ impl Zone {
     }
 }
 
+impl Region {
+    /// The AWS region that a label's value names. People also put the names of their own sites in that label.
+    pub fn from_label(value: &str) -> Option<Self> {
+        const AREAS: [&str; 11] = ["af", "ap", "ca", "cn", "eu", "eusc", "il", "me", "mx", "sa", "us"];
+        Zone::from(value).region().filter(|region| region.split('-').next().is_some_and(|area| AREAS.contains(&area)))
+    }
+}
+
 impl ClusterId {
     pub const TAG_PREFIX: &str = "kubernetes.io/cluster/";
     /// The older form, whose value is the ID.

@@ -11,6 +11,8 @@ pub struct Instance {
     pub id: InstanceId,
     pub kind: InstanceType,
     pub state: State,
+    /// Why it was stopped or terminated, such as `Server.SpotInstanceTermination: ...`.
+    pub state_reason: Option<Box<str>>,
     /// The latest start. It changes when the instance may have moved to another host.
     pub launched: Option<Timestamp>,
     pub zone: Zone,

@@ -1,6 +1,10 @@
 //! Questions for EC2, and what is known in reply.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     ec2_error::Ec2Error,
@@ -78,12 +82,7 @@ pub enum Finding {
         /// The first of an unbroken run of sightings.
         since: Instant,
     },
-    Missing {
-        /// The first of an unbroken run of misses.
-        since: Instant,
-        /// EC2 did know another Node's instance this time, so the credentials are for the right account.
-        witnessed: bool,
-    },
+    Missing(Absence),
     /// Something matches, but it would be a guess to call it this Node's instance.
     Doubtful(Problem),
 }
@@ -91,15 +90,43 @@ pub enum Finding {
 /// An instance, or why none of those that match will do.
 pub type Match = Result<Arc<Instance>, Problem>;
 
+/// An unbroken run of misses.
+#[derive(Clone, Copy, Debug)]
+pub struct Absence {
+    pub since: Instant,
+    /// The part of the run in which a check was due and did not get through.
+    pub unchecked: Duration,
+    /// EC2 did know another Node's instance this time, so the credentials are for the right account.
+    pub witnessed: bool,
+}
+
+impl Absence {
+    /// For how long between `from` and the miss made `at` the instance was seen to be missing, at the least.
+    pub fn length(&self, from: Instant, at: Instant) -> Duration {
+        at.saturating_duration_since(self.since.max(from)).saturating_sub(self.unchecked)
+    }
+}
+
+/// A look-up that got through.
+#[derive(Clone, Copy, Debug)]
+pub struct Check {
+    pub at: Instant,
+    /// How long its question had been open by then.
+    pub waited: Duration,
+    pub witnessed: bool,
+}
+
 impl Finding {
-    /// The outcome of a look-up made `at`, as a continuation of the one before it.
-    pub fn after(previous: Option<&Self>, found: Option<Match>, at: Instant, witnessed: bool) -> Self {
+    /// The outcome of a check, as a continuation of the one before it.
+    pub fn after(previous: Option<&Self>, found: Option<Match>, Check { at, waited, witnessed }: Check) -> Self {
         match (found, previous) {
             (Some(Ok(instance)), Some(&Self::Found { since, .. })) => Self::Found { instance, since },
             (Some(Ok(instance)), _) => Self::Found { instance, since: at },
             (Some(Err(problem)), _) => Self::Doubtful(problem),
-            (None, Some(&Self::Missing { since, .. })) => Self::Missing { since, witnessed },
-            (None, _) => Self::Missing { since: at, witnessed },
+            (None, Some(Self::Missing(run))) => {
+                Self::Missing(Absence { since: run.since, unchecked: run.unchecked + waited, witnessed })
+            }
+            (None, _) => Self::Missing(Absence { since: at, unchecked: Duration::ZERO, witnessed }),
         }
     }
 }
@@ -112,6 +139,8 @@ pub struct Facts {
     pub instance: Lookup<Finding>,
     /// Another Node with a better claim to the instance that a search found by IP alone.
     pub rival: Option<NodeName>,
+    /// Another Node whose providerID names the same instance.
+    pub twin: Option<NodeName>,
     pub zones: Lookup<ZoneIds>,
     pub topology: Lookup<Placement>,
     pub refusal: Option<Refusal>,

@@ -1,6 +1,7 @@
 //! The vocabulary of every other layer. Nothing here does I/O or reads a clock.
 
 pub mod allowlist;
+pub mod census;
 pub mod ec2_error;
 pub mod family;
 pub mod ids;

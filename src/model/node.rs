@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     allowlist::Allowlist,
+    census::Ignored,
     ids::{InstanceId, NodeName, Uid},
     label::Label,
     lookup::Query,
@@ -25,6 +26,11 @@ pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized"
 pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const NODE_IP_ANNOTATION: &str = "alpha.kubernetes.io/provided-node-ip";
+/// Names the instance type that the Node's layers date from, until they have been checked for its new one.
+pub const RESIZED_ANNOTATION: &str = "aws-ccm.k8s.aws/resized-from";
+
+/// A kubelet posts its status every five minutes even if nothing has changed.
+const HEARTBEAT_LIMIT: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -33,8 +39,7 @@ pub struct Node {
     pub version: u64,
     pub created: Timestamp,
     pub deleting: bool,
-    /// False for another provider's or region's Node, and outside `--node-selector`.
-    pub ours: bool,
+    pub ignored: Option<Ignored>,
     pub provider: Option<Result<ProviderId, InvalidProviderId>>,
     pub node_ip: Option<String>,
     pub labels: BTreeMap<Label, Box<str>>,
@@ -42,6 +47,10 @@ pub struct Node {
     pub cordoned: bool,
     pub pod_cidrs: Vec<IpNet>,
     pub ready: bool,
+    /// When the kubelet last said that it is not Ready, if that is the latest word.
+    pub unready_heartbeat: Option<Timestamp>,
+    /// Whether it has the [`RESIZED_ANNOTATION`].
+    pub resized: bool,
     pub addresses: Vec<Address>,
     pub conditions: Vec<Condition>,
     /// Allocatable GPUs and the like.
@@ -53,6 +62,7 @@ pub struct Node {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct History {
     pub first_seen: Instant,
+    /// When the Ready condition last changed between `True`, `False` and `Unknown`.
     pub readiness_changed: Instant,
     /// The last time it turned Ready or lost a topology label: earlier answers may describe another host.
     pub unsettled: Instant,
@@ -102,6 +112,15 @@ impl Node {
         NodeRef { name: self.name.clone(), uid: self.uid.clone() }
     }
 
+    pub fn is_ours(&self) -> bool {
+        self.ignored.is_none()
+    }
+
+    /// Whether there is a machine behind the Node, whatever EC2 says.
+    pub fn kubelet_reports(&self, now: Timestamp) -> bool {
+        self.ready || self.unready_heartbeat.is_some_and(|heartbeat| time::between(heartbeat, now) < HEARTBEAT_LIMIT)
+    }
+
     pub fn label(&self, label: Label) -> Option<&str> {
         self.labels.get(&label).map(|value| &**value)
     }
@@ -146,7 +165,7 @@ impl Node {
 
     /// How to find this Node's instance, or `None` if it must not be looked up.
     pub fn query(&self) -> Option<Query> {
-        if !self.ours {
+        if !self.is_ours() {
             return None;
         }
         match &self.provider {
@@ -172,9 +191,10 @@ impl Node {
     pub fn succeeding(mut self, previous: &Self) -> Self {
         let (now, before) = (self.history.first_seen, previous.history);
         let lost_label = previous.labels.keys().any(|label| label.is_topology() && !self.labels.contains_key(label));
+        let readiness = |node: &Self| (node.ready, node.unready_heartbeat.is_some());
         self.history = History {
             first_seen: before.first_seen,
-            readiness_changed: if self.ready == previous.ready { before.readiness_changed } else { now },
+            readiness_changed: if readiness(&self) == readiness(previous) { before.readiness_changed } else { now },
             unsettled: if lost_label || (self.ready && !previous.ready) { now } else { before.unsettled },
             taint_changed: if self.is_uninitialized() == previous.is_uninitialized() {
                 before.taint_changed

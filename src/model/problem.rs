@@ -80,6 +80,10 @@ impl Condition {
     }
 }
 
+/// The reasons of the events about a Ready Node whose instance is not there.
+pub const INSTANCE_TERMINATED: &str = "InstanceTerminated";
+pub const INSTANCE_UNKNOWN: &str = "InstanceUnknown";
+
 /// A Kubernetes event about a Node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Notice {
@@ -101,6 +105,11 @@ impl Notice {
 
     pub fn warning(reason: &str, message: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::normal(reason, message) }
+    }
+
+    /// Nothing on the Node itself shows this.
+    pub fn is_about_a_lost_instance(&self) -> bool {
+        [INSTANCE_TERMINATED, INSTANCE_UNKNOWN].contains(&self.reason.as_str())
     }
 }
 

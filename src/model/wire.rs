@@ -6,11 +6,12 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{
+    census::Ignored,
     ids::{NodeName, Region, Uid},
     label::Label,
     node::{Address, History, Node, Taint, UNINITIALIZED},
     problem::Condition,
-    provider_id::ProviderId,
+    provider_id::{InvalidProviderId, ProviderId},
     selector::Selector,
 };
 
@@ -19,6 +20,27 @@ use super::{
 pub struct Scope {
     pub region: Option<Region>,
     pub selector: Selector,
+}
+
+impl Scope {
+    fn ignores(
+        &self,
+        provider: Option<&Result<ProviderId, InvalidProviderId>>,
+        labels: &BTreeMap<String, String>,
+    ) -> Option<Ignored> {
+        let region = match provider {
+            Some(Ok(ProviderId::OtherScheme)) => return Some(Ignored::OtherProvider),
+            Some(Ok(ProviderId::Fargate)) => return Some(Ignored::Fargate),
+            Some(Ok(ProviderId::Ec2 { zone: Some(zone), .. })) => zone.region(),
+            _ => None,
+        };
+        // A Node outside the selector is no sign of a wrong region, so that reason comes first.
+        if !self.selector.matches(labels) {
+            return Some(Ignored::NotSelected);
+        }
+        let region = region.or_else(|| Region::from_label(labels.get(&*Label::Region.key())?))?;
+        self.region.as_ref().is_some_and(|own| *own != region).then_some(Ignored::OtherRegion(region))
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -45,6 +67,8 @@ struct Metadata {
 struct Annotations {
     #[serde(rename = "alpha.kubernetes.io/provided-node-ip")]
     node_ip: Option<String>,
+    #[serde(rename = "aws-ccm.k8s.aws/resized-from")]
+    resized_from: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -67,12 +91,13 @@ struct Status {
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct WireCondition {
     r#type: String,
     status: String,
     reason: String,
     message: String,
+    last_heartbeat_time: Option<String>,
 }
 
 /// The accelerators in a Node's allocatable resources, or in a container's requests.
@@ -107,13 +132,10 @@ impl WireNode {
     pub fn into_node(self, scope: &Scope, now: Instant) -> Node {
         let Self { metadata, mut spec, mut status } = self;
         let provider = (!spec.provider_id.is_empty()).then(|| spec.provider_id.parse::<ProviderId>());
-        let region = match &provider {
-            Some(Ok(ProviderId::Ec2 { zone: Some(zone), .. })) => zone.region(),
-            _ => None,
-        };
-        let region = region.or_else(|| metadata.labels.get(&*Label::Region.key()).map(|name| name.as_str().into()));
-        let abroad = region.is_some() && scope.region.is_some() && region != scope.region;
-        let foreign = abroad || matches!(provider, Some(Ok(ProviderId::Fargate | ProviderId::OtherScheme)));
+        let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
+        let unready_heartbeat = ready
+            .filter(|ready| ready.status == "False")
+            .and_then(|ready| ready.last_heartbeat_time.as_ref()?.parse().ok());
         let taint_changed = spec.taints.iter().any(|taint| taint.key == UNINITIALIZED).then_some(now);
         spec.taints.shrink_to_fit();
         status.addresses.shrink_to_fit();
@@ -123,7 +145,7 @@ impl WireNode {
             version: metadata.resource_version.parse().unwrap_or(1),
             created: metadata.creation_timestamp.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
-            ours: !foreign && scope.selector.matches(&metadata.labels),
+            ignored: scope.ignores(provider.as_ref(), &metadata.labels),
             provider,
             node_ip: metadata.annotations.node_ip,
             labels: (metadata.labels.into_iter())
@@ -132,7 +154,9 @@ impl WireNode {
             taints: spec.taints,
             cordoned: spec.unschedulable,
             pod_cidrs: spec.pod_cidrs.iter().filter_map(|cidr| cidr.parse().ok()).collect(),
-            ready: status.conditions.iter().any(|condition| condition.r#type == "Ready" && condition.status == "True"),
+            ready: ready.is_some_and(|ready| ready.status == "True"),
+            unready_heartbeat,
+            resized: metadata.annotations.resized_from.is_some(),
             addresses: status.addresses,
             conditions: status.conditions.iter().filter_map(WireCondition::ours).collect(),
             accelerators: status.allocatable.count(),

@@ -37,6 +37,8 @@ pub struct Update {
     pub provider_id: Option<String>,
     /// `None` removes the label.
     pub labels: BTreeMap<Label, Option<String>>,
+    /// `None` removes the annotation.
+    pub annotations: BTreeMap<&'static str, Option<String>>,
     /// The whole list: taints cannot be patched one by one.
     pub taints: Option<Vec<Taint>>,
 }
@@ -77,9 +79,12 @@ impl Write {
                 patch["status"]["conditions"] = json!([{ "type": kind.to_string(), "$patch": "delete" }]);
                 Request::PatchConditions(patch)
             }
-            Self::Update(Update { provider_id, labels, taints }) => {
+            Self::Update(Update { provider_id, labels, annotations, taints }) => {
                 for (label, value) in labels {
                     patch["metadata"]["labels"][&*label.key()] = json!(value);
+                }
+                for (key, value) in annotations {
+                    patch["metadata"]["annotations"][key] = json!(value);
                 }
                 if let Some(provider_id) = provider_id {
                     patch["spec"]["providerID"] = json!(provider_id);
@@ -126,20 +131,23 @@ impl fmt::Display for Write {
         fn list(items: impl Iterator<Item = String>) -> String {
             items.collect::<Vec<_>>().join(", ")
         }
+        fn entries(changes: &BTreeMap<impl fmt::Display, Option<String>>) -> String {
+            list(changes.iter().map(|(key, value)| match value {
+                Some(value) => format!("{key}={value}"),
+                None => format!("{key}-"),
+            }))
+        }
         match self {
             Self::Addresses(addresses) => {
                 write!(f, "set addresses [{}]", list(addresses.iter().map(|a| format!("{:?}={}", a.kind, a.address))))
             }
             Self::SetCondition(Condition { kind, holds, reason, .. }) => write!(f, "set {kind}={holds} ({reason})"),
             Self::ClearCondition(kind) => write!(f, "clear {kind}"),
-            Self::Update(Update { provider_id, labels, taints }) => {
-                let label = |(label, value): (&Label, &Option<String>)| match value {
-                    Some(value) => format!("{label}={value}"),
-                    None => format!("{label}-"),
-                };
+            Self::Update(Update { provider_id, labels, annotations, taints }) => {
                 let parts = [
                     provider_id.as_ref().map(|id| format!("providerID {id}")),
-                    (!labels.is_empty()).then(|| format!("labels [{}]", list(labels.iter().map(label)))),
+                    (!labels.is_empty()).then(|| format!("labels [{}]", entries(labels))),
+                    (!annotations.is_empty()).then(|| format!("annotations [{}]", entries(annotations))),
                     taints.as_ref().map(|taints| format!("taints [{}]", list(taints.iter().map(|t| t.key.clone())))),
                 ];
                 write!(f, "set {}", list(parts.into_iter().flatten()))

@@ -6,7 +6,7 @@ use crate::model::{
     family::Family,
     instance::{Instance, Interface},
     node::{Address, AddressType, NODE_IP_ANNOTATION, Node},
-    problem::{Problem, Reason},
+    problem::{Notice, Problem, Reason},
 };
 
 #[derive(Clone, Debug)]
@@ -35,12 +35,38 @@ pub fn desired(node: &Node, instance: &Instance, policy: &Policy) -> Result<Vec<
     // A node IP stands for all addresses of its type.
     listed.retain(|other| pinned.iter().all(|pinned| pinned.kind != other.kind));
     let mut addresses = [pinned, listed].concat();
-    if !addresses.is_empty() && addresses.iter().all(|address| address.kind != AddressType::Hostname) {
-        addresses.extend(node.addresses.iter().filter(|address| address.kind == AddressType::Hostname).cloned());
+    let lacks = |addresses: &[Address], kind| !addresses.is_empty() && addresses.iter().all(|other| other.kind != kind);
+    let present = |kind| node.addresses.iter().filter(move |address| address.kind == kind).cloned();
+    // Without an InternalIP the control plane cannot reach the kubelet, so the Node keeps those that it has.
+    if lacks(&addresses, AddressType::InternalIP) {
+        addresses.splice(0..0, present(AddressType::InternalIP));
+    }
+    if lacks(&addresses, AddressType::Hostname) {
+        addresses.extend(present(AddressType::Hostname));
     }
     let mut seen = HashSet::new();
     addresses.retain(|address| seen.insert(address.clone()));
     Ok(addresses)
+}
+
+/// A warning, if all of the instance's private addresses are of a family that is not enabled.
+pub fn missing_family(instance: &Instance, policy: &Policy) -> Option<Notice> {
+    let has = |family: &Family| {
+        instance.interfaces.iter().any(|interface| match family {
+            Family::Ipv4 => !interface.ipv4.is_empty(),
+            Family::Ipv6 => !interface.ipv6.is_empty(),
+        })
+    };
+    if policy.families.iter().any(has) {
+        return None;
+    }
+    let family = [Family::Ipv4, Family::Ipv6].into_iter().find(has)?;
+    let message = format!(
+        "Instance {} has only {family} addresses, so EC2 gives the Node no InternalIP. \
+         Add \"NodeIPFamilies = {family}\" to the cloud config.",
+        instance.id
+    );
+    Some(Notice::warning("NoInternalIP", message))
 }
 
 fn listed(node: &Node, instance: &Instance, policy: &Policy) -> Vec<Address> {

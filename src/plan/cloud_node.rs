@@ -6,6 +6,7 @@ use super::{
     Hold, Plan, addresses, gate,
     identity::{identify, is_stranger, not_running},
     labels::Labeller,
+    oddities,
 };
 use crate::model::{
     ids::Region,
@@ -28,9 +29,10 @@ pub struct Policy {
 
 pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     let mut plan = Plan::default();
-    if !node.ours || node.deleting || is_stranger(node, facts) {
+    if !node.is_ours() || node.deleting || is_stranger(node, facts) {
         return plan;
     }
+    plan.notices.extend(oddities::notices(node, facts));
     if !node.is_uninitialized() {
         refresh(&mut plan, node, facts, policy, now);
     } else if let Err(hold) = initialize(&mut plan, node, facts, policy, now) {
@@ -50,14 +52,16 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
     });
     let seen = addressed.inspect_err(|_| retry(plan, node, facts, now))?;
 
-    let topology = plan.pass_gate(node, &seen, facts, &policy.topology, now);
-    let mut labeller = Labeller::new(node, seen.instance);
-    let zone_id_awaited = labeller.zone_id(plan, facts, topology.as_ref().ok().copied().flatten(), now);
-    labeller.topology(topology?, &policy.topology.extra_labels);
+    let wait = gate::Wait { since: node.history.first_seen, length: node.age(now) };
+    let topology =
+        if node.has_layers() { Ok(None) } else { plan.pass_gate(node, &seen, facts, &policy.topology, wait, now) };
+    let mut labeller = Labeller::new(node);
+    let zone_id_awaited = labeller.zone_id(plan, seen.instance, facts, topology.as_ref().ok().copied().flatten(), now);
+    labeller.topology(seen.instance, topology?, &policy.topology.extra_labels);
     if zone_id_awaited {
         plan.wait_briefly(seen.since, now)?;
     }
-    labeller.standard(&policy.region);
+    labeller.standard(seen.instance, &policy.region);
 
     let taints = node.taints.iter().filter(|taint| taint.key != UNINITIALIZED).cloned().collect();
     let update =
@@ -87,9 +91,9 @@ fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: No
     if let Err(Problem { reason, message }) = write_addresses(plan, node, seen.instance, policy) {
         plan.notices.push(Notice::warning(reason.into(), message));
     }
-    let mut labeller = Labeller::new(node, seen.instance);
-    labeller.standard(&policy.region);
-    labeller.zone_id(plan, facts, None, now);
+    let mut labeller = Labeller::new(node);
+    labeller.standard(seen.instance, &policy.region);
+    labeller.zone_id(plan, seen.instance, facts, None, now);
     let update = Update { provider_id: provider_id(node, seen.instance), ..labeller.finish(plan) };
     plan.update(update);
 }
@@ -101,6 +105,7 @@ fn retry(plan: &mut Plan, node: &Node, facts: &Facts, now: Now) {
 
 fn write_addresses(plan: &mut Plan, node: &Node, instance: &Instance, policy: &Policy) -> Result<(), Problem> {
     let addresses = addresses::desired(node, instance, &policy.addresses)?;
+    plan.notices.extend(addresses::missing_family(instance, &policy.addresses));
     if !addresses.is_empty() && addresses != node.addresses {
         plan.writes.push(Write::Addresses(addresses));
     }

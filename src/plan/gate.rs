@@ -29,6 +29,24 @@ pub struct Policy {
     pub extra_labels: Vec<ExtraLabel>,
 }
 
+impl Policy {
+    /// Whether a Node of this type, having waited so far, must go on waiting for EC2.
+    pub(super) fn holds(&self, kind: &str, wait: Wait) -> bool {
+        self.gate != Gate::None
+            && self.allowlist.covers(kind)
+            && self.wait_timeout.is_none_or(|limit| wait.length < limit)
+    }
+}
+
+/// A Node's time at the gate.
+#[derive(Clone, Copy)]
+pub(super) struct Wait {
+    /// When we saw it begin. Earlier answers do not count.
+    pub since: Instant,
+    /// This may include time before we started.
+    pub length: Duration,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Gate {
     /// Until EC2 has answered definitively, with layers or without
@@ -87,13 +105,12 @@ impl Plan {
             self.asks.push(Ask::Topology(instance.id.clone(), instance.into(), inquiry.urgency));
         }
 
-        let first_seen = node.history.first_seen;
         match (answer.map(|answer| &answer.value.reply), &facts.refusal) {
             (Some(Reply::Layers(topology)), _) => Knowledge::Layers(topology),
             (_, Some(refusal)) => Knowledge::Absent(Problem::from(&*refusal.error)),
             _ if written_off => Knowledge::Absent(no_topology(instance)),
             (Some(Reply::Nothing { .. }), _) if !instance.is_running() => {
-                Knowledge::Inconclusive(Hold::Passing(not_running(instance), first_seen))
+                Knowledge::Inconclusive(Hold::Passing(not_running(instance), inquiry.valid))
             }
             // The instance may have stopped while the question waited its turn. Only seeing it running both before
             // and after makes "nothing" final.
@@ -103,7 +120,7 @@ impl Plan {
             }
             (Some(Reply::Nothing { .. }), _) => Knowledge::Absent(no_topology(instance)),
             (Some(Reply::Rejected(error)), _) => {
-                Knowledge::Inconclusive(Hold::Passing(Problem::from(&**error), first_seen))
+                Knowledge::Inconclusive(Hold::Passing(Problem::from(&**error), inquiry.valid))
             }
             (None, _) if facts.topology.failure.is_some() => {
                 Knowledge::Inconclusive(facts.topology.failure.as_ref().into())
@@ -112,25 +129,18 @@ impl Plan {
         }
     }
 
-    /// Lets an uninitialized Node pass, with its topology if there is one, or holds it.
+    /// Lets a Node pass, with its topology if there is one, or holds it.
     pub(super) fn pass_gate<'a>(
         &mut self,
         node: &Node,
         seen: &Seen<'_>,
         facts: &'a Facts,
         policy: &Policy,
+        wait: Wait,
         now: Now,
     ) -> Result<Option<&'a Topology>, Hold> {
-        if node.has_layers() {
-            return Ok(None);
-        }
-        let patience_left = policy.wait_timeout.map(|timeout| timeout.saturating_sub(node.age(now)));
-        let gated = policy.gate != Gate::None
-            && policy.allowlist.covers(&seen.instance.kind)
-            && patience_left != Some(Duration::ZERO);
-
-        let first_seen = node.history.first_seen;
-        let retry_period = now.retry_period(first_seen);
+        let gated = policy.holds(&seen.instance.kind, wait);
+        let retry_period = now.retry_period(wait.since);
         let retry_slot = now.slot(now.at, retry_period);
         // Only a reply that can never release the Node is asked for again.
         let will_do = |answer: &Answer<Placement>| match answer.value.reply {
@@ -140,8 +150,8 @@ impl Plan {
         };
         let insist = gated && facts.topology.answer.as_ref().is_some_and(|answer| !will_do(answer));
         let inquiry = Inquiry {
-            valid: first_seen,
-            fresh: if insist { retry_slot } else { first_seen },
+            valid: wait.since,
+            fresh: if insist { retry_slot } else { wait.since },
             urgency: if gated { Urgency::Blocking } else { Urgency::Lacking },
         };
         let hold = match (self.consult(node, seen, facts, policy, &inquiry), gated) {
@@ -149,17 +159,21 @@ impl Plan {
             (Knowledge::Absent(problem), true) if policy.gate == Gate::Labels => Hold::Lasting(problem),
             (Knowledge::Inconclusive(hold), true) => hold,
             (Knowledge::Awaited, true) => Hold::Waiting,
-            (Knowledge::Awaited, false) => return self.wait_briefly(first_seen, now).map(|()| None),
+            (Knowledge::Awaited, false) => return self.wait_briefly(wait.since, now).map(|()| None),
             (Knowledge::Absent(_) | Knowledge::Inconclusive(_), _) => return Ok(None),
         };
         if insist || !seen.instance.is_running() {
             let slot = self.every(retry_period, now);
             self.look_up(node, facts, slot);
         }
-        if let Some(left) = patience_left {
-            self.wake_by(now.at + left);
-        }
+        self.wake_at_timeout(policy, wait, now);
         Err(hold)
+    }
+
+    pub(super) fn wake_at_timeout(&mut self, policy: &Policy, wait: Wait, now: Now) {
+        if let Some(limit) = policy.wait_timeout {
+            self.wake_by(now.at + limit.saturating_sub(wait.length));
+        }
     }
 
     pub(super) fn wait_briefly(&mut self, from: Instant, now: Now) -> Result<(), Hold> {

@@ -6,7 +6,7 @@ use super::{Hold, Plan};
 use crate::model::{
     instance::Instance,
     lookup::{Answer, Ask, Facts, Finding, Query, Urgency},
-    node::Node,
+    node::{Node, SHUTDOWN},
     problem::{ConditionType, Problem, Reason},
 };
 
@@ -31,19 +31,25 @@ impl Plan {
     /// Asks about the Node's instance unless there is an answer as recent as `fresh`.
     pub(super) fn look_up(&mut self, node: &Node, facts: &Facts, fresh: Instant) {
         if facts.instance.since(fresh.max(node.history.first_seen)).is_none() {
-            let urgency = if node.is_uninitialized() { Urgency::Blocking } else { Urgency::Routine };
+            let is_held = node.is_uninitialized() || (node.ready && node.has_taint(SHUTDOWN));
+            let urgency = if is_held { Urgency::Blocking } else { Urgency::Routine };
             self.asks.extend(node.query().map(|query| Ask::Instance(query, urgency)));
         }
     }
 }
 
 pub(super) fn identify<'a>(node: &Node, facts: &'a Facts) -> Result<Seen<'a>, Hold> {
+    identify_since(node, facts, node.history.first_seen)
+}
+
+/// Takes no answer that is older than `fresh`.
+pub(super) fn identify_since<'a>(node: &Node, facts: &'a Facts, fresh: Instant) -> Result<Seen<'a>, Hold> {
     if let Some(Err(invalid)) = node.provider {
         let remedy =
             "Give the kubelet --provider-id=aws:///ZONE/INSTANCE-ID, and delete the Node so that it registers again.";
         return Err(Hold::Lasting(Problem::new(Reason::InvalidProviderId, format!("{invalid}. {remedy}"))));
     }
-    let answer = facts.instance.since(node.history.first_seen).ok_or(facts.instance.failure.as_ref())?;
+    let answer = facts.instance.since(fresh).ok_or(facts.instance.failure.as_ref())?;
     match (&answer.value, &facts.rival) {
         (Finding::Found { instance, since }, None) => Ok(Seen { instance, at: answer.at, since: *since }),
         (Finding::Found { instance, .. }, Some(rival)) => Err(Hold::Lasting(Problem::new(
@@ -55,7 +61,7 @@ pub(super) fn identify<'a>(node: &Node, facts: &'a Facts) -> Result<Seen<'a>, Ho
             ),
         ))),
         (Finding::Doubtful(problem), _) => Err(Hold::Lasting(problem.clone())),
-        (Finding::Missing { since, .. }, _) => Err(Hold::Passing(not_found(node), *since)),
+        (Finding::Missing(absence), _) => Err(Hold::Passing(not_found(node), absence.since)),
     }
 }
 

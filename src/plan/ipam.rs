@@ -176,7 +176,10 @@ impl Allocator {
 
 /// Whether the Node is ours and still has to be given pod CIDRs.
 pub fn needs_cidrs(node: &Node) -> bool {
-    node.ours && !node.deleting && node.pod_cidrs.is_empty() && (node.provider.is_some() || node.is_uninitialized())
+    node.is_ours()
+        && !node.deleting
+        && node.pod_cidrs.is_empty()
+        && (node.provider.is_some() || node.is_uninitialized())
 }
 
 pub fn plan(node: &Node, allocator: &mut Allocator, now: Now) -> Plan {
@@ -189,7 +192,7 @@ pub fn plan(node: &Node, allocator: &mut Allocator, now: Now) -> Plan {
             plan.set_condition(node, Condition { kind: PodCidrUnavailable, holds: true, reason, message });
             plan.every(RETRY, now);
         }
-        None if node.ours => plan.clear_condition(node, PodCidrUnavailable),
+        None if node.is_ours() => plan.clear_condition(node, PodCidrUnavailable),
         None => {}
     }
     plan

@@ -6,7 +6,7 @@ use crate::model::{
     instance::Instance,
     label::{self, Label},
     lookup::{Ask, Facts},
-    node::Node,
+    node::{Node, RESIZED_ANNOTATION},
     problem::{Notice, printable},
     time::Now,
     topology::Topology,
@@ -15,14 +15,13 @@ use crate::model::{
 
 pub(super) struct Labeller<'a> {
     node: &'a Node,
-    instance: &'a Instance,
     update: Update,
     skipped: Vec<Notice>,
 }
 
 impl<'a> Labeller<'a> {
-    pub fn new(node: &'a Node, instance: &'a Instance) -> Self {
-        Self { node, instance, update: Update::default(), skipped: Vec::new() }
+    pub fn new(node: &'a Node) -> Self {
+        Self { node, update: Update::default(), skipped: Vec::new() }
     }
 
     /// One illegal value would make the API server refuse the whole write, untaint included.
@@ -36,10 +35,17 @@ impl<'a> Labeller<'a> {
         }
     }
 
-    pub fn standard(&mut self, region: &Region) {
+    pub fn standard(&mut self, instance: &Instance, region: &Region) {
+        // Once the label has changed, nothing else would show that the layers date from another type.
+        if self.node.has_layers()
+            && !self.node.resized
+            && let Some(old_type) = other_type(self.node, instance)
+        {
+            self.update.annotations.insert(RESIZED_ANNOTATION, Some(old_type.into()));
+        }
         let pairs: [([Label; 2], &str); 3] = [
-            ([Label::InstanceType, Label::BetaInstanceType], &self.instance.kind),
-            ([Label::Zone, Label::BetaZone], &self.instance.zone),
+            ([Label::InstanceType, Label::BetaInstanceType], &instance.kind),
+            ([Label::Zone, Label::BetaZone], &instance.zone),
             ([Label::Region, Label::BetaRegion], region),
         ];
         for (labels, value) in pairs.into_iter().filter(|(_, value)| !value.is_empty()) {
@@ -48,12 +54,19 @@ impl<'a> Labeller<'a> {
     }
 
     /// Sets the zone ID from the first source that has it, or asks for it. Returns whether an answer is on its way.
-    pub fn zone_id(&mut self, plan: &mut Plan, facts: &Facts, topology: Option<&Topology>, now: Now) -> bool {
+    pub fn zone_id(
+        &mut self,
+        plan: &mut Plan,
+        instance: &Instance,
+        facts: &Facts,
+        topology: Option<&Topology>,
+        now: Now,
+    ) -> bool {
         if self.node.label(Label::ZoneId).is_some() {
             return false;
         }
-        let listed = || facts.zones.answer.as_ref()?.value.get(&self.instance.zone);
-        if let Some(id) = self.instance.zone_id.as_ref().or_else(listed).or_else(|| topology?.zone_id.as_ref()) {
+        let listed = || facts.zones.answer.as_ref()?.value.get(&instance.zone);
+        if let Some(id) = instance.zone_id.as_ref().or_else(listed).or_else(|| topology?.zone_id.as_ref()) {
             self.set(Label::ZoneId, Some(id));
             return false;
         }
@@ -69,14 +82,15 @@ impl<'a> Labeller<'a> {
     }
 
     /// Without a topology no layer is touched: an error or an empty answer never removes one.
-    pub fn topology(&mut self, topology: Option<&Topology>, extras: &[ExtraLabel]) {
+    pub fn topology(&mut self, instance: &Instance, topology: Option<&Topology>, extras: &[ExtraLabel]) {
         if extras.contains(&ExtraLabel::PlacementGroup) {
-            let group = self.instance.placement_group.as_deref().or_else(|| topology?.placement_group.as_deref());
+            let group = instance.placement_group.as_deref().or_else(|| topology?.placement_group.as_deref());
             if group.is_some() || topology.is_some() || !self.node.has_layers() {
                 self.set(Label::PlacementGroup, group);
             }
         }
         let Some(topology) = topology else { return };
+        self.forget_resize();
         for (number, layer) in (1..=u8::MAX).zip(&topology.layers) {
             self.set(Label::Layer(number), Some(layer));
         }
@@ -87,8 +101,25 @@ impl<'a> Labeller<'a> {
         }
         // The ID can be missing for a while after a start, so its absence counts only if the instance has left.
         let block = topology.capacity_block.as_deref();
-        if extras.contains(&ExtraLabel::CapacityBlock) && (block.is_some() || !self.instance.in_capacity_block) {
+        if extras.contains(&ExtraLabel::CapacityBlock) && (block.is_some() || !instance.in_capacity_block) {
             self.set(Label::CapacityBlock, block);
+        }
+    }
+
+    /// For labels that are known to describe another host.
+    pub fn remove_topology(&mut self, extras: &[ExtraLabel]) {
+        self.forget_resize();
+        for &label in self.node.labels.keys().filter(|label| matches!(label, Label::Layer(_))) {
+            self.set(label, None);
+        }
+        if extras.contains(&ExtraLabel::CapacityBlock) {
+            self.set(Label::CapacityBlock, None);
+        }
+    }
+
+    fn forget_resize(&mut self) {
+        if self.node.resized {
+            self.update.annotations.insert(RESIZED_ANNOTATION, None);
         }
     }
 
@@ -96,4 +127,13 @@ impl<'a> Labeller<'a> {
         plan.notices.extend(self.skipped);
         self.update
     }
+}
+
+/// Whether the Node's layers, if it has any, were set for another type than the instance now has.
+pub(super) fn was_resized(node: &Node, instance: &Instance) -> bool {
+    node.resized || other_type(node, instance).is_some()
+}
+
+fn other_type<'a>(node: &'a Node, instance: &Instance) -> Option<&'a str> {
+    node.label(Label::InstanceType).filter(|&labelled| !instance.kind.is_empty() && labelled != &*instance.kind)
 }

@@ -7,8 +7,10 @@ mod identity;
 pub mod ipam;
 mod labels;
 pub mod lifecycle;
+mod oddities;
 #[cfg(test)]
 mod properties;
+mod restart;
 pub mod routes;
 pub mod setbacks;
 pub mod tagging;

@@ -17,8 +17,8 @@ use crate::{
         family::Family,
         instance::{Instance, State},
         label::Label,
-        lookup::{Answer, Ask, Facts, Failure, Finding},
-        node::{Node, UNINITIALIZED},
+        lookup::{Answer, Ask, Check, Facts, Failure, Finding},
+        node::{Node, SHUTDOWN, UNINITIALIZED},
         time::Now,
         topology::{Placement, Refusal, Reply, Topology},
         write::Request,
@@ -32,8 +32,13 @@ const GRACE: Duration = Duration::from_secs(60);
 enum Step {
     Pass(u64),
     Ready(bool),
+    /// The kubelet says that it is not Ready.
+    Heartbeat,
+    Resize(&'static str),
     InstanceIs(State),
-    InstanceMissing { witnessed: bool },
+    InstanceMissing {
+        witnessed: bool,
+    },
     InstanceFails(&'static str),
     Layers(Vec<String>),
     NoLayers,
@@ -49,10 +54,12 @@ fn error_step() -> impl Strategy<Value = Step> {
     prop_oneof![
         (1..400u64).prop_map(Step::Pass),
         any::<bool>().prop_map(Step::Ready),
+        Just(Step::Heartbeat),
         code().prop_map(Step::InstanceFails),
         code().prop_map(Step::TopologyFails),
         Just(Step::TopologyRejects),
-        select(vec![State::Running, State::Running, State::Pending, State::Stopped]).prop_map(Step::InstanceIs),
+        select(vec![State::Running, State::Running, State::Pending, State::Stopping, State::Stopped])
+            .prop_map(Step::InstanceIs),
     ]
 }
 
@@ -104,7 +111,7 @@ impl World {
                 "providerID": format!("aws:///us-west-2a/{}", testing::instance(1).id),
                 "taints": taints.chain([json!({ "key": UNINITIALIZED, "effect": "NoSchedule" })]).collect::<Vec<_>>(),
             },
-            "status": { "conditions": [{ "type": "Ready", "status": "False" }] },
+            "status": { "conditions": [{ "type": "Ready", "status": "Unknown" }] },
         });
         let at = Instant::now();
         let topology = gate::Policy {
@@ -130,6 +137,7 @@ impl World {
             monitor_period: Duration::from_secs(5),
             missing_grace: GRACE,
             out_of_service_taint: true,
+            gate: Some(self.init.topology.clone()),
         };
         [
             cloud_node::plan(&self.node, &self.facts, &self.init, self.now),
@@ -168,15 +176,25 @@ impl World {
         let at = self.now.at;
         let failure = |code| Some(Failure { error: error(code), since: at });
         match step {
-            Step::Pass(seconds) => self.now.at += Duration::from_secs(*seconds),
+            &Step::Pass(seconds) => {
+                self.now.at += Duration::from_secs(seconds);
+                self.now.wall += Duration::from_secs(seconds);
+            }
+            Step::Heartbeat => {
+                let condition = json!({ "type": "Ready", "status": "False", "lastHeartbeatTime": self.now.wall });
+                self.json["status"]["conditions"][0] = condition;
+            }
+            &Step::Resize(kind) => self.kind = kind,
             Step::Ready(ready) => {
-                self.json["status"]["conditions"][0]["status"] = json!(if *ready { "True" } else { "False" })
+                self.json["status"]["conditions"][0]["status"] = json!(if *ready { "True" } else { "Unknown" })
             }
             &Step::InstanceIs(state) => {
                 self.find(Some(Instance { state, kind: self.kind.into(), ..testing::instance(1) }), true)
             }
             &Step::InstanceMissing { witnessed } => self.find(None, witnessed),
-            Step::InstanceFails(code) => self.facts.instance.failure = failure(code),
+            Step::InstanceFails(code) => {
+                self.facts.instance.failure = self.facts.instance.failure.take().or(failure(code))
+            }
             Step::TopologyFails(code) => self.facts.topology.failure = failure(code),
             Step::Layers(layers) => {
                 self.reply(Reply::Layers(Arc::new(Topology { layers: layers.clone(), ..Topology::default() })))
@@ -187,14 +205,22 @@ impl World {
         }
         self.facts.refusal.take_if(|refusal| refusal.until <= self.now.at);
         self.reread();
-        for controller in 0..3 {
+        // The topology controller goes last, because it follows up on the writes of both others.
+        for controller in [0, 2, 1] {
             self.apply(self.plans().into_iter().nth(controller).unwrap());
         }
     }
 
+    fn run(&mut self, steps: &[Step]) {
+        steps.iter().for_each(|step| self.step(step));
+    }
+
     fn find(&mut self, instance: Option<Instance>, witnessed: bool) {
         let previous = self.facts.instance.answer.as_ref().map(|answer| &answer.value);
-        let value = Finding::after(previous, instance.map(|instance| Ok(Arc::new(instance))), self.now.at, witnessed);
+        let waited =
+            self.facts.instance.failure.as_ref().map_or(Duration::ZERO, |failure| self.now.since(failure.since));
+        let check = Check { at: self.now.at, waited, witnessed };
+        let value = Finding::after(previous, instance.map(|instance| Ok(Arc::new(instance))), check);
         (self.facts.instance.answer, self.facts.instance.failure) = (Some(Answer { at: self.now.at, value }), None);
     }
 
@@ -239,6 +265,58 @@ fn an_empty_answer_from_a_moment_when_ec2_had_lost_the_instance_is_void() {
         .iter()
         .for_each(|step| world.step(step));
     assert!(world.node.is_uninitialized() && matches!(world.asks.last(), Some(Ask::Topology(..))));
+}
+
+/// A GPU Node that is Ready and in service under the switch `nn-old`.
+fn serving() -> World {
+    let mut world = World::new("p5.48xlarge", &[]);
+    world.run(&[Step::Ready(true), Step::InstanceIs(State::Running), Step::Layers(vec!["nn-old".into()])]);
+    assert!(!world.node.is_uninitialized());
+    world
+}
+
+#[test]
+fn an_outage_between_two_misses_is_no_grace_period() {
+    let miss = || Step::InstanceMissing { witnessed: true };
+    let mut world = serving();
+    world.run(&[Step::Ready(false), miss(), Step::Pass(40), Step::InstanceFails("Timeout"), Step::Pass(600), miss()]);
+    assert!(!world.deleted);
+    world.run(&[Step::Pass(20), miss()]);
+    assert!(world.deleted);
+}
+
+#[test]
+fn a_heartbeat_protects_a_node_for_ten_minutes() {
+    let miss = || Step::InstanceMissing { witnessed: true };
+    let mut world = serving();
+    world.run(&[Step::Heartbeat, miss(), Step::Pass(599), miss()]);
+    assert!(!world.deleted && world.plans()[2].notices[0].message.contains("its kubelet reports"));
+    world.run(&[Step::Pass(1), miss()]);
+    assert!(world.deleted);
+}
+
+#[test]
+fn a_ready_node_is_reported_even_once_ec2_has_forgotten_its_instance() {
+    let (mut world, miss) = (serving(), || Step::InstanceMissing { witnessed: true });
+    for (steps, expected) in [
+        (vec![Step::InstanceIs(State::Terminated)], Some("InstanceTerminated")),
+        (vec![miss()], None),
+        (vec![Step::Pass(300), miss()], Some("InstanceUnknown")),
+    ] {
+        world.run(&steps);
+        assert_eq!(world.plans()[0].notices.first().map(|notice| &*notice.reason), expected);
+    }
+    assert!(!world.deleted);
+}
+
+#[test]
+fn after_a_resize_the_old_layers_outlast_errors_and_go_on_a_definitive_answer() {
+    let mut world = serving();
+    world.run(&[Step::Resize("m5.large"), Step::InstanceIs(State::Running), Step::TopologyFails("InternalError")]);
+    world.run(&[Step::TopologyRefuses("UnauthorizedOperation")]);
+    assert!(world.node.has_layers() && world.node.label(Label::InstanceType) == Some("m5.large"));
+    world.run(&[Step::Pass(61), Step::InstanceIs(State::Running), Step::NoLayers]);
+    assert!(!world.node.has_layers() && !world.node.resized);
 }
 
 proptest! {
@@ -302,29 +380,54 @@ proptest! {
     }
 
     #[test]
+    fn a_restarted_gpu_node_is_never_schedulable_with_its_old_layers(steps in vec(any_step(), 0..40)) {
+        let mut world = serving();
+        world.run(&[Step::Ready(false), Step::InstanceIs(State::Stopped)]);
+        for step in &steps {
+            world.step(step);
+            prop_assert!(world.node.has_taint(SHUTDOWN) || world.node.label(Label::Layer(1)) != Some("nn-old"));
+        }
+    }
+
+    #[test]
+    fn layers_return_a_restarted_node_to_service_whatever_failed_before(steps in vec(error_step(), 0..30)) {
+        let mut world = serving();
+        world.run(&[Step::Ready(false), Step::InstanceIs(State::Stopped)]);
+        world.run(&steps);
+        world.run(&[Step::Heartbeat, Step::InstanceIs(State::Running), Step::Pass(20)]);
+        world.run(&[Step::Layers(vec!["nn-new".into()]), Step::Pass(1)]);
+        prop_assert!(world.node.taints.is_empty() && world.node.conditions.is_empty());
+        prop_assert_eq!(world.node.label(Label::Layer(1)), Some("nn-new"));
+    }
+
+    #[test]
     fn no_sequence_of_errors_deletes_a_node_or_removes_a_layer(kind in kind(), steps in vec(error_step(), 0..60)) {
         let mut world = World::new(kind, &[]);
         let start = [Step::InstanceIs(State::Running), Step::Layers(vec!["nn-a".into()]),
             Step::InstanceMissing { witnessed: true }];
-        start.iter().chain(&steps).chain([&Step::NoLayers]).for_each(|step| world.step(step));
-        prop_assert!(!world.deleted && world.node.has_layers());
+        world.run(&start);
+        world.run(&steps);
+        let was_stopped = world.node.has_taint(SHUTDOWN);
+        world.step(&Step::NoLayers);
+        prop_assert!(!world.deleted && (world.node.has_layers() || was_stopped));
     }
 
     #[test]
     fn a_node_is_deleted_only_when_unready_and_terminated_or_long_missing(steps in vec(any_step(), 0..60)) {
         let mut world = World::new("m5.large", &[]);
-        let mut missing_since = None;
+        let (mut missing_since, mut is_long_missing) = (None, false);
         for step in &steps {
             world.step(step);
-            let justified = match *step {
-                Step::InstanceIs(state) => {
-                    missing_since = None;
-                    state == State::Terminated
+            match *step {
+                Step::InstanceIs(_) => (missing_since, is_long_missing) = (None, false),
+                Step::InstanceFails(_) => is_long_missing = false,
+                Step::InstanceMissing { witnessed } => {
+                    is_long_missing = world.now.since(*missing_since.get_or_insert(world.now.at)) >= GRACE && witnessed;
                 }
-                Step::InstanceMissing { witnessed } =>
-                    world.now.since(*missing_since.get_or_insert(world.now.at)) >= GRACE && witnessed,
-                _ => false,
-            };
+                _ => {}
+            }
+            let is_terminated = matches!(step, Step::InstanceIs(State::Terminated));
+            let justified = is_terminated || (is_long_missing && !world.node.kubelet_reports(world.now.wall));
             prop_assert!(!world.deleted || (justified && !world.node.ready));
             if world.deleted {
                 break;

@@ -47,7 +47,7 @@ impl Tags {
 
 pub fn plan(node: &Node, tagging: &Lookup<Tagging>, tags: &Tags, now: Now) -> Plan {
     let mut plan = Plan::default();
-    let unmarked = node.ours && !node.deleting && node.label(Label::TagMarker) != Some(&tags.marker);
+    let unmarked = node.is_ours() && !node.deleting && node.label(Label::TagMarker) != Some(&tags.marker);
     let Some(id) = node.instance_id().filter(|_| unmarked) else { return plan };
     let first_seen = node.history.first_seen;
     let is_due = match tagging.since(first_seen).map(|answer| (&answer.value, answer.at)) {

@@ -6,13 +6,13 @@ use super::{
     Hold, Plan,
     gate::{Inquiry, Knowledge, Policy},
     identity::{identify, is_stranger},
-    labels::Labeller,
+    labels::{Labeller, was_resized},
 };
 use crate::model::{
     label::Label,
     lookup::{Facts, Urgency},
-    node::Node,
-    problem::ConditionType::TopologyUnavailable,
+    node::{Node, SHUTDOWN},
+    problem::{ConditionType::TopologyUnavailable, Reason},
     time::Now,
     topology::Reply,
 };
@@ -24,7 +24,7 @@ const SOON: Duration = Duration::from_secs(4);
 
 pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     let mut plan = Plan::default();
-    if !node.ours || node.deleting || node.is_uninitialized() || is_stranger(node, facts) {
+    if !node.is_ours() || node.deleting || node.is_uninitialized() || is_stranger(node, facts) {
         return plan;
     }
     let seen = identify(node, facts);
@@ -64,14 +64,21 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
             Knowledge::Awaited => Err(Hold::Waiting),
         };
         let topology = outcome.as_ref().ok().copied();
-        let mut labeller = Labeller::new(node, seen.instance);
-        labeller.zone_id(&mut plan, facts, topology, now);
-        labeller.topology(topology, &policy.extra_labels);
+        let mut labeller = Labeller::new(node);
+        labeller.zone_id(&mut plan, seen.instance, facts, topology, now);
+        labeller.topology(seen.instance, topology, &policy.extra_labels);
+        // A denial says nothing about the instance.
+        let has_none = matches!(&outcome, Err(Hold::Lasting(problem)) if problem.reason != Reason::Unauthorized);
+        if has_none && was_resized(node, seen.instance) {
+            labeller.remove_topology(&policy.extra_labels);
+        }
         let update = labeller.finish(&mut plan);
         plan.update(update);
         outcome
     });
     match outcome {
+        // The lifecycle controller reports on a Node that it holds after a stop.
+        _ if node.has_taint(SHUTDOWN) => {}
         Err(hold) if owed_layers => plan.report(node, TopologyUnavailable, hold, now),
         _ => plan.clear_condition(node, TopologyUnavailable),
     }

@@ -87,3 +87,16 @@ fn an_ipv6_only_node_keeps_its_dns_names() {
         ["InternalIP=fd00::7", &format!("InternalDNS={name}"), &format!("Hostname={name}")]
     );
 }
+
+#[test]
+fn a_node_keeps_its_internal_ip_and_names_the_setting_if_its_family_is_not_enabled() {
+    let sandbox = Sandbox::default();
+    let instance =
+        sandbox.ec2.launch_with(M5, |instance| instance.interfaces = vec![interface(0, 0, &[], &["fd00::7"])]);
+    let mut node = Node::of(&instance);
+    node.0["status"]["addresses"] = json!([{ "type": "InternalIP", "address": "fd00::7" }]);
+    let name = sandbox.register(node);
+    let _ccm = sandbox.start(&[]);
+    assert_eq!(internal_ips(&sandbox.released(&name)), ["fd00::7"]);
+    assert_has(&sandbox.event(&name, "Warning NoInternalIP"), &["NodeIPFamilies = ipv6"]);
+}

@@ -26,12 +26,14 @@ fn deletes(sandbox: &Sandbox) -> usize {
 #[test]
 fn a_terminated_instances_node_goes_once_it_is_not_ready_and_costs_no_call_before() {
     let sandbox = Sandbox::default();
-    let name = sandbox.register(Node::of(&sandbox.ec2.launch_with(M5, |dead| dead.state = "terminated")).in_service());
+    let reason = "Server.SpotInstanceTermination";
+    let dead = sandbox.ec2.launch_with(M5, |dead| (dead.state, dead.state_reason) = ("terminated", Some(reason)));
+    let name = sandbox.register(Node::of(&dead).in_service());
     let _ccm = sandbox.start(&[OFTEN, ALONE]);
     wait::holds(2, "a Ready Node costs no call", || sandbox.ec2.calls(INSTANCES).is_empty());
     sandbox.set_ready(&name, false);
     await_deletion(&sandbox, &name);
-    assert_has(&sandbox.event(&name, "Normal DeletingNode"), &["terminated"]);
+    assert_has(&sandbox.event(&name, "Normal DeletingNode"), &["terminated", reason]);
 }
 
 #[test]
@@ -48,6 +50,80 @@ fn a_stopped_instances_node_is_tainted_until_it_is_ready_and_an_operators_taint_
     sandbox.set_ready(&name, true);
     sandbox.node_until(&name, "the taints to go", |node| node.taints().is_empty());
     assert_eq!(sandbox.node(&drained).taints(), [OUT_OF_SERVICE]);
+}
+
+#[test]
+fn the_taints_follow_the_instance_down_and_go_once_it_runs_and_the_kubelet_reports() {
+    let sandbox = Sandbox::default();
+    let instance = unready(&sandbox, |_| {});
+    let _ccm = sandbox.start(&[OFTEN, "--out-of-service-taint"]);
+    for (state, ready, taints) in [
+        ("stopping", "Unknown", &[SHUTDOWN][..]),
+        ("stopped", "Unknown", &[SHUTDOWN, OUT_OF_SERVICE]),
+        ("pending", "Unknown", &[SHUTDOWN]),
+        ("running", "Unknown", &[SHUTDOWN]),
+        ("running", "False", &[]),
+        ("shutting-down", "False", &[SHUTDOWN]),
+    ] {
+        sandbox.ec2.edit(&instance, |instance| instance.state = state);
+        sandbox.set_ready_status(&instance.dns, ready);
+        await_calls(&sandbox, INSTANCES, 3);
+        sandbox.node_until(&instance.dns, &format!("{taints:?} while {state}"), |node| node.taints() == taints);
+    }
+}
+
+#[test]
+fn a_missing_instances_node_is_kept_while_its_kubelet_reports() {
+    let sandbox = Sandbox::default();
+    sandbox.join(M5);
+    let elsewhere = sandbox.ec2.launch_with(M5, |elsewhere| elsewhere.visible = false);
+    let name = sandbox.register(Node::of(&elsewhere).in_service().starting());
+    let _ccm = sandbox.start(&[OFTEN, "--node-missing-grace-period=1s"]);
+    assert_has(&sandbox.event(&name, "Warning DeletionWithheld"), &["kubelet reports", "--node-selector"]);
+    assert_eq!(deletes(&sandbox), 0);
+    sandbox.set_ready(&name, false);
+    await_deletion(&sandbox, &name);
+}
+
+#[test]
+fn neither_an_outage_nor_replies_that_are_cut_short_count_as_absence() {
+    for fault in [THROTTLED, CUT] {
+        let sandbox = Sandbox::default();
+        sandbox.join(M5);
+        let live = unready(&sandbox, |live| live.visible = false);
+        let _ccm = sandbox.start(&[ALONE, "--node-monitor-period=1s", "--node-missing-grace-period=8s"]);
+        let misses = || sandbox.ec2.calls(INSTANCES).iter().filter(|call| call.outcome == "ok").count();
+        wait::until("the first miss", || misses() > 0);
+        sandbox.ec2.fail(INSTANCES, fault);
+        wait::holds(9, "the Node stays", || deletes(&sandbox) == 0);
+        let before = misses();
+        sandbox.ec2.heal();
+        wait::until("two more misses", || misses() >= before + 2 || deletes(&sandbox) > 0);
+        assert!(sandbox.find(&live.dns).is_some(), "after {fault}");
+    }
+}
+
+#[test]
+fn a_ready_node_of_a_terminated_instance_and_two_nodes_of_one_instance_are_reported_and_kept() {
+    let sandbox = Sandbox::default();
+    let (dead, shared) = (sandbox.join(M5), sandbox.join(M5));
+    let explain = |name: &str| stdout_of(sandbox.command().args(["explain", name]));
+    let ccm = sandbox.start(&[]);
+    sandbox.released(&dead.dns);
+    sandbox.released(&shared.dns);
+    let renamed = sandbox.register(Node::of(&shared).named("renamed"));
+    for (name, twin) in [(&renamed, &shared.dns), (&shared.dns, &renamed)] {
+        assert_has(&sandbox.event(name, "Warning InstanceShared"), &[twin]);
+        assert_has(&explain(name), &[&format!("Node {twin} names the same instance")]);
+    }
+
+    drop(ccm);
+    sandbox.ec2.edit(&dead, |dead| dead.state = "terminated");
+    let _ccm = sandbox.start(&[OFTEN]);
+    sandbox.event(&dead.dns, "Warning InstanceTerminated");
+    assert_has(&explain(&dead.dns), &["is terminated", "delete the Node"]);
+    assert_has(&stdout_of(sandbox.command().args(["doctor", &sandbox.config("")])), &["several Nodes name"]);
+    assert_eq!(deletes(&sandbox), 0);
 }
 
 /// The grace period is 5 m against a lag of 45 s by default. This is the same at a tenth of the scale.

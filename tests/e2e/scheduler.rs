@@ -50,12 +50,8 @@ fn a_pod_waits_for_the_gate_and_then_lands_by_its_layer() {
 fn the_base_is_scheduled_on_a_cluster_with_no_network_and_no_initialized_node() {
     let sandbox = Sandbox::on(ControlPlane::start(true));
     let role = "node-role.kubernetes.io/control-plane";
-    let mut node = Node::of(&sandbox.ec2.launch(M5)).labelled(role, "").tainted(role).not_ready();
-    node.0["status"]["conditions"]
-        .as_array_mut()
-        .unwrap()
-        .push(json!({ "type": "NetworkUnavailable", "status": "True" }));
-    let name = sandbox.register(node);
+    let node = Node::of(&sandbox.ec2.launch(M5)).labelled(role, "").tainted(role).starting();
+    let name = sandbox.register(node.with_condition("NetworkUnavailable", "True", "NoNetwork"));
     sandbox.node_until(&name, "all four taints", |node| node.taints().len() >= 4);
     sandbox.plane.kubectl(&["apply", "-k", concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/base")]);
     wait::until("a pod to be bound", || {

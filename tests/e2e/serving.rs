@@ -161,7 +161,15 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
     sandbox.ec2.fail(TOPOLOGY, THROTTLED);
     sandbox.join(P5);
     sandbox.register(Node::of(&sandbox.ec2.launch(P5)).in_service());
-    await_lines(&["aws_ccm_blocked_nodes{reason=\"Throttled\"} 1", "aws_ccm_nodes_without_layers 1"]);
+    sandbox.register(Node::of(&sandbox.ec2.launch_with(M5, |abroad| abroad.zone = "eu-west-1a".into())));
+    await_lines(&[
+        "aws_ccm_blocked_nodes{reason=\"Throttled\"} 1",
+        "aws_ccm_nodes_without_layers 1",
+        "aws_ccm_managed_nodes 2",
+        "aws_ccm_ignored_nodes{reason=\"OtherRegion\"} 1",
+        "aws_ccm_ignored_nodes{reason=\"Fargate\"} 0",
+        "aws_ccm_ignored_uninitialized_nodes{reason=\"OtherRegion\"} 1",
+    ]);
     sandbox.ec2.heal();
     await_lines(&[
         "aws_ccm_blocked_nodes{reason=\"Throttled\"} 0",

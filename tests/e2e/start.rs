@@ -146,3 +146,19 @@ fn with_service_account_credentials_each_controller_writes_as_its_own_account() 
     wait::until("the audit log", || writers().len() > 1);
     assert_eq!(writers(), expected.into());
 }
+
+#[test]
+fn in_the_wrong_region_the_log_and_doctor_name_the_right_one() {
+    let sandbox = Sandbox::default();
+    sandbox.register(Node::of(&sandbox.ec2.launch_with(P5, |gpu| gpu.zone = "eu-west-1a".into())));
+    let ccm = sandbox.start(&[]);
+    wait::until("the warning", || ccm.log().contains("WARN every Node is ignored: Nodes are in eu-west-1"));
+    let doctor = || sandbox.command().args(["doctor", &sandbox.config("")]).output().unwrap();
+    assert_eq!(doctor().status.code(), Some(1));
+
+    sandbox.see_one_through();
+    wait::until("the milder warning", || ccm.log().contains("WARN uninitialized Nodes in eu-west-1"));
+    let output = doctor();
+    assert!(output.status.success());
+    assert_has(&String::from_utf8(output.stdout).unwrap(), &["warn  ignored Nodes", "1 (OtherRegion)", "eu-west-1"]);
+}

@@ -25,6 +25,84 @@ fn after_a_stop_and_a_resize_the_labels_follow_as_soon_as_the_node_is_ready() {
     assert_eq!((node.label("team"), node.label("beta.kubernetes.io/instance-type")), (Some("ml"), Some(P5)));
 }
 
+/// Stops the instance, and waits for the shutdown taint.
+fn stop(sandbox: &Sandbox, instance: &Instance) {
+    sandbox.released(&instance.dns);
+    sandbox.ec2.edit(instance, |instance| instance.state = "stopped");
+    sandbox.set_ready(&instance.dns, false);
+    sandbox.node_until(&instance.dns, "the shutdown taint", |node| node.has_taint(SHUTDOWN));
+}
+
+fn start_elsewhere(sandbox: &Sandbox, instance: &Instance) {
+    sandbox.ec2.edit(instance, |instance| instance.restart_under(&["nn-new"]));
+    sandbox.set_ready(&instance.dns, true);
+}
+
+/// The first version of the Node that has lost the shutdown taint.
+fn back_in_service(sandbox: &Sandbox, name: &str) -> Node {
+    wait::some("the shutdown taint to go", || {
+        let history = sandbox.history.read();
+        let versions = history.versions.iter().map(|version| &*version.node).filter(|node| node.name() == name);
+        versions.skip_while(|node| !node.has_taint(SHUTDOWN)).find(|node| !node.has_taint(SHUTDOWN)).cloned()
+    })
+}
+
+#[test]
+fn a_restarted_gpu_node_waits_for_its_new_layers_and_says_why_and_others_do_not() {
+    let sandbox = Sandbox::default();
+    let (gpu, plain) = (sandbox.join(P5), sandbox.join(M5));
+    let _ccm = sandbox.start(&["--node-monitor-period=200ms"]);
+    [&gpu, &plain].iter().for_each(|instance| stop(&sandbox, instance));
+    sandbox.ec2.fail(TOPOLOGY, THROTTLED);
+    [&gpu, &plain].iter().for_each(|instance| start_elsewhere(&sandbox, instance));
+    back_in_service(&sandbox, &plain.dns);
+    sandbox.reported(&gpu.dns, UNAVAILABLE, "True Throttled");
+    assert_has(&stdout_of(sandbox.command().args(["explain", &gpu.dns])), &[THROTTLED, "has started again"]);
+
+    sandbox.ec2.heal();
+    assert_eq!(back_in_service(&sandbox, &gpu.dns).layers(), ["nn-new"]);
+    sandbox.node_until(&gpu.dns, "the condition to go", |node| node.condition(UNAVAILABLE).is_empty());
+}
+
+#[test]
+fn a_restarted_gpu_node_that_passes_the_gate_without_layers_loses_its_old_ones() {
+    for (action, fault) in [(TOPOLOGY, DENIED), (TOPOLOGY, THROTTLED), (INSTANCES, THROTTLED)] {
+        let sandbox = Sandbox::default();
+        let gpu = sandbox.join(P5);
+        let timeout = if fault == DENIED { "--topology-wait-timeout=0" } else { "--topology-wait-timeout=6s" };
+        let _ccm = sandbox.start(&["--node-monitor-period=200ms", timeout]);
+        sandbox.node_until(&gpu.dns, "the layers", |node| node.layers() == gpu.layers);
+        stop(&sandbox, &gpu);
+        sandbox.ec2.fail(action, fault);
+        start_elsewhere(&sandbox, &gpu);
+        assert_eq!(back_in_service(&sandbox, &gpu.dns).layers(), [""; 0], "{action} with {fault}");
+    }
+}
+
+#[test]
+fn a_node_resized_to_a_type_without_a_topology_loses_its_layers_even_across_a_restart_of_the_controller() {
+    let sandbox = Sandbox::default();
+    let gpu = sandbox.join(P5);
+    let ccm = sandbox.start(&[]);
+    sandbox.released(&gpu.dns);
+    sandbox.ec2.fail(TOPOLOGY, THROTTLED);
+    sandbox.set_ready(&gpu.dns, false);
+    sandbox.ec2.edit(&gpu, |gpu| {
+        gpu.kind = M5.into();
+        gpu.restart_under(&[]);
+    });
+    sandbox.set_ready(&gpu.dns, true);
+    let node = sandbox.node_until(&gpu.dns, "the new type", |node| node.label(INSTANCE_TYPE) == Some(M5));
+    assert_eq!(node.layers(), gpu.layers);
+
+    drop(ccm);
+    sandbox.ec2.heal();
+    let ccm = sandbox.start(&[]);
+    let node = sandbox.node_until(&gpu.dns, "the layers to go", |node| node.layers().is_empty());
+    assert_eq!(node.0["metadata"]["annotations"], Value::Null);
+    assert_has(&ccm.log(), &["this type has no topology"]);
+}
+
 #[test]
 fn one_empty_answer_does_not_write_off_a_type_that_has_shown_layers() {
     let sandbox = Sandbox::default();

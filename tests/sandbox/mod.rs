@@ -175,9 +175,13 @@ impl Sandbox {
         self.api.must("DELETE", &format!("/api/v1/nodes/{name}"), &Value::Null);
     }
 
-    /// A kubelet's status update.
+    /// The kubelet reports that it is Ready, or falls silent.
     pub fn set_ready(&self, name: &str, ready: bool) {
-        let patch = json!({ "status": { "conditions": [node::ready_condition(ready)] } });
+        self.set_ready_status(name, if ready { "True" } else { "Unknown" });
+    }
+
+    pub fn set_ready_status(&self, name: &str, status: &str) {
+        let patch = json!({ "status": { "conditions": [node::ready_condition(status)] } });
         self.api.must("PATCH", &format!("/api/v1/nodes/{name}/status"), &patch);
     }
 

@@ -12,9 +12,10 @@ pub const BLOCKED: &str = "CloudInitializationBlocked";
 #[derive(Clone, Debug)]
 pub struct Node(pub Value);
 
-pub fn ready_condition(ready: bool) -> Value {
+/// `True` or `False` is the kubelet's word. `Unknown` is what kube-controller-manager sets when there is none.
+pub fn ready_condition(status: &str) -> Value {
     let now = format!("{:.0}", k8s_openapi::jiff::Timestamp::now());
-    json!({ "type": "Ready", "status": if ready { "True" } else { "False" }, "lastHeartbeatTime": now })
+    json!({ "type": "Ready", "status": status, "lastHeartbeatTime": now })
 }
 
 fn texts(values: &Value, pick: impl Fn(&Value) -> String) -> Vec<String> {
@@ -35,7 +36,7 @@ impl Node {
         let node = json!({
             "metadata": { "labels": { "kubernetes.io/os": "linux" } },
             "spec": { "providerID": instance.provider_id(), "taints": [] },
-            "status": { "conditions": [ready_condition(true)], "capacity": resources, "allocatable": resources },
+            "status": { "conditions": [ready_condition("True")], "capacity": resources, "allocatable": resources },
         });
         Self(node).named(&instance.dns).tainted(UNINITIALIZED)
     }
@@ -92,8 +93,21 @@ impl Node {
         self
     }
 
+    /// Its kubelet has fallen silent.
     pub fn not_ready(mut self) -> Self {
-        self.0["status"]["conditions"] = json!([ready_condition(false)]);
+        self.0["status"]["conditions"] = json!([ready_condition("Unknown")]);
+        self
+    }
+
+    /// Its kubelet reports that it is not Ready.
+    pub fn starting(mut self) -> Self {
+        self.0["status"]["conditions"] = json!([ready_condition("False")]);
+        self
+    }
+
+    pub fn with_condition(mut self, kind: &str, status: &str, reason: &str) -> Self {
+        let condition = json!({ "type": kind, "status": status, "reason": reason });
+        self.0["status"]["conditions"].as_array_mut().unwrap().push(condition);
         self
     }
 

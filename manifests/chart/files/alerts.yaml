@@ -7,6 +7,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No aws-ccm replica is running its controllers. Look at the pods' logs.
+      - alert: AwsCcmAllNodesIgnored
+        expr: aws_ccm_managed_nodes == 0 and sum without (reason) (aws_ccm_ignored_nodes) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: aws-ccm manages none of the cluster's Nodes. Check its region and node selector with aws-ccm doctor.
+      - alert: AwsCcmNodesOfAnotherRegionWaiting
+        expr: max(aws_ccm_ignored_uninitialized_nodes{reason="OtherRegion"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} uninitialized Nodes are ignored for their region. aws-ccm doctor names it."
       - alert: AwsCcmNodesBlocked
         expr: max by (reason) (aws_ccm_blocked_nodes) > 0
         for: 5m
@@ -29,7 +41,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: EC2 knows none of the cluster's instances. Check the account of the controller's credentials.
+          summary: Nodes whose instance EC2 does not know are being kept. Check the account of the controller's credentials.
       - alert: AwsCcmEc2CallsFailing
         expr: |
           sum by (request) (rate(cloudprovider_aws_api_request_errors{job="aws-ccm"}[10m]))

@@ -1,6 +1,9 @@
 //! The checks of the cluster: RBAC, the Lease, Nodes and Services.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -9,7 +12,7 @@ use crate::{
     config::settings::{Election, Settings},
     inspect::count,
     k8s::{self, Connection},
-    model::{node::Node, problem::ConditionType, time},
+    model::{census::Census, ids::Region, node::Node, problem::ConditionType, time},
 };
 
 /// Longer than 20,000 Nodes take to pass the gate at the default quota.
@@ -54,6 +57,26 @@ pub async fn lease(connection: &Connection, election: &Election) -> Check {
         Ok(None) => warn(format!("nobody holds {name}")),
         Err(error) => warn(format!("cannot read {name}: {error}")),
     }
+}
+
+pub fn ignored_nodes(census: &Census, region: Option<&Region>) -> Check {
+    const NAME: &str = "ignored Nodes";
+    let counts: Vec<_> = census.ignored.iter().map(|(reason, count)| format!("{} ({reason})", count.all)).collect();
+    let counts = if counts.is_empty() { "none".into() } else { counts.join(", ") };
+    match region.and_then(|region| census.concern(region)) {
+        Some(concern) => {
+            let status = if concern.is_idle { Status::Fail } else { Status::Warn };
+            finding(status, NAME, format!("{counts}; {}", concern.cause), concern.remedy)
+        }
+        None => ok(NAME, counts),
+    }
+}
+
+pub fn shared_instances(nodes: &[Node]) -> Option<Check> {
+    let mut seen = HashSet::new();
+    let second = nodes.iter().find(|node| node.instance_id().is_some_and(|id| !seen.insert(id)))?;
+    let detail = format!("several Nodes name {}", second.instance_id()?);
+    Some(finding(Status::Warn, "shared instance", detail, format!("See aws-ccm explain {}", second.name)))
 }
 
 pub fn stuck_nodes(nodes: &[Node], now: Timestamp) -> Vec<Check> {

@@ -21,7 +21,7 @@ use crate::{
     ec2,
     inspect::count,
     k8s::{self, Connection},
-    model::{problem::printable, wire::Scope},
+    model::{census::Census, problem::printable, wire::Scope},
 };
 
 #[derive(clap::Args)]
@@ -119,25 +119,27 @@ async fn examine(options: &Options) -> Vec<Check> {
         };
         let connection = Connection::new(config);
         let mut nodes = k8s::list_nodes(&connection, &scope, "").await?;
-        nodes.retain(|node| node.ours);
-        anyhow::Ok((connection, nodes))
+        let census = Census::of(&nodes);
+        nodes.retain(|node| node.is_ours());
+        anyhow::Ok((connection, nodes, census))
     };
     let cluster = cluster.await;
     match &environment {
-        Ok(environment) => {
-            checks.extend(aws::checks(&settings, environment, cluster.as_ref().map_or(&[], |(_, nodes)| nodes)).await)
-        }
+        Ok(environment) => checks
+            .extend(aws::checks(&settings, environment, cluster.as_ref().map_or(&[], |(_, nodes, _)| nodes)).await),
         Err(error) => {
             checks.push(finding(Status::Fail, "discovery", format!("{error:#}"), "See docs/configuration.md."))
         }
     }
     match &cluster {
-        Ok((connection, nodes)) => {
+        Ok((connection, nodes, census)) => {
             checks.push(ok("API server", format!("{}, with {}", connection.server(), count(nodes.len(), "Node"))));
             checks.push(cluster::permissions(&settings, connection, given(&options.user)).await);
             if let Some(election) = &settings.election {
                 checks.push(cluster::lease(connection, election).await);
             }
+            checks.push(cluster::ignored_nodes(census, scope.region.as_ref()));
+            checks.extend(cluster::shared_instances(nodes));
             checks.extend(cluster::stuck_nodes(nodes, Timestamp::now()));
             if settings.controllers.contains(&Controller::CloudNode) {
                 checks.push(cluster::load_balancers(connection).await);
