@@ -242,10 +242,10 @@ impl App {
                 controllers::topology::run(context, writer, &self.settings.topology, concurrency).await
             }
             Controller::Route => {
-                if let (Some(cidrs), Some(tables)) =
-                    (routed_cidrs, TableSelector::new(&self.settings, &self.environment))
-                {
-                    Router::new(context, writer, tables, cidrs).run(flags.network.route_reconciliation_period).await;
+                let tables = TableSelector::new(&self.settings, &self.environment);
+                if let (Some(cidrs), Some(tables), Some(cluster)) = (routed_cidrs, tables, self.environment.cluster()) {
+                    let period = flags.network.route_reconciliation_period;
+                    Router::new(context, tables, cluster.id, cidrs).run(writer, period, concurrency).await;
                 }
             }
             Controller::Ipam => {

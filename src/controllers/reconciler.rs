@@ -17,6 +17,7 @@ use super::{
     schedule::{Priority, Schedule},
 };
 use crate::{
+    inbox::Inbox,
     k8s::{self, NOTICE_CHECK_PERIOD, NodeWriter, WriteError},
     metrics::METRICS,
     model::{ids::NodeName, node::Node, problem::printable, time::Now, write::Write},
@@ -40,8 +41,14 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> Reconciler<'a, P> {
         Self { context, writer, queue: [("name", queue)], planner, schedule: Schedule::default() }
     }
 
-    pub async fn run(mut self, concurrency: NonZeroUsize) {
-        let (inbox, writer) = (self.context.inbox(), self.writer);
+    pub async fn run(self, concurrency: NonZeroUsize) {
+        let inbox = self.context.inbox();
+        self.run_on(&inbox, concurrency).await;
+    }
+
+    /// For a controller that has news of its own to put in the inbox.
+    pub async fn run_on(mut self, inbox: &Inbox, concurrency: NonZeroUsize) {
+        let writer = self.writer;
         let mut writing = FuturesUnordered::new();
         METRICS.queue_adds.get_or_create_owned(&self.queue);
         METRICS.queue_retries.get_or_create_owned(&self.queue);

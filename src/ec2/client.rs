@@ -64,7 +64,7 @@ struct Trouble {
 }
 
 /// The right to make one call now.
-pub(super) struct Token(pub Action);
+pub struct Token(pub(super) Action);
 
 /// AWS's documented defaults, unless flags say otherwise.
 fn quota(action: Action, Flags { topology, tagging, .. }: &Flags) -> Quota {

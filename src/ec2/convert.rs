@@ -102,8 +102,12 @@ pub fn route_table(table: &sdk::RouteTable) -> Option<RouteTable> {
             instance: route.instance_id().map(Into::into),
             interface: route.network_interface_id().map(Into::into),
             blackhole: route.state() == Some(&sdk::RouteState::Blackhole),
+            is_static: route.origin() == Some(&sdk::RouteOrigin::CreateRoute),
         };
         Some((cidr, route))
     };
-    Some(RouteTable { id: table.route_table_id()?.into(), routes: table.routes().iter().filter_map(route).collect() })
+    // A static route overrides a propagated one to the same destination, so it goes into the map last.
+    let mut routes: Vec<_> = table.routes().iter().filter_map(route).collect();
+    routes.sort_by_key(|(_, route)| route.is_static);
+    Some(RouteTable { id: table.route_table_id()?.into(), routes: routes.into_iter().collect() })
 }

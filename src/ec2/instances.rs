@@ -58,6 +58,15 @@ impl Ec2 {
         Ok(describe_any(self, "instance-id", vec![id]).await?.pop())
     }
 
+    /// Instances that are no Node's, and so have no place in the ledger.
+    pub async fn instances(&self, ids: &[InstanceId]) -> Result<Vec<Arc<Instance>>, Ec2Error> {
+        let mut found = Vec::new();
+        for batch in ids.chunks(MAX_FILTER_VALUES) {
+            found.extend(describe_any(self, "instance-id", batch.to_vec()).await?);
+        }
+        Ok(found)
+    }
+
     async fn describe_instances(&self, token: Token, filters: &[Filter]) -> Result<Vec<Arc<Instance>>, Ec2Error> {
         let request = self.sdk.describe_instances().set_filters(Some(filters.to_vec())).max_results(1000);
         if self.skip_managed_until.lock().is_some_and(|until| Instant::now() < until) {

@@ -18,7 +18,7 @@ mod tags;
 mod topology;
 mod transport;
 
-pub use client::Ec2;
+pub use client::{Ec2, Token};
 pub use discovery::{Environment, allowlist_warning, discover};
 pub use permissions::Props;
 pub use resolvers::Resolvers;

@@ -7,11 +7,10 @@ use ipnet::IpNet;
 
 use super::{
     Environment,
-    client::{Ec2, filter},
+    client::{Ec2, Token, filter},
     convert,
 };
 use crate::{
-    authority::Permit,
     config::settings::Settings,
     metrics::{METRICS, Source},
     model::{
@@ -68,11 +67,12 @@ impl Ec2 {
         Ok(tables)
     }
 
-    pub async fn change_route(&self, change: &RouteChange) -> Result<(), Ec2Error> {
-        // Before the wait for a token, which a dry run has no need of.
-        if self.authority.permit(change) == Ok(Permit::Pretend) {
-            return Ok(());
-        }
+    /// Waits for a token, unless this is a dry run, which has no need of one.
+    pub async fn token_for_change(&self, action: Action) -> Token {
+        if self.authority.is_dry_run() { Token(action) } else { self.token(action).await }
+    }
+
+    pub async fn change_route(&self, token: Token, change: &RouteChange) -> Result<(), Ec2Error> {
         let ipv4 = |cidr: &IpNet| cidr.addr().is_ipv4().then(|| cidr.to_string());
         let ipv6 = |cidr: &IpNet| cidr.addr().is_ipv6().then(|| cidr.to_string());
         let off = AttributeBooleanValue::builder().value(false).build();
@@ -82,13 +82,13 @@ impl Ec2 {
                     (self.sdk.create_route().route_table_id(&**table).network_interface_id(&*target.interface))
                         .set_destination_cidr_block(ipv4(cidr))
                         .set_destination_ipv6_cidr_block(ipv6(cidr));
-                self.mutate(self.token(Action::CreateRoute).await, change, request.send()).await
+                self.mutate(token, change, request.send()).await
             }
             RouteChange::Delete { table, cidr } => {
                 let request = (self.sdk.delete_route().route_table_id(&**table))
                     .set_destination_cidr_block(ipv4(cidr))
                     .set_destination_ipv6_cidr_block(ipv6(cidr));
-                match self.mutate(self.token(Action::DeleteRoute).await, change, request.send()).await {
+                match self.mutate(token, change, request.send()).await {
                     Err(error) if error.code == "InvalidRoute.NotFound" => Ok(()),
                     outcome => outcome,
                 }
@@ -96,11 +96,10 @@ impl Ec2 {
             RouteChange::Forward { target, only_interface: true } => {
                 let request =
                     self.sdk.modify_instance_attribute().instance_id(&*target.instance).source_dest_check(off);
-                self.mutate(self.token(Action::ModifyInstanceAttribute).await, change, request.send()).await
+                self.mutate(token, change, request.send()).await
             }
             RouteChange::Forward { target, only_interface: false } => {
                 let request = self.sdk.modify_network_interface_attribute().network_interface_id(&*target.interface);
-                let token = self.token(Action::ModifyNetworkInterfaceAttribute).await;
                 self.mutate(token, change, request.source_dest_check(off).send()).await
             }
         }

@@ -123,6 +123,9 @@ impl Ec2Error {
             (ErrorKind::Unsupported, _) => "This region does not offer the call.".into(),
             (ErrorKind::UnknownId, _) => "EC2 can take minutes to learn of a new instance; it is being retried.".into(),
             (_, "RouteLimitExceeded") => "The table is full: raise the VPC quota \"Routes per route table\".".into(),
+            (_, "RouteAlreadyExists") => {
+                "Delete that route if it is stale, or give the cluster a pod range of its own.".into()
+            }
             (_, "TagLimitExceeded") => "Remove some of the instance's tags; it is tried again later.".into(),
             (ErrorKind::MalformedId, _) => "Correct the kubelet's --provider-id.".into(),
             (_, Self::TIMEOUT | Self::UNREACHABLE) => {

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, fmt};
 
 use ipnet::IpNet;
 
-use super::ids::{InstanceId, InterfaceId, RouteTableId};
+use super::{
+    ec2_error::Action,
+    ids::{InstanceId, InterfaceId, RouteTableId},
+    instance::Instance,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RouteTable {
@@ -18,6 +22,19 @@ pub struct Route {
     pub instance: Option<InstanceId>,
     pub interface: Option<InterfaceId>,
     pub blackhole: bool,
+    /// Made by CreateRoute, and not with the table or by propagation.
+    pub is_static: bool,
+}
+
+impl Route {
+    /// Whether it leads to the instance's primary interface.
+    pub fn leads_to(&self, instance: &Instance) -> bool {
+        let Some(primary) = instance.interfaces.first() else { return false };
+        match &self.interface {
+            Some(interface) => *interface == primary.id,
+            None => self.instance.as_ref() == Some(&instance.id),
+        }
+    }
 }
 
 /// Where a pod CIDR's traffic should go: an instance's primary interface.
@@ -25,6 +42,12 @@ pub struct Route {
 pub struct Target {
     pub instance: InstanceId,
     pub interface: InterfaceId,
+}
+
+impl Target {
+    pub fn of(instance: &Instance) -> Option<Self> {
+        Some(Self { instance: instance.id.clone(), interface: instance.interfaces.first()?.id.clone() })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +69,28 @@ pub enum RouteChange {
 }
 
 impl RouteChange {
+    pub const ACTIONS: [Action; 4] = [
+        Action::DeleteRoute,
+        Action::ModifyInstanceAttribute,
+        Action::ModifyNetworkInterfaceAttribute,
+        Action::CreateRoute,
+    ];
+
+    /// The change that lets the instance forward its pods' traffic, if it needs one.
+    pub fn forward(instance: &Instance) -> Option<Self> {
+        let target = Target::of(instance).filter(|_| instance.checks_source_dest)?;
+        Some(Self::Forward { target, only_interface: instance.interfaces.len() == 1 })
+    }
+
+    pub fn action(&self) -> Action {
+        match self {
+            Self::Delete { .. } => Action::DeleteRoute,
+            Self::Forward { only_interface: true, .. } => Action::ModifyInstanceAttribute,
+            Self::Forward { only_interface: false, .. } => Action::ModifyNetworkInterfaceAttribute,
+            Self::Create { .. } => Action::CreateRoute,
+        }
+    }
+
     /// The instance that this change is made for.
     pub fn instance(&self) -> Option<&InstanceId> {
         match self {
@@ -60,9 +105,9 @@ impl RouteChange {
             Self::Delete { table: id, cidr } if *id == table.id => drop(table.routes.remove(cidr)),
             Self::Create { table: id, cidr, target } if *id == table.id => {
                 let Target { instance, interface } = target.clone();
-                table
-                    .routes
-                    .insert(*cidr, Route { instance: Some(instance), interface: Some(interface), blackhole: false });
+                let route =
+                    Route { instance: Some(instance), interface: Some(interface), blackhole: false, is_static: true };
+                table.routes.insert(*cidr, route);
             }
             _ => {}
         }

@@ -7,12 +7,13 @@ mod identity;
 pub mod ipam;
 mod labels;
 pub mod lifecycle;
+pub mod network;
 mod oddities;
 #[cfg(test)]
 mod properties;
 mod restart;
+pub mod route_queue;
 pub mod routes;
-pub mod setbacks;
 pub mod tagging;
 pub mod topology;
 

@@ -1,15 +1,17 @@
-//! Which VPC routes to create and delete, and what to tell each Node about its pod network.
+//! Which VPC routes to create and delete.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 
-use super::Plan;
 use crate::model::{
-    ec2_error::Ec2Error,
+    ids::InstanceId,
     instance::{Instance, State},
     node::Node,
-    problem::{Condition, ConditionType::NetworkUnavailable, Notice},
+    problem::ConditionType::NetworkUnavailable,
     route::{Route, RouteChange, RouteTable, Target},
 };
 
@@ -20,106 +22,115 @@ pub struct Host {
     pub instance: Option<Arc<Instance>>,
 }
 
+/// Whether an instance has our cluster's tag, for those that EC2 has been asked about.
+pub type Membership = HashMap<InstanceId, bool>;
+
+#[derive(Debug, Default)]
+pub struct RoutePlan {
+    pub changes: Vec<RouteChange>,
+    /// The instances whose [`Membership`] decides whether a route is deleted.
+    pub to_check: BTreeSet<InstanceId>,
+}
+
+/// What becomes of a route that is in a table.
+enum Fate {
+    /// A Node needs it, or may.
+    Wanted,
+    Deleted,
+    /// It is not ours to delete.
+    Foreign,
+    Undecided,
+}
+
 impl Host {
     /// All that its routes depend on. While this stays the same, a change to the Node is no reason for a pass.
     pub fn essence(&self) -> impl PartialEq {
-        (&self.node.uid, &self.node.pod_cidrs, self.target(), self.instance.as_ref().map(|instance| instance.state))
+        let instance =
+            self.instance.as_ref().map(|instance| (Target::of(instance), instance.state, instance.checks_source_dest));
+        (&self.node.uid, &self.node.pod_cidrs, instance)
     }
 
-    fn target(&self) -> Option<Target> {
-        let instance = self.instance.as_ref()?;
-        Some(Target { instance: instance.id.clone(), interface: instance.interfaces.first()?.id.clone() })
-    }
-
-    fn is_reached_by(&self, route: &Route) -> bool {
-        self.target().is_some_and(|target| match &route.interface {
-            Some(interface) => *interface == target.interface,
-            None => route.instance == Some(target.instance),
-        })
-    }
-
-    fn is_in(&self, state: State) -> bool {
-        self.instance.as_ref().is_some_and(|instance| instance.state == state)
+    /// Without its instance we cannot tell that a Node's route is wrong. A stopped one's route revives by itself.
+    fn wants(&self, route: &Route) -> bool {
+        self.instance.as_ref().is_none_or(|instance| route.leads_to(instance) && instance.state != State::Terminated)
     }
 }
 
-fn is_inside(cidr: &IpNet, cluster: &[IpNet]) -> bool {
-    cluster.iter().any(|range| range.contains(cidr))
-}
-
-/// The changes that bring `tables` in line with `hosts`. Deletions come first, because they make room.
+/// The changes that bring `tables` in line with `hosts`.
 ///
 /// A wrong route is deleted now and created by a later plan: existing IAM policies do not allow ReplaceRoute.
-pub fn changes(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet]) -> Vec<RouteChange> {
+pub fn plan(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet], membership: &Membership) -> RoutePlan {
     let mut owners: HashMap<IpNet, Vec<&Host>> = HashMap::new();
     for host in hosts {
         host.node.pod_cidrs.iter().for_each(|cidr| owners.entry(cidr.trunc()).or_default().push(host));
     }
+    let mut plan = RoutePlan::default();
+    let mut fate = |cidr: &IpNet, route: &Route| {
+        if owners.get(cidr).is_some_and(|owners| owners.iter().any(|host| host.wants(route))) {
+            return Fate::Wanted;
+        }
+        if !route.is_static || !cluster.iter().any(|range| range.contains(cidr)) {
+            return Fate::Foreign;
+        }
+        if route.blackhole {
+            return Fate::Deleted;
+        }
+        // Two clusters can share a table and the same default range.
+        let Some(instance) = &route.instance else { return Fate::Foreign };
+        plan.to_check.insert(instance.clone());
+        match membership.get(instance) {
+            Some(true) => Fate::Deleted,
+            Some(false) => Fate::Foreign,
+            None => Fate::Undecided,
+        }
+    };
+
     let mut changes = Vec::new();
     for table in tables {
-        for (cidr, route) in table.routes.iter().filter(|(cidr, _)| is_inside(cidr, cluster)) {
-            if is_obsolete(route, owners.get(cidr).map_or(&[], Vec::as_slice)) {
-                changes.push(RouteChange::Delete { table: table.id.clone(), cidr: *cidr });
+        let obsolete = table.routes.iter().filter(|(cidr, route)| matches!(fate(cidr, route), Fate::Deleted));
+        changes.extend(obsolete.map(|(&cidr, _)| RouteChange::Delete { table: table.id.clone(), cidr }));
+    }
+    for Host { node, instance } in hosts.iter().filter(|_| !tables.is_empty()) {
+        let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) else { continue };
+        let Some(target) = Target::of(instance) else { continue };
+        changes.extend(RouteChange::forward(instance));
+        for table in tables {
+            for cidr in node.pod_cidrs.iter().map(IpNet::trunc) {
+                // A static route overrides a propagated one. For any other in the way, EC2's refusal tells the Node.
+                if table.routes.get(&cidr).is_none_or(|route| matches!(fate(&cidr, route), Fate::Foreign)) {
+                    changes.push(RouteChange::Create { table: table.id.clone(), cidr, target: target.clone() });
+                }
             }
         }
     }
-    for host in hosts.iter().filter(|host| host.is_in(State::Running)) {
-        let (Some(target), Some(instance)) = (host.target(), &host.instance) else { continue };
-        let cidrs: Vec<IpNet> =
-            host.node.pod_cidrs.iter().map(IpNet::trunc).filter(|cidr| is_inside(cidr, cluster)).collect();
-        if instance.checks_source_dest && !cidrs.is_empty() {
-            changes
-                .push(RouteChange::Forward { target: target.clone(), only_interface: instance.interfaces.len() == 1 });
-        }
-        for table in tables {
-            let missing = cidrs.iter().filter(|cidr| !table.routes.contains_key(cidr));
-            changes.extend(missing.map(|&cidr| RouteChange::Create {
-                table: table.id.clone(),
-                cidr,
-                target: target.clone(),
-            }));
-        }
-    }
-    changes
+    RoutePlan { changes, ..plan }
 }
 
-fn is_obsolete(route: &Route, owners: &[&Host]) -> bool {
-    // A live route to a gateway or a peering was made by somebody else.
-    let could_be_ours = route.blackhole || route.instance.is_some() || route.interface.is_some();
-    // Without its instance we cannot tell that a Node's route is wrong. A stopped one's route revives by itself.
-    let wants_it =
-        |host: &&Host| host.instance.is_none() || (host.is_reached_by(route) && !host.is_in(State::Terminated));
-    could_be_ours && !owners.iter().any(wants_it)
+/// Whether the Node was running pods before we came to it.
+pub fn was_serving(node: &Node) -> bool {
+    let has_network = node.condition(NetworkUnavailable).is_none_or(|condition| !condition.holds);
+    node.is_ours() && node.ready && node.history.taint_changed.is_none() && !node.pod_cidrs.is_empty() && has_network
 }
 
-/// Keeps `NetworkUnavailable` true to the tables. `failure` is why a change for this Node last failed.
-pub fn report(host: &Host, tables: &[RouteTable], cluster: &[IpNet], failure: Option<&Ec2Error>) -> Plan {
-    let mut plan = Plan::default();
-    let Some(instance) = &host.instance else { return plan };
-    let reaches = |table: &RouteTable, cidr: &IpNet| {
-        table.routes.get(&cidr.trunc()).is_some_and(|route| !route.blackhole && host.is_reached_by(route))
+/// A warning if we would start to route where nothing does today. Routes are on by default, and the Go CCM sits idle
+/// for several reasons, so a cluster with an overlay network may have them on without anybody knowing.
+pub fn first_routes_warning<'a>(
+    tables: &[RouteTable],
+    nodes: impl Iterator<Item = &'a Node> + Clone,
+) -> Option<String> {
+    let cidrs = || nodes.clone().flat_map(|node| &node.pod_cidrs);
+    let is_unused = |table: &&RouteTable| cidrs().all(|cidr| !table.routes.contains_key(&cidr.trunc()));
+    let unused: Vec<&str> = tables.iter().filter(is_unused).map(|table| &*table.id).collect();
+    let why = match tables.len() {
+        _ if unused.is_empty() => return None,
+        1 if nodes.clone().any(was_serving) => "although Nodes are in service",
+        1 => return None,
+        _ => "and the Go CCM sits idle when several tables have the cluster's tag",
     };
-    let mut wanted = tables.iter().flat_map(|table| host.node.pod_cidrs.iter().map(move |cidr| (table, cidr)));
-    let obstacle = match wanted.find(|(table, cidr)| !reaches(table, cidr)) {
-        Some((_, cidr)) if !is_inside(cidr, cluster) => Some(format!("{cidr} is outside --cluster-cidr.")),
-        Some((table, cidr)) => Some(format!("{cidr} has no route to this Node in {}.", table.id)),
-        None if instance.checks_source_dest && failure.is_some() => Some("The source/destination check is on.".into()),
-        None => None,
-    };
-    if let (Some(obstacle), Some(error)) = (&obstacle, failure) {
-        let message = format!("{obstacle} ec2:{} failed with {}. {}", error.action, error.code, error.remedy());
-        plan.notices.push(Notice::warning("FailedToCreateRoute", message));
-    }
-    let (holds, reason, message) = match obstacle {
-        Some(obstacle) => (true, "NoRouteCreated", obstacle),
-        None => (false, "RouteCreated", "Every route table has a route to this Node's pods.".into()),
-    };
-    // A CNI may have cleared the condition in its own words. There is nothing to win by arguing.
-    if holds || host.node.condition(NetworkUnavailable).is_none_or(|condition| condition.holds) {
-        plan.set_condition(&host.node, Condition { kind: NetworkUnavailable, holds, reason: reason.into(), message });
-    }
-    plan
+    Some(format!("aws-ccm starts routing in {}: no Node has a route there, {why}", unused.join(", ")))
 }
+
+pub const FIRST_ROUTES_REMEDY: &str = "If your CNI needs no VPC routes, set --configure-cloud-routes=false.";
 
 #[cfg(test)]
 mod tests {
@@ -136,10 +147,12 @@ mod tests {
     }
 
     fn route() -> impl Strategy<Value = Route> {
-        (option::of(0..4usize), any::<bool>(), any::<bool>()).prop_map(|(number, blackhole, names_instance)| {
+        let parts = (option::of(0..6usize), any::<bool>(), any::<bool>(), prop::bool::weighted(0.8));
+        parts.prop_map(|(number, blackhole, names_instance, is_static)| {
             let instance = number.map(testing::instance);
             let interface = instance.as_ref().map(|instance| instance.interfaces[0].id.clone());
-            Route { instance: instance.filter(|_| names_instance).map(|instance| instance.id), interface, blackhole }
+            let instance = instance.filter(|_| names_instance).map(|instance| instance.id);
+            Route { instance, interface, blackhole, is_static }
         })
     }
 
@@ -154,6 +167,18 @@ mod tests {
         })
     }
 
+    /// Makes the changes that EC2 would accept, and returns how many those are.
+    fn apply(changes: &[RouteChange], table: &mut RouteTable) -> usize {
+        let mut accepted = 0;
+        for change in changes {
+            if !matches!(change, RouteChange::Create { cidr, .. } if table.routes.contains_key(cidr)) {
+                change.apply_to(table);
+                accepted += 1;
+            }
+        }
+        accepted
+    }
+
     proptest! {
         #![proptest_config(testing::seeded())]
 
@@ -161,27 +186,32 @@ mod tests {
         fn settles_without_touching_a_route_that_is_not_ours(
             routes in collection::btree_map(cidr(), route(), 0..8),
             hosts in hosts(),
+            membership in collection::hash_map((0..6usize).prop_map(|n| testing::instance(n).id), any::<bool>(), 0..6),
         ) {
             let cluster: [IpNet; 2] = ["10.244.0.0/16".parse().unwrap(), "fd00::/56".parse().unwrap()];
-            let inside = |cidr: &IpNet| cidr.prefix_len() >= 16 && ["10.244.", "fd00:"].iter()
-                .any(|p| cidr.to_string().starts_with(p));
             let mut tables = [RouteTable { id: "rtb-1".into(), routes: routes.clone() }];
-            for _ in 0..2 {
-                changes(&tables, &hosts, &cluster).iter().for_each(|change| change.apply_to(&mut tables[0]));
-            }
-            prop_assert_eq!(changes(&tables, &hosts, &cluster), []);
+            let accepted = [(); 3].map(|()| apply(&plan(&tables, &hosts, &cluster, &membership).changes, &mut tables[0]));
+            prop_assert_eq!(accepted[2], 0);
 
-            let after = &tables[0].routes;
-            for cidr in routes.keys().chain(after.keys()) {
-                let gateway = routes.get(cidr).is_some_and(|route| route.interface.is_none() && !route.blackhole);
+            let may_go = |cidr: &IpNet, route: &Route| {
+                let text = cidr.to_string();
+                let inside = cidr.prefix_len() >= 16 && (text.starts_with("10.244.") || text.starts_with("fd00:"));
+                let tagged = route.instance.as_ref().is_some_and(|id| membership.get(id) == Some(&true));
                 let unknown = hosts.iter().any(|host| host.instance.is_none() && host.node.pod_cidrs.contains(cidr));
-                if !inside(cidr) || gateway || unknown {
-                    prop_assert_eq!(after.get(cidr), routes.get(cidr), "{}", cidr);
-                }
+                inside && route.is_static && (route.blackhole || tagged) && !unknown
+            };
+            let after = &tables[0].routes;
+            for (cidr, route) in routes.iter().filter(|(cidr, route)| !may_go(cidr, route)) {
+                prop_assert_eq!(after.get(cidr), Some(route), "{}", cidr);
             }
-            for host in hosts.iter().filter(|host| host.is_in(State::Running) && inside(&host.node.pod_cidrs[0])) {
-                let route = &after[&host.node.pod_cidrs[0]];
-                prop_assert!(host.is_reached_by(route) || (route.interface.is_none() && !route.blackhole));
+            for (cidr, route) in after.iter().filter(|(cidr, route)| may_go(cidr, route)) {
+                prop_assert!(hosts.iter().any(|host| host.node.pod_cidrs.contains(cidr) && host.wants(route)));
+            }
+            for Host { node, instance } in &hosts {
+                if let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) {
+                    let (cidr, route) = (&node.pod_cidrs[0], &after[&node.pod_cidrs[0]]);
+                    prop_assert!(route.leads_to(instance) || !may_go(cidr, route));
+                }
             }
         }
     }

@@ -58,7 +58,7 @@ fn an_event_is_sent_again_until_it_is_recorded_once() {
 
 #[test]
 fn a_refused_write_is_reported_whichever_controller_made_it() {
-    for controller in ["nodeipam", "tagging", "node-topology"] {
+    for controller in ["nodeipam", "tagging", "node-topology", "route"] {
         let sandbox = Sandbox::default();
         let hop = Interposer::before(&sandbox.plane);
         hop.set_rule(|request| refuse_if(request.method == "PATCH", 422));

@@ -1,14 +1,20 @@
 //! VPC routes for pod CIDRs.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
     prelude::*,
-    sandbox::ec2::{RouteTable, cluster_tags},
+    sandbox::{
+        ec2::{RouteTable, cluster_tags},
+        interposer::{Interposer, Request, Verdict},
+        proxy::Proxy,
+    },
 };
 
 const NETWORK: &str = "NetworkUnavailable";
 const CIDRS: &str = "--cluster-cidr=10.244.0.0/16,fd00::/56";
+const OFTEN: &str = "--route-reconciliation-period=300ms";
+const TABLES: &str = "DescribeRouteTables";
 
 fn routes(sandbox: &Sandbox, table: &str) -> BTreeMap<String, String> {
     sandbox.ec2.cloud().tables[table].routes.clone()
@@ -16,6 +22,22 @@ fn routes(sandbox: &Sandbox, table: &str) -> BTreeMap<String, String> {
 
 fn map<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
     pairs.map(|(cidr, target)| (cidr.into(), target.into())).into()
+}
+
+fn add_route(sandbox: &Sandbox, cidr: &str, instance: &Instance) {
+    sandbox.ec2.cloud().tables.get_mut("rtb-1").unwrap().routes.insert(cidr.into(), instance.interface_id(0));
+}
+
+fn add_tagged_table(sandbox: &Sandbox, id: &str) {
+    sandbox.ec2.cloud().tables.insert(id.into(), RouteTable { tags: cluster_tags(), ..RouteTable::default() });
+}
+
+fn join_with_cidr(sandbox: &Sandbox, instance: &Instance, cidr: &str) -> String {
+    sandbox.register(Node::of(instance).with_pod_cidrs(&[cidr]))
+}
+
+fn no_node_was_ever_marked(sandbox: &Sandbox) -> bool {
+    sandbox.history.read().versions.iter().all(|version| !version.node.condition(NETWORK).starts_with("True"))
 }
 
 #[test]
@@ -84,7 +106,7 @@ fn new_nodes_get_routes_without_waiting_for_the_period_and_within_the_quota() {
         "--route-reconciliation-period=1h",
         &sandbox.config("RouteTableID = rtb-named"),
     ]);
-    await_calls(&sandbox, "DescribeRouteTables", 1);
+    await_calls(&sandbox, TABLES, 1);
     let names: Vec<_> = (0..70)
         .map(|n| sandbox.register(Node::of(&sandbox.ec2.launch(M5)).with_pod_cidrs(&[&format!("10.244.{n}.0/24")])))
         .collect();
@@ -101,4 +123,129 @@ fn a_dry_run_logs_every_route_however_many_there_are() {
     let ccm = sandbox.start(&[CIDRS, "--dry-run"]);
     wait::until("all deletions to be logged", || ccm.log().matches("would delete the route").count() == 200);
     assert_eq!(routes(&sandbox, "rtb-1").len(), 200);
+}
+
+#[test]
+fn only_a_live_route_to_our_own_clusters_instance_is_deleted_and_any_pod_cidr_is_routed() {
+    let sandbox = Sandbox::default();
+    let neighbour = sandbox.ec2.launch_with(M5, |neighbour| {
+        neighbour.tags = [("kubernetes.io/cluster/next-door".into(), "owned".into())].into();
+    });
+    let [former, outside, squeezed] = [(); 3].map(|()| sandbox.ec2.launch(M5));
+    add_route(&sandbox, "10.244.7.0/24", &neighbour);
+    add_route(&sandbox, "10.244.8.0/24", &neighbour);
+    add_route(&sandbox, "10.244.9.0/24", &former);
+    // While its tags cannot be read, even our own instance's route stays.
+    sandbox.ec2.fail_for(INSTANCES, &former, "InternalError");
+    let _ccm = sandbox.start(&[CIDRS, OFTEN]);
+    sandbox.reported(&join_with_cidr(&sandbox, &outside, "172.16.0.0/24"), NETWORK, "False RouteCreated");
+    await_calls(&sandbox, TABLES, 3);
+    assert!(sandbox.ec2.calls("DeleteRoute").is_empty());
+
+    sandbox.ec2.heal();
+    let squeezed = join_with_cidr(&sandbox, &squeezed, "10.244.8.0/24");
+    assert_has(&sandbox.event(&squeezed, "Warning FailedToCreateRoute"), &["leads elsewhere", "pod range of its own"]);
+    let (theirs, ours) = (neighbour.interface_id(0), outside.interface_id(0));
+    let expected = map([("10.244.7.0/24", &theirs), ("10.244.8.0/24", &theirs), ("172.16.0.0/24", &ours)]);
+    wait::until("our stale route to go", || routes(&sandbox, "rtb-1") == expected);
+}
+
+#[test]
+fn a_new_leader_keeps_the_route_of_a_node_that_it_has_not_heard_of() {
+    let sandbox = Sandbox::default();
+    let (flags, proxy) =
+        ([CIDRS, OFTEN, "--leader-elect", "--leader-elect-retry-period=300ms"], Proxy::to(sandbox.plane.port));
+    let leader = sandbox.start(&flags);
+    sandbox.see_one_through();
+    let via_proxy = sandbox.plane.kubeconfig_for(proxy.port, "ccm");
+    let standby = sandbox.start(&[&flags[..], &["--kubeconfig", &via_proxy]].concat());
+    wait::until("a standby", || standby.log().contains("waiting for the Lease"));
+    wait::holds(1, "it stands by", || !standby.log().contains("leading"));
+    proxy.silence_open_connections();
+    let name = join_with_cidr(&sandbox, &sandbox.ec2.launch(M5), "10.244.1.0/24");
+    sandbox.reported(&name, NETWORK, "False RouteCreated");
+
+    leader.signal(Signal::TERM);
+    wait::until("the takeover", || standby.log().contains("leading"));
+    await_calls(&sandbox, TABLES, 5);
+    assert!(sandbox.ec2.calls("DeleteRoute").is_empty());
+}
+
+#[test]
+fn no_route_is_deleted_while_the_nodes_are_being_listed_again() {
+    let sandbox = Sandbox::default();
+    let hop = Interposer::before(&sandbox.plane);
+    let _ccm = sandbox.start(&[CIDRS, OFTEN, &hop.flag]);
+    sandbox.see_one_through();
+    hop.set_rule(|request| if request.lists_nodes() { Verdict::Delay(Duration::from_secs(5)) } else { Verdict::Pass });
+    hop.break_watches();
+    wait::until("the slow listing", || hop.requests(Request::lists_nodes).len() == 2);
+    hop.set_rule(|_| Verdict::Pass);
+
+    let returning = sandbox.ec2.launch(M5);
+    let name = join_with_cidr(&sandbox, &returning, "10.244.1.0/24");
+    add_route(&sandbox, "10.244.1.0/24", &returning);
+    sandbox.reported(&name, NETWORK, "False RouteCreated");
+    assert!(sandbox.ec2.calls("DeleteRoute").is_empty());
+}
+
+#[test]
+fn a_new_table_or_a_passing_error_marks_no_serving_node_and_a_blackhole_does() {
+    let sandbox = Sandbox::default();
+    let _ccm = sandbox.start(&[CIDRS, OFTEN]);
+    let nodes: Vec<_> = (0..60).map(|_| sandbox.ec2.launch(M5)).collect();
+    for (number, instance) in nodes.iter().enumerate() {
+        join_with_cidr(&sandbox, instance, &format!("10.244.{number}.0/24"));
+    }
+    nodes.iter().for_each(|instance| drop(sandbox.reported(&instance.dns, NETWORK, "False RouteCreated")));
+    sandbox.ec2.fail_next("CreateRoute", "InternalError", 2);
+    add_tagged_table(&sandbox, "rtb-2");
+    wait::until("the second table's routes", || routes(&sandbox, "rtb-2").len() == nodes.len());
+    assert!(no_node_was_ever_marked(&sandbox));
+
+    sandbox.ec2.edit(&nodes[0], |instance| instance.state = "stopped");
+    assert_has(&sandbox.reported(&nodes[0].dns, NETWORK, "True NoRouteCreated"), &["blackhole"]);
+}
+
+#[test]
+fn an_overlay_cluster_is_warned_that_routing_would_start_and_stays_schedulable_if_it_fails() {
+    let sandbox = Sandbox::default();
+    add_tagged_table(&sandbox, "rtb-2");
+    let node = Node::of(&sandbox.ec2.launch(M5)).in_service().with_pod_cidrs(&["10.244.1.0/24"]);
+    let name = sandbox.register(node.with_condition(NETWORK, "False", "OverlayIsUp"));
+    let doctor = || stdout_of(sandbox.command().args(["doctor", CIDRS, &sandbox.config("")]));
+    let warning = ["starts routing in rtb-1, rtb-2", "--configure-cloud-routes=false"];
+    assert_has(&doctor(), &warning);
+
+    sandbox.ec2.cloud().routes_per_table = 0;
+    let ccm = sandbox.start(&[CIDRS, OFTEN]);
+    sandbox.event(&name, "Warning FailedToCreateRoute");
+    await_calls(&sandbox, TABLES, 3);
+    assert!(no_node_was_ever_marked(&sandbox));
+    assert_has(&ccm.log(), &warning);
+
+    sandbox.ec2.cloud().routes_per_table = 1;
+    wait::until("the routes", || ["rtb-1", "rtb-2"].iter().all(|table| routes(&sandbox, table).len() == 1));
+    assert!(!doctor().contains("starts routing"));
+}
+
+#[test]
+fn a_node_gets_its_network_while_the_changes_for_others_are_denied_or_hang() {
+    let sandbox = Sandbox::default();
+    sandbox.ec2.fail("ModifyNetworkInterfaceAttribute", HANG);
+    let gpus: Vec<_> = (0..20)
+        .map(|_| sandbox.ec2.launch_with(P5, |gpu| gpu.interfaces.push(Interface { card: 1, ..Interface::default() })))
+        .collect();
+    for (number, gpu) in gpus.iter().enumerate() {
+        sandbox.ec2.fail_for("CreateRoute", gpu, DENIED);
+        join_with_cidr(&sandbox, gpu, &format!("10.244.{number}.0/24"));
+    }
+    let _ccm = sandbox.start(&[CIDRS]);
+    gpus.iter().for_each(|gpu| drop(sandbox.reported(&gpu.dns, NETWORK, "True NoRouteCreated")));
+    let plain = join_with_cidr(&sandbox, &sandbox.ec2.launch(M5), "10.244.200.0/24");
+    sandbox.reported(&plain, NETWORK, "False RouteCreated");
+    assert!(
+        sandbox.ec2.calls("ModifyNetworkInterfaceAttribute").len() < gpus.len(),
+        "it waited for the calls that hang"
+    );
 }

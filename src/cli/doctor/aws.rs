@@ -10,6 +10,7 @@ use crate::{
         ec2_error::{Action, ErrorKind},
         node::Node,
     },
+    plan::routes::{FIRST_ROUTES_REMEDY, first_routes_warning},
 };
 
 pub async fn checks(settings: &Settings, environment: &Environment, nodes: &[Node]) -> Vec<Check> {
@@ -51,6 +52,9 @@ pub async fn checks(settings: &Settings, environment: &Environment, nodes: &[Nod
             ),
             found => ok("route tables", format!("{found} with {selector}")),
         });
+        if let Some(warning) = first_routes_warning(&tables, nodes.iter()) {
+            checks.push(finding(Status::Warn, "routes", warning, FIRST_ROUTES_REMEDY));
+        }
     }
     let actions: BTreeSet<_> = settings.controllers.iter().flat_map(|controller| controller.ec2_actions()).collect();
     checks.extend(futures::future::join_all(actions.into_iter().map(|&action| iam(environment, action, &props))).await);
