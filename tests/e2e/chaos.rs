@@ -13,8 +13,10 @@ use crate::{
     sandbox::{Ccm, history::Version, process::Process},
 };
 
-const FLAGS: [&str; 11] = [
-    "--controllers=*,-route,nodeipam",
+const FLAGS: [&str; 13] = [
+    "--controllers=*,nodeipam,tagging",
+    "--tags=team=ml",
+    "--route-reconciliation-period=1s",
     "--allocate-node-cidrs",
     // Few enough blocks that they are soon used again.
     "--cluster-cidr=10.244.0.0/18",
@@ -27,6 +29,11 @@ const FLAGS: [&str; 11] = [
     "--topology-sync-period=5s",
     "--node-status-update-frequency=5s",
 ];
+const NETWORK: &str = "NetworkUnavailable";
+/// The actions that IAM can deny for one instance.
+const CHANGES: [&str; 4] = ["CreateRoute", "ModifyInstanceAttribute", "CreateTags", "DeleteTags"];
+/// The others that are denied. A denial of topology is left out, because it is an answer that opens the gate.
+const OTHER_ACTIONS: [&str; 4] = [INSTANCES, ZONES, "DescribeRouteTables", "DeleteRoute"];
 const MAX_NODES: usize = 40;
 /// The longest that EC2 fails to list a live instance: well within the grace period.
 const LAG: Duration = Duration::from_secs(2);
@@ -67,6 +74,7 @@ struct Run<'a> {
     died: HashMap<String, Instant>,
     /// For each Node, every place that its instance has had.
     places: HashMap<String, Vec<Vec<String>>>,
+    ever_stopped: HashSet<String>,
     paused_until: Option<Instant>,
     lagging: Vec<(Instant, Instance)>,
 }
@@ -74,19 +82,19 @@ struct Run<'a> {
 impl<'a> Run<'a> {
     fn new(sandbox: &'a Sandbox, seed: u64) -> Self {
         let port = free_port();
-        let (replicas, living, died, places, paused_until, lagging) = Default::default();
         let server = Some(sandbox.plane.api_server(port));
         Self {
             sandbox,
             rng: fastrand::Rng::with_seed(seed),
             port,
             server,
-            replicas,
-            living,
-            died,
-            places,
-            paused_until,
-            lagging,
+            replicas: Vec::new(),
+            living: Vec::new(),
+            died: HashMap::new(),
+            places: HashMap::new(),
+            ever_stopped: HashSet::new(),
+            paused_until: None,
+            lagging: Vec::new(),
         }
     }
 
@@ -94,6 +102,11 @@ impl<'a> Run<'a> {
         self.tend();
         if self.rng.u8(..8) == 0 {
             self.sandbox.ec2.cloud().outage = None;
+        }
+        match self.rng.u8(..20) {
+            0 => self.sandbox.ec2.heal(),
+            1 => self.deny_an_action(),
+            _ => {}
         }
         let chosen = self.rng.choice(self.living.clone()).map(|instance| self.sandbox.ec2.current(&instance));
         match (self.rng.u8(..100), chosen) {
@@ -108,7 +121,7 @@ impl<'a> Run<'a> {
             (68..74, Some(instance)) => self.lag(&instance),
             (74..77, _) => self.sandbox.ec2.cloud().outage = Some(self.any_zone()),
             (77..87, _) => {
-                let action = [INSTANCES, TOPOLOGY, TOPOLOGY, ZONES][self.rng.usize(..4)];
+                let action = if self.rng.u8(..3) == 0 { TOPOLOGY } else { self.any_action_but_topology() };
                 let fault = [THROTTLED, THROTTLED, "InternalError", "AuthFailure", HANG][self.rng.usize(..5)];
                 self.sandbox.ec2.fail_next(action, fault, if fault == HANG { 1 } else { self.rng.usize(1..3) });
             }
@@ -158,6 +171,15 @@ impl<'a> Run<'a> {
         ["us-west-2a", "us-west-2b"][self.rng.usize(..2)].into()
     }
 
+    fn any_action_but_topology(&mut self) -> &'static str {
+        self.rng.choice([CHANGES, OTHER_ACTIONS].concat()).unwrap()
+    }
+
+    fn deny_an_action(&mut self) {
+        let action = self.any_action_but_topology();
+        self.sandbox.ec2.fail(action, DENIED);
+    }
+
     fn join(&mut self) {
         let (kind, has_provider_id, ready, lags) =
             ([P5, "p6-b200.48xlarge", M5][self.rng.usize(..3)], self.rng.u8(..5) > 0, self.rng.bool(), self.rng.bool());
@@ -168,6 +190,9 @@ impl<'a> Run<'a> {
         let instance = self.sandbox.ec2.launch_with(kind, |instance| instance.zone = zone);
         if lags {
             self.lag(&instance);
+        }
+        if self.rng.u8(..4) == 0 {
+            self.sandbox.ec2.fail_for(self.rng.choice(CHANGES).unwrap(), &instance, DENIED);
         }
         let node = Node::of(&instance).labelled("foreign/first", "x").tainted("foreign/first");
         let node = if has_provider_id { node } else { node.with_provider_id("") };
@@ -201,6 +226,7 @@ impl<'a> Run<'a> {
         let switch = format!("nn-{}", self.rng.u32(..));
         let was_running = instance.state == "running";
         if was_running {
+            self.ever_stopped.insert(instance.dns.clone());
             self.sandbox.ec2.edit(instance, |instance| instance.state = "stopped");
         } else {
             let layers: Vec<_> = instance.layers.iter().map(|_| &*switch).collect();
@@ -253,31 +279,24 @@ impl<'a> Run<'a> {
     fn unsettled(&self) -> Option<String> {
         let nodes: HashMap<_, _> =
             self.sandbox.api.list("/api/v1/nodes").into_iter().map(Node).map(|node| (node.name(), node)).collect();
-        let is_settled =
-            |instance: &Instance, node: &Node| match (instance.state, node.condition("Ready").starts_with("True")) {
-                _ if node.pod_cidrs().is_empty() => false,
-                ("stopped", _) => node.has_taint(SHUTDOWN),
-                (_, ready) => {
-                    let is_whole = node.is_initialized()
-                        && node.layers() == instance.layers
-                        && node.provider_id() == instance.provider_id();
-                    is_whole
-                        && !(ready && node.has_taint(SHUTDOWN))
-                        && [BLOCKED, UNAVAILABLE].iter().all(|kind| node.condition(kind).is_empty())
-                }
-            };
-        let lingering = self.died.keys().find_map(|name| Some(format!("a dead Node lingers: {}", nodes.get(name)?.0)));
-        lingering.or_else(|| {
-            let mut living =
-                self.living.iter().map(|instance| (self.sandbox.ec2.current(instance), nodes.get(&instance.dns)));
-            let (instance, node) =
-                living.find(|(instance, node)| !node.is_some_and(|node| is_settled(instance, node)))?;
-            Some(format!("{instance:?} has the Node {node:?}"))
-        })
+        if let Some(node) = self.died.keys().find_map(|name| nodes.get(name)) {
+            return Some(format!("a dead Node lingers: {}", node.0));
+        }
+        let mut routes = self.sandbox.ec2.cloud().tables["rtb-1"].routes.clone();
+        for instance in self.living.iter().map(|instance| self.sandbox.ec2.current(instance)) {
+            let Some(node) = nodes.get(&instance.dns) else { return Some(format!("{instance:?} has no Node")) };
+            let route = node.pod_cidrs().first().and_then(|cidr| routes.remove(cidr));
+            if !is_settled(&instance, node, route.as_deref()) {
+                return Some(format!("{instance:?} has the route {route:?} and the Node {}", node.0));
+            }
+        }
+        (!routes.is_empty()).then(|| format!("routes linger: {routes:?}"))
     }
 
     fn check(&self, versions: &[Version]) {
         let left_out = self.sandbox.ec2.cloud().left_out.clone();
+        assert_eq!(self.sandbox.ec2.cloud().cut_routes, [], "live Nodes lost their routes");
+        let mut previous: HashMap<String, &Node> = HashMap::new();
         let mut foreign: HashMap<String, HashSet<String>> = HashMap::new();
         let mut holders: HashMap<String, String> = HashMap::new();
         for Version { at, node, deleted } in versions {
@@ -291,6 +310,10 @@ impl<'a> Run<'a> {
                 !deleted || self.died.get(&name).is_some_and(|died| died <= at),
                 "{name} was deleted while it was alive"
             );
+
+            if let Some(before) = previous.insert(name.clone(), node) {
+                self.check_change(before, node);
+            }
 
             let known = foreign.entry(name.clone()).or_default();
             known.extend(node.taints().into_iter().filter(|key| key.starts_with("foreign/")));
@@ -306,6 +329,37 @@ impl<'a> Run<'a> {
             }
         }
     }
+
+    fn check_change(&self, before: &Node, after: &Node) {
+        let name = after.name();
+        let has_always_run = !self.ever_stopped.contains(&name) && !self.died.contains_key(&name);
+        let lost_network =
+            before.condition(NETWORK).starts_with("False") && after.condition(NETWORK).starts_with("True");
+        assert!(!(has_always_run && lost_network), "{name} lost its network: {}", after.0);
+
+        let is_back = before.has_taint(SHUTDOWN) && !after.has_taint(SHUTDOWN);
+        let has_first_layers = !after.layers().is_empty() && after.layers() == self.places[&name][0];
+        assert!(!(is_back && has_first_layers), "{name} came back with its old layers: {}", after.0);
+    }
+}
+
+fn is_settled(instance: &Instance, node: &Node, route: Option<&str>) -> bool {
+    if node.pod_cidrs().is_empty() {
+        return false;
+    }
+    if instance.state == "stopped" {
+        return node.has_taint(SHUTDOWN);
+    }
+    let is_ready = node.condition("Ready").starts_with("True");
+    let is_placed =
+        node.is_initialized() && node.layers() == instance.layers && node.provider_id() == instance.provider_id();
+    let is_routed = route == Some(&instance.interface_id(0))
+        && !instance.checks_source_dest
+        && node.condition(NETWORK).starts_with("False");
+    let is_tagged = instance.tags.contains_key("team") && node.label("k8s.io/cloud-provider-aws").is_some();
+    let is_held = (is_ready && node.has_taint(SHUTDOWN))
+        || [BLOCKED, UNAVAILABLE].iter().any(|kind| !node.condition(kind).is_empty());
+    is_placed && is_routed && is_tagged && !is_held
 }
 
 fn is_leader(replica: &Ccm) -> bool {

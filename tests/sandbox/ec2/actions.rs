@@ -30,10 +30,7 @@ impl Cloud {
             }
             "DescribeRouteTables" => self.describe_tables(query),
             "CreateRoute" => self.create_route(query),
-            "DeleteRoute" => match self.table(query)?.routes.remove(destination(query)?) {
-                Some(_) => Ok(json!({ "return": true })),
-                None => refuse("InvalidRoute.NotFound", "no such route"),
-            },
+            "DeleteRoute" => self.delete_route(query),
             "ModifyInstanceAttribute" | "ModifyNetworkInterfaceAttribute" => self.set_source_dest_check(query),
             "CreateTags" | "DeleteTags" => self.change_tags(query, action == "CreateTags"),
             "AssumeRole" => {
@@ -267,6 +264,17 @@ impl Cloud {
             Some(_) => return refuse("RouteAlreadyExists", cidr),
             None if of_family >= limit => return refuse("RouteLimitExceeded", "the table is full"),
             None => drop(routes.insert(cidr.into(), target)),
+        }
+        Ok(json!({ "return": true }))
+    }
+
+    fn delete_route(&mut self, query: &Query) -> Answer {
+        let cidr = destination(query)?;
+        let Some(target) = self.table(query)?.routes.remove(cidr) else {
+            return refuse("InvalidRoute.NotFound", "no such route");
+        };
+        if let Some((instance, _)) = self.attachment(&target) {
+            self.cut_routes.push((cidr.into(), instance.id.clone()));
         }
         Ok(json!({ "return": true }))
     }

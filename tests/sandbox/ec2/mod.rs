@@ -51,6 +51,8 @@ pub struct Cloud {
     pub calls: Vec<Call>,
     /// The DNS names of running instances that a topology call left out of its answer because they were not visible.
     pub left_out: HashSet<String>,
+    /// The routes that were deleted while they led to an instance that was not terminated, each with its ID.
+    pub cut_routes: Vec<(String, String)>,
     /// What the metadata service says that it runs on. With none it hangs, as it does past its hop limit.
     pub own_instance: Option<String>,
     pub role_lifetime: Duration,
@@ -219,6 +221,7 @@ impl Ec2 {
             buckets: buckets.map(|(action, size, per_second)| (action.into(), Bucket::new(size, per_second))).collect(),
             calls: Vec::new(),
             left_out: HashSet::new(),
+            cut_routes: Vec::new(),
             own_instance: None,
             role_lifetime: Duration::from_secs(900),
             sts_latency: Duration::ZERO,
