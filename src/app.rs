@@ -15,10 +15,9 @@ use tokio::{
 use tracing::{debug, info, warn};
 
 use crate::{
-    authority::Authority,
+    aws::{self, Environment, Resolvers, TableSelector},
     config::{controllers::Controller, flags::given, settings::Settings},
     controllers::{self, Context, routes::Router},
-    ec2::{self, Environment, Resolvers, TableSelector},
     k8s::{self, Change, Connection, Elector, Events, NodeCache, NodeWriter},
     metrics::METRICS,
     model::{
@@ -27,7 +26,9 @@ use crate::{
         time,
         wire::Scope,
     },
-    plan, serve,
+    plan,
+    runtime::authority::Authority,
+    serve,
 };
 
 /// How often EC2's answers about Nodes that are gone are dropped.
@@ -117,7 +118,7 @@ impl App {
             "starting"
         );
         settings.cloud.warnings.iter().for_each(|warning| warn!("{warning}"));
-        if let Some(warning) = ec2::allowlist_warning(&settings.topology.allowlist) {
+        if let Some(warning) = aws::allowlist_warning(&settings.topology.allowlist) {
             warn!("{warning}");
         }
         settings.remarks.iter().for_each(|remark| info!("{remark}"));
@@ -126,7 +127,7 @@ impl App {
             Some(_) => Authority::Leased(None.into()),
             None => Authority::Sole,
         });
-        let environment = ec2::discover(&settings, authority.clone()).await?;
+        let environment = aws::discover(&settings, authority.clone()).await?;
         for (name, setting) in environment.summary(&settings) {
             info!("{name}: {}, from {}", setting.value, setting.source);
         }
@@ -227,7 +228,7 @@ impl App {
         let concurrency = flags.nodes.concurrent_node_syncs;
         match controller {
             Controller::CloudNode => {
-                let policy = plan::cloud_node::Policy {
+                let policy = plan::node::cloud_node::Policy {
                     region: self.environment.region.value.clone(),
                     addresses: self.settings.addresses.clone(),
                     topology: self.settings.topology.clone(),

@@ -1,17 +1,16 @@
 //! A Kubernetes cloud-controller-manager for AWS. `docs/architecture.md` is the map of this code.
 
 mod app;
-mod authority;
+mod aws;
 mod cli;
 mod config;
 mod controllers;
-mod ec2;
-mod inbox;
-mod inspect;
+mod fleet;
 mod k8s;
 mod metrics;
 mod model;
 mod plan;
+mod runtime;
 mod serve;
 #[cfg(test)]
 mod testing;

@@ -20,8 +20,8 @@ use strum::IntoEnumIterator;
 
 use crate::model::{
     allowlist::Allowlist,
+    aws_error::Action,
     census::{Census, IgnoredReason},
-    ec2_error::Action,
     node::Node,
     problem::{ConditionType, Reason},
     time,

@@ -4,12 +4,16 @@ use std::{net::Ipv4Addr, time::Instant};
 
 use proptest::test_runner::{Config, RngSeed};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::model::{
-    instance::{Instance, Interface, State},
-    node::Node,
-    wire::{Scope, WireNode},
+use crate::{
+    fleet::tree::{Member, Occupancy},
+    model::{
+        instance::{Instance, Interface, State},
+        label::Label,
+        node::Node,
+        wire::{Scope, WireNode},
+    },
 };
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
@@ -31,7 +35,7 @@ pub fn instance(number: usize) -> Instance {
     let ip = Ipv4Addr::new(10, 0, 0, number as u8);
     Instance {
         id: format!("i-{number:017x}").as_str().into(),
-        kind: "p5.48xlarge".into(),
+        instance_type: "p5.48xlarge".into(),
         state: State::Running,
         zone: "us-west-2a".into(),
         zone_id: Some("usw2-az1".into()),
@@ -39,4 +43,21 @@ pub fn instance(number: usize) -> Instance {
         interfaces: vec![Interface { id: format!("eni-{number}").as_str().into(), ipv4: vec![ip], ipv6: Vec::new() }],
         ..Instance::default()
     }
+}
+
+/// `path` is the zone ID and the layers, separated by slashes.
+pub fn placed_node_json(name: &str, instance_type: &str, path: &str) -> Value {
+    let mut path = path.split('/');
+    let mut labels = json!({ Label::InstanceType.key(): instance_type, Label::ZoneId.key(): path.next() });
+    (1..).zip(path).for_each(|(number, layer)| labels[&*Label::Layer(number).key()] = json!(layer));
+    let status =
+        json!({ "conditions": [{ "type": "Ready", "status": "True" }], "allocatable": { "nvidia.com/gpu": "8" } });
+    json!({
+        "metadata": { "name": name, "labels": labels, "creationTimestamp": "2026-01-01T00:00:00Z" }, "status": status,
+    })
+}
+
+pub fn member(number: usize, path: &str, free: bool) -> Member {
+    let node = node(&placed_node_json(&format!("n{number}"), "p5.48xlarge", path));
+    Member { state: if free { Occupancy::Free } else { Occupancy::Busy }, ..Member::new(&node, Default::default()) }
 }

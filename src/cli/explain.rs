@@ -1,15 +1,14 @@
 //! `aws-ccm explain`.
 
 use anyhow::{Context, anyhow};
-use k8s_openapi::{api::core::v1::Event, jiff::Timestamp};
+use k8s_openapi::{api::core::v1, jiff::Timestamp};
 use strum::IntoEnumIterator;
 
-use super::{Reader, print};
+use super::{Reader, print, render::explain};
 use crate::{
     config::controllers::Controller,
-    inspect::explain,
     k8s::{self, Connection},
-    model::{node::Node, problem::Notice, wire::Scope},
+    model::{node::Node, problem::Event, wire::Scope},
 };
 
 #[derive(clap::Args)]
@@ -33,18 +32,18 @@ pub async fn run(Options { node: name, reader }: Options) -> anyhow::Result<()> 
     print(&explain::explain(node, &nodes, warning.as_ref(), &reader.topology_instance_types, Timestamp::now()))
 }
 
-async fn latest_warning(connection: &Connection, node: &Node) -> Option<Notice> {
-    let (selector, mut events) = (format!("type=Warning,involvedObject.uid={}", node.uid), Vec::<Event>::new());
+async fn latest_warning(connection: &Connection, node: &Node) -> Option<Event> {
+    let (selector, mut events) = (format!("type=Warning,involvedObject.uid={}", node.uid), Vec::<v1::Event>::new());
     // The conditions say the most, so a user who may not read events still gets an answer.
     connection
         .list("/api/v1/namespaces/default/events", &[("fieldSelector", &selector)], |event| events.push(event))
         .await
         .ok()?;
-    let is_ours = |event: &Event| {
+    let is_ours = |event: &v1::Event| {
         let component = event.source.as_ref().and_then(|source| source.component.clone());
         Controller::iter().any(|controller| Some(controller.to_string()) == component)
     };
-    let dated = |event: Event| Some((Notice::warning(&event.reason?, event.message?), event.last_timestamp));
+    let dated = |event: v1::Event| Some((Event::warning(&event.reason?, event.message?), event.last_timestamp));
     let warnings = events.into_iter().filter(is_ours).filter_map(dated);
-    warnings.max_by_key(|(notice, at)| (notice.is_about_a_lost_instance(), at.clone())).map(|(notice, _)| notice)
+    warnings.max_by_key(|(event, at)| (event.is_about_a_lost_instance(), at.clone())).map(|(event, _)| event)
 }

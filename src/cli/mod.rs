@@ -4,6 +4,7 @@ mod doctor;
 mod explain;
 mod go_style;
 mod logging;
+mod render;
 #[cfg(test)]
 mod tests;
 mod topology;

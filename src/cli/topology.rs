@@ -8,14 +8,16 @@ use std::{
 use anyhow::{Context, ensure};
 use serde::Serialize;
 
-use super::{Reader, print};
+use super::{
+    Reader, print,
+    render::{count, svg, tree},
+};
 use crate::{
-    inspect::{
-        count, exports,
+    fleet::{
+        exports,
         fit::{self, Fit},
-        fleet::Fleet,
         pods::Pod,
-        svg, tree,
+        tree::Fleet,
     },
     k8s,
     model::{label::Label, node::Node, wire::Scope},
@@ -29,7 +31,7 @@ pub struct Options {
     fit: Option<NonZeroUsize>,
     /// Only these instance types or families, such as p5.48xlarge or p5
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
-    kinds: Vec<String>,
+    instance_types: Vec<String>,
     /// Only Nodes that match this label selector
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     selector: String,
@@ -74,7 +76,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let connection = options.reader.connect()?;
     let nodes = k8s::list_nodes(&connection, &Scope::default(), &options.selector).await;
     let mut nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
-    nodes.retain(|node| options.kinds.is_empty() || options.kinds.iter().any(|kind| is_of_kind(node, kind)));
+    nodes.retain(|node| {
+        options.instance_types.is_empty()
+            || options.instance_types.iter().any(|instance_type| is_of_type(node, instance_type))
+    });
 
     let mut usage = HashMap::new();
     let shows_use =
@@ -93,9 +98,11 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     print(&render(&fleet, fit.transpose()?.as_ref(), &options)?)
 }
 
-fn is_of_kind(node: &Node, wanted: &str) -> bool {
-    let kind = node.label(Label::InstanceType).unwrap_or_default();
-    [kind, kind.split('.').next().unwrap_or(kind)].iter().any(|name| name.eq_ignore_ascii_case(wanted.trim()))
+fn is_of_type(node: &Node, wanted: &str) -> bool {
+    let instance_type = node.label(Label::InstanceType).unwrap_or_default();
+    [instance_type, instance_type.split('.').next().unwrap_or(instance_type)]
+        .iter()
+        .any(|name| name.eq_ignore_ascii_case(wanted.trim()))
 }
 
 fn render(fleet: &Fleet, fit: Option<&Fit>, options: &Options) -> anyhow::Result<String> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::bail;
 use strum::IntoEnumIterator;
 
-use crate::model::ec2_error::Action;
+use crate::model::aws_error::Action;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
 pub enum Controller {

@@ -11,7 +11,7 @@ use clap::Args;
 use super::go_values::{self as go, List, Pairs};
 use crate::{
     model::{allowlist::Allowlist, selector::Selector},
-    plan::{addresses::Extent, gate::Gate},
+    plan::node::{addresses::Extent, gate::Gate},
 };
 
 /// A text flag, which Go programs treat as unset when it is empty.

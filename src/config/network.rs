@@ -4,7 +4,7 @@ use anyhow::{Context, bail, ensure};
 use ipnet::IpNet;
 
 use super::flags::{NetworkFlags, given};
-use crate::plan::ipam::{Allocator, Pool};
+use crate::plan::network::ipam::{Allocator, Pool};
 
 impl NetworkFlags {
     pub(super) fn cluster_cidrs(&self, needed_by: &str) -> anyhow::Result<Vec<IpNet>> {

@@ -18,7 +18,11 @@ use super::{
 };
 use crate::{
     model::{allowlist::Allowlist, family::Family},
-    plan::{addresses, gate, ipam::Allocator, lifecycle, tagging::Tags},
+    plan::{
+        network::ipam::Allocator,
+        node::{addresses, gate, lifecycle},
+        tagging::Tags,
+    },
 };
 
 #[derive(Clone, Debug)]

@@ -2,12 +2,12 @@
 
 use std::num::NonZeroUsize;
 
-use super::{Context, reconciler::Reconciler};
+use super::{Context, node_loop::NodeLoop};
 use crate::{
     config::flags::NodeFlags,
     k8s::NodeWriter,
     model::node::Node,
-    plan::{Plan, cloud_node},
+    plan::{Plan, node::cloud_node},
 };
 
 /// Nodes in service have a queue of their own, so that refreshing thousands never delays a new one.
@@ -20,8 +20,8 @@ pub async fn run(context: &Context, writer: &NodeWriter, policy: &cloud_node::Po
     };
     let updates = usize::try_from(flags.concurrent_node_status_updates).ok().and_then(NonZeroUsize::new);
     tokio::join!(
-        Reconciler::new("Nodes", context, writer, planner(true)).run(flags.concurrent_node_syncs),
-        Reconciler::new("node-refresh", context, writer, planner(false))
+        NodeLoop::new("Nodes", context, writer, planner(true)).run(flags.concurrent_node_syncs),
+        NodeLoop::new("node-refresh", context, writer, planner(false))
             .run(updates.unwrap_or(flags.concurrent_node_syncs)),
     );
 }

@@ -9,12 +9,12 @@ use std::{
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::{Context, reconciler::Reconciler};
+use super::{Context, node_loop::NodeLoop};
 use crate::{
     k8s::{self, Change, NodeWriter, WriteError},
     metrics::METRICS,
     model::{node::Node, write::Write},
-    plan::ipam::{self, Allocator},
+    plan::network::ipam::{self, Allocator},
 };
 
 /// Longer than the API server lets any write of an earlier allocator run.
@@ -41,7 +41,7 @@ pub async fn run(context: &Context, writer: &NodeWriter, allocator: Allocator, c
         publish(allocator);
         plan
     };
-    Reconciler::new("node-ipam", context, writer, planner).run(concurrency).await;
+    NodeLoop::new("node-ipam", context, writer, planner).run(concurrency).await;
 }
 
 /// Makes sure that we know of every block that an earlier allocator has handed out, or ever will.

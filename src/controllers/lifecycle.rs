@@ -4,12 +4,12 @@ use std::{collections::HashSet, num::NonZeroUsize, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{Context, reconciler::Reconciler};
+use super::{Context, node_loop::NodeLoop};
 use crate::{
     k8s::{Change, NodeWriter},
     metrics::METRICS,
     model::{ids::Uid, node::Node},
-    plan::lifecycle::{self, DELETION_WITHHELD, Policy},
+    plan::node::lifecycle::{self, DELETION_WITHHELD, Policy},
 };
 
 /// The Nodes whose instance has been missing for the grace period, and that are kept all the same.
@@ -38,8 +38,8 @@ pub async fn run(context: &Context, writer: &NodeWriter, policy: &Policy, concur
     });
     let planner = |node: &Node, now| {
         let plan = lifecycle::plan(node, &context.facts(node), policy, now);
-        withheld.set(node, plan.notices.iter().any(|notice| notice.reason == DELETION_WITHHELD));
+        withheld.set(node, plan.events.iter().any(|event| event.reason == DELETION_WITHHELD));
         plan
     };
-    Reconciler::new("node-lifecycle", context, writer, planner).run(concurrency).await;
+    NodeLoop::new("node-lifecycle", context, writer, planner).run(concurrency).await;
 }

@@ -3,9 +3,8 @@
 pub mod cloud_node;
 pub mod ipam;
 pub mod lifecycle;
-mod reconciler;
+mod node_loop;
 pub mod routes;
-mod schedule;
 pub mod tagging;
 pub mod topology;
 
@@ -14,8 +13,7 @@ use std::{sync::Arc, time::Instant};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
-    ec2::Resolvers,
-    inbox::Inbox,
+    aws::Resolvers,
     k8s::{Change, NodeCache},
     model::{
         ids::NodeName,
@@ -24,6 +22,7 @@ use crate::{
         node::Node,
         time::Now,
     },
+    runtime::inbox::Inbox,
 };
 
 /// What all controllers share.

@@ -2,9 +2,9 @@
 
 use std::num::NonZeroUsize;
 
-use super::{Context, reconciler::Reconciler};
+use super::{Context, node_loop::NodeLoop};
 use crate::{
-    ec2::Tagger,
+    aws::Tagger,
     k8s::{Change, NodeWriter},
     model::{ids::InstanceId, node::Node},
     plan::tagging,
@@ -28,7 +28,7 @@ pub async fn run(context: &Context, writer: &NodeWriter, tagger: &Tagger, concur
         tagging::plan(node, &outcome, &tagger.tags, now)
     };
     tokio::join!(
-        Reconciler::new("tagging-controller", context, writer, planner).run(concurrency),
+        NodeLoop::new("tagging-controller", context, writer, planner).run(concurrency),
         tagger.run(&context.cloud.ec2, is_unused)
     );
 }

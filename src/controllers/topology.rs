@@ -2,14 +2,14 @@
 
 use std::num::NonZeroUsize;
 
-use super::{Context, reconciler::Reconciler};
+use super::{Context, node_loop::NodeLoop};
 use crate::{
     k8s::NodeWriter,
     model::node::Node,
-    plan::{gate::Policy, topology},
+    plan::node::{gate::Policy, topology},
 };
 
 pub async fn run(context: &Context, writer: &NodeWriter, policy: &Policy, concurrency: NonZeroUsize) {
     let planner = |node: &Node, now| topology::plan(node, &context.facts(node), policy, now);
-    Reconciler::new("node-topology", context, writer, planner).run(concurrency).await;
+    NodeLoop::new("node-topology", context, writer, planner).run(concurrency).await;
 }

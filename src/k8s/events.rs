@@ -17,12 +17,12 @@ use tracing::{debug, warn};
 
 use super::{ApiError, Connection};
 use crate::{
-    authority::{Authority, Permit},
     metrics::METRICS,
     model::{
         node::NodeRef,
-        problem::{Notice, printable},
+        problem::{Event, printable},
     },
+    runtime::authority::{Authority, Permit},
 };
 
 /// Room for one event about each Node of a very large cluster.
@@ -30,8 +30,8 @@ const QUEUE: usize = 20_000;
 /// The API server keeps an event for an hour by default. One that still holds after this long is recorded again, as a
 /// new one, which takes no right but `create`.
 const RENEW_AFTER: Duration = Duration::from_mins(30);
-/// How often a Node with a notice is planned at least, so that the renewal comes in time.
-pub const NOTICE_CHECK_PERIOD: Duration = Duration::from_mins(10);
+/// How often a Node with a event is planned at least, so that the renewal comes in time.
+pub const EVENT_CHECK_PERIOD: Duration = Duration::from_mins(10);
 const MIN_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_mins(2);
 /// After any failure, so that an outage is not met with the whole queue at once.
@@ -39,12 +39,12 @@ const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Events {
     queue: mpsc::Sender<Pending>,
-    recorded: Cache<(NodeRef, Notice), ()>,
+    recorded: Cache<(NodeRef, Event), ()>,
 }
 
 struct Pending {
     node: NodeRef,
-    notice: Notice,
+    event: Event,
     /// The same in every try, so that one which landed unseen makes no second event.
     id: u64,
     happened: Timestamp,
@@ -71,15 +71,15 @@ impl Events {
         (Self { queue, recorded }, Poster { component, connection, authority }.run(queued))
     }
 
-    /// Records the notice unless that was done lately. Returns whether it did.
-    pub fn record(&self, node: NodeRef, notice: &Notice) -> bool {
-        let key = (node.clone(), notice.clone());
+    /// Records the event unless that was done lately. Returns whether it did.
+    pub fn record(&self, node: NodeRef, event: &Event) -> bool {
+        let key = (node.clone(), event.clone());
         if self.recorded.contains_key(&key) {
             return false;
         }
         let pending = Pending {
             node,
-            notice: notice.clone(),
+            event: event.clone(),
             id: fastrand::u64(..),
             happened: Timestamp::now(),
             deadline: Instant::now() + RENEW_AFTER,
@@ -126,10 +126,10 @@ impl Poster {
     }
 
     /// An event that this process may not write is done with.
-    async fn post(&self, event: &Pending) -> Result<(), ApiError> {
+    async fn post(&self, pending: &Pending) -> Result<(), ApiError> {
         const EVENTS: &str = "/api/v1/namespaces/default/events";
-        let Pending { node, notice, .. } = event;
-        let change = format!("record the event {} for Node {}: {}", notice.reason, node.name, notice.message);
+        let Pending { node, event, .. } = pending;
+        let change = format!("record the event {} for Node {}: {}", event.reason, node.name, event.message);
         let is_permitted = || self.authority.permit(&change) == Ok(Permit::Proceed);
         if !is_permitted() {
             return Ok(());
@@ -138,21 +138,21 @@ impl Poster {
         if !is_permitted() {
             return Ok(());
         }
-        match ready.write::<IgnoredAny>(Method::POST, EVENTS, "application/json", &self.body(event)).await {
+        match ready.write::<IgnoredAny>(Method::POST, EVENTS, "application/json", &self.body(pending)).await {
             Err(error) if error.status() != Some(409) => Err(error),
             _ => Ok(()),
         }
     }
 
-    fn body(&self, Pending { node, notice, id, happened, .. }: &Pending) -> Value {
+    fn body(&self, Pending { node, event, id, happened, .. }: &Pending) -> Value {
         let stem = format!("{:.200}", node.name);
         let happened = format!("{happened:.0}");
         json!({
             "metadata": { "name": format!("{}.{id:016x}", stem.trim_end_matches(['.', '-'])) },
             "involvedObject": { "apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid },
-            "type": notice.severity.to_string(),
-            "reason": notice.reason,
-            "message": notice.message,
+            "type": event.severity.to_string(),
+            "reason": event.reason,
+            "message": event.message,
             "source": { "component": self.component },
             "firstTimestamp": happened,
             "lastTimestamp": happened,

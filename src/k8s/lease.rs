@@ -14,7 +14,7 @@ use k8s_openapi::{
 use tracing::{info, warn};
 
 use super::{ApiError, Connection, Freshness};
-use crate::{authority::Authority, config::settings::Election, metrics::METRICS};
+use crate::{config::settings::Election, metrics::METRICS, runtime::authority::Authority};
 
 pub struct Elector {
     connection: Connection,

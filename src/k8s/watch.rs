@@ -16,7 +16,7 @@ use tokio_util::{
 };
 use tracing::{debug, warn};
 
-use super::{ApiError, Connection, NodeCache, cache::Origin, connection::parse};
+use super::{ApiError, Connection, NodeCache, client::connection::parse, nodes::cache::Origin};
 use crate::{
     metrics::{METRICS, Source},
     model::{

@@ -25,8 +25,8 @@ pub struct InvalidAllowlist(String);
 impl Allowlist {
     pub const DEFAULT: &str = r"^((hpc|trn|p|inf)[0-9]+[a-z]*(-[a-z0-9]+)?|g6e|g7e)\.[0-9a-z-]*$";
 
-    pub fn covers(&self, kind: &str) -> bool {
-        self.parts.iter().any(|part| part.regex.is_match(kind))
+    pub fn covers(&self, instance_type: &str) -> bool {
+        self.parts.iter().any(|part| part.regex.is_match(instance_type))
     }
 
     /// As the operator wrote it.
@@ -36,7 +36,7 @@ impl Allowlist {
 
     /// The names, or the regular expression, that match none of the `known` types.
     pub fn unmatched_parts(&self, known: &[&str]) -> Vec<&str> {
-        let is_unmatched = |part: &&Part| !known.iter().any(|kind| part.regex.is_match(kind));
+        let is_unmatched = |part: &&Part| !known.iter().any(|instance_type| part.regex.is_match(instance_type));
         self.parts.iter().filter(is_unmatched).map(|part| &*part.text).collect()
     }
 }
@@ -93,22 +93,22 @@ mod tests {
     fn the_default_allowlist_covers_the_accelerated_and_hpc_families() {
         let allowlist: Allowlist = Allowlist::DEFAULT.parse().unwrap();
         let covered = ["p5.48xlarge", "p6-b200.48xlarge", "p6e-gb200.36xlarge", "trn1n.32xlarge", "hpc7a.96xlarge"];
-        for kind in covered.into_iter().chain(["inf2.xlarge", "g6e.xlarge", "g7e.2xlarge"]) {
-            assert!(allowlist.covers(kind), "{kind}");
+        for instance_type in covered.into_iter().chain(["inf2.xlarge", "g6e.xlarge", "g7e.2xlarge"]) {
+            assert!(allowlist.covers(instance_type), "{instance_type}");
         }
-        for kind in ["m5.large", "g6.xlarge", "g5.48xlarge", "i4i.large", ""] {
-            assert!(!allowlist.covers(kind), "{kind}");
+        for instance_type in ["m5.large", "g6.xlarge", "g5.48xlarge", "i4i.large", ""] {
+            assert!(!allowlist.covers(instance_type), "{instance_type}");
         }
     }
 
     #[test]
     fn names_with_commas_are_types_families_or_series() {
         let allowlist: Allowlist = "p5.48xlarge, G6e,hpc , p6, trn1.*,".parse().unwrap();
-        for kind in ["p5.48xlarge", "g6e.xlarge", "hpc7a.96xlarge", "p6-b200.48xlarge", "trn1.2xlarge"] {
-            assert!(allowlist.covers(kind), "{kind}");
+        for instance_type in ["p5.48xlarge", "g6e.xlarge", "hpc7a.96xlarge", "p6-b200.48xlarge", "trn1.2xlarge"] {
+            assert!(allowlist.covers(instance_type), "{instance_type}");
         }
-        for kind in ["p5.4xlarge", "g6.xlarge", "p6e-gb200.36xlarge", "trn1n.32xlarge", "m5.large"] {
-            assert!(!allowlist.covers(kind), "{kind}");
+        for instance_type in ["p5.4xlarge", "g6.xlarge", "p6e-gb200.36xlarge", "trn1n.32xlarge", "m5.large"] {
+            assert!(!allowlist.covers(instance_type), "{instance_type}");
         }
     }
 

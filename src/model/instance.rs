@@ -9,7 +9,7 @@ use super::ids::{ClusterId, InstanceId, InstanceType, InterfaceId, VpcId, Zone};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
     pub id: InstanceId,
-    pub kind: InstanceType,
+    pub instance_type: InstanceType,
     pub state: State,
     /// Why it was stopped or terminated, such as `Server.SpotInstanceTermination: ...`.
     pub state_reason: Option<Box<str>>,

@@ -7,18 +7,18 @@ use std::{
 };
 
 use super::{
-    ec2_error::Ec2Error,
+    aws_error::AwsError,
     ids::{InstanceId, NodeName, Zone},
     instance::Instance,
     problem::Problem,
     search::Search,
-    topology::{Placement, Probe, Refusal},
+    topology::{AskedState, Refusal, TopologyAnswer},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ask {
     Instance(Query, Urgency),
-    Topology(InstanceId, Probe, Urgency),
+    Topology(InstanceId, AskedState, Urgency),
     Zones,
     Tags(InstanceId, Urgency),
 }
@@ -51,7 +51,7 @@ pub struct Answer<T> {
 /// Why an open question has no answer yet.
 #[derive(Clone, Debug)]
 pub struct Failure {
-    pub error: Arc<Ec2Error>,
+    pub error: Arc<AwsError>,
     pub since: Instant,
 }
 
@@ -142,7 +142,7 @@ pub struct Facts {
     /// Another Node whose providerID names the same instance.
     pub twin: Option<NodeName>,
     pub zones: Lookup<ZoneIds>,
-    pub topology: Lookup<Placement>,
+    pub topology: Lookup<TopologyAnswer>,
     pub refusal: Option<Refusal>,
     /// Instances of this type are known to have no topology.
     pub type_unsupported: bool,
@@ -152,7 +152,7 @@ pub struct Facts {
 #[derive(Clone, Debug)]
 pub enum Tagging {
     Done,
-    Rejected(Arc<Ec2Error>),
+    Rejected(Arc<AwsError>),
 }
 
 impl Lookup<Finding> {

@@ -1,8 +1,8 @@
 //! The vocabulary of every other layer. Nothing here does I/O or reads a clock.
 
 pub mod allowlist;
+pub mod aws_error;
 pub mod census;
-pub mod ec2_error;
 pub mod family;
 pub mod ids;
 pub mod instance;

@@ -136,7 +136,8 @@ impl Node {
 
     /// Whether it has no layers although its instance type label is on the allowlist.
     pub fn lacks_layers(&self, allowlist: &Allowlist) -> bool {
-        !self.has_layers() && self.label(Label::InstanceType).is_some_and(|kind| allowlist.covers(kind))
+        !self.has_layers()
+            && self.label(Label::InstanceType).is_some_and(|instance_type| allowlist.covers(instance_type))
     }
 
     pub fn has_taint(&self, key: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
-use super::ec2_error::{Ec2Error, ErrorKind};
+use super::aws_error::{AwsError, ErrorKind};
 
 /// The Node conditions that we write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]
@@ -52,8 +52,8 @@ impl Problem {
     }
 }
 
-impl From<&Ec2Error> for Problem {
-    fn from(error: &Ec2Error) -> Self {
+impl From<&AwsError> for Problem {
+    fn from(error: &AwsError) -> Self {
         let reason = match error.kind() {
             ErrorKind::Throttled => Reason::Throttled,
             ErrorKind::Unauthorized => Reason::Unauthorized,
@@ -74,9 +74,9 @@ pub struct Condition {
 
 impl Condition {
     /// The event that goes with it. `NetworkUnavailable` has none: a failed route has an event of its own.
-    pub fn notice(&self) -> Option<Notice> {
+    pub fn event(&self) -> Option<Event> {
         (self.holds && self.kind != ConditionType::NetworkUnavailable)
-            .then(|| Notice::warning(&self.reason, &self.message))
+            .then(|| Event::warning(&self.reason, &self.message))
     }
 }
 
@@ -86,7 +86,7 @@ pub const INSTANCE_UNKNOWN: &str = "InstanceUnknown";
 
 /// A Kubernetes event about a Node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Notice {
+pub struct Event {
     pub severity: Severity,
     pub reason: String,
     pub message: String,
@@ -98,7 +98,7 @@ pub enum Severity {
     Warning,
 }
 
-impl Notice {
+impl Event {
     pub fn normal(reason: &str, message: impl Into<String>) -> Self {
         Self { severity: Severity::Normal, reason: reason.into(), message: message.into() }
     }

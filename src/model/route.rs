@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use ipnet::IpNet;
 
 use super::{
-    ec2_error::Action,
+    aws_error::Action,
     ids::{InstanceId, InterfaceId, RouteTableId},
     instance::Instance,
 };
@@ -57,7 +57,7 @@ pub enum RouteChange {
         cidr: IpNet,
     },
     /// Turns the source/destination check off. EC2 takes the instance's ID for that only if it has one interface.
-    Forward {
+    DisableSourceDestCheck {
         target: Target,
         only_interface: bool,
     },
@@ -79,14 +79,14 @@ impl RouteChange {
     /// The change that lets the instance forward its pods' traffic, if it needs one.
     pub fn forward(instance: &Instance) -> Option<Self> {
         let target = Target::of(instance).filter(|_| instance.checks_source_dest)?;
-        Some(Self::Forward { target, only_interface: instance.interfaces.len() == 1 })
+        Some(Self::DisableSourceDestCheck { target, only_interface: instance.interfaces.len() == 1 })
     }
 
     pub fn action(&self) -> Action {
         match self {
             Self::Delete { .. } => Action::DeleteRoute,
-            Self::Forward { only_interface: true, .. } => Action::ModifyInstanceAttribute,
-            Self::Forward { only_interface: false, .. } => Action::ModifyNetworkInterfaceAttribute,
+            Self::DisableSourceDestCheck { only_interface: true, .. } => Action::ModifyInstanceAttribute,
+            Self::DisableSourceDestCheck { only_interface: false, .. } => Action::ModifyNetworkInterfaceAttribute,
             Self::Create { .. } => Action::CreateRoute,
         }
     }
@@ -95,7 +95,7 @@ impl RouteChange {
     pub fn instance(&self) -> Option<&InstanceId> {
         match self {
             Self::Delete { .. } => None,
-            Self::Forward { target, .. } | Self::Create { target, .. } => Some(&target.instance),
+            Self::DisableSourceDestCheck { target, .. } | Self::Create { target, .. } => Some(&target.instance),
         }
     }
 
@@ -118,7 +118,9 @@ impl fmt::Display for RouteChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Delete { table, cidr } => write!(f, "delete the route to {cidr} in {table}"),
-            Self::Forward { target, .. } => write!(f, "turn off the source/destination check of {}", target.instance),
+            Self::DisableSourceDestCheck { target, .. } => {
+                write!(f, "turn off the source/destination check of {}", target.instance)
+            }
             Self::Create { table, cidr, target } => write!(f, "route {cidr} to {} in {table}", target.instance),
         }
     }

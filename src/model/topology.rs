@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Instant};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    ec2_error::Ec2Error,
+    aws_error::AwsError,
     ids::{InstanceType, Zone},
     instance::Instance,
 };
@@ -21,17 +21,17 @@ pub struct Topology {
 
 /// How the instance looked when we asked. An empty answer means something only in this light.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Probe {
-    pub kind: InstanceType,
+pub struct AskedState {
+    pub instance_type: InstanceType,
     pub zone: Zone,
     pub running: bool,
     pub launched: Option<Timestamp>,
 }
 
-impl From<&Instance> for Probe {
+impl From<&Instance> for AskedState {
     fn from(instance: &Instance) -> Self {
         Self {
-            kind: instance.kind.clone(),
+            instance_type: instance.instance_type.clone(),
             zone: instance.zone.clone(),
             running: instance.is_running(),
             launched: instance.launched,
@@ -40,24 +40,24 @@ impl From<&Instance> for Probe {
 }
 
 #[derive(Clone, Debug)]
-pub struct Placement {
-    pub probe: Probe,
-    pub reply: Reply,
+pub struct TopologyAnswer {
+    pub asked: AskedState,
+    pub outcome: Outcome,
 }
 
 #[derive(Clone, Debug)]
-pub enum Reply {
+pub enum Outcome {
     Layers(Arc<Topology>),
     Nothing {
         received: Instant,
     },
     /// The call failed because of this very ID.
-    Rejected(Arc<Ec2Error>),
+    Rejected(Arc<AwsError>),
 }
 
 /// EC2 will answer for no instance at all, so no call is made for a while.
 #[derive(Clone, Debug)]
 pub struct Refusal {
-    pub error: Arc<Ec2Error>,
+    pub error: Arc<AwsError>,
     pub until: Instant,
 }

@@ -1,35 +1,23 @@
 //! Every decision, as a pure function: a Node, the facts, the policy and the time go in, a [`Plan`] comes out.
 
-pub mod addresses;
-pub mod cloud_node;
-pub mod gate;
-mod identity;
-pub mod ipam;
-mod labels;
-pub mod lifecycle;
+pub mod lookup;
 pub mod network;
-mod oddities;
-#[cfg(test)]
-mod properties;
-mod restart;
-pub mod route_queue;
-pub mod routes;
+pub mod node;
 pub mod tagging;
-pub mod topology;
 
 use std::time::{Duration, Instant};
 
 use crate::model::{
     lookup::{Ask, Failure},
     node::Node,
-    problem::{Condition, ConditionType, Notice, Problem},
+    problem::{Condition, ConditionType, Event, Problem},
     time::Now,
     write::{Update, Write},
 };
 
 /// How long trouble that usually passes goes unreported. A healthy scale-up meets the odd throttled call and many an
 /// instance that EC2 does not list yet; reporting each would triple its writes.
-pub const PATIENCE: Duration = Duration::from_secs(5);
+pub const REPORT_AFTER: Duration = Duration::from_secs(5);
 
 /// What to do about one Node.
 #[derive(Debug, Default, PartialEq)]
@@ -39,7 +27,7 @@ pub struct Plan {
     /// The Node is planned again when an answer, or a new kind of failure, arrives.
     pub asks: Vec<Ask>,
     /// Events. Each is recorded once however often it is planned, and renewed for as long as it is.
-    pub notices: Vec<Notice>,
+    pub events: Vec<Event>,
     /// When to plan again even if nothing happens.
     pub wake: Option<Instant>,
 }
@@ -82,7 +70,7 @@ impl Plan {
     fn report(&mut self, node: &Node, kind: ConditionType, hold: Hold, now: Now) {
         match hold {
             Hold::Waiting => {}
-            Hold::Passing(_, since) if now.since(since) < PATIENCE => self.wake_by(since + PATIENCE),
+            Hold::Passing(_, since) if now.since(since) < REPORT_AFTER => self.wake_by(since + REPORT_AFTER),
             Hold::Passing(Problem { reason, message }, _) | Hold::Lasting(Problem { reason, message }) => {
                 self.set_condition(node, Condition { kind, holds: true, reason: reason.to_string(), message });
             }
@@ -91,7 +79,7 @@ impl Plan {
 
     fn set_condition(&mut self, node: &Node, condition: Condition) {
         if node.condition(condition.kind) == Some(&condition) {
-            self.notices.extend(condition.notice());
+            self.events.extend(condition.event());
         } else {
             self.writes.push(Write::SetCondition(condition));
         }

@@ -7,14 +7,14 @@ use std::{
 
 use md5::{Digest, Md5};
 
-use super::{PATIENCE, Plan};
+use super::{Plan, REPORT_AFTER};
 use crate::model::{
-    ec2_error::{Ec2Error, ErrorKind},
+    aws_error::{AwsError, ErrorKind},
     ids::InstanceId,
     label::Label,
     lookup::{Ask, Failure, Lookup, Tagging, Urgency},
     node::Node,
-    problem::Notice,
+    problem::Event,
     time::Now,
     write::Update,
 };
@@ -78,17 +78,17 @@ pub fn plan(node: &Node, tagging: &Lookup<Tagging>, tags: &Tags, now: Now) -> Pl
     if let Some(Failure { error, since }) = &tagging.failure
         && error.kind() != ErrorKind::Throttled
     {
-        report_from(&mut plan, *since + PATIENCE, id, error, now);
+        report_from(&mut plan, *since + REPORT_AFTER, id, error, now);
     }
     plan
 }
 
-fn report_from(plan: &mut Plan, from: Instant, id: &InstanceId, error: &Ec2Error, now: Now) {
+fn report_from(plan: &mut Plan, from: Instant, id: &InstanceId, error: &AwsError, now: Now) {
     if now.at < from {
         return plan.wake_by(from);
     }
     let message = format!("Instance {id} cannot be tagged: {}. {}", error.code, error.remedy());
-    plan.notices.push(Notice::warning("TaggingFailed", message));
+    plan.events.push(Event::warning("TaggingFailed", message));
 }
 
 #[cfg(test)]

@@ -50,7 +50,7 @@ impl User {
     }
 }
 
-pub struct Gatekeeper {
+pub struct AccessControl {
     authenticator: Option<Connection>,
     authorizer: Option<Connection>,
     open_paths: Vec<String>,
@@ -71,7 +71,7 @@ fn delegate(kubeconfig: &Option<String>) -> anyhow::Result<Option<Connection>> {
     Ok(config.map(|config| Connection::new(config).limited_to(REVIEWS_PER_SECOND, REVIEW_BURST)))
 }
 
-impl Gatekeeper {
+impl AccessControl {
     pub fn new(flags: &ServingFlags) -> anyhow::Result<Self> {
         let authorizer = delegate(&flags.authorization_kubeconfig)?;
         if authorizer.is_none() {

@@ -19,7 +19,6 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-pub use routes::Status;
 use tokio::{
     net::{TcpListener, TcpStream},
     task::AbortHandle,
@@ -30,6 +29,7 @@ use tracing::{debug, info, warn};
 use self::client_certificate::ClientCa;
 use crate::config::flags::ServingFlags;
 
+pub use routes::Status;
 /// Beyond this the oldest connection is closed. Refusing new ones would let idle clients lock the probes out.
 const MAX_CONNECTIONS: usize = 256;
 /// For the handshake, and again for a request's head.
@@ -39,8 +39,8 @@ const MAX_HEAD_BYTES: usize = 32 * 1024;
 
 /// Binds the port, and returns the future that serves it.
 pub async fn bind(flags: &ServingFlags, status: Status) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-    let gatekeeper = auth::Gatekeeper::new(flags)?;
-    let client_ca = gatekeeper.client_ca(flags).await?.as_deref().map(ClientCa::new).transpose()?.map(Arc::new);
+    let access = auth::AccessControl::new(flags)?;
+    let client_ca = access.client_ca(flags).await?.as_deref().map(ClientCa::new).transpose()?.map(Arc::new);
     let mut identity = tls::Identity::new(flags, client_ca.clone())?;
     let listener = listen(flags.bind_address, flags.secure_port).await.with_context(|| {
         format!(
@@ -49,7 +49,7 @@ pub async fn bind(flags: &ServingFlags, status: Status) -> anyhow::Result<impl F
         )
     })?;
     info!(address = %listener.local_addr()?, "serving HTTPS");
-    let router = routes::router(Arc::new(status), Arc::new(gatekeeper));
+    let router = routes::router(Arc::new(status), Arc::new(access));
     Ok(async move {
         let mut open: VecDeque<AbortHandle> = VecDeque::new();
         loop {
@@ -60,7 +60,7 @@ pub async fn bind(flags: &ServingFlags, status: Status) -> anyhow::Result<impl F
             }
             match accepted {
                 Ok((stream, _)) => {
-                    let connection = converse(stream, identity.acceptor(), client_ca.clone(), router.clone());
+                    let connection = serve_connection(stream, identity.acceptor(), client_ca.clone(), router.clone());
                     open.push_back(tokio::spawn(connection).abort_handle());
                 }
                 Err(error) => {
@@ -82,7 +82,7 @@ async fn listen(address: IpAddr, port: u16) -> std::io::Result<TcpListener> {
     TcpListener::bind((address, port)).await
 }
 
-async fn converse(stream: TcpStream, acceptor: TlsAcceptor, client_ca: Option<Arc<ClientCa>>, router: Router) {
+async fn serve_connection(stream: TcpStream, acceptor: TlsAcceptor, client_ca: Option<Arc<ClientCa>>, router: Router) {
     let Ok(Ok(stream)) = tokio::time::timeout(READ_DEADLINE, acceptor.accept(stream)).await else { return };
     let certified = client_ca.zip(stream.get_ref().1.peer_certificates()).map(|(ca, chain)| ca.user(chain));
     let service = TowerToHyperService::new(router.layer(Extension(certified)));

@@ -12,10 +12,10 @@ use axum::{
 };
 
 use super::{
-    auth::{Gatekeeper, User},
+    auth::{AccessControl, User},
     client_certificate::Untrusted,
 };
-use crate::{authority::Authority, k8s::NodeCache, metrics::METRICS, model::allowlist::Allowlist};
+use crate::{k8s::NodeCache, metrics::METRICS, model::allowlist::Allowlist, runtime::authority::Authority};
 
 pub struct Status {
     pub nodes: Arc<NodeCache>,
@@ -23,18 +23,18 @@ pub struct Status {
     pub allowlist: Allowlist,
 }
 
-pub fn router(status: Arc<Status>, gatekeeper: Arc<Gatekeeper>) -> Router {
+pub fn router(status: Arc<Status>, access: Arc<AccessControl>) -> Router {
     Router::new()
         .route("/healthz", get(live))
         .route("/livez", get(live))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .with_state(status)
-        .layer(middleware::from_fn_with_state(gatekeeper, guard))
+        .layer(middleware::from_fn_with_state(access, guard))
 }
 
 async fn guard(
-    State(gatekeeper): State<Arc<Gatekeeper>>,
+    State(access): State<Arc<AccessControl>>,
     Extension(certified): Extension<Option<Result<User, Untrusted>>>,
     request: Request,
     next: Next,
@@ -48,7 +48,7 @@ async fn guard(
     if let (Some(Err(untrusted)), None) = (&certified, &token) {
         return (StatusCode::UNAUTHORIZED, format!("Unauthorized: {untrusted}")).into_response();
     }
-    match gatekeeper.admit(certified.and_then(Result::ok), token, &path).await {
+    match access.admit(certified.and_then(Result::ok), token, &path).await {
         Ok(()) => next.run(request).await,
         Err(status) => (status, status.canonical_reason().unwrap_or_default()).into_response(),
     }

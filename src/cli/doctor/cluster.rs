@@ -9,8 +9,8 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{Check, Status, finding, ok, rbac};
 use crate::{
+    cli::render::count,
     config::settings::{Election, Settings},
-    inspect::count,
     k8s::{self, Connection},
     model::{census::Census, ids::Region, node::Node, problem::ConditionType, time},
 };

@@ -1,6 +1,6 @@
 //! `aws-ccm doctor`: would the controller work with these flags, and is the cluster well?
 
-mod aws;
+mod account;
 mod cluster;
 mod rbac;
 
@@ -10,18 +10,17 @@ use anstyle::AnsiColor;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::print;
+use super::{print, render::count};
 use crate::{
-    authority::Authority,
+    aws,
     config::{
         controllers::Controller,
         flags::{Flags, given},
         settings::Settings,
     },
-    ec2,
-    inspect::count,
     k8s::{self, Connection},
     model::{census::Census, problem::printable, wire::Scope},
+    runtime::authority::Authority,
 };
 
 #[derive(clap::Args)]
@@ -105,10 +104,10 @@ async fn examine(options: &Options) -> Vec<Check> {
         ok("config", given(&settings.flags.cloud_config).unwrap_or("no cloud config")),
         ok("controllers", names.join(", ")),
     ];
-    let warnings = settings.cloud.warnings.iter().cloned().chain(ec2::allowlist_warning(&settings.topology.allowlist));
+    let warnings = settings.cloud.warnings.iter().cloned().chain(aws::allowlist_warning(&settings.topology.allowlist));
     checks.extend(warnings.map(|warning| finding(Status::Warn, "config", warning, "Correct or remove it.")));
 
-    let environment = ec2::discover(&settings, Arc::new(Authority::dry_run())).await;
+    let environment = aws::discover(&settings, Arc::new(Authority::dry_run())).await;
     let region = environment.as_ref().ok().map(|environment| environment.region.value.clone());
     let scope = Scope { region, selector: settings.flags.node_selector.clone().unwrap_or_default() };
     let cluster = async {
@@ -126,7 +125,7 @@ async fn examine(options: &Options) -> Vec<Check> {
     let cluster = cluster.await;
     match &environment {
         Ok(environment) => checks
-            .extend(aws::checks(&settings, environment, cluster.as_ref().map_or(&[], |(_, nodes, _)| nodes)).await),
+            .extend(account::checks(&settings, environment, cluster.as_ref().map_or(&[], |(_, nodes, _)| nodes)).await),
         Err(error) => {
             checks.push(finding(Status::Fail, "discovery", format!("{error:#}"), "See docs/configuration.md."))
         }

@@ -7,8 +7,8 @@ use tracing::warn;
 
 use super::{RETRY, Router};
 use crate::{
-    ec2::Token,
-    model::{ec2_error::Action, route::RouteChange},
+    aws::Token,
+    model::{aws_error::Action, route::RouteChange},
 };
 
 /// Calls in flight for each action.

@@ -4,7 +4,6 @@
 //! own are done. All of these run in one task, and share the [`View`] and the [`RouteQueue`].
 
 mod calls;
-mod view;
 
 use std::{
     cell::{Cell, RefCell},
@@ -18,11 +17,9 @@ use ipnet::IpNet;
 use tokio::sync::Notify;
 use tracing::warn;
 
-use self::view::View;
-use super::{Context, reconciler::Reconciler};
+use super::{Context, node_loop::NodeLoop};
 use crate::{
-    ec2::TableSelector,
-    inbox::Inbox,
+    aws::TableSelector,
     k8s::NodeWriter,
     metrics::METRICS,
     model::{
@@ -33,10 +30,15 @@ use crate::{
         route::{RouteChange, RouteTable},
     },
     plan::{
-        Plan, network,
-        route_queue::RouteQueue,
-        routes::{self, FIRST_ROUTES_REMEDY, Host},
+        Plan,
+        network::{
+            condition,
+            route_queue::RouteQueue,
+            routes::{self, FIRST_ROUTES_REMEDY, Host},
+            view::View,
+        },
     },
+    runtime::inbox::Inbox,
 };
 
 /// How old an instance's description may be: while it is running, and while it is not.
@@ -83,7 +85,7 @@ impl<'a> Router<'a> {
     }
 
     pub async fn run(&self, writer: &NodeWriter, period: Duration, concurrency: NonZeroUsize) {
-        let reporter = Reconciler::new("node-route", self.context, writer, |node: &Node, _| self.report(node));
+        let reporter = NodeLoop::new("node-route", self.context, writer, |node: &Node, _| self.report(node));
         tokio::join!(
             self.make_passes(period),
             join_all(RouteChange::ACTIONS.map(|action| self.make_changes(action))),
@@ -124,7 +126,7 @@ impl<'a> Router<'a> {
         loop {
             inbox.take().await;
             tokio::time::sleep(DEBOUNCE).await;
-            if !self.hosts().iter().map(Host::essence).eq(hosts.iter().map(Host::essence)) {
+            if !self.hosts().iter().map(Host::route_inputs).eq(hosts.iter().map(Host::route_inputs)) {
                 return;
             }
         }
@@ -159,7 +161,7 @@ impl<'a> Router<'a> {
 
     fn report(&self, node: &Node) -> Plan {
         let Some(instance) = self.instance(node) else { return Plan::default() };
-        network::plan(node, &instance, &self.view.borrow().tables, &self.queue.borrow())
+        condition::plan(node, &instance, &self.view.borrow().tables, &self.queue.borrow())
     }
 
     /// Every Node with pod CIDRs, ours or not, the newest first so that a new one does not queue behind a backlog.

@@ -1,0 +1,113 @@
+//! From the SDK's types, in which everything is optional, to ours.
+
+use aws_sdk_ec2::types as sdk;
+use k8s_openapi::jiff::Timestamp;
+
+use crate::model::{
+    ids::{ClusterId, InstanceId},
+    instance::{Instance, Interface},
+    problem::printable,
+    route::{Route, RouteTable},
+    topology::Topology,
+};
+
+fn text(value: Option<&str>) -> Option<String> {
+    value.filter(|value| !value.is_empty()).map(str::to_owned)
+}
+
+pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
+    let placement = instance.placement();
+    let state = instance.state().and_then(|state| state.name()?.as_str().parse().ok());
+    Some(Instance {
+        id: instance.instance_id()?.into(),
+        instance_type: instance.instance_type().map_or("", |instance_type| instance_type.as_str()).into(),
+        state: state.unwrap_or_default(),
+        state_reason: instance.state_reason().and_then(state_reason),
+        launched: instance.launch_time().and_then(|time| Timestamp::from_second(time.secs()).ok()),
+        zone: placement.and_then(|placement| placement.availability_zone()).unwrap_or_default().into(),
+        zone_id: text(placement.and_then(|placement| placement.availability_zone_id())),
+        vpc: instance.vpc_id().map(Into::into),
+        placement_group: text(placement.and_then(|placement| placement.group_name())),
+        in_capacity_block: text(instance.capacity_block_id()).is_some(),
+        private_dns: text(instance.private_dns_name()),
+        public_dns: text(instance.public_dns_name()),
+        public_ip: instance.public_ip_address().and_then(|ip| ip.parse().ok()),
+        interfaces: interfaces(instance.network_interfaces()),
+        checks_source_dest: instance.source_dest_check().unwrap_or(true),
+        clusters: clusters(instance.tags()),
+    })
+}
+
+/// EC2's message usually starts with the code.
+fn state_reason(reason: &sdk::StateReason) -> Option<Box<str>> {
+    let words = match (text(reason.code()), text(reason.message())) {
+        (Some(code), Some(message)) if !message.contains(&code) => format!("{code}: {message}"),
+        (code, message) => message.or(code)?,
+    };
+    Some(printable(&format!("{words:.200}")).into())
+}
+
+pub fn clusters(tags: &[sdk::Tag]) -> Vec<ClusterId> {
+    let mut ids: Vec<_> =
+        tags.iter().filter_map(|tag| ClusterId::from_tag(tag.key()?, tag.value().unwrap_or_default())).collect();
+    ids.sort();
+    ids.dedup();
+    ids.shrink_to_fit();
+    ids
+}
+
+/// EC2 lists interfaces and addresses in any order, and a Node's addresses must not follow it.
+fn interfaces(all: &[sdk::InstanceNetworkInterface]) -> Vec<Interface> {
+    let mut in_use: Vec<_> =
+        all.iter().filter(|eni| eni.status() == Some(&sdk::NetworkInterfaceStatus::InUse)).collect();
+    in_use.sort_by_key(|eni| {
+        let slot =
+            eni.attachment().map(|at| (at.network_card_index().unwrap_or(0), at.device_index().unwrap_or(i32::MAX)));
+        (slot.is_none(), slot, eni.network_interface_id())
+    });
+    let interface = |eni: &&sdk::InstanceNetworkInterface| {
+        let mut ipv4: Vec<_> = (eni.private_ip_addresses().iter())
+            .filter_map(|ip| Some((ip.primary() != Some(true), ip.private_ip_address()?.parse().ok()?)))
+            .collect();
+        ipv4.sort();
+        let mut ipv6: Vec<_> = (eni.ipv6_addresses().iter())
+            .filter_map(|ip| Some((ip.is_primary_ipv6() != Some(true), ip.ipv6_address()?.parse().ok()?)))
+            .collect();
+        ipv6.sort_by_key(|&(secondary, _)| secondary);
+        Interface {
+            id: eni.network_interface_id().unwrap_or_default().into(),
+            ipv4: ipv4.iter().map(|&(_, ip)| ip).collect(),
+            ipv6: ipv6.iter().map(|&(_, ip)| ip).collect(),
+        }
+    };
+    in_use.iter().map(interface).collect()
+}
+
+/// An entry without network nodes says no more than a missing entry.
+pub fn topology(entry: &sdk::InstanceTopology) -> Option<(InstanceId, Topology)> {
+    let topology = Topology {
+        layers: entry.network_nodes().to_vec(),
+        zone_id: text(entry.zone_id()),
+        // AWS's guide shows the word in place of an absent ID.
+        capacity_block: text(entry.capacity_block_id()).filter(|id| id != "null"),
+        placement_group: text(entry.group_name()),
+    };
+    Some((entry.instance_id()?.into(), topology)).filter(|(_, topology)| !topology.layers.is_empty())
+}
+
+pub fn route_table(table: &sdk::RouteTable) -> Option<RouteTable> {
+    let route = |route: &sdk::Route| {
+        let cidr = route.destination_cidr_block().or(route.destination_ipv6_cidr_block())?.parse().ok()?;
+        let route = Route {
+            instance: route.instance_id().map(Into::into),
+            interface: route.network_interface_id().map(Into::into),
+            blackhole: route.state() == Some(&sdk::RouteState::Blackhole),
+            is_static: route.origin() == Some(&sdk::RouteOrigin::CreateRoute),
+        };
+        Some((cidr, route))
+    };
+    // A static route overrides a propagated one to the same destination, so it goes into the map last.
+    let mut routes: Vec<_> = table.routes().iter().filter_map(route).collect();
+    routes.sort_by_key(|(_, route)| route.is_static);
+    Some(RouteTable { id: table.route_table_id()?.into(), routes: routes.into_iter().collect() })
+}

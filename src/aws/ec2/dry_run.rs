@@ -1,0 +1,63 @@
+//! Asking EC2 whether an action would be allowed, with DryRun calls that change nothing.
+
+use aws_sdk_ec2::types::{AttributeBooleanValue, Tag};
+
+use crate::{
+    aws::call::Ec2,
+    model::{
+        aws_error::{Action, AwsError},
+        ids::{InstanceId, InterfaceId, RouteTableId},
+    },
+};
+
+/// Real resources to name in a rehearsal, since IAM policies are often limited to the cluster's.
+#[derive(Debug, Default)]
+pub struct SampleResources {
+    pub instance: Option<InstanceId>,
+    pub interface: Option<InterfaceId>,
+    pub table: Option<RouteTableId>,
+    pub tag: Option<(String, String)>,
+}
+
+impl Ec2 {
+    pub async fn dry_run(&self, action: Action, samples: &SampleResources) -> Result<(), AwsError> {
+        // From a range reserved for documentation, should anything ever ignore DryRun.
+        const CIDR: &str = "192.0.2.0/24";
+        let instance = samples.instance.as_deref().unwrap_or("i-00000000000000000");
+        let interface = samples.interface.as_deref().unwrap_or("eni-00000000000000000");
+        let table = samples.table.as_deref().unwrap_or("rtb-00000000000000000");
+        let (key, value) = samples.tag.clone().unwrap_or_else(|| ("aws-ccm".into(), String::new()));
+        let tag = Tag::builder().key(key).value(value).build();
+        let off = AttributeBooleanValue::builder().value(false).build();
+        let (sdk, token) = (&self.sdk, self.token(action).await);
+        macro_rules! dry {
+            ($request:expr) => {
+                self.call(token, $request.dry_run(true).send()).await.map(drop)
+            };
+        }
+        let outcome = match action {
+            Action::DescribeInstances => dry!(sdk.describe_instances().max_results(5)),
+            Action::DescribeInstanceTopology => dry!(sdk.describe_instance_topology()),
+            Action::DescribeAvailabilityZones => dry!(sdk.describe_availability_zones()),
+            Action::DescribeRouteTables => dry!(sdk.describe_route_tables()),
+            Action::CreateRoute => {
+                dry!(
+                    sdk.create_route()
+                        .route_table_id(table)
+                        .destination_cidr_block(CIDR)
+                        .network_interface_id(interface)
+                )
+            }
+            Action::DeleteRoute => dry!(sdk.delete_route().route_table_id(table).destination_cidr_block(CIDR)),
+            Action::ModifyInstanceAttribute => {
+                dry!(sdk.modify_instance_attribute().instance_id(instance).source_dest_check(off))
+            }
+            Action::ModifyNetworkInterfaceAttribute => {
+                dry!(sdk.modify_network_interface_attribute().network_interface_id(interface).source_dest_check(off))
+            }
+            Action::CreateTags => dry!(sdk.create_tags().resources(instance).tags(tag)),
+            Action::DeleteTags => dry!(sdk.delete_tags().resources(instance).tags(tag)),
+        };
+        outcome.or_else(|error| if error.code == "DryRunOperation" { Ok(()) } else { Err(error) })
+    }
+}

@@ -1,0 +1,144 @@
+//! CreateTags and DeleteTags, in batches that one bad instance cannot spoil.
+
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use aws_sdk_ec2::types::Tag;
+use tokio::sync::watch;
+use tracing::warn;
+
+use crate::{
+    aws::{
+        call::{Ec2, Token},
+        lookup_queue::LookupQueue,
+    },
+    config::flags::TaggingFlags,
+    metrics::{METRICS, request_label},
+    model::{
+        aws_error::Action,
+        ids::InstanceId,
+        lookup::{Tagging, Urgency},
+        node::NodeRef,
+    },
+    plan::tagging::Tags,
+    runtime::inbox::Subscribers,
+};
+
+/// EC2 takes 1,000, and advises fewer.
+const IDS_PER_CALL: usize = 100;
+/// How long untagging is tried. By then the instance of a deleted Node is most likely gone too.
+const UNTAG_LIMIT: Duration = Duration::from_hours(1);
+
+pub struct Tagger {
+    pub ledger: LookupQueue<InstanceId, (), Tagging>,
+    pub tags: Tags,
+    to_untag: LookupQueue<InstanceId, (), ()>,
+    batch: usize,
+    /// The instances in a call. The untagging for a deleted Node must not overtake the tagging for its successor.
+    busy: watch::Sender<HashSet<InstanceId>>,
+}
+
+impl Tagger {
+    pub fn new(tags: Tags, flags: &TaggingFlags, answered: Arc<Subscribers>) -> Self {
+        Self {
+            ledger: LookupQueue::new(answered),
+            tags,
+            to_untag: LookupQueue::new(Arc::default()),
+            batch: if flags.tagging_controller_enable_batching { IDS_PER_CALL } else { 1 },
+            busy: watch::Sender::default(),
+        }
+    }
+
+    fn sdk_tags(&self) -> Option<Vec<Tag>> {
+        Some(self.tags.pairs().iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect())
+    }
+
+    pub fn untag_later(&self, id: InstanceId, gone: NodeRef) {
+        self.to_untag.ask(id, (), Urgency::Routine, gone);
+    }
+
+    pub fn sweep(&self, exists: &impl Fn(&NodeRef) -> bool) {
+        self.ledger.sweep(exists);
+        let instances = self.to_untag.expire(UNTAG_LIMIT);
+        if instances > 0 {
+            warn!(instances, "gave up untagging the instances of deleted Nodes");
+        }
+    }
+
+    /// Tags and untags for ever. `is_unused` is asked right before an instance is untagged.
+    pub async fn run(&self, ec2: &Ec2, is_unused: impl AsyncFn(&InstanceId) -> bool) {
+        tokio::join!(
+            self.ledger.serve(ec2, Action::CreateTags, self.batch, |token| self.tag(ec2, token)),
+            self.to_untag.serve(ec2, Action::DeleteTags, self.batch, |token| self.untag(ec2, token, &is_unused)),
+        );
+    }
+
+    async fn tag(&self, ec2: &Ec2, token: Token) {
+        let (ids, at) = (self.ledger.take(self.batch), Instant::now());
+        let call = async |token, ids: &[InstanceId]| {
+            METRICS.batch_size.get_or_create(&request_label(Action::CreateTags)).observe(ids.len() as f64);
+            let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
+            let change = format!("tag {}", names.join(", "));
+            let request = ec2.sdk.create_tags().set_resources(Some(names)).set_tags(self.sdk_tags());
+            ec2.mutate(token, change, request.send()).await?;
+            for id in ids {
+                self.ledger.answer(id, at, |(), _| Tagging::Done);
+            }
+            Ok(())
+        };
+        for (ids, error) in self.exclusively(&ids, ec2.bisect_on_bad_id(token, ids.clone(), call)).await {
+            count_errors(&ids);
+            if error.is_about_an_id() {
+                let error = Arc::new(error);
+                ids.iter().for_each(|id| self.ledger.reject(id, at, |()| Tagging::Rejected(error.clone())));
+            } else {
+                self.ledger.fail(&ids, at, &error);
+            }
+        }
+    }
+
+    async fn untag(&self, ec2: &Ec2, token: Token, is_unused: &impl AsyncFn(&InstanceId) -> bool) {
+        let (ids, at) = (self.to_untag.take(self.batch), Instant::now());
+        let call = async |token, ids: &[InstanceId]| {
+            let mut names = Vec::new();
+            for id in ids {
+                if is_unused(id).await {
+                    names.push(id.to_string());
+                }
+            }
+            if names.is_empty() {
+                return Ok(());
+            }
+            let change = format!("untag {}", names.join(", "));
+            let request = ec2.sdk.delete_tags().set_resources(Some(names)).set_tags(self.sdk_tags());
+            ec2.mutate(token, change, request.send()).await
+        };
+        let failures = self.exclusively(&ids, ec2.bisect_on_bad_id(token, ids.clone(), call)).await;
+        // An instance that EC2 does not know needs no untagging.
+        let failures: Vec<_> = failures.into_iter().filter(|(_, error)| !error.is_about_an_id()).collect();
+        for id in ids.iter().filter(|id| failures.iter().all(|(failed, _)| !failed.contains(id))) {
+            self.to_untag.answer(id, at, |(), _| ());
+        }
+        for (ids, error) in failures {
+            count_errors(&ids);
+            self.to_untag.fail(&ids, at, &error);
+        }
+    }
+
+    /// Waits until none of the instances is in another call.
+    async fn exclusively<T>(&self, ids: &[InstanceId], calls: impl Future<Output = T>) -> T {
+        // The sender is ours, so the channel cannot close.
+        let _ = self.busy.subscribe().wait_for(|busy| ids.iter().all(|id| !busy.contains(id))).await;
+        self.busy.send_modify(|busy| busy.extend(ids.iter().cloned()));
+        let outcome = calls.await;
+        self.busy.send_modify(|busy| busy.retain(|id| !ids.contains(id)));
+        outcome
+    }
+}
+
+fn count_errors(ids: &[InstanceId]) {
+    METRICS.tagging_errors.get_or_create(&[("error_type", "total_errors")]).inc_by(ids.len() as u64);
+}

@@ -1,0 +1,213 @@
+//! DescribeInstanceTopology: full batches at the quota's pace, and memory of what is not worth asking.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use aws_sdk_ec2::operation::describe_instance_topology::builders::DescribeInstanceTopologyFluentBuilder as Request;
+use moka::sync::Cache;
+use parking_lot::Mutex;
+use tracing::info;
+
+use super::convert;
+use crate::{
+    aws::{
+        call::{Ec2, Token, filter},
+        lookup_queue::LookupQueue,
+    },
+    config::flags::TopologyFlags,
+    metrics::{METRICS, NegativeCache, Source, request_label},
+    model::{
+        allowlist::Allowlist,
+        aws_error::{Action::DescribeInstanceTopology, AwsError, ErrorKind},
+        ids::{InstanceId, InstanceType},
+        topology::{AskedState, Outcome, Refusal, Topology, TopologyAnswer},
+    },
+    plan::lookup::listing::{Listing, Strategy},
+    runtime::inbox::Subscribers,
+};
+
+const IDS_PER_CALL: usize = 100;
+
+pub struct Topologies {
+    pub ledger: LookupQueue<InstanceId, AskedState, TopologyAnswer>,
+    allowlist: Allowlist,
+    /// Types that have ever shown a topology. One empty answer must not write off its siblings.
+    proven_types: Mutex<HashSet<InstanceType>>,
+    /// A type gains support rarely, so this lasts `--topology-cache-ttl`.
+    unsupported_types: Cache<InstanceType, ()>,
+    /// And so does a region.
+    unsupported_region: Cache<(), Refusal>,
+    /// Somebody is likely to be fixing IAM right now, so this lasts only `--topology-denied-ttl`.
+    denied: Cache<(), Refusal>,
+    strategy: Mutex<Strategy>,
+}
+
+fn cache<K, V>(ttl: Duration) -> Cache<K, V>
+where
+    K: Eq + std::hash::Hash + Send + Sync + 'static,
+    V: Clone + Send + Sync + 'static,
+{
+    Cache::builder().time_to_live(ttl).build()
+}
+
+fn count_hit(cache: NegativeCache) {
+    METRICS.cache_hits.get_or_create(&[("cache", cache.into())]).inc();
+}
+
+impl Topologies {
+    pub fn new(flags: &TopologyFlags, allowlist: Allowlist, answered: Arc<Subscribers>) -> Self {
+        Self {
+            ledger: LookupQueue::new(answered),
+            allowlist,
+            proven_types: Mutex::default(),
+            unsupported_types: cache(flags.topology_cache_ttl),
+            unsupported_region: cache(flags.topology_cache_ttl),
+            denied: cache(flags.topology_denied_ttl),
+            strategy: Mutex::default(),
+        }
+    }
+
+    pub fn refusal(&self) -> Option<Refusal> {
+        let current = |cache: &Cache<(), Refusal>, name| {
+            cache.get(&()).filter(|refusal| Instant::now() < refusal.until).inspect(|_| count_hit(name))
+        };
+        current(&self.denied, NegativeCache::Denied)
+            .or_else(|| current(&self.unsupported_region, NegativeCache::UnsupportedRegion))
+    }
+
+    pub fn is_unsupported(&self, instance_type: &InstanceType) -> bool {
+        self.unsupported_types.get(instance_type).inspect(|()| count_hit(NegativeCache::UnsupportedType)).is_some()
+    }
+
+    /// Notes that an instance of this type has a topology.
+    pub fn prove(&self, instance_type: InstanceType) {
+        if self.proven_types.lock().insert(instance_type.clone()) {
+            self.unsupported_types.invalidate(&instance_type);
+        }
+    }
+
+    pub async fn run(&self, ec2: &Ec2) {
+        self.ledger.serve(ec2, DescribeInstanceTopology, IDS_PER_CALL, |token| self.next_call(ec2, token)).await;
+    }
+
+    async fn next_call(&self, ec2: &Ec2, token: Token) {
+        let now = Instant::now();
+        let Some(page_size) = self.strategy.lock().page_size(now) else {
+            return self.ask_by_id(ec2, token, IDS_PER_CALL).await;
+        };
+        let mut backlog = self.ledger.front();
+        backlog.retain(|asked| self.proven_types.lock().contains(&asked.instance_type));
+        let listing = self.strategy.lock().next(&backlog, now);
+        match listing {
+            Some(listing) => self.list(ec2, token, listing).await,
+            // No more than fits a page: further pages would hold up a Node that joins meanwhile.
+            None if !backlog.is_empty() => self.ask_by_id(ec2, token, page_size.min(IDS_PER_CALL)).await,
+            None => self.ask_by_id(ec2, token, IDS_PER_CALL).await,
+        }
+    }
+
+    async fn ask_by_id(&self, ec2: &Ec2, token: Token, most: usize) {
+        let started = Instant::now();
+        let call = async |token, ids: &[InstanceId]| {
+            METRICS.batch_size.get_or_create(&request_label(DescribeInstanceTopology)).observe(ids.len() as f64);
+            let at = Instant::now();
+            let request = ec2
+                .sdk
+                .describe_instance_topology()
+                .set_instance_ids(Some(ids.iter().map(ToString::to_string).collect()));
+            let page = async |token, cursor| {
+                let (found, next) = fetch_page(ec2, token, request.clone().set_next_token(cursor)).await?;
+                if next.is_some() {
+                    self.strategy.lock().saw_page(found.len(), Instant::now());
+                }
+                // No Node waits for the pages after its own.
+                let ids = found.keys().cloned().collect();
+                self.accept(found, at);
+                Ok((ids, next))
+            };
+            let found: HashSet<_> = ec2.pages(token, page).await?.into_iter().collect();
+            self.accept_nothing(ids.iter().filter(|id| !found.contains(id)), at);
+            Ok(())
+        };
+        for (ids, error) in ec2.bisect_on_bad_id(token, self.ledger.take(most), call).await {
+            if error.is_about_an_id() {
+                let outcome = Outcome::Rejected(Arc::new(error));
+                for id in &ids {
+                    self.ledger.reject(id, started, |asked| TopologyAnswer { asked, outcome: outcome.clone() });
+                }
+            } else {
+                self.fail(&ids, started, error);
+            }
+        }
+    }
+
+    /// A listing only ever adds layers. That an instance has none is for a call by ID to say.
+    async fn list(&self, ec2: &Ec2, token: Token, listing: Listing) {
+        let at = Instant::now();
+        let filters =
+            vec![filter("instance-type", &listing.instance_types), filter("availability-zone", &listing.zones)];
+        let request = ec2.sdk.describe_instance_topology().set_filters(Some(filters)).max_results(100);
+        match fetch_page(ec2, token, request.set_next_token(listing.cursor.clone())).await {
+            Ok((found, cursor)) => self.strategy.lock().listed(listing, self.accept(found, at), cursor, Instant::now()),
+            Err(error) if error.kind() == ErrorKind::Throttled => {
+                self.strategy.lock().postpone(listing, Instant::now());
+                self.fail(&[], at, error);
+            }
+            Err(_) => self.strategy.lock().give_up(Instant::now()),
+        }
+    }
+
+    /// Returns how many open questions that answers.
+    fn accept(&self, found: HashMap<InstanceId, Topology>, at: Instant) -> usize {
+        let accept = |(id, topology): (InstanceId, Topology)| {
+            self.ledger.answer(&id, at, |asked, _| {
+                self.prove(asked.instance_type.clone());
+                TopologyAnswer { asked, outcome: Outcome::Layers(Arc::new(topology)) }
+            })
+        };
+        found.into_iter().map(accept).filter(|&answered| answered).count()
+    }
+
+    fn accept_nothing<'a>(&self, ids: impl Iterator<Item = &'a InstanceId>, at: Instant) {
+        let mut instance_types = HashSet::new();
+        for id in ids {
+            self.ledger.answer(id, at, |asked, _| {
+                instance_types.extend(asked.running.then(|| asked.instance_type.clone()));
+                TopologyAnswer { asked, outcome: Outcome::Nothing { received: Instant::now() } }
+            });
+        }
+        instance_types.retain(|instance_type| {
+            !self.allowlist.covers(instance_type) && !self.proven_types.lock().contains(instance_type)
+        });
+        for instance_type in instance_types {
+            info!(instance_type = %instance_type, "this type has no topology; not asking again until the cache expires");
+            self.unsupported_types.insert(instance_type.clone(), ());
+            self.ledger.dismiss(|asked| asked.instance_type == instance_type);
+        }
+    }
+
+    fn fail(&self, ids: &[InstanceId], at: Instant, error: AwsError) {
+        let cache = match error.kind() {
+            ErrorKind::Unauthorized => &self.denied,
+            ErrorKind::Unsupported => &self.unsupported_region,
+            _ => return self.ledger.fail(ids, at, &error),
+        };
+        let until = Instant::now() + cache.policy().time_to_live().unwrap_or_default();
+        cache.insert((), Refusal { error: Arc::new(error), until });
+        self.ledger.dismiss(|_| true);
+    }
+}
+
+async fn fetch_page(
+    ec2: &Ec2,
+    token: Token,
+    request: Request,
+) -> Result<(HashMap<InstanceId, Topology>, Option<String>), AwsError> {
+    let page = ec2.call(token, request.send()).await?;
+    METRICS.synced(Source::Topology);
+    let found = page.instances().iter().filter_map(convert::topology).collect();
+    Ok((found, page.next_token.filter(|token| !token.is_empty())))
+}

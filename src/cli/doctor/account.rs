@@ -1,0 +1,91 @@
+//! The checks of AWS: where we are, and what IAM allows.
+
+use std::collections::BTreeSet;
+
+use super::{Check, Status, finding, ok};
+use crate::{
+    aws::{Environment, SampleResources, TableSelector},
+    config::settings::Settings,
+    model::{
+        aws_error::{Action, ErrorKind},
+        node::Node,
+    },
+    plan::network::routes::{FIRST_ROUTES_REMEDY, first_routes_warning},
+};
+
+pub async fn checks(settings: &Settings, environment: &Environment, nodes: &[Node]) -> Vec<Check> {
+    let summary = environment.summary(settings).into_iter();
+    let mut checks: Vec<_> =
+        summary.map(|(name, setting)| ok(name, format!("{}, from {}", setting.value, setting.source))).collect();
+    let ec2 = &environment.ec2;
+    let mut samples = SampleResources {
+        instance: nodes.iter().filter(|node| node.ready).find_map(|node| node.instance_id().cloned()),
+        tag: settings.tags.as_ref().and_then(|tags| tags.pairs().clone().pop_first()),
+        ..SampleResources::default()
+    };
+    let mut interface = None;
+    if let Some(id) = &samples.instance
+        && let Ok(found) = ec2.instance(id).await
+    {
+        interface = found.as_ref().and_then(|instance| Some(instance.interfaces.first()?.id.clone()));
+        checks.push(match found {
+            Some(_) => ok("account", format!("EC2 knows {id}, the instance of a Ready Node")),
+            None => finding(
+                Status::Warn,
+                "account",
+                format!("EC2 does not know {id}, the instance of a Ready Node"),
+                "Check the credentials' account and the region.",
+            ),
+        });
+    }
+    samples.interface = interface;
+    if let Some(selector) = TableSelector::new(settings, environment).filter(|_| settings.routed_cidrs.is_some())
+        && let Ok(tables) = ec2.route_tables(&selector).await
+    {
+        samples.table = tables.first().map(|table| table.id.clone());
+        checks.push(match tables.len() {
+            0 => finding(
+                Status::Fail,
+                "route tables",
+                format!("none has {selector}"),
+                "Tag the cluster's tables, or set RouteTableID.",
+            ),
+            found => ok("route tables", format!("{found} with {selector}")),
+        });
+        if let Some(warning) = first_routes_warning(&tables, nodes.iter()) {
+            checks.push(finding(Status::Warn, "routes", warning, FIRST_ROUTES_REMEDY));
+        }
+    }
+    let actions: BTreeSet<_> = settings.controllers.iter().flat_map(|controller| controller.ec2_actions()).collect();
+    checks
+        .extend(futures::future::join_all(actions.into_iter().map(|&action| iam(environment, action, &samples))).await);
+    checks
+}
+
+async fn iam(environment: &Environment, action: Action, samples: &SampleResources) -> Check {
+    let name = format!("ec2:{action}");
+    let mut outcome = environment.ec2.dry_run(action, samples).await;
+    // A running controller draws on the same quota.
+    for _ in 0..2 {
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Throttled) {
+            outcome = environment.ec2.dry_run(action, samples).await;
+        }
+    }
+    let Err(error) = outcome else { return ok(&name, "allowed") };
+    match error.kind() {
+        ErrorKind::Unauthorized if action == Action::ModifyNetworkInterfaceAttribute => {
+            finding(Status::Warn, &name, "denied, which matters for instances with several interfaces", error.remedy())
+        }
+        ErrorKind::Unauthorized => finding(Status::Fail, &name, "denied", error.remedy()),
+        ErrorKind::Unsupported => {
+            finding(Status::Warn, &name, &error.code, "Nodes go into service without layers in this region.")
+        }
+        ErrorKind::NoAccess | ErrorKind::Unavailable => finding(
+            Status::Fail,
+            &name,
+            format!("{}: {}", error.code, error.message),
+            "Check the credentials and the endpoint.",
+        ),
+        _ => finding(Status::Warn, &name, format!("could not be checked ({})", error.code), "Run doctor again later."),
+    }
+}

@@ -1,0 +1,163 @@
+//! Our credentials for the API server, loaded as kubectl loads them and shared by all connections.
+//!
+//! kube would run an exec plugin several times for each client, and send a token file's final newline. So it is only
+//! ever handed a plain token or certificate.
+
+use std::{
+    io::IsTerminal,
+    process::Stdio,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use k8s_openapi::jiff::Timestamp;
+use kube::{
+    Config,
+    config::{AuthInfo, ExecConfig, ExecInteractiveMode},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::{process::Command, sync::Mutex};
+
+use crate::model::time;
+
+/// The kubelet replaces a pod's token long before it expires, so this is early enough.
+const TOKEN_FILE_PERIOD: Duration = Duration::from_mins(1);
+/// Keeps a plugin from running for every request while what it gives is refused, or has expired already.
+const MIN_LIFETIME: Duration = Duration::from_secs(1);
+
+pub struct Credentials {
+    /// As the kubeconfig has it.
+    user: AuthInfo,
+    loaded: Mutex<Option<Loaded>>,
+}
+
+struct Loaded {
+    login: Arc<Login>,
+    at: Instant,
+    until: Option<Instant>,
+}
+
+/// What a token file or a plugin gave. With neither it is empty.
+#[derive(Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Login {
+    token: Option<String>,
+    client_certificate_data: Option<String>,
+    client_key_data: Option<String>,
+    expiration_timestamp: Option<Timestamp>,
+}
+
+impl Credentials {
+    /// One for each server and user in the process, even if several flags name the same kubeconfig.
+    pub fn shared(config: &Config) -> Arc<Self> {
+        static ALL: parking_lot::Mutex<Vec<(Value, Arc<Credentials>)>> = parking_lot::Mutex::new(Vec::new());
+        let key = json!([config.cluster_url.to_string(), config.auth_info]);
+        let mut all = ALL.lock();
+        if let Some((_, credentials)) = all.iter().find(|(other, _)| *other == key) {
+            return credentials.clone();
+        }
+        let credentials = Arc::new(Self { user: config.auth_info.clone(), loaded: Mutex::default() });
+        all.push((key, credentials.clone()));
+        credentials
+    }
+
+    pub async fn current(&self) -> anyhow::Result<Arc<Login>> {
+        let mut loaded = self.loaded.lock().await;
+        if let Some(Loaded { login, until, .. }) = &*loaded
+            && until.is_none_or(|until| Instant::now() < until)
+        {
+            return Ok(login.clone());
+        }
+        let (login, lifetime) = match (&self.user.token_file, &self.user.exec) {
+            (Some(path), _) => {
+                // Some installers remove the file once it has been read.
+                let previous = loaded.as_ref().map(|loaded| loaded.login.clone());
+                let login = read_token(path).or_else(|error| previous.ok_or(error))?;
+                (login, Some(TOKEN_FILE_PERIOD))
+            }
+            (None, Some(plugin)) if self.user.token.is_none() => {
+                let login = run(plugin).await?;
+                let lifetime = login.expiration_timestamp.map(|expiry| time::between(Timestamp::now(), expiry));
+                (Arc::new(login), lifetime)
+            }
+            _ => (Arc::default(), None),
+        };
+        let at = Instant::now();
+        let until = lifetime.and_then(|lifetime| at.checked_add(lifetime.max(MIN_LIFETIME)));
+        Ok(loaded.insert(Loaded { login, at, until }).login.clone())
+    }
+
+    /// Has `login` loaded again, unless another connection has seen to that already.
+    pub async fn reject(&self, login: &Arc<Login>) {
+        if let Some(loaded) = &mut *self.loaded.lock().await
+            && Arc::ptr_eq(&loaded.login, login)
+        {
+            loaded.until = Some(loaded.at + MIN_LIFETIME);
+        }
+    }
+
+    /// The user for kube, with `login` in place of the file or the plugin.
+    pub fn user_with(&self, login: &Login) -> AuthInfo {
+        let mut user = AuthInfo { token_file: None, exec: None, ..self.user.clone() };
+        if let Some(token) = &login.token {
+            user.token = Some(token.clone().into());
+        }
+        if let (Some(certificate), Some(key)) = (&login.client_certificate_data, &login.client_key_data) {
+            // kube joins the two, and each must end its last line.
+            user.client_certificate_data = Some(BASE64_STANDARD.encode(format!("{certificate}\n")));
+            user.client_key_data = Some(BASE64_STANDARD.encode(format!("{key}\n")).into());
+        }
+        user
+    }
+}
+
+fn read_token(path: &str) -> anyhow::Result<Arc<Login>> {
+    let token = std::fs::read_to_string(path).map_err(anyhow::Error::from).and_then(|text| clean_token(&text));
+    let token = token.with_context(|| format!("cannot use the token file {path}"))?;
+    Ok(Arc::new(Login { token: Some(token), ..Login::default() }))
+}
+
+/// kube panics on a token that is no legal value of a header.
+pub fn clean_token(text: &str) -> anyhow::Result<String> {
+    let token = text.trim_start_matches('\u{feff}').trim();
+    ensure!(!token.is_empty() && !token.contains(char::is_control), "a token must be one line of text");
+    Ok(token.into())
+}
+
+/// Speaks Kubernetes' ExecCredential protocol.
+async fn run(plugin: &ExecConfig) -> anyhow::Result<Login> {
+    #[derive(Deserialize)]
+    struct Reply {
+        status: Login,
+    }
+
+    let program = plugin.command.as_deref().context("the kubeconfig's exec plugin has no command")?;
+    let interactive = plugin.interactive_mode != Some(ExecInteractiveMode::Never) && std::io::stdin().is_terminal();
+    let request = json!({
+        "apiVersion": plugin.api_version,
+        "kind": "ExecCredential",
+        "spec": { "interactive": interactive, "cluster": plugin.cluster },
+    });
+    let variables = plugin.env.iter().flatten().filter_map(|pair| pair.get("name").zip(pair.get("value")));
+    let child = Command::new(program)
+        .args(plugin.args.iter().flatten())
+        .envs(variables)
+        .env("KUBERNETES_EXEC_INFO", request.to_string())
+        .stdin(if interactive { Stdio::inherit() } else { Stdio::null() })
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn();
+    let hint = plugin.install_hint.as_deref().map(|hint| format!(" ({})", hint.trim())).unwrap_or_default();
+    let output =
+        child.with_context(|| format!("cannot run the exec plugin {program}{hint}"))?.wait_with_output().await?;
+    ensure!(output.status.success(), "the exec plugin {program} ended with {}", output.status);
+
+    // The parser's error would quote the output, which may hold a secret.
+    let reply = serde_saphyr::from_slice::<Reply>(&output.stdout).ok();
+    let mut login = reply.with_context(|| format!("the exec plugin {program} printed no ExecCredential"))?.status;
+    login.token = login.token.as_deref().filter(|token| !token.is_empty()).map(clean_token).transpose()?;
+    Ok(login)
+}

@@ -1,0 +1,55 @@
+//! Listing in pages of about the same weight, so that memory does not depend on how large the objects are.
+
+use std::time::Duration;
+
+use http::Method;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::connection::parse;
+use crate::k8s::{ApiError, Connection};
+
+const DEADLINE: Duration = Duration::from_secs(20);
+/// A page is held in memory whole, and a Node with its images and managed fields can weigh from 2 kB to 100 kB.
+const PAGE_BYTES: usize = 1 << 20;
+/// The first page is the smallest, and shows how many items the next can have.
+const MIN_ITEMS: usize = 20;
+const MAX_ITEMS: usize = 500;
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: PageMetadata,
+    items: Option<Vec<T>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PageMetadata {
+    resource_version: String,
+    r#continue: String,
+}
+
+impl Connection {
+    /// Hands over a consistent listing item by item, and returns its resourceVersion.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        selectors: &[(&str, &str)],
+        mut each: impl FnMut(T),
+    ) -> Result<String, ApiError> {
+        let (mut cursor, mut limit) = (String::new(), MIN_ITEMS);
+        loop {
+            let query = url::form_urlencoded::Serializer::new(format!("limit={limit}"))
+                .extend_pairs(selectors.iter().chain([&("continue", &*cursor)]).filter(|(_, value)| !value.is_empty()))
+                .finish();
+            let reply = self.request(Method::GET, &format!("{path}?{query}"), None, DEADLINE).await?;
+            let Page { metadata, items } = parse(&reply)?;
+            let items: Vec<T> = items.unwrap_or_default();
+            limit = (items.len() * PAGE_BYTES / reply.len()).clamp(MIN_ITEMS, MAX_ITEMS);
+            items.into_iter().for_each(&mut each);
+            if metadata.r#continue.is_empty() {
+                return Ok(metadata.resource_version);
+            }
+            cursor = metadata.r#continue;
+        }
+    }
+}

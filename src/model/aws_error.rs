@@ -1,0 +1,140 @@
+//! The EC2 actions that we use, and how they fail.
+
+use super::ids::InstanceId;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display, strum::EnumIter, strum::IntoStaticStr,
+)]
+pub enum Action {
+    DescribeInstances,
+    DescribeInstanceTopology,
+    DescribeAvailabilityZones,
+    DescribeRouteTables,
+    CreateRoute,
+    DeleteRoute,
+    ModifyInstanceAttribute,
+    ModifyNetworkInterfaceAttribute,
+    CreateTags,
+    DeleteTags,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("ec2:{action} failed with {code}: {message}")]
+pub struct AwsError {
+    pub action: Action,
+    /// EC2's error code, or one of the constants below when no answer came.
+    pub code: String,
+    pub message: String,
+}
+
+/// AWS promises nothing of HTTP statuses, so errors are told apart by code alone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    Throttled,
+    Unauthorized,
+    Unsupported,
+    /// An ID in the request is unknown, perhaps only because it is new.
+    UnknownId,
+    MalformedId,
+    /// EC2 understood the request and refused it, which says nothing about the next request.
+    Rejected,
+    /// EC2 is out of reach, or we have no credentials that it takes.
+    NoAccess,
+    /// EC2 did not get through this request, or gave a code that we do not know. The next may fare better.
+    Unavailable,
+}
+
+impl AwsError {
+    pub const TIMEOUT: &str = "Timeout";
+    pub const UNREACHABLE: &str = "Unreachable";
+    pub const NO_CREDENTIALS: &str = "NoCredentials";
+    pub const BAD_RESPONSE: &str = "BadResponse";
+    pub const NOT_LEADER: &str = "NotLeader";
+
+    pub fn new(action: Action, code: &str, message: impl Into<String>) -> Self {
+        Self { action, code: code.into(), message: message.into() }
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        match self.code.as_str() {
+            "RequestLimitExceeded" | "Throttling" | "ThrottlingException" => ErrorKind::Throttled,
+            "UnauthorizedOperation" => ErrorKind::Unauthorized,
+            "UnsupportedOperation" | "InvalidAction" => ErrorKind::Unsupported,
+            "InvalidInstanceID.NotFound" => ErrorKind::UnknownId,
+            "InvalidInstanceID.Malformed" | "InvalidID" => ErrorKind::MalformedId,
+            Self::UNREACHABLE | Self::NO_CREDENTIALS | Self::NOT_LEADER => ErrorKind::NoAccess,
+            "AuthFailure" | "RequestExpired" | "ExpiredToken" | "InvalidClientTokenId" | "SignatureDoesNotMatch" => {
+                ErrorKind::NoAccess
+            }
+            "Blocked" | "OptInRequired" => ErrorKind::NoAccess,
+            "DryRunOperation" | "TagLimitExceeded" => ErrorKind::Rejected,
+            code if [
+                "Route",
+                "InvalidRoute",
+                "InvalidInstanceID",
+                "InvalidNetworkInterface",
+                "IncorrectInstanceState",
+            ]
+            .iter()
+            .any(|prefix| code.starts_with(prefix)) =>
+            {
+                ErrorKind::Rejected
+            }
+            _ => ErrorKind::Unavailable,
+        }
+    }
+
+    /// Whether any other request would have failed as well. Every other error is about its own request alone, since
+    /// IAM can deny, and EC2 can choke on, a single resource.
+    pub fn is_about_every_call(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Throttled | ErrorKind::NoAccess)
+    }
+
+    /// Whether EC2 says that it, or one of its zones, is down.
+    pub fn is_an_outage(&self) -> bool {
+        matches!(self.code.as_str(), "Unavailable" | "ServiceUnavailable")
+    }
+
+    /// Whether some instance in a batch is at fault, so that the others would succeed without it.
+    pub fn is_about_an_id(&self) -> bool {
+        matches!(self.kind(), ErrorKind::UnknownId | ErrorKind::MalformedId) || self.code == "TagLimitExceeded"
+    }
+
+    pub fn is_about_a_parameter(&self) -> bool {
+        self.code == "UnknownParameter" || self.code.starts_with("InvalidParameter")
+    }
+
+    pub fn names(&self, id: &InstanceId) -> bool {
+        self.message.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').any(|word| word == &**id)
+    }
+
+    pub fn remedy(&self) -> String {
+        let action = self.action;
+        match (self.kind(), self.code.as_str()) {
+            (ErrorKind::Throttled, _) => {
+                format!(
+                    "It is being retried. If this lasts, find what else uses the account's {action} quota, or have \
+                     it raised."
+                )
+            }
+            (ErrorKind::Unauthorized, _) => {
+                format!("Allow {action} in the controller's IAM policy; no restart is needed.")
+            }
+            (ErrorKind::Unsupported, _) => "This region does not offer the call.".into(),
+            (ErrorKind::UnknownId, _) => "EC2 can take minutes to learn of a new instance; it is being retried.".into(),
+            (_, "RouteLimitExceeded") => "The table is full: raise the VPC quota \"Routes per route table\".".into(),
+            (_, "RouteAlreadyExists") => {
+                "Delete that route if it is stale, or give the cluster a pod range of its own.".into()
+            }
+            (_, "TagLimitExceeded") => "Remove some of the instance's tags; it is tried again later.".into(),
+            (ErrorKind::MalformedId, _) => "Correct the kubelet's --provider-id.".into(),
+            (_, Self::TIMEOUT | Self::UNREACHABLE) => {
+                "It is being retried. Check that the controller can reach the EC2 endpoint.".into()
+            }
+            (ErrorKind::NoAccess, _) => {
+                "Check the controller's AWS credentials, RoleARN and clock, and that it can reach STS.".into()
+            }
+            _ => "It is being retried. The controller's log has EC2's full message.".into(),
+        }
+    }
+}

@@ -1,0 +1,320 @@
+//! Which open questions go into the next call, so that those which keep failing hold up no others.
+//!
+//! EC2 fails a call as a whole, even if only one instance in it is denied or slow. So a failed batch moves to a lane of
+//! its own, where batches halve with each failure and double with each success. That frees the innocent in a few calls,
+//! and after a general outage it is soon back at full size. The lanes take turns, and only their own failures pause
+//! them.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    hash::Hash,
+    time::{Duration, Instant},
+};
+
+use strum::IntoEnumIterator;
+
+use crate::model::{
+    aws_error::{AwsError, ErrorKind},
+    lookup::Urgency,
+};
+
+const MIN_PAUSE: Duration = Duration::from_millis(250);
+/// Short enough that blocked Nodes go into service soon after the cause is gone.
+const MAX_PAUSE: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
+pub enum Lane {
+    /// No call has failed for them.
+    Fresh,
+    /// They were in a call that failed.
+    Suspect,
+    /// They have failed again, in a call of their own.
+    Culprit,
+}
+
+pub struct Lanes<K> {
+    places: HashMap<K, Place>,
+    /// One for each [`Lane`], in its order.
+    queues: [Queue<K>; 3],
+    /// Numbers questions as they join a queue, and calls as they are made.
+    sequence: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    lane: Lane,
+    urgency: Urgency,
+    sequence: u64,
+    in_flight: bool,
+}
+
+struct Queue<K> {
+    waiting: BTreeMap<(Option<Urgency>, u64), K>,
+    in_flight: usize,
+    batch_limit: usize,
+    last_batch: usize,
+    last_call: u64,
+    pause: Duration,
+    paused_until: Option<Instant>,
+}
+
+impl Place {
+    /// By urgency, then first come, first served. Culprits only take turns, or an urgent one would starve the rest.
+    fn order(&self) -> (Option<Urgency>, u64) {
+        ((self.lane != Lane::Culprit).then_some(self.urgency), self.sequence)
+    }
+}
+
+impl<K> Default for Lanes<K> {
+    fn default() -> Self {
+        let queue = |_| Queue {
+            waiting: BTreeMap::new(),
+            in_flight: 0,
+            batch_limit: usize::MAX,
+            last_batch: 0,
+            last_call: 0,
+            pause: Duration::ZERO,
+            paused_until: None,
+        };
+        Self { places: HashMap::new(), queues: std::array::from_fn(queue), sequence: 0 }
+    }
+}
+
+impl<K: Clone + Eq + Hash> Lanes<K> {
+    /// Adds a question to `lane`. One that is there already stays in its own, and can only become more urgent.
+    pub fn add(&mut self, key: K, urgency: Urgency, lane: Lane) {
+        let place = match self.remove(&key) {
+            Some(place) => Place { urgency: urgency.min(place.urgency), ..place },
+            None => Place { lane, urgency, sequence: self.next_number(), in_flight: false },
+        };
+        self.insert(key, place);
+    }
+
+    pub fn cancel(&mut self, key: &K) {
+        self.remove(key);
+    }
+
+    pub fn is_in_flight(&self, key: &K) -> bool {
+        self.places.get(key).is_some_and(|place| place.in_flight)
+    }
+
+    /// How many questions could go into calls now.
+    pub fn ready(&self, now: Instant) -> usize {
+        Lane::iter().filter(|&lane| self.is_open(lane, now)).map(|lane| self.queue(lane).waiting.len()).sum()
+    }
+
+    /// When the next pause ends.
+    pub fn next_opening(&self, now: Instant) -> Option<Instant> {
+        self.queues.iter().filter_map(|queue| queue.paused_until).filter(|&until| now < until).min()
+    }
+
+    /// The most urgent fresh questions, if it is their turn.
+    pub fn fresh_front(&self, now: Instant) -> Vec<&K> {
+        let Some((Lane::Fresh, urgency)) = self.next_lane(now) else { return Vec::new() };
+        self.queue(Lane::Fresh).waiting.range(..=(Some(urgency), u64::MAX)).map(|(_, key)| key).collect()
+    }
+
+    /// The questions for the next call, all from one lane.
+    pub fn take(&mut self, most: usize, now: Instant) -> Vec<K> {
+        let Some((lane, _)) = self.next_lane(now) else { return Vec::new() };
+        let call = self.next_number();
+        let queue = self.queue_mut(lane);
+        let batch: Vec<K> = queue.waiting.values().take(most.min(queue.batch_limit)).cloned().collect();
+        queue.last_batch = batch.len();
+        queue.last_call = call;
+        for key in &batch {
+            self.set_in_flight(key, true);
+        }
+        batch
+    }
+
+    pub fn succeed(&mut self, key: &K) {
+        let Some(Place { lane, in_flight: true, .. }) = self.remove(key) else { return };
+        let queue = self.queue_mut(lane);
+        queue.batch_limit = queue.batch_limit.max(2 * queue.last_batch);
+        // Any answer shows that an outage is over, but only a culprit's says anything about the other culprits.
+        for resumed in [lane, Lane::Suspect] {
+            let queue = self.queue_mut(resumed);
+            queue.pause = Duration::ZERO;
+            queue.paused_until = None;
+        }
+    }
+
+    pub fn fail(&mut self, keys: &[K], error: &AwsError, now: Instant) {
+        let failed: Vec<&K> = keys.iter().filter(|key| self.is_in_flight(key)).collect();
+        if error.is_about_every_call() {
+            // The pacer slows all calls down, and the batch is not to blame.
+            return failed.into_iter().for_each(|key| self.set_in_flight(key, false));
+        }
+        let Some(from) = failed.first().and_then(|key| self.places.get(key)).map(|place| place.lane) else { return };
+        // A zone's outage is met by asking zone by zone. Smaller batches would only make the turns longer.
+        let splits = !error.is_an_outage();
+        let to = match from {
+            Lane::Suspect if splits && failed.len() == 1 => Lane::Culprit,
+            Lane::Fresh | Lane::Suspect => Lane::Suspect,
+            Lane::Culprit => Lane::Culprit,
+        };
+        let queue = self.queue_mut(to);
+        queue.batch_limit = if splits { failed.len().div_ceil(2) } else { queue.batch_limit.max(failed.len()) };
+        if from != Lane::Fresh {
+            // A refusal is quick and cheap, so suspects are sorted out at a steady pace however many are refused.
+            let grows = from == Lane::Culprit || error.kind() == ErrorKind::Unavailable;
+            let queue = self.queue_mut(from);
+            queue.pause = if grows { (queue.pause * 2).clamp(MIN_PAUSE, MAX_PAUSE) } else { MIN_PAUSE };
+            queue.paused_until = Some(now + queue.pause);
+        }
+        for key in failed {
+            if let Some(Place { urgency, .. }) = self.remove(key) {
+                self.add(key.clone(), urgency, to);
+            }
+        }
+    }
+
+    /// The lane with the most urgent first question, and among equals the one that has waited longest for a call.
+    fn next_lane(&self, now: Instant) -> Option<(Lane, Urgency)> {
+        let front = |lane| Some((lane, self.places.get(self.queue(lane).waiting.values().next()?)?.urgency));
+        let open = Lane::iter().filter(|&lane| self.is_open(lane, now));
+        open.filter_map(front).min_by_key(|&(lane, urgency)| (urgency, self.queue(lane).last_call))
+    }
+
+    /// A lane of retries has one call out at a time, so that calls which hang leave room for fresh questions.
+    fn is_open(&self, lane: Lane, now: Instant) -> bool {
+        let queue = self.queue(lane);
+        lane == Lane::Fresh || (queue.in_flight == 0 && queue.paused_until.is_none_or(|until| until <= now))
+    }
+
+    fn set_in_flight(&mut self, key: &K, in_flight: bool) {
+        if let Some(place) = self.remove(key) {
+            self.insert(key.clone(), Place { in_flight, ..place });
+        }
+    }
+
+    fn insert(&mut self, key: K, place: Place) {
+        let queue = self.queue_mut(place.lane);
+        if place.in_flight {
+            queue.in_flight += 1;
+        } else {
+            queue.waiting.insert(place.order(), key.clone());
+        }
+        self.places.insert(key, place);
+    }
+
+    fn remove(&mut self, key: &K) -> Option<Place> {
+        let place = self.places.remove(key)?;
+        let queue = self.queue_mut(place.lane);
+        if place.in_flight {
+            queue.in_flight -= 1;
+        } else {
+            queue.waiting.remove(&place.order());
+        }
+        Some(place)
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.sequence += 1;
+        self.sequence
+    }
+
+    fn queue(&self, lane: Lane) -> &Queue<K> {
+        &self.queues[lane as usize]
+    }
+
+    fn queue_mut(&mut self, lane: Lane) -> &mut Queue<K> {
+        &mut self.queues[lane as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::model::aws_error::Action;
+
+    fn error(code: &str) -> AwsError {
+        AwsError::new(Action::CreateTags, code, "")
+    }
+
+    fn lanes(keys: impl Iterator<Item = usize>, urgency: Urgency) -> Lanes<usize> {
+        let mut lanes = Lanes::default();
+        keys.for_each(|key| lanes.add(key, urgency, Lane::Fresh));
+        lanes
+    }
+
+    /// Makes the next call of up to 100 in simulated time, and returns its batch.
+    fn call(
+        lanes: &mut Lanes<usize>,
+        now: &mut Instant,
+        fault: impl Fn(&[usize]) -> Option<&'static str>,
+    ) -> Vec<usize> {
+        while lanes.ready(*now) == 0 {
+            *now = lanes.next_opening(*now).unwrap();
+        }
+        let batch = lanes.take(100, *now);
+        match fault(&batch) {
+            Some(code) => lanes.fail(&batch, &error(code), *now),
+            None => batch.iter().for_each(|key| lanes.succeed(key)),
+        }
+        batch
+    }
+
+    #[test]
+    fn the_urgent_go_first_and_a_throttled_batch_keeps_its_place() {
+        let (mut lanes, now) = (lanes(0..3, Urgency::Routine), Instant::now());
+        lanes.add(2, Urgency::Blocking, Lane::Fresh);
+        let batch = lanes.take(2, now);
+        lanes.fail(&batch, &error("RequestLimitExceeded"), now);
+        assert_eq!([batch, lanes.take(9, now)], [vec![2, 0], vec![2, 0, 1]]);
+    }
+
+    #[test]
+    fn a_blocked_suspect_goes_alone_but_before_routine_checks() {
+        let (mut lanes, now) = (lanes(0..3, Urgency::Routine), Instant::now());
+        lanes.add(9, Urgency::Blocking, Lane::Suspect);
+        assert_eq!([lanes.take(9, now), lanes.take(9, now)], [vec![9], vec![0, 1, 2]]);
+    }
+
+    #[test]
+    fn a_fresh_question_never_waits_for_those_that_keep_failing() {
+        for code in ["Unavailable", "Timeout", "UnauthorizedOperation", "NeverHeardOfIt"] {
+            let (mut lanes, mut now) = (lanes(0..500, Urgency::Blocking), Instant::now());
+            (0..50).for_each(|_| drop(call(&mut lanes, &mut now, |_| Some(code))));
+            lanes.add(999, Urgency::Blocking, Lane::Fresh);
+            assert_eq!(lanes.take(100, now), [999], "{code}");
+        }
+    }
+
+    #[test]
+    fn a_long_outage_is_tried_seldom_and_costs_few_calls_once_it_is_over() {
+        let (mut lanes, start) = (lanes(0..1000, Urgency::Blocking), Instant::now());
+        let mut now = start;
+        (0..160).for_each(|_| drop(call(&mut lanes, &mut now, |_| Some("InternalError"))));
+        assert!(now - start > Duration::from_mins(9));
+        let mut calls = 0;
+        while !lanes.places.is_empty() {
+            call(&mut lanes, &mut now, |_| None);
+            calls += 1;
+        }
+        assert!(calls <= 25, "{calls} calls, where 10 would be the least");
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn the_innocent_are_answered_in_few_calls_and_the_guilty_are_all_tried_again(
+            guilty in prop::collection::btree_set(0..300usize, 1..5),
+            code in prop::sample::select(vec!["UnauthorizedOperation", "Timeout", "InternalError"]),
+        ) {
+            let (mut lanes, mut now) = (lanes(0..300, Urgency::Lacking), Instant::now());
+            let fault = |batch: &[usize]| batch.iter().any(|key| guilty.contains(key)).then_some(code);
+            (0..30 * guilty.len()).for_each(|_| drop(call(&mut lanes, &mut now, fault)));
+            prop_assert_eq!(&lanes.places.keys().copied().collect::<BTreeSet<_>>(), &guilty);
+
+            let tried: BTreeSet<_> = (0..2 * guilty.len()).flat_map(|_| call(&mut lanes, &mut now, fault)).collect();
+            prop_assert_eq!(&tried, &guilty);
+        }
+    }
+}

@@ -1,0 +1,8 @@
+//! The pod network. `ipam` gives a Node its pod CIDRs, `routes` leads those to its instance, and `condition` tells the
+//! Node how far that has come.
+
+pub mod condition;
+pub mod ipam;
+pub mod route_queue;
+pub mod routes;
+pub mod view;

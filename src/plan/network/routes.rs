@@ -1,0 +1,218 @@
+//! Which VPC routes to create and delete.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use ipnet::IpNet;
+
+use crate::model::{
+    ids::InstanceId,
+    instance::{Instance, State},
+    node::Node,
+    problem::ConditionType::NetworkUnavailable,
+    route::{Route, RouteChange, RouteTable, Target},
+};
+
+/// A Node with pod CIDRs, and its instance if the Node is ours and EC2 has described it.
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub node: Arc<Node>,
+    pub instance: Option<Arc<Instance>>,
+}
+
+/// Whether an instance has our cluster's tag, for those that EC2 has been asked about.
+pub type Membership = HashMap<InstanceId, bool>;
+
+#[derive(Debug, Default)]
+pub struct RoutePlan {
+    pub changes: Vec<RouteChange>,
+    /// The instances whose [`Membership`] decides whether a route is deleted.
+    pub to_check: BTreeSet<InstanceId>,
+}
+
+/// What becomes of a route that is in a table.
+enum Fate {
+    /// A Node needs it, or may.
+    Wanted,
+    Deleted,
+    /// It is not ours to delete.
+    Foreign,
+    Undecided,
+}
+
+impl Host {
+    /// All that its routes depend on. While this stays the same, a change to the Node is no reason for a pass.
+    pub fn route_inputs(&self) -> impl PartialEq {
+        let instance =
+            self.instance.as_ref().map(|instance| (Target::of(instance), instance.state, instance.checks_source_dest));
+        (&self.node.uid, &self.node.pod_cidrs, instance)
+    }
+
+    /// Without its instance we cannot tell that a Node's route is wrong. A stopped one's route revives by itself.
+    fn wants(&self, route: &Route) -> bool {
+        self.instance.as_ref().is_none_or(|instance| route.leads_to(instance) && instance.state != State::Terminated)
+    }
+}
+
+/// The changes that bring `tables` in line with `hosts`.
+///
+/// A wrong route is deleted now and created by a later plan: existing IAM policies do not allow ReplaceRoute.
+pub fn plan(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet], membership: &Membership) -> RoutePlan {
+    let mut owners: HashMap<IpNet, Vec<&Host>> = HashMap::new();
+    for host in hosts {
+        host.node.pod_cidrs.iter().for_each(|cidr| owners.entry(cidr.trunc()).or_default().push(host));
+    }
+    let mut plan = RoutePlan::default();
+    let mut fate = |cidr: &IpNet, route: &Route| {
+        if owners.get(cidr).is_some_and(|owners| owners.iter().any(|host| host.wants(route))) {
+            return Fate::Wanted;
+        }
+        if !route.is_static || !cluster.iter().any(|range| range.contains(cidr)) {
+            return Fate::Foreign;
+        }
+        if route.blackhole {
+            return Fate::Deleted;
+        }
+        // Two clusters can share a table and the same default range.
+        let Some(instance) = &route.instance else { return Fate::Foreign };
+        plan.to_check.insert(instance.clone());
+        match membership.get(instance) {
+            Some(true) => Fate::Deleted,
+            Some(false) => Fate::Foreign,
+            None => Fate::Undecided,
+        }
+    };
+
+    let mut changes = Vec::new();
+    for table in tables {
+        let obsolete = table.routes.iter().filter(|(cidr, route)| matches!(fate(cidr, route), Fate::Deleted));
+        changes.extend(obsolete.map(|(&cidr, _)| RouteChange::Delete { table: table.id.clone(), cidr }));
+    }
+    for Host { node, instance } in hosts.iter().filter(|_| !tables.is_empty()) {
+        let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) else { continue };
+        let Some(target) = Target::of(instance) else { continue };
+        changes.extend(RouteChange::forward(instance));
+        for table in tables {
+            for cidr in node.pod_cidrs.iter().map(IpNet::trunc) {
+                // A static route overrides a propagated one. For any other in the way, EC2's refusal tells the Node.
+                if table.routes.get(&cidr).is_none_or(|route| matches!(fate(&cidr, route), Fate::Foreign)) {
+                    changes.push(RouteChange::Create { table: table.id.clone(), cidr, target: target.clone() });
+                }
+            }
+        }
+    }
+    RoutePlan { changes, ..plan }
+}
+
+/// Whether the Node was running pods before we came to it.
+pub fn was_serving(node: &Node) -> bool {
+    let has_network = node.condition(NetworkUnavailable).is_none_or(|condition| !condition.holds);
+    node.is_ours() && node.ready && node.history.taint_changed.is_none() && !node.pod_cidrs.is_empty() && has_network
+}
+
+/// A warning if we would start to route where nothing does today. Routes are on by default, and the Go CCM sits idle
+/// for several reasons, so a cluster with an overlay network may have them on without anybody knowing.
+pub fn first_routes_warning<'a>(
+    tables: &[RouteTable],
+    nodes: impl Iterator<Item = &'a Node> + Clone,
+) -> Option<String> {
+    let cidrs = || nodes.clone().flat_map(|node| &node.pod_cidrs);
+    let is_unused = |table: &&RouteTable| cidrs().all(|cidr| !table.routes.contains_key(&cidr.trunc()));
+    let unused: Vec<&str> = tables.iter().filter(is_unused).map(|table| &*table.id).collect();
+    let why = match tables.len() {
+        _ if unused.is_empty() => return None,
+        1 if nodes.clone().any(was_serving) => "although Nodes are in service",
+        1 => return None,
+        _ => "and the Go CCM sits idle when several tables have the cluster's tag",
+    };
+    Some(format!("aws-ccm starts routing in {}: no Node has a route there, {why}", unused.join(", ")))
+}
+
+pub const FIRST_ROUTES_REMEDY: &str = "If your CNI needs no VPC routes, set --configure-cloud-routes=false.";
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection, option, prelude::*};
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing;
+
+    fn cidr() -> impl Strategy<Value = IpNet> {
+        let texts = "10.244.0.0/24 10.244.1.0/24 10.244.2.0/24 10.244.2.128/25 10.244.0.0/15 10.245.0.0/24 \
+            0.0.0.0/0 fd00::/64 fd01::/64";
+        prop::sample::select(texts.split(' ').map(|text| text.parse().unwrap()).collect::<Vec<_>>())
+    }
+
+    fn route() -> impl Strategy<Value = Route> {
+        let parts = (option::of(0..6usize), any::<bool>(), any::<bool>(), prop::bool::weighted(0.8));
+        parts.prop_map(|(number, blackhole, names_instance, is_static)| {
+            let instance = number.map(testing::instance);
+            let interface = instance.as_ref().map(|instance| instance.interfaces[0].id.clone());
+            let instance = instance.filter(|_| names_instance).map(|instance| instance.id);
+            Route { instance, interface, blackhole, is_static }
+        })
+    }
+
+    fn hosts() -> impl Strategy<Value = Vec<Host>> {
+        let state = prop::sample::select(vec![State::Running, State::Running, State::Stopped, State::Terminated]);
+        collection::btree_map(cidr(), option::of(state), 0..4).prop_map(|hosts| {
+            let host = |(number, (cidr, state)): (usize, (IpNet, Option<State>))| Host {
+                node: Arc::new(testing::node(&json!({ "spec": { "podCIDRs": [cidr] } }))),
+                instance: state.map(|state| Arc::new(Instance { state, ..testing::instance(number) })),
+            };
+            hosts.into_iter().enumerate().map(host).collect()
+        })
+    }
+
+    /// Makes the changes that EC2 would accept, and returns how many those are.
+    fn apply(changes: &[RouteChange], table: &mut RouteTable) -> usize {
+        let mut accepted = 0;
+        for change in changes {
+            if !matches!(change, RouteChange::Create { cidr, .. } if table.routes.contains_key(cidr)) {
+                change.apply_to(table);
+                accepted += 1;
+            }
+        }
+        accepted
+    }
+
+    proptest! {
+        #![proptest_config(testing::seeded())]
+
+        #[test]
+        fn settles_without_touching_a_route_that_is_not_ours(
+            routes in collection::btree_map(cidr(), route(), 0..8),
+            hosts in hosts(),
+            membership in collection::hash_map((0..6usize).prop_map(|n| testing::instance(n).id), any::<bool>(), 0..6),
+        ) {
+            let cluster: [IpNet; 2] = ["10.244.0.0/16".parse().unwrap(), "fd00::/56".parse().unwrap()];
+            let mut tables = [RouteTable { id: "rtb-1".into(), routes: routes.clone() }];
+            let accepted = [(); 3].map(|()| apply(&plan(&tables, &hosts, &cluster, &membership).changes, &mut tables[0]));
+            prop_assert_eq!(accepted[2], 0);
+
+            let may_go = |cidr: &IpNet, route: &Route| {
+                let text = cidr.to_string();
+                let inside = cidr.prefix_len() >= 16 && (text.starts_with("10.244.") || text.starts_with("fd00:"));
+                let tagged = route.instance.as_ref().is_some_and(|id| membership.get(id) == Some(&true));
+                let unknown = hosts.iter().any(|host| host.instance.is_none() && host.node.pod_cidrs.contains(cidr));
+                inside && route.is_static && (route.blackhole || tagged) && !unknown
+            };
+            let after = &tables[0].routes;
+            for (cidr, route) in routes.iter().filter(|(cidr, route)| !may_go(cidr, route)) {
+                prop_assert_eq!(after.get(cidr), Some(route), "{}", cidr);
+            }
+            for (cidr, route) in after.iter().filter(|(cidr, route)| may_go(cidr, route)) {
+                prop_assert!(hosts.iter().any(|host| host.node.pod_cidrs.contains(cidr) && host.wants(route)));
+            }
+            for Host { node, instance } in &hosts {
+                if let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) {
+                    let (cidr, route) = (&node.pod_cidrs[0], &after[&node.pod_cidrs[0]]);
+                    prop_assert!(route.leads_to(instance) || !may_go(cidr, route));
+                }
+            }
+        }
+    }
+}

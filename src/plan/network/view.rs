@@ -1,0 +1,80 @@
+//! What EC2 has said about the routes, corrected by what we have changed since.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use super::routes::Membership;
+use crate::model::{
+    ids::InstanceId,
+    instance::Instance,
+    route::{RouteChange, RouteTable},
+};
+
+/// EC2's listings lag behind its changes, so for this long we go by what we did.
+const LAG: Duration = Duration::from_secs(5);
+/// Longer than any description of an instance is used for.
+const FORWARDING_MEMORY: Duration = Duration::from_mins(10);
+/// How often an instance's tags are read again. That it has our cluster's is believed no longer than this.
+const MEMBERSHIP_PERIOD: Duration = Duration::from_mins(5);
+
+#[derive(Default)]
+pub struct View {
+    pub tables: Vec<RouteTable>,
+    /// When the listing of those tables began.
+    pub listed: Option<Instant>,
+    /// Changes that succeeded, oldest first.
+    recent: Vec<(Instant, RouteChange)>,
+    /// When we turned off an instance's source/destination check.
+    forwarding: HashMap<InstanceId, Instant>,
+    /// Whether an instance had our cluster's tag, and when.
+    membership: HashMap<InstanceId, (bool, Instant)>,
+}
+
+impl View {
+    pub fn set_tables(&mut self, tables: Vec<RouteTable>, began: Instant) {
+        self.tables = tables;
+        self.listed = Some(began);
+        self.recent.retain(|&(at, _)| began < at + LAG);
+        self.forwarding.retain(|_, at| began < *at + FORWARDING_MEMORY);
+        for (_, change) in &self.recent {
+            self.tables.iter_mut().for_each(|table| change.apply_to(table));
+        }
+    }
+
+    pub fn note_change(&mut self, change: RouteChange, now: Instant) {
+        if let RouteChange::DisableSourceDestCheck { target, .. } = &change {
+            self.forwarding.insert(target.instance.clone(), now);
+        }
+        self.tables.iter_mut().for_each(|table| change.apply_to(table));
+        self.recent.push((now, change));
+    }
+
+    /// The instance that EC2 described `at` that time, as it is now.
+    pub fn corrected(&self, instance: &Arc<Instance>, at: Instant) -> Arc<Instance> {
+        match self.forwarding.get(&instance.id) {
+            Some(&changed) if at < changed + LAG => {
+                Arc::new(Instance { checks_source_dest: false, ..Instance::clone(instance) })
+            }
+            _ => instance.clone(),
+        }
+    }
+
+    pub fn membership(&self, now: Instant) -> Membership {
+        let usable = self.membership.iter().filter(|&(_, &(is_ours, at))| !is_ours || now < at + MEMBERSHIP_PERIOD);
+        usable.map(|(id, &(is_ours, _))| (id.clone(), is_ours)).collect()
+    }
+
+    /// Forgets all instances but `relevant` ones, and returns those of them whose tags are due to be read.
+    pub fn due_for_check(&mut self, relevant: &BTreeSet<InstanceId>, now: Instant) -> Vec<InstanceId> {
+        self.membership.retain(|id, _| relevant.contains(id));
+        let is_due = |id: &&InstanceId| self.membership.get(*id).is_none_or(|&(_, at)| now >= at + MEMBERSHIP_PERIOD);
+        relevant.iter().filter(is_due).cloned().collect()
+    }
+
+    pub fn note_membership(&mut self, instance: InstanceId, is_ours: bool, at: Instant) {
+        self.membership.insert(instance, (is_ours, at));
+    }
+}

@@ -1,0 +1,16 @@
+//! The planners of the three controllers that look after Nodes: `cloud_node`, `lifecycle` and `topology`.
+//!
+//! Each first finds the Node's instance (`identity`). The `gate` then decides whether the Node may take work, both when
+//! it joins and after a `restart`. `addresses` and `labels` say what it should carry.
+
+pub mod addresses;
+pub mod cloud_node;
+pub mod gate;
+mod identity;
+mod labels;
+pub mod lifecycle;
+mod mismatches;
+#[cfg(test)]
+mod properties;
+mod restart;
+pub mod topology;
