@@ -3,7 +3,7 @@ SEEDS ?= 20
 FUZZ_SECONDS ?= 600
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: demo sandbox test lint alerts bench soak fuzz build
+.PHONY: demo sandbox test quick lint alerts bench soak fuzz build
 
 ## A mixed fleet goes into service on a local control plane and a simulated EC2.
 demo: build
@@ -16,9 +16,14 @@ sandbox: build
 test:
 	cargo test --locked
 
+## The unit tests that need no AWS SDK, on the light build. It has a directory of its own, for its own binary.
+quick:
+	cargo test --locked --no-default-features --target-dir $(TARGET)/light
+
 lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
+	cargo clippy --locked --all-targets --no-default-features -- --deny warnings
 
 ## Needs Prometheus's promtool.
 alerts:

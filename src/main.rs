@@ -1,20 +1,5 @@
-//! A Kubernetes cloud-controller-manager for AWS. `docs/architecture.md` is the map of this code.
-
-mod app;
-mod aws;
-mod cli;
-mod config;
-mod controllers;
-mod fleet;
-mod k8s;
-mod metrics;
-mod model;
-mod plan;
-mod runtime;
-mod serve;
-#[cfg(test)]
-mod testing;
+//! The `aws-ccm` program. All of it is in the library.
 
 fn main() -> std::process::ExitCode {
-    cli::run(std::env::args_os())
+    aws_ccm::run(std::env::args_os())
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, anyhow};
 use k8s_openapi::{api::core::v1, jiff::Timestamp};
 use strum::IntoEnumIterator;
 
-use super::{Reader, print, render::explain};
+use super::{ClusterOptions, print, render::explain};
 use crate::{
     config::controllers::Controller,
     k8s::{self, Connection},
@@ -17,11 +17,11 @@ pub struct Options {
     /// The Node's name, with or without its domain, or its instance ID
     node: String,
     #[command(flatten)]
-    reader: Reader,
+    cluster: ClusterOptions,
 }
 
-pub async fn run(Options { node: name, reader }: Options) -> anyhow::Result<()> {
-    let connection = reader.connect()?;
+pub async fn run(Options { node: name, cluster }: Options) -> anyhow::Result<()> {
+    let connection = cluster.connect()?;
     let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
     let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
     let node = explain::find(&name, &nodes).map_err(|closest| match &closest[..] {
@@ -29,7 +29,7 @@ pub async fn run(Options { node: name, reader }: Options) -> anyhow::Result<()> 
         _ => anyhow!("there is no Node {name:?}; the closest names are {}", closest.join(", ")),
     })?;
     let warning = latest_warning(&connection, node).await;
-    print(&explain::explain(node, &nodes, warning.as_ref(), &reader.topology_instance_types, Timestamp::now()))
+    print(&explain::explain(node, &nodes, warning.as_ref(), &cluster.topology_instance_types, Timestamp::now()))
 }
 
 async fn latest_warning(connection: &Connection, node: &Node) -> Option<Event> {

@@ -1,9 +1,11 @@
-//! The command line: parsing, logging, and the subcommands.
+//! The command line: parsing it, and the subcommands.
 
-mod doctor;
 mod explain;
+#[cfg(feature = "controller")]
+mod full;
 mod go_style;
-mod logging;
+#[cfg(not(feature = "controller"))]
+mod light;
 mod render;
 #[cfg(test)]
 mod tests;
@@ -16,14 +18,16 @@ use std::{
 };
 
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use tracing::{error, info};
+use tracing::error;
 
+#[cfg(feature = "controller")]
+use self::full as build;
+#[cfg(not(feature = "controller"))]
+use self::light as build;
 use crate::{
-    app,
     config::{
         flags::{Flags, given},
         go_values,
-        settings::Settings,
     },
     k8s::{self, Connection},
     model::{allowlist::Allowlist, problem::printable},
@@ -50,14 +54,35 @@ enum Command {
     /// Say what state a Node is in, why, and what to do
     Explain(explain::Options),
     /// Check the configuration, the permissions and the cluster, changing nothing. Takes the controller's flags
-    Doctor(Box<doctor::Options>),
+    Doctor(Box<DoctorOptions>),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
+#[derive(Args)]
+struct DoctorOptions {
+    /// The format
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    output: DoctorFormat,
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// Check the RBAC of this user, such as system:serviceaccount:kube-system:aws-ccm [default: your own]
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum DoctorFormat {
+    Text,
+    Json,
+}
+
 /// The flags of the commands that only read the cluster.
 #[derive(Args)]
-struct Reader {
+struct ClusterOptions {
     /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<String>,
@@ -69,10 +94,20 @@ struct Reader {
     topology_instance_types: Allowlist,
 }
 
-impl Reader {
+impl ClusterOptions {
     fn connect(&self) -> anyhow::Result<Connection> {
         k8s::for_user(given(&self.kubeconfig), given(&self.context)).map(Connection::new)
     }
+}
+
+/// Runs the program with these arguments, of which the first is its name.
+pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let outcome = match parse(args) {
+        Ok((cli, ignored)) => run_on_one_thread(dispatch(cli, &ignored)),
+        Err(help) if !help.use_stderr() => print(&help.render().ansi().to_string()).map(|()| ExitCode::SUCCESS),
+        Err(error) => return fail(&go_style::one_line(&error), 2),
+    };
+    outcome.unwrap_or_else(|error| fail(&format!("{error:#}"), 1))
 }
 
 fn command() -> clap::Command {
@@ -81,19 +116,39 @@ fn command() -> clap::Command {
 
 /// The command line, and the flags on it that have no effect.
 fn parse(args: impl IntoIterator<Item = OsString>) -> Result<(Cli, Vec<&'static str>), clap::Error> {
-    let command = command();
+    let command = build::adapt_help(command());
     let args = go_style::normalize(&command, args);
     let matches = command.try_get_matches_from(args)?;
     Ok((Cli::from_arg_matches(&matches)?, go_style::ignored(&matches)))
 }
 
-pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
-    let outcome = match parse(args) {
-        Ok((cli, ignored)) => dispatch(cli, &ignored),
-        Err(help) if !help.use_stderr() => print(&help.render().ansi().to_string()).map(|()| ExitCode::SUCCESS),
-        Err(error) => return fail(&go_style::one_line(&error), 2),
-    };
-    outcome.unwrap_or_else(|error| fail(&format!("{error:#}"), 1))
+/// One thread is plenty for work that waits on two APIs. It also fills batches: a controller has asked all that it has
+/// to ask before a look-up queue can run.
+fn run_on_one_thread(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = tokio::task::LocalSet::new().block_on(&runtime, work);
+    // A DNS look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(cli: Cli, ignored: &[&str]) -> anyhow::Result<ExitCode> {
+    let wants_version = cli.version.is_some_and(|value| value == "raw" || go_values::boolean(&value) == Ok(true));
+    match cli.command {
+        None if wants_version => print(concat!("aws-ccm ", env!("CARGO_PKG_VERSION"), "\n"))?,
+        None => build::run_controllers(cli.flags, ignored).await?,
+        Some(Command::Topology(options)) => topology::run(options).await?,
+        Some(Command::Explain(options)) => explain::run(options).await?,
+        Some(Command::Doctor(options)) => return build::run_doctor(*options).await,
+        Some(Command::Completions { shell }) => print_completions(shell)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut build::adapt_help(Cli::command()), "aws-ccm", &mut script);
+    print(&String::from_utf8_lossy(&script))
 }
 
 fn fail(message: &str, code: u8) -> ExitCode {
@@ -104,37 +159,6 @@ fn fail(message: &str, code: u8) -> ExitCode {
         let _ = writeln!(std::io::stderr(), "error: {}", printable(message));
     }
     ExitCode::from(code)
-}
-
-fn dispatch(cli: Cli, ignored: &[&str]) -> anyhow::Result<ExitCode> {
-    // One thread is plenty for work that waits on two APIs, and it makes batches full: a controller has asked all
-    // that it has to ask before a resolver can run.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let wants_version = cli.version.is_some_and(|value| value == "raw" || go_values::boolean(&value) == Ok(true));
-    let outcome = tokio::task::LocalSet::new().block_on(&runtime, async {
-        match cli.command {
-            None if wants_version => print(concat!("aws-ccm ", env!("CARGO_PKG_VERSION"), "\n")),
-            None => {
-                logging::init(&cli.flags);
-                if !ignored.is_empty() {
-                    info!("these flags are accepted and have no effect: --{}", ignored.join(", --"));
-                }
-                app::run(Settings::load(cli.flags)?).await
-            }
-            Some(Command::Topology(options)) => topology::run(options).await,
-            Some(Command::Explain(options)) => explain::run(options).await,
-            Some(Command::Doctor(options)) => return doctor::run(*options).await,
-            Some(Command::Completions { shell }) => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "aws-ccm", &mut script);
-                print(&String::from_utf8_lossy(&script))
-            }
-        }
-        .map(|()| ExitCode::SUCCESS)
-    });
-    // A DNS look-up that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
 }
 
 /// Drops colour unless it is wanted, and takes a closed pipe for a reader that has seen enough.

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::*;
+use crate::config::settings::Settings;
 
 fn flags(line: &str) -> Result<(Flags, Vec<&'static str>), String> {
     let words = ["aws-ccm"].into_iter().chain(line.split(' ')).map(OsString::from);

@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use serde::Serialize;
 
 use super::{
-    Reader, print,
+    ClusterOptions, print,
     render::{count, svg, tree},
 };
 use crate::{
@@ -48,7 +48,7 @@ pub struct Options {
     #[arg(short, long, value_name = "FORMAT", default_value = "tree", ignore_case = true)]
     output: Format,
     #[command(flatten)]
-    reader: Reader,
+    cluster: ClusterOptions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -73,7 +73,7 @@ struct Report<'a> {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let connection = options.reader.connect()?;
+    let connection = options.cluster.connect()?;
     let nodes = k8s::list_nodes(&connection, &Scope::default(), &options.selector).await;
     let mut nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
     nodes.retain(|node| {
@@ -89,7 +89,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             connection.list("/api/v1/pods", &[("fieldSelector", Pod::ACTIVE)], |pod: Pod| pod.add_to(&mut usage)).await;
         listed.context("cannot list pods to see which Nodes are free; --ignore-pods does without")?;
     }
-    let fleet = Fleet::new(&nodes, &usage, &options.reader.topology_instance_types);
+    let fleet = Fleet::new(&nodes, &usage, &options.cluster.topology_instance_types);
     let fit = options.fit.map(|wanted| {
         let free = fleet.totals().free_nodes;
         fit::best(&fleet, wanted.get())

@@ -1,22 +1,9 @@
 //! Any bytes either parse, or fail with one line that says where.
 
 #![no_main]
-#![allow(dead_code)]
-
-#[path = "../../src/config"]
-mod config {
-    pub mod cloud;
-    pub mod gcfg;
-}
-#[path = "../../src/model"]
-mod model {
-    pub mod allowlist;
-    pub mod family;
-    pub mod ids;
-}
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    match config::cloud::CloudConfig::parse(bytes) {
+    match aws_ccm::CloudConfig::parse(bytes) {
         // These go into HTTP headers and host names.
         Ok(config) => {
             let role = config.role.map(|role| role.value.account + &role.value.source_arn.unwrap_or_default());

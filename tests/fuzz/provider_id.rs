@@ -1,15 +1,8 @@
 //! Any text that yields an instance yields one that is safe in a filter, and that survives being written back.
 
 #![no_main]
-#![allow(dead_code)]
 
-#[path = "../../src/model"]
-mod model {
-    pub mod ids;
-    pub mod provider_id;
-}
-
-use model::provider_id::ProviderId;
+use aws_ccm::ProviderId;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(ProviderId::Ec2 { zone, instance }) = text.parse() {

@@ -10,39 +10,14 @@ use anstyle::AnsiColor;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::{print, render::count};
 use crate::{
     aws,
-    config::{
-        controllers::Controller,
-        flags::{Flags, given},
-        settings::Settings,
-    },
+    cli::{DoctorFormat, DoctorOptions, print, render::count},
+    config::{controllers::Controller, flags::given, settings::Settings},
     k8s::{self, Connection},
     model::{census::Census, problem::printable, wire::Scope},
     runtime::authority::Authority,
 };
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// The format
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    output: Format,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
-    /// Check the RBAC of this user, such as system:serviceaccount:kube-system:aws-ccm [default: your own]
-    #[arg(long = "as", value_name = "USER")]
-    user: Option<String>,
-    #[command(flatten)]
-    flags: Flags,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
@@ -70,14 +45,14 @@ fn finding(status: Status, name: &str, detail: impl ToString, remedy: impl ToStr
     Check { status, remedy: Some(remedy.to_string()), ..ok(name, detail) }
 }
 
-pub async fn run(options: Options) -> anyhow::Result<ExitCode> {
+pub async fn run(options: DoctorOptions) -> anyhow::Result<ExitCode> {
     let checks = examine(&options).await;
     let healthy = checks.iter().all(|check| check.status != Status::Fail);
     print(&match options.output {
-        Format::Json => {
+        DoctorFormat::Json => {
             serde_json::to_string_pretty(&serde_json::json!({ "healthy": healthy, "checks": checks }))? + "\n"
         }
-        Format::Text => table(&checks),
+        DoctorFormat::Text => table(&checks),
     })?;
     Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -94,7 +69,7 @@ fn table(checks: &[Check]) -> String {
     checks.iter().map(line).collect()
 }
 
-async fn examine(options: &Options) -> Vec<Check> {
+async fn examine(options: &DoctorOptions) -> Vec<Check> {
     let settings = match Settings::load(options.flags.clone()) {
         Ok(settings) => settings,
         Err(error) => return vec![finding(Status::Fail, "config", format!("{error:#}"), "See docs/configuration.md.")],

@@ -1,0 +1,32 @@
+//! The commands that need the AWS SDK. `light` stands in for this module in a build without it.
+
+mod doctor;
+mod logging;
+
+use std::process::ExitCode;
+
+use tracing::info;
+
+use super::DoctorOptions;
+use crate::{
+    app,
+    config::{flags::Flags, settings::Settings},
+};
+
+/// Every command and flag is on offer.
+pub fn adapt_help(command: clap::Command) -> clap::Command {
+    command
+}
+
+/// `ignored` are the flags on the command line that have no effect.
+pub async fn run_controllers(flags: Flags, ignored: &[&str]) -> anyhow::Result<()> {
+    logging::init(flags.v, flags.logging_format);
+    if !ignored.is_empty() {
+        info!(flags = ignored.join(","), "these flags are accepted and have no effect");
+    }
+    app::run(Settings::load(flags)?).await
+}
+
+pub async fn run_doctor(options: DoctorOptions) -> anyhow::Result<ExitCode> {
+    doctor::run(options).await
+}

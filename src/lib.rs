@@ -1,0 +1,33 @@
+//! A Kubernetes cloud-controller-manager for AWS. `docs/architecture.md` is the map of this code.
+//!
+//! **This is no public API.** The library exists for the `aws-ccm` program, the fuzz targets and
+//! `cargo doc --document-private-items`, and any release may change it.
+//!
+//! The default feature `controller` holds the AWS SDK and the modules that need it. Without it, the decisions and the
+//! commands that need only a kubeconfig build and test quickly.
+
+// Without the controllers, most decisions have no caller but their tests.
+#![cfg_attr(not(feature = "controller"), allow(dead_code, unused_imports))]
+
+#[cfg(feature = "controller")]
+mod app;
+#[cfg(feature = "controller")]
+mod aws;
+mod cli;
+mod config;
+#[cfg(feature = "controller")]
+mod controllers;
+mod fleet;
+mod k8s;
+mod metrics;
+mod model;
+mod plan;
+mod runtime;
+#[cfg(feature = "controller")]
+mod serve;
+#[cfg(test)]
+mod testing;
+
+pub use cli::run;
+pub use config::cloud::CloudConfig;
+pub use model::provider_id::ProviderId;
