@@ -1,11 +1,6 @@
 //! The only wiring: clients, the Lease, the tasks, and shutting down.
 
-use std::{
-    pin::pin,
-    rc::Rc,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{pin::pin, rc::Rc, sync::Arc, time::Instant};
 
 use anyhow::anyhow;
 use tokio::{
@@ -28,15 +23,8 @@ use crate::{
     },
     plan,
     runtime::authority::Authority,
-    serve,
+    serve, timing,
 };
-
-/// How often EC2's answers about Nodes that are gone are dropped.
-const SWEEP_PERIOD: Duration = Duration::from_secs(10);
-/// How often the Nodes that we ignore are looked over.
-const CENSUS_PERIOD: Duration = Duration::from_secs(10);
-/// A leader that cannot see Nodes does nothing, and keeps others from doing it. After this long it makes way.
-const MAX_BLINDNESS: Duration = Duration::from_mins(2);
 
 struct App {
     settings: Settings,
@@ -192,7 +180,7 @@ impl App {
         tasks.spawn_local(async move {
             let sweep = async {
                 loop {
-                    tokio::time::sleep(SWEEP_PERIOD).await;
+                    tokio::time::sleep(timing::SWEEP_PERIOD).await;
                     context.cloud.sweep(|node| context.nodes.contains(node));
                 }
             };
@@ -201,8 +189,8 @@ impl App {
         self.show_running(true);
         tokio::select! {
             error = first_to_end(&mut tasks) => error,
-            () = self.nodes.freshness.until_lost_for(MAX_BLINDNESS) => {
-                anyhow!("cannot follow Nodes for {}; the warnings above say why", time::brief(MAX_BLINDNESS))
+            () = self.nodes.freshness.until_lost_for(timing::MAX_TIME_WITHOUT_NODES) => {
+                anyhow!("cannot follow Nodes for {}; the warnings above say why", time::brief(timing::MAX_TIME_WITHOUT_NODES))
             }
         }
     }
@@ -273,7 +261,7 @@ async fn warn_of_ignored_nodes(nodes: Arc<NodeCache>, region: Region) {
             warn!(remedy, "{cause}");
         }
         logged = concern;
-        tokio::time::sleep(CENSUS_PERIOD).await;
+        tokio::time::sleep(timing::CENSUS_PERIOD).await;
     }
 }
 

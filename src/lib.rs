@@ -27,6 +27,7 @@ mod runtime;
 mod serve;
 #[cfg(test)]
 mod testing;
+mod timing;
 
 pub use cli::run;
 pub use config::cloud::CloudConfig;

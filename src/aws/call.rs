@@ -18,8 +18,7 @@ use tracing::{debug, info, warn};
 
 use super::{
     pacer::{Outcome, Pacer, Quota},
-    reply::{NoReply, REPLY_DEADLINE},
-    sdk::CREDENTIALS_DEADLINE,
+    reply::NoReply,
 };
 use crate::{
     config::flags::Flags,
@@ -30,12 +29,9 @@ use crate::{
         problem::printable,
     },
     runtime::authority::{Authority, Permit},
+    timing,
 };
 
-/// Only a call that queued behind other calls' attempts to get credentials can outlast this.
-const DEADLINE: Duration = CREDENTIALS_DEADLINE.saturating_add(REPLY_DEADLINE);
-/// Longer than the time between retries of a request that keeps failing while others succeed.
-const QUIET_PERIOD: Duration = Duration::from_secs(90);
 /// A listing longer than this is going round in circles.
 const MAX_PAGES: usize = 1000;
 
@@ -103,7 +99,7 @@ impl Ec2 {
         loop {
             let Err(wait) = bucket.pacer.lock().take(Instant::now()) else { return Token(action) };
             // A call in flight may succeed meanwhile, and end a long backoff.
-            tokio::time::sleep(wait.min(Duration::from_millis(250))).await;
+            tokio::time::sleep(wait.min(timing::TOKEN_RECHECK)).await;
         }
     }
 
@@ -113,11 +109,13 @@ impl Ec2 {
         request: impl Future<Output = Result<T, SdkError<E>>>,
     ) -> Result<T, AwsError> {
         let started = Instant::now();
-        let result = match tokio::time::timeout(DEADLINE, Box::pin(request)).await {
+        let result = match tokio::time::timeout(timing::CALL_DEADLINE, Box::pin(request)).await {
             Ok(result) => result.map_err(|error| translate(action, &error)),
-            Err(_) => {
-                Err(AwsError::new(action, AwsError::NO_CREDENTIALS, format!("none came in {CREDENTIALS_DEADLINE:?}")))
-            }
+            Err(_) => Err(AwsError::new(
+                action,
+                AwsError::NO_CREDENTIALS,
+                format!("none came in {:?}", timing::CREDENTIALS_DEADLINE),
+            )),
         };
         self.account_for(action, result.as_ref().err(), started.elapsed());
         result
@@ -222,7 +220,7 @@ impl Ec2 {
         if error.is_about_an_id() || error.kind() == ErrorKind::Rejected {
             return debug!("{error}");
         }
-        let lasts_until = if error.is_about_every_call() { now } else { now + QUIET_PERIOD };
+        let lasts_until = if error.is_about_every_call() { now } else { now + timing::RECOVERY_TIME };
         trouble.lasts_until = trouble.lasts_until.max(Some(lasts_until));
         if trouble.logged.insert(error.code.clone()) {
             warn!(remedy = error.remedy(), "{error}");

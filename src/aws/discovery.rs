@@ -1,7 +1,7 @@
 //! Where we are: the region, the cluster and the credentials. The metadata service is asked only for what is not
 //! configured, because from a pod it often cannot be reached.
 
-use std::{env, sync::Arc, time::Duration};
+use std::{env, sync::Arc};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use aws_config::imds;
@@ -25,10 +25,9 @@ use crate::{
         search::Cluster,
     },
     runtime::authority::Authority,
+    timing,
 };
 
-/// The metadata service answers in milliseconds or, past its hop limit, never.
-const METADATA_DEADLINE: Duration = Duration::from_secs(3);
 const OWN_INSTANCE_ATTEMPTS: usize = 5;
 
 pub struct Environment {
@@ -133,7 +132,7 @@ async fn metadata(cloud: &CloudConfig, transport: &Transport, path: &str) -> any
     let mut client = imds::Client::builder()
         .configure(&sdk::provider_config(transport))
         .max_attempts(2)
-        .operation_timeout(METADATA_DEADLINE);
+        .operation_timeout(timing::METADATA_DEADLINE);
     if let Some(moved) = cloud.metadata_service() {
         client = client.endpoint(&moved.url).map_err(|error| anyhow!("ServiceOverride for ec2imds: {error}"))?;
     }
@@ -156,6 +155,6 @@ async fn own_instance(cloud: &CloudConfig, transport: &Transport, ec2: &Ec2) -> 
             Err(error) => error.into(),
         };
         ensure!(attempts < OWN_INSTANCE_ATTEMPTS, error);
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        tokio::time::sleep(timing::OWN_INSTANCE_RETRY).await;
     }
 }

@@ -20,12 +20,11 @@ use crate::{
     },
     plan::lookup::lanes::{Lane, Lanes},
     runtime::inbox::Subscribers,
+    timing,
 };
 
 /// Calls in flight for one ledger.
 const MAX_CALLS: usize = 4;
-/// While a call is out, questions collect for the next one, but for no longer than this: that call may never return.
-const MAX_COLLECTING: Duration = Duration::from_secs(1);
 
 /// Questions about a `K`, each with a detail `Q`, whose answer is a `V`.
 pub struct LookupQueue<K, Q, V> {
@@ -153,7 +152,7 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         let mut calls = FuturesUnordered::new();
         let mut last_call = Instant::now();
         loop {
-            let collect_until = if calls.is_empty() { last_call } else { last_call + MAX_COLLECTING };
+            let collect_until = if calls.is_empty() { last_call } else { last_call + timing::MAX_COLLECTING };
             let token = async {
                 self.worth_a_call(full, collect_until).await;
                 ec2.token(action).await

@@ -6,10 +6,8 @@
 
 use std::time::{Duration, Instant};
 
-/// The backoff after a first failure, unless the quota is slower still.
-const MIN_BACKOFF: Duration = Duration::from_millis(250);
-/// Short enough that blocked Nodes go into service soon after EC2 recovers.
-const MAX_BACKOFF: Duration = Duration::from_secs(8);
+use crate::timing;
+
 /// What a run of throttled calls, and what a success, multiplies the stretch by. It is steady at four successes a run.
 const STRETCH_UP: f64 = 1.5;
 const STRETCH_DOWN: f64 = 0.9;
@@ -93,11 +91,11 @@ impl Pacer {
     }
 
     fn least_backoff(&self) -> Duration {
-        MIN_BACKOFF.max(self.interval)
+        timing::CALL_BACKOFF.first.max(self.interval)
     }
 
     fn back_off(&mut self, now: Instant, jitter: f64) {
-        self.backoff = (self.backoff * 2).min(MAX_BACKOFF).max(self.least_backoff());
+        self.backoff = timing::CALL_BACKOFF.next(self.backoff).max(self.least_backoff());
         self.not_before = now + self.backoff.mul_f64(1.0 - jitter / 4.0);
     }
 

@@ -3,8 +3,6 @@
 //! Left to itself it waits for ever, holds a reply of any size in memory, and reads a document that just stops as if it
 //! had ended there. Every instance after the cut would then look missing.
 
-use std::time::Duration;
-
 use aws_smithy_runtime_api::client::{
     http::{HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector},
     orchestrator::{HttpRequest, HttpResponse},
@@ -15,9 +13,8 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use quick_xml::events::Event;
 
 use super::transport::Transport;
+use crate::timing;
 
-/// From when the request is signed, so that slow credentials take nothing from it.
-pub const REPLY_DEADLINE: Duration = Duration::from_secs(15);
 /// Several times the reply for a full batch of the largest instances.
 const MAX_REPLY_MIB: usize = 64;
 
@@ -26,7 +23,7 @@ const MAX_REPLY_MIB: usize = 64;
 pub enum NoReply {
     #[error("cannot send the request")]
     Unreachable(#[source] ConnectorError),
-    #[error("no answer in {REPLY_DEADLINE:?}")]
+    #[error("no answer in {:?}", timing::REPLY_DEADLINE)]
     TimedOut,
     #[error("the reply is larger than {MAX_REPLY_MIB} MiB")]
     TooLarge,
@@ -46,7 +43,7 @@ impl HttpClient for WholeReplies<Transport> {
 
 impl HttpConnector for WholeReplies<SharedHttpConnector> {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let reply = tokio::time::timeout(REPLY_DEADLINE, read_whole(self.0.call(request)));
+        let reply = tokio::time::timeout(timing::REPLY_DEADLINE, read_whole(self.0.call(request)));
         HttpConnectorFuture::new(async move {
             let reply = reply.await.unwrap_or(Err(NoReply::TimedOut));
             reply.map_err(|error| ConnectorError::other(error.into(), None))

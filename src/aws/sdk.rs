@@ -1,7 +1,5 @@
 //! Configuring the SDK: endpoints, signing and credentials.
 
-use std::time::Duration;
-
 use aws_config::{
     BehaviorVersion, SdkConfig, default_provider::credentials::DefaultCredentialsChain, imds,
     provider_config::ProviderConfig, retry::RetryConfig,
@@ -15,10 +13,8 @@ use super::{reply::WholeReplies, role::AssumedRole, transport::Transport};
 use crate::{
     config::cloud::{CloudConfig, ServiceOverride},
     model::ids::Region,
+    timing,
 };
-
-/// For the whole chain of providers. The SDK would derive 6.2 s from EC2's lack of retries, which a slow STS outlasts.
-pub const CREDENTIALS_DEADLINE: Duration = Duration::from_secs(20);
 
 pub async fn client(cloud: &CloudConfig, region: &Region, transport: &Transport) -> aws_sdk_ec2::Client {
     let shared = shared_config(cloud, region, transport).await;
@@ -80,7 +76,7 @@ async fn shared_config(cloud: &CloudConfig, region: &Region, transport: &Transpo
     let mut loader = aws_config::defaults(behavior())
         .region(sdk_region(region))
         .http_client(transport.clone())
-        .identity_cache(StaticStabilityCache::builder().load_timeout(CREDENTIALS_DEADLINE).build());
+        .identity_cache(StaticStabilityCache::builder().load_timeout(timing::CREDENTIALS_DEADLINE).build());
     if let Some(client) = cloud.metadata_service().and_then(|moved| imds::Client::builder().endpoint(&moved.url).ok()) {
         let providers = provider_config(transport);
         let chain = DefaultCredentialsChain::builder()

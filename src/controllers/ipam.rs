@@ -1,10 +1,6 @@
 //! `node-ipam-controller`: gives each Node its pod CIDRs.
 
-use std::{
-    num::NonZeroUsize,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{num::NonZeroUsize, sync::Arc, time::Instant};
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -15,10 +11,8 @@ use crate::{
     metrics::METRICS,
     model::{node::Node, write::Write},
     plan::network::ipam::{self, Allocator},
+    timing,
 };
-
-/// Longer than the API server lets any write of an earlier allocator run.
-const MAX_HANDOVER: Duration = Duration::from_secs(15);
 
 pub async fn run(context: &Context, writer: &NodeWriter, allocator: Allocator, concurrency: NonZeroUsize) {
     take_over(context, writer, concurrency).await;
@@ -55,13 +49,13 @@ async fn take_over(context: &Context, writer: &NodeWriter, concurrency: NonZeroU
         while let Some(node) = context.nodes.get(&node.name).filter(|node| ipam::needs_cidrs(node)) {
             let write = Write::Supersede { allocator: allocator.clone() };
             let Err(error) = writer.apply(node.clone(), vec![write]).await else { break };
-            if began.elapsed() > MAX_HANDOVER {
+            if began.elapsed() > timing::MAX_ALLOCATOR_HANDOVER {
                 if let WriteError::Api(error) = &error {
                     writer.notify(&node, &k8s::write_failed(error));
                 }
                 return false;
             }
-            tokio::time::sleep(Duration::from_millis(250)).await;
+            tokio::time::sleep(timing::ALLOCATOR_HANDOVER_RETRY).await;
         }
         true
     };

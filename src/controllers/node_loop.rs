@@ -2,30 +2,23 @@
 //!
 //! Planning takes microseconds and never waits, so all questions for EC2 are asked together, however slow the writes.
 
-use std::{
-    collections::BTreeSet,
-    num::NonZeroUsize,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc, time::Instant};
 
 use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use tracing::{debug, warn};
 
 use super::Context;
 use crate::{
-    k8s::{self, EVENT_CHECK_PERIOD, NodeWriter, WriteError},
+    k8s::{self, NodeWriter, WriteError},
     metrics::METRICS,
     model::{ids::NodeName, node::Node, problem::printable, time::Now, write::Write},
-    plan::{Plan, REPORT_AFTER},
+    plan::Plan,
     runtime::{
         inbox::Inbox,
         work_queue::{Priority, WorkQueue},
     },
+    timing,
 };
-
-/// How often the gauges are set while a write hangs and nothing else happens.
-const GAUGE_PERIOD: Duration = Duration::from_millis(500);
 
 pub struct NodeLoop<'a, P> {
     context: &'a Context,
@@ -64,7 +57,7 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
                 names = inbox.take() => names,
                 Some(()) = timer => self.schedule.take_due(Instant::now()),
                 Some((began, outcome, node)) = writing.next() => self.finish(&node, outcome, began),
-                () = tokio::time::sleep(GAUGE_PERIOD), if !writing.is_empty() => continue,
+                () = tokio::time::sleep(timing::GAUGE_PERIOD), if !writing.is_empty() => continue,
             };
             names.iter().for_each(|name| self.consider(name));
         }
@@ -83,7 +76,7 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
         let now = self.context.now();
         let mut plan = node.as_ref().map(|node| (self.planner)(node, now)).unwrap_or_default();
         if !plan.events.is_empty() {
-            plan.wake_by(now.at + EVENT_CHECK_PERIOD);
+            plan.wake_by(now.at + timing::EVENT_CHECK_PERIOD);
         }
         self.schedule.set_timer(name, plan.wake);
         if plan.writes.is_empty() {
@@ -137,7 +130,7 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
         let WriteError::Api(error) = error else {
             return debug!(node = %node.name, cause, "planning again");
         };
-        if failures.since.elapsed() >= REPORT_AFTER {
+        if failures.since.elapsed() >= timing::REPORT_AFTER {
             // The first wording stands. A cause that differs in each try must not make an event each time.
             self.writer.notify(node, failures.event.get_or_insert_with(|| k8s::write_failed(error)));
         } else if failures.count == 2 {

@@ -23,19 +23,11 @@ use crate::{
         problem::{Event, printable},
     },
     runtime::authority::{Authority, Permit},
+    timing,
 };
 
 /// Room for one event about each Node of a very large cluster.
 const QUEUE: usize = 20_000;
-/// The API server keeps an event for an hour by default. One that still holds after this long is recorded again, as a
-/// new one, which takes no right but `create`.
-const RENEW_AFTER: Duration = Duration::from_mins(30);
-/// How often a Node with a event is planned at least, so that the renewal comes in time.
-pub const EVENT_CHECK_PERIOD: Duration = Duration::from_mins(10);
-const MIN_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_mins(2);
-/// After any failure, so that an outage is not met with the whole queue at once.
-const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Events {
     queue: mpsc::Sender<Pending>,
@@ -67,7 +59,7 @@ impl Events {
         authority: Arc<Authority>,
     ) -> (Self, impl Future<Output = ()>) {
         let (queue, queued) = mpsc::channel(QUEUE);
-        let recorded = Cache::builder().time_to_live(RENEW_AFTER).build();
+        let recorded = Cache::builder().time_to_live(timing::EVENT_RENEWAL).build();
         (Self { queue, recorded }, Poster { component, connection, authority }.run(queued))
     }
 
@@ -82,8 +74,8 @@ impl Events {
             event: event.clone(),
             id: fastrand::u64(..),
             happened: Timestamp::now(),
-            deadline: Instant::now() + RENEW_AFTER,
-            backoff: MIN_BACKOFF,
+            deadline: Instant::now() + timing::EVENT_RENEWAL,
+            backoff: timing::EVENT_BACKOFF.first,
         };
         if self.queue.try_send(pending).is_err() {
             METRICS.events_dropped.inc();
@@ -117,11 +109,11 @@ impl Poster {
             }
             if Instant::now() < event.deadline && retries.len() < QUEUE {
                 let delay = event.backoff;
-                retries.insert(Pending { backoff: (delay * 2).min(MAX_BACKOFF), ..event }, delay);
+                retries.insert(Pending { backoff: timing::EVENT_BACKOFF.next(delay), ..event }, delay);
             } else {
                 METRICS.events_dropped.inc();
             }
-            tokio::time::sleep(PAUSE).await;
+            tokio::time::sleep(timing::EVENT_PAUSE).await;
         }
     }
 

@@ -14,7 +14,7 @@ use k8s_openapi::{
 use tracing::{info, warn};
 
 use super::{ApiError, Connection, Freshness};
-use crate::{config::settings::Election, metrics::METRICS, runtime::authority::Authority};
+use crate::{config::settings::Election, metrics::METRICS, runtime::authority::Authority, timing};
 
 pub struct Elector {
     connection: Connection,
@@ -196,7 +196,7 @@ impl Elector {
 
     /// As long as a Go replica waits. It leaves time for a second try on a new connection.
     fn deadline(&self) -> Duration {
-        (self.election.renew_deadline / 2).max(Duration::from_secs(1))
+        (self.election.renew_deadline / 2).max(timing::MIN_LEASE_DEADLINE)
     }
 
     async fn fetch(&self) -> Result<Option<Lease>, ApiError> {

@@ -13,7 +13,7 @@ pub use client::{
     error::ApiError,
     kubeconfig::{for_controller, for_user},
 };
-pub use events::{EVENT_CHECK_PERIOD, Events};
+pub use events::Events;
 pub use freshness::Freshness;
 pub use lease::{Elector, holder};
 pub use nodes::{

@@ -1,10 +1,6 @@
 //! Keeping the Node cache current: one listing, then one watch at a time.
 
-use std::{
-    collections::HashSet,
-    io,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, io, time::Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use http::Method;
@@ -24,15 +20,10 @@ use crate::{
         problem::printable,
         wire::{Scope, WireNode},
     },
+    timing,
 };
 
 pub(super) const NODES: &str = "/api/v1/nodes";
-
-/// The server ends each watch after this long, so one that lasts longer has gone silent.
-const WATCH_LENGTH: Duration = Duration::from_secs(35);
-const WATCH_DEADLINE: Duration = Duration::from_secs(40);
-const MIN_BACKOFF: Duration = Duration::from_millis(250);
-const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 /// One listing, for commands that look and leave.
 pub async fn list_nodes(connection: &Connection, scope: &Scope, selector: &str) -> Result<Vec<Node>, ApiError> {
@@ -44,7 +35,7 @@ pub async fn list_nodes(connection: &Connection, scope: &Scope, selector: &str) 
 
 pub async fn watch_nodes(connection: &Connection, cache: &NodeCache) {
     let mut version = String::new();
-    let mut backoff = MIN_BACKOFF;
+    let mut backoff = timing::WATCH_BACKOFF.first;
     loop {
         let began = Instant::now();
         let outcome = if cache.freshness.needs_listing() {
@@ -56,8 +47,8 @@ pub async fn watch_nodes(connection: &Connection, cache: &NodeCache) {
             }
         };
         // Only lasting success ends the backoff, or a watch that fails after each listing would list at full speed.
-        if began.elapsed() > MAX_BACKOFF {
-            backoff = MIN_BACKOFF;
+        if began.elapsed() > timing::WATCH_BACKOFF.max {
+            backoff = timing::WATCH_BACKOFF.first;
         }
         let Err(error) = outcome else {
             METRICS.synced(Source::Nodes);
@@ -74,7 +65,7 @@ pub async fn watch_nodes(connection: &Connection, cache: &NodeCache) {
             cache.freshness.want_listing();
         }
         tokio::time::sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        backoff = (backoff * 2).min(MAX_BACKOFF);
+        backoff = timing::WATCH_BACKOFF.next(backoff);
     }
 }
 
@@ -94,7 +85,7 @@ async fn list(connection: &Connection, cache: &NodeCache) -> Result<String, ApiE
 
 async fn watch(connection: &Connection, cache: &NodeCache, version: &mut String) -> Result<(), ApiError> {
     let began = Instant::now();
-    let seconds = WATCH_LENGTH.as_secs();
+    let seconds = timing::WATCH_LENGTH.as_secs();
     let path =
         format!("{NODES}?watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
     let ready = connection.ready().await?;
@@ -119,8 +110,8 @@ async fn watch(connection: &Connection, cache: &NodeCache, version: &mut String)
         }
         Ok(())
     };
-    ready.within(WATCH_DEADLINE, follow).await?;
+    ready.within(timing::WATCH_DEADLINE, follow).await?;
     // Something between us and the server may close every watch at once.
-    tokio::time::sleep_until((began + MIN_BACKOFF).into()).await;
+    tokio::time::sleep_until((began + timing::WATCH_BACKOFF.first).into()).await;
     Ok(())
 }

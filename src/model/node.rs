@@ -21,6 +21,7 @@ use super::{
     search::Search,
     time::{self, Now},
 };
+use crate::timing;
 
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
@@ -28,9 +29,6 @@ pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const NODE_IP_ANNOTATION: &str = "alpha.kubernetes.io/provided-node-ip";
 /// Names the instance type that the Node's layers date from, until they have been checked for its new one.
 pub const RESIZED_ANNOTATION: &str = "aws-ccm.k8s.aws/resized-from";
-
-/// A kubelet posts its status every five minutes even if nothing has changed.
-const HEARTBEAT_LIMIT: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -118,7 +116,8 @@ impl Node {
 
     /// Whether there is a machine behind the Node, whatever EC2 says.
     pub fn kubelet_reports(&self, now: Timestamp) -> bool {
-        self.ready || self.unready_heartbeat.is_some_and(|heartbeat| time::between(heartbeat, now) < HEARTBEAT_LIMIT)
+        self.ready
+            || self.unready_heartbeat.is_some_and(|heartbeat| time::between(heartbeat, now) < timing::HEARTBEAT_LIMIT)
     }
 
     pub fn label(&self, label: Label) -> Option<&str> {

@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 
+use crate::timing;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub at: Instant,
@@ -21,10 +23,11 @@ impl Now {
         instant - Duration::from_nanos_u128(into_slot)
     }
 
-    /// The period for retrying what began at `start`: it grows with the wait, from 1 s to 16 s.
+    /// The period for retrying what began at `start`: it grows with the wait, from one second on.
     /// Powers of two, so that the grids of old and new waiters coincide.
     pub fn retry_period(self, start: Instant) -> Duration {
-        Duration::from_secs((self.since(start).as_secs() / 4).clamp(1, 16).next_power_of_two())
+        let quarter_of_wait = self.since(start).as_secs() / 4;
+        Duration::from_secs(quarter_of_wait.next_power_of_two()).min(timing::MAX_RETRY_PERIOD)
     }
 
     pub fn since(self, start: Instant) -> Duration {

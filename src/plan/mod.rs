@@ -7,17 +7,16 @@ pub mod tagging;
 
 use std::time::{Duration, Instant};
 
-use crate::model::{
-    lookup::{Ask, Failure},
-    node::Node,
-    problem::{Condition, ConditionType, Event, Problem},
-    time::Now,
-    write::{Update, Write},
+use crate::{
+    model::{
+        lookup::{Ask, Failure},
+        node::Node,
+        problem::{Condition, ConditionType, Event, Problem},
+        time::Now,
+        write::{Update, Write},
+    },
+    timing,
 };
-
-/// How long trouble that usually passes goes unreported. A healthy scale-up meets the odd throttled call and many an
-/// instance that EC2 does not list yet; reporting each would triple its writes.
-pub const REPORT_AFTER: Duration = Duration::from_secs(5);
 
 /// What to do about one Node.
 #[derive(Debug, Default, PartialEq)]
@@ -70,7 +69,9 @@ impl Plan {
     fn report(&mut self, node: &Node, kind: ConditionType, hold: Hold, now: Now) {
         match hold {
             Hold::Waiting => {}
-            Hold::Passing(_, since) if now.since(since) < REPORT_AFTER => self.wake_by(since + REPORT_AFTER),
+            Hold::Passing(_, since) if now.since(since) < timing::REPORT_AFTER => {
+                self.wake_by(since + timing::REPORT_AFTER)
+            }
             Hold::Passing(Problem { reason, message }, _) | Hold::Lasting(Problem { reason, message }) => {
                 self.set_condition(node, Condition { kind, holds: true, reason: reason.to_string(), message });
             }

@@ -1,28 +1,23 @@
 //! Tagging a Node's instance, and marking the Node once that is done.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Instant};
 
 use md5::{Digest, Md5};
 
-use super::{Plan, REPORT_AFTER};
-use crate::model::{
-    aws_error::{AwsError, ErrorKind},
-    ids::InstanceId,
-    label::Label,
-    lookup::{Ask, Failure, Lookup, Tagging, Urgency},
-    node::Node,
-    problem::Event,
-    time::Now,
-    write::Update,
+use super::Plan;
+use crate::{
+    model::{
+        aws_error::{AwsError, ErrorKind},
+        ids::InstanceId,
+        label::Label,
+        lookup::{Ask, Failure, Lookup, Tagging, Urgency},
+        node::Node,
+        problem::Event,
+        time::Now,
+        write::Update,
+    },
+    timing,
 };
-
-/// How long EC2 may not know a new instance before that is worth an event.
-const LISTING_LAG: Duration = Duration::from_mins(5);
-/// How often an instance that has no room for more tags is tried again.
-const FULL_RETRY: Duration = Duration::from_mins(5);
 
 /// A set of tags that is never empty: DeleteTags without tags would delete every tag of the instance.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,7 +53,7 @@ pub fn plan(node: &Node, tagging: &Lookup<Tagging>, tags: &Tags, now: Now) -> Pl
         }
         Some((Tagging::Rejected(error), at)) => match error.kind() {
             ErrorKind::UnknownId => {
-                report_from(&mut plan, first_seen + LISTING_LAG, id, error, now);
+                report_from(&mut plan, first_seen + timing::NEW_INSTANCE_LAG, id, error, now);
                 at < plan.every(now.retry_period(first_seen), now)
             }
             ErrorKind::MalformedId => {
@@ -67,7 +62,7 @@ pub fn plan(node: &Node, tagging: &Lookup<Tagging>, tags: &Tags, now: Now) -> Pl
             }
             _ => {
                 report_from(&mut plan, at, id, error, now);
-                at < plan.every(FULL_RETRY, now)
+                at < plan.every(timing::TAG_LIMIT_RETRY, now)
             }
         },
     };
@@ -78,7 +73,7 @@ pub fn plan(node: &Node, tagging: &Lookup<Tagging>, tags: &Tags, now: Now) -> Pl
     if let Some(Failure { error, since }) = &tagging.failure
         && error.kind() != ErrorKind::Throttled
     {
-        report_from(&mut plan, *since + REPORT_AFTER, id, error, now);
+        report_from(&mut plan, *since + timing::REPORT_AFTER, id, error, now);
     }
     plan
 }

@@ -1,15 +1,12 @@
 //! Whether this process may change anything, asked anew right before every write to Kubernetes or AWS.
 
-use std::{
-    fmt::Display,
-    time::{Duration, Instant},
-};
+use std::{fmt::Display, time::Instant};
 
 use moka::sync::Cache;
 use parking_lot::Mutex;
 use tracing::info;
 
-use crate::model::problem::printable;
+use crate::{model::problem::printable, timing};
 
 pub enum Authority {
     /// Leader election is off.
@@ -34,7 +31,7 @@ pub struct NotLeader;
 
 impl Authority {
     pub fn dry_run() -> Self {
-        Self::DryRun(Cache::builder().time_to_idle(Duration::from_hours(1)).build())
+        Self::DryRun(Cache::builder().time_to_idle(timing::DRY_RUN_MEMORY).build())
     }
 
     pub fn permit(&self, change: impl Display) -> Result<Permit, NotLeader> {

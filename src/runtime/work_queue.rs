@@ -5,10 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::{ids::NodeName, problem::Event};
-
-const MIN_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_BACKOFF: Duration = Duration::from_secs(15);
+use crate::{
+    model::{ids::NodeName, problem::Event},
+    timing,
+};
 
 /// Writes that put a Node into service overtake those that only prepare it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +38,7 @@ pub struct Failures {
     pub event: Option<Event>,
     /// The earliest time for the next write.
     not_before: Instant,
+    delay: Duration,
 }
 
 impl WorkQueue {
@@ -113,11 +114,11 @@ impl WorkQueue {
 
     /// Counts a failure. The first is retried at once.
     pub fn fail(&mut self, name: &NodeName, now: Instant) -> &mut Failures {
-        let none_yet = Failures { count: 0, since: now, event: None, not_before: now };
+        let none_yet = Failures { count: 0, since: now, event: None, not_before: now, delay: Duration::ZERO };
         let failures = self.failures.entry(name.clone()).or_insert(none_yet);
         if failures.count > 0 {
-            let backoff = MIN_BACKOFF.saturating_mul(2_u32.saturating_pow(failures.count - 1));
-            failures.not_before = now + backoff.min(MAX_BACKOFF);
+            failures.delay = timing::WRITE_BACKOFF.next(failures.delay);
+            failures.not_before = now + failures.delay;
         }
         failures.count = failures.count.saturating_add(1);
         failures

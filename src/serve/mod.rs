@@ -9,7 +9,6 @@ use std::{
     collections::VecDeque,
     net::{IpAddr, Ipv6Addr, SocketAddr},
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::Context;
@@ -27,13 +26,11 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info, warn};
 
 use self::client_certificate::ClientCa;
-use crate::config::flags::ServingFlags;
+use crate::{config::flags::ServingFlags, timing};
 
 pub use routes::Status;
 /// Beyond this the oldest connection is closed. Refusing new ones would let idle clients lock the probes out.
 const MAX_CONNECTIONS: usize = 256;
-/// For the handshake, and again for a request's head.
-const READ_DEADLINE: Duration = Duration::from_secs(10);
 /// Room for a large bearer token. No body is ever read.
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 
@@ -65,7 +62,7 @@ pub async fn bind(flags: &ServingFlags, status: Status) -> anyhow::Result<impl F
                 }
                 Err(error) => {
                     warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    tokio::time::sleep(timing::ACCEPT_PAUSE).await;
                 }
             }
         }
@@ -83,11 +80,11 @@ async fn listen(address: IpAddr, port: u16) -> std::io::Result<TcpListener> {
 }
 
 async fn serve_connection(stream: TcpStream, acceptor: TlsAcceptor, client_ca: Option<Arc<ClientCa>>, router: Router) {
-    let Ok(Ok(stream)) = tokio::time::timeout(READ_DEADLINE, acceptor.accept(stream)).await else { return };
+    let Ok(Ok(stream)) = tokio::time::timeout(timing::CLIENT_DEADLINE, acceptor.accept(stream)).await else { return };
     let certified = client_ca.zip(stream.get_ref().1.peer_certificates()).map(|(ca, chain)| ca.user(chain));
     let service = TowerToHyperService::new(router.layer(Extension(certified)));
     let mut server = http1::Builder::new();
-    server.timer(TokioTimer::new()).header_read_timeout(READ_DEADLINE).max_buf_size(MAX_HEAD_BYTES);
+    server.timer(TokioTimer::new()).header_read_timeout(timing::CLIENT_DEADLINE).max_buf_size(MAX_HEAD_BYTES);
     if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
         debug!(%error, "a connection ended badly");
     }

@@ -6,7 +6,7 @@ use std::{
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anyhow::{Context, bail, ensure};
@@ -20,13 +20,13 @@ use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 
 use super::client_certificate::ClientCa;
-use crate::config::{
-    flags::{ServingFlags, given},
-    go_values::List,
+use crate::{
+    config::{
+        flags::{ServingFlags, given},
+        go_values::List,
+    },
+    timing,
 };
-
-/// How often certificate files are read again, so that a rotation needs no restart.
-const RELOAD_PERIOD: Duration = Duration::from_mins(1);
 
 type Builder = ConfigBuilder<ServerConfig, WantsServerCert>;
 
@@ -61,7 +61,7 @@ impl Identity {
     }
 
     pub fn acceptor(&mut self) -> TlsAcceptor {
-        if let Some(files) = self.files.as_ref().filter(|_| self.loaded.elapsed() > RELOAD_PERIOD) {
+        if let Some(files) = self.files.as_ref().filter(|_| self.loaded.elapsed() > timing::FILE_RELOAD_PERIOD) {
             self.loaded = Instant::now();
             match files.load(&self.builder) {
                 Ok(acceptor) => self.acceptor = acceptor,

@@ -8,7 +8,7 @@ use std::{
     hash::Hash,
     net::IpAddr,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use aws_sdk_ec2::{operation::describe_instances::builders::DescribeInstancesFluentBuilder as Request, types::Filter};
@@ -31,6 +31,7 @@ use crate::{
         search::{Cluster, Search},
     },
     runtime::inbox::Subscribers,
+    timing,
 };
 
 /// EC2's limit for all filters of a call together.
@@ -39,8 +40,6 @@ const WITNESSES: usize = 5;
 const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
 const IDS_PER_CALL: usize = MAX_FILTER_VALUES - WITNESSES;
 const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 3;
-/// How long to leave out a parameter that EC2 has rejected. A region can come to take it.
-const PARAMETER_MEMORY: Duration = Duration::from_hours(1);
 
 /// Picks up to that many instances of the cluster's Nodes, the likeliest to exist first.
 pub type Witnesses = Box<dyn Fn(usize) -> Vec<InstanceId> + Send + Sync>;
@@ -77,7 +76,7 @@ impl Ec2 {
             Err(error) if error.is_about_a_parameter() => {
                 let found = self.fetch_instances(self.token(DescribeInstances).await, request).await?;
                 info!("EC2 does not take the parameter IncludeManagedResources; doing without it");
-                *self.skip_managed_until.lock() = Some(Instant::now() + PARAMETER_MEMORY);
+                *self.skip_managed_until.lock() = Some(Instant::now() + timing::REJECTED_PARAMETER_MEMORY);
                 Ok(found)
             }
             outcome => outcome,

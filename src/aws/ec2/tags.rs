@@ -1,10 +1,6 @@
 //! CreateTags and DeleteTags, in batches that one bad instance cannot spoil.
 
-use std::{
-    collections::HashSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashSet, sync::Arc, time::Instant};
 
 use aws_sdk_ec2::types::Tag;
 use tokio::sync::watch;
@@ -25,12 +21,11 @@ use crate::{
     },
     plan::tagging::Tags,
     runtime::inbox::Subscribers,
+    timing,
 };
 
 /// EC2 takes 1,000, and advises fewer.
 const IDS_PER_CALL: usize = 100;
-/// How long untagging is tried. By then the instance of a deleted Node is most likely gone too.
-const UNTAG_LIMIT: Duration = Duration::from_hours(1);
 
 pub struct Tagger {
     pub ledger: LookupQueue<InstanceId, (), Tagging>,
@@ -62,7 +57,7 @@ impl Tagger {
 
     pub fn sweep(&self, exists: &impl Fn(&NodeRef) -> bool) {
         self.ledger.sweep(exists);
-        let instances = self.to_untag.expire(UNTAG_LIMIT);
+        let instances = self.to_untag.expire(timing::UNTAG_LIMIT);
         if instances > 0 {
             warn!(instances, "gave up untagging the instances of deleted Nodes");
         }

@@ -1,20 +1,19 @@
 //! The route controller's calls to EC2 other than the listing. Each kind has a loop of its own, and waits for no other.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use tracing::warn;
 
-use super::{RETRY, Router};
+use super::Router;
 use crate::{
     aws::Token,
     model::{aws_error::Action, route::RouteChange},
+    timing,
 };
 
 /// Calls in flight for each action.
 const CONCURRENCY: usize = 8;
-/// No route is deleted by an older listing than this. Somebody may have replaced it since.
-const MAX_LISTING_AGE: Duration = Duration::from_secs(30);
 
 impl Router<'_> {
     pub(super) async fn make_changes(&self, action: Action) {
@@ -38,7 +37,7 @@ impl Router<'_> {
             if action == Action::DeleteRoute {
                 if !self.may_delete() {
                     self.pass_wanted.notify_one();
-                    tokio::time::sleep(RETRY).await;
+                    tokio::time::sleep(timing::SYNC_RETRY).await;
                     continue;
                 }
                 self.plan_changes();
@@ -63,7 +62,8 @@ impl Router<'_> {
 
     /// A route has no resourceVersion to guard it, so all that is known must be fresh.
     fn may_delete(&self) -> bool {
-        let has_fresh_tables = self.view.borrow().listed.is_some_and(|listed| listed.elapsed() < MAX_LISTING_AGE);
+        let has_fresh_tables =
+            self.view.borrow().listed.is_some_and(|listed| listed.elapsed() < timing::MAX_ROUTE_LISTING_AGE);
         has_fresh_tables && self.context.nodes.freshness.is_current()
     }
 
@@ -104,7 +104,7 @@ impl Router<'_> {
                 continue;
             }
             let Ok(found) = self.context.cloud.ec2.instances(&due).await else {
-                tokio::time::sleep(RETRY).await;
+                tokio::time::sleep(timing::SYNC_RETRY).await;
                 self.plan_changes();
                 continue;
             };

@@ -39,14 +39,8 @@ use crate::{
         },
     },
     runtime::inbox::Inbox,
+    timing,
 };
-
-/// How old an instance's description may be: while it is running, and while it is not.
-const INSTANCE_AGE: (Duration, Duration) = (Duration::from_mins(5), Duration::from_secs(10));
-/// The time between tries of a call that only reads, and before a pass that a change has asked for.
-const RETRY: Duration = Duration::from_secs(2);
-/// Lets a burst of Node changes share a pass.
-const DEBOUNCE: Duration = Duration::from_millis(100);
 
 pub struct Router<'a> {
     context: &'a Context,
@@ -106,13 +100,13 @@ impl<'a> Router<'a> {
                     self.queue.borrow_mut().forget_full_tables();
                     period
                 }
-                Err(_) => RETRY.min(period),
+                Err(_) => timing::SYNC_RETRY.min(period),
             };
             self.plan_changes();
             hosts.iter().for_each(|host| self.to_report.put(&host.node.name));
             let asked_for = async {
                 self.pass_wanted.notified().await;
-                tokio::time::sleep(RETRY).await;
+                tokio::time::sleep(timing::SYNC_RETRY).await;
             };
             tokio::select! {
                 () = tokio::time::sleep(wait) => {}
@@ -125,7 +119,7 @@ impl<'a> Router<'a> {
     async fn until_changed(&self, hosts: &[Host], inbox: &Inbox) {
         loop {
             inbox.take().await;
-            tokio::time::sleep(DEBOUNCE).await;
+            tokio::time::sleep(timing::SYNC_DEBOUNCE).await;
             if !self.hosts().iter().map(Host::route_inputs).eq(hosts.iter().map(Host::route_inputs)) {
                 return;
             }
@@ -176,8 +170,11 @@ impl<'a> Router<'a> {
     fn instance(&self, node: &Node) -> Option<Arc<Instance>> {
         let query = node.query().filter(|_| node.provider.is_some() && !node.pod_cidrs.is_empty())?;
         let (lookup, now) = (self.context.cloud.instance(node), self.context.now());
-        let age =
-            if lookup.found().is_some_and(|instance| instance.is_running()) { INSTANCE_AGE.0 } else { INSTANCE_AGE.1 };
+        let age = if lookup.found().is_some_and(|instance| instance.is_running()) {
+            timing::RUNNING_INSTANCE_AGE
+        } else {
+            timing::IDLE_INSTANCE_AGE
+        };
         if lookup.since(now.slot(now.at, age).max(node.history.readiness_changed)).is_none() {
             self.context.cloud.ask(Ask::Instance(query, Urgency::Lacking), node.reference());
         }

@@ -16,10 +16,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::credentials::{Credentials, Login};
-use crate::{k8s::ApiError, metrics::METRICS};
+use crate::{k8s::ApiError, metrics::METRICS, timing};
 
-const DEADLINE: Duration = Duration::from_secs(10);
-const TOKEN_LIFETIME: Duration = Duration::from_hours(1);
 /// As good as no limit, and safe from overflow in the limiter.
 const MAX_BURST: u32 = 1_000_000;
 /// How often a request is sent again after the pause that its refusal asked for. kubectl has the same number.
@@ -111,7 +109,12 @@ impl Connection {
             }
             (Some((account, issuer)), _) => {
                 let user = AuthInfo { token: Some(issuer.token_for(account).await?.into()), ..AuthInfo::default() };
-                (user, Identity::ServiceAccount { renew_at: Instant::now() + TOKEN_LIFETIME.mul_f64(0.8) })
+                (
+                    user,
+                    Identity::ServiceAccount {
+                        renew_at: Instant::now() + timing::SERVICE_ACCOUNT_TOKEN_LIFETIME.mul_f64(0.8),
+                    },
+                )
             }
             (None, _) => {
                 let login = self.credentials.current().await;
@@ -134,7 +137,7 @@ impl Connection {
         const ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
         Box::pin(async move {
             let path = format!("{ACCOUNTS}/{account}/token");
-            let request = json!({ "spec": { "expirationSeconds": TOKEN_LIFETIME.as_secs() } });
+            let request = json!({ "spec": { "expirationSeconds": timing::SERVICE_ACCOUNT_TOKEN_LIFETIME.as_secs() } });
             let granted: Value = match self.post(&path, &request).await {
                 Err(error) if error.status() == Some(404) => {
                     match self.post::<Value>(ACCOUNTS, &json!({ "metadata": { "name": account } })).await {
@@ -149,7 +152,7 @@ impl Connection {
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
-        parse(&self.request(Method::GET, path, None, DEADLINE).await?)
+        parse(&self.request(Method::GET, path, None, timing::API_DEADLINE).await?)
     }
 
     /// Like `get`, with `None` for an object that does not exist.
@@ -158,7 +161,7 @@ impl Connection {
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T, ApiError> {
-        parse(&self.request(Method::POST, path, Some((JSON, body)), DEADLINE).await?)
+        parse(&self.request(Method::POST, path, Some((JSON, body)), timing::API_DEADLINE).await?)
     }
 
     /// Sends the request again after each pause that it is told to make. So it is not for writes that need the Lease.
@@ -207,8 +210,8 @@ impl Ready<'_> {
         content_type: &str,
         body: &Value,
     ) -> Result<T, ApiError> {
-        let path = format!("{path}?timeout={}s", DEADLINE.as_secs());
-        self.send(method, &path, Some((content_type, body)), DEADLINE).await
+        let path = format!("{path}?timeout={}s", timing::API_DEADLINE.as_secs());
+        self.send(method, &path, Some((content_type, body)), timing::API_DEADLINE).await
     }
 
     pub async fn send<T: DeserializeOwned>(

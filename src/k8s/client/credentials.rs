@@ -3,12 +3,7 @@
 //! kube would run an exec plugin several times for each client, and send a token file's final newline. So it is only
 //! ever handed a plain token or certificate.
 
-use std::{
-    io::IsTerminal,
-    process::Stdio,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io::IsTerminal, process::Stdio, sync::Arc, time::Instant};
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -21,12 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{process::Command, sync::Mutex};
 
-use crate::model::time;
-
-/// The kubelet replaces a pod's token long before it expires, so this is early enough.
-const TOKEN_FILE_PERIOD: Duration = Duration::from_mins(1);
-/// Keeps a plugin from running for every request while what it gives is refused, or has expired already.
-const MIN_LIFETIME: Duration = Duration::from_secs(1);
+use crate::{model::time, timing};
 
 pub struct Credentials {
     /// As the kubeconfig has it.
@@ -76,7 +66,7 @@ impl Credentials {
                 // Some installers remove the file once it has been read.
                 let previous = loaded.as_ref().map(|loaded| loaded.login.clone());
                 let login = read_token(path).or_else(|error| previous.ok_or(error))?;
-                (login, Some(TOKEN_FILE_PERIOD))
+                (login, Some(timing::FILE_RELOAD_PERIOD))
             }
             (None, Some(plugin)) if self.user.token.is_none() => {
                 let login = run(plugin).await?;
@@ -86,7 +76,7 @@ impl Credentials {
             _ => (Arc::default(), None),
         };
         let at = Instant::now();
-        let until = lifetime.and_then(|lifetime| at.checked_add(lifetime.max(MIN_LIFETIME)));
+        let until = lifetime.and_then(|lifetime| at.checked_add(lifetime.max(timing::MIN_LOGIN_LIFETIME)));
         Ok(loaded.insert(Loaded { login, at, until }).login.clone())
     }
 
@@ -95,7 +85,7 @@ impl Credentials {
         if let Some(loaded) = &mut *self.loaded.lock().await
             && Arc::ptr_eq(&loaded.login, login)
         {
-            loaded.until = Some(loaded.at + MIN_LIFETIME);
+            loaded.until = Some(loaded.at + timing::MIN_LOGIN_LIFETIME);
         }
     }
 

@@ -5,10 +5,7 @@ use std::time::Duration;
 use http::{header::RETRY_AFTER, response::Parts};
 use kube::core::Status;
 
-/// For a 429 that names no time.
-const MIN_PAUSE: Duration = Duration::from_secs(1);
-/// The API server asks for seconds. Whatever asks for hours must not stop us for that long.
-const MAX_PAUSE: Duration = Duration::from_mins(1);
+use crate::timing;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
@@ -41,8 +38,10 @@ impl ApiError {
 
     fn refused(status: u16, message: &str, retry_after_seconds: Option<u64>) -> Self {
         let retry_after = match (status, retry_after_seconds) {
-            (429 | 500.., Some(seconds)) => Some(Duration::from_secs(seconds).clamp(MIN_PAUSE, MAX_PAUSE)),
-            (429, None) => Some(MIN_PAUSE),
+            (429 | 500.., Some(seconds)) => {
+                Some(Duration::from_secs(seconds).clamp(timing::MIN_API_PAUSE, timing::MAX_API_PAUSE))
+            }
+            (429, None) => Some(timing::MIN_API_PAUSE),
             _ => None,
         };
         Self::Refused { status, message: message.trim().into(), retry_after }

@@ -1,14 +1,14 @@
 //! Listing in pages of about the same weight, so that memory does not depend on how large the objects are.
 
-use std::time::Duration;
-
 use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::connection::parse;
-use crate::k8s::{ApiError, Connection};
+use crate::{
+    k8s::{ApiError, Connection},
+    timing,
+};
 
-const DEADLINE: Duration = Duration::from_secs(20);
 /// A page is held in memory whole, and a Node with its images and managed fields can weigh from 2 kB to 100 kB.
 const PAGE_BYTES: usize = 1 << 20;
 /// The first page is the smallest, and shows how many items the next can have.
@@ -41,7 +41,7 @@ impl Connection {
             let query = url::form_urlencoded::Serializer::new(format!("limit={limit}"))
                 .extend_pairs(selectors.iter().chain([&("continue", &*cursor)]).filter(|(_, value)| !value.is_empty()))
                 .finish();
-            let reply = self.request(Method::GET, &format!("{path}?{query}"), None, DEADLINE).await?;
+            let reply = self.request(Method::GET, &format!("{path}?{query}"), None, timing::API_PAGE_DEADLINE).await?;
             let Page { metadata, items } = parse(&reply)?;
             let items: Vec<T> = items.unwrap_or_default();
             limit = (items.len() * PAGE_BYTES / reply.len()).clamp(MIN_ITEMS, MAX_ITEMS);

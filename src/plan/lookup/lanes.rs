@@ -13,14 +13,13 @@ use std::{
 
 use strum::IntoEnumIterator;
 
-use crate::model::{
-    aws_error::{AwsError, ErrorKind},
-    lookup::Urgency,
+use crate::{
+    model::{
+        aws_error::{AwsError, ErrorKind},
+        lookup::Urgency,
+    },
+    timing,
 };
-
-const MIN_PAUSE: Duration = Duration::from_millis(250);
-/// Short enough that blocked Nodes go into service soon after the cause is gone.
-const MAX_PAUSE: Duration = Duration::from_secs(8);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
 pub enum Lane {
@@ -160,7 +159,7 @@ impl<K: Clone + Eq + Hash> Lanes<K> {
             // A refusal is quick and cheap, so suspects are sorted out at a steady pace however many are refused.
             let grows = from == Lane::Culprit || error.kind() == ErrorKind::Unavailable;
             let queue = self.queue_mut(from);
-            queue.pause = if grows { (queue.pause * 2).clamp(MIN_PAUSE, MAX_PAUSE) } else { MIN_PAUSE };
+            queue.pause = if grows { timing::CALL_BACKOFF.next(queue.pause) } else { timing::CALL_BACKOFF.first };
             queue.paused_until = Some(now + queue.pause);
         }
         for key in failed {

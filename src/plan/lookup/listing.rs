@@ -9,20 +9,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::{
-    ids::{InstanceType, Zone},
-    topology::AskedState,
+use crate::{
+    model::{
+        ids::{InstanceType, Zone},
+        topology::AskedState,
+    },
+    timing,
 };
 
 /// EC2's default page. A shorter one is an accident, and no measure of the next.
 const SHORTEST_PAGE: usize = 20;
-/// How long we go by having seen an answer in pages.
-const PAGING_MEMORY: Duration = Duration::from_mins(10);
-/// How many pages a listing gets to prove itself, and how long after a failure the next one may try.
+/// How many pages a listing gets to prove itself.
 const TRIAL_PAGES: usize = 2;
-const LISTING_COOLDOWN: Duration = Duration::from_mins(1);
-/// A listing that has lain for longer is begun again: the pages already read lack the instances launched since.
-const RESUME_WITHIN: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub struct Strategy {
@@ -63,7 +61,7 @@ impl Strategy {
 
     /// How many topologies a call by ID yields, if that is known to be limited.
     pub fn page_size(&self, now: Instant) -> Option<usize> {
-        self.paging.filter(|&(_, seen)| now < seen + PAGING_MEMORY).map(|(size, _)| size)
+        self.paging.filter(|&(_, seen)| now < seen + timing::PAGING_MEMORY).map(|(size, _)| size)
     }
 
     /// The listing to spend the next call on, if any. `backlog` is what waits, of types that have a topology.
@@ -78,7 +76,9 @@ impl Strategy {
             answered: 0,
         };
         match std::mem::replace(&mut self.state, State::InFlight) {
-            State::Between(listing, since) if listing.covers(&new) && now < since + RESUME_WITHIN => Some(listing),
+            State::Between(listing, since) if listing.covers(&new) && now < since + timing::LISTING_RESUME_LIMIT => {
+                Some(listing)
+            }
             busy @ State::InFlight => self.stay(busy),
             resting @ State::Resting(until) if now < until => self.stay(resting),
             State::Idle | State::Between(..) | State::Resting(_) => Some(new),
@@ -97,7 +97,7 @@ impl Strategy {
         self.state = match (&listing.cursor, pays) {
             (None, true) => State::Idle,
             (Some(_), _) if pays || listing.pages < TRIAL_PAGES => State::Between(listing, now),
-            _ => State::Resting(now + LISTING_COOLDOWN),
+            _ => State::Resting(now + timing::LISTING_COOLDOWN),
         };
     }
 
@@ -107,7 +107,7 @@ impl Strategy {
     }
 
     pub fn give_up(&mut self, now: Instant) {
-        self.state = State::Resting(now + LISTING_COOLDOWN);
+        self.state = State::Resting(now + timing::LISTING_COOLDOWN);
     }
 }
 

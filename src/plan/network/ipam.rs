@@ -4,7 +4,6 @@ use std::{
     collections::HashMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     ops::Range,
-    time::Duration,
 };
 
 use ipnet::IpNet;
@@ -18,10 +17,8 @@ use crate::{
         write::Write,
     },
     plan::Plan,
+    timing,
 };
-
-/// How often a Node that found no free block looks again.
-const RETRY: Duration = Duration::from_secs(2);
 
 /// A cluster CIDR, cut into blocks of one size.
 #[derive(Clone, Debug)]
@@ -192,7 +189,7 @@ pub fn plan(node: &Node, allocator: &mut Allocator, now: Now) -> Plan {
             let message = format!("Every block of {full} is taken. Remove Nodes, or widen --cluster-cidr.");
             let reason = "CIDRNotAvailable".into();
             plan.set_condition(node, Condition { kind: PodCidrUnavailable, holds: true, reason, message });
-            plan.every(RETRY, now);
+            plan.every(timing::POD_CIDR_RETRY, now);
         }
         None if node.is_ours() => plan.clear_condition(node, PodCidrUnavailable),
         None => {}

@@ -5,16 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::model::{
-    aws_error::{Action, AwsError},
-    ids::RouteTableId,
-    route::RouteChange,
+use crate::{
+    model::{
+        aws_error::{Action, AwsError},
+        ids::RouteTableId,
+        route::RouteChange,
+    },
+    timing,
 };
-
-const MIN_BACKOFF: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_mins(1);
-/// Between a failed retry and the next of its action, however many changes are failing.
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct RouteQueue {
@@ -32,6 +30,7 @@ pub struct Failure {
     pub error: AwsError,
     pub tries: u32,
     pub at: Instant,
+    delay: Duration,
 }
 
 /// A table has a limit for each IP family.
@@ -44,10 +43,6 @@ struct Room {
 impl Failure {
     pub fn waits_for_room(&self) -> bool {
         self.error.code == "RouteLimitExceeded"
-    }
-
-    fn backoff(&self) -> Duration {
-        MIN_BACKOFF.saturating_mul(2_u32.saturating_pow(self.tries - 1)).min(MAX_BACKOFF)
     }
 }
 
@@ -94,9 +89,11 @@ impl RouteQueue {
         self.in_flight.remove(change);
         let earlier_tries = self.failures.get(change).map_or(0, |failure| failure.tries);
         if earlier_tries > 0 {
-            self.retries_paused_until.insert(change.action(), now + RETRY_PAUSE);
+            self.retries_paused_until.insert(change.action(), now + timing::CHANGE_RETRY_PAUSE);
         }
-        let failure = Failure { error, tries: earlier_tries.saturating_add(1), at: now };
+        let delay =
+            timing::CHANGE_BACKOFF.next(self.failures.get(change).map_or(Duration::ZERO, |failure| failure.delay));
+        let failure = Failure { error, tries: earlier_tries.saturating_add(1), at: now, delay };
         if failure.waits_for_room() {
             self.full.extend(room(change));
         }
@@ -121,7 +118,7 @@ impl RouteQueue {
     fn retry_at(&self, change: &RouteChange) -> Option<Instant> {
         let failure = self.failures.get(change)?;
         if !failure.waits_for_room() {
-            return Some(failure.at + failure.backoff());
+            return Some(failure.at + failure.delay);
         }
         room(change).is_none_or(|room| !self.full.contains(&room)).then_some(failure.at)
     }
@@ -175,7 +172,7 @@ mod tests {
         queue.forget_full_tables();
         assert_eq!(fail_all(&mut queue, "RouteLimitExceeded", now), [create("full", 1)]);
         for number in [1, 2] {
-            let change = queue.take(Action::CreateRoute, now + RETRY_PAUSE).unwrap();
+            let change = queue.take(Action::CreateRoute, now + timing::CHANGE_RETRY_PAUSE).unwrap();
             assert_eq!(change, create("freed", number));
             queue.succeed(&change);
         }

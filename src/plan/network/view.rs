@@ -3,22 +3,18 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use super::routes::Membership;
-use crate::model::{
-    ids::InstanceId,
-    instance::Instance,
-    route::{RouteChange, RouteTable},
+use crate::{
+    model::{
+        ids::InstanceId,
+        instance::Instance,
+        route::{RouteChange, RouteTable},
+    },
+    timing,
 };
-
-/// EC2's listings lag behind its changes, so for this long we go by what we did.
-const LAG: Duration = Duration::from_secs(5);
-/// Longer than any description of an instance is used for.
-const FORWARDING_MEMORY: Duration = Duration::from_mins(10);
-/// How often an instance's tags are read again. That it has our cluster's is believed no longer than this.
-const MEMBERSHIP_PERIOD: Duration = Duration::from_mins(5);
 
 #[derive(Default)]
 pub struct View {
@@ -37,8 +33,8 @@ impl View {
     pub fn set_tables(&mut self, tables: Vec<RouteTable>, began: Instant) {
         self.tables = tables;
         self.listed = Some(began);
-        self.recent.retain(|&(at, _)| began < at + LAG);
-        self.forwarding.retain(|_, at| began < *at + FORWARDING_MEMORY);
+        self.recent.retain(|&(at, _)| began < at + timing::ROUTE_LISTING_LAG);
+        self.forwarding.retain(|_, at| began < *at + timing::SOURCE_DEST_MEMORY);
         for (_, change) in &self.recent {
             self.tables.iter_mut().for_each(|table| change.apply_to(table));
         }
@@ -55,7 +51,7 @@ impl View {
     /// The instance that EC2 described `at` that time, as it is now.
     pub fn corrected(&self, instance: &Arc<Instance>, at: Instant) -> Arc<Instance> {
         match self.forwarding.get(&instance.id) {
-            Some(&changed) if at < changed + LAG => {
+            Some(&changed) if at < changed + timing::ROUTE_LISTING_LAG => {
                 Arc::new(Instance { checks_source_dest: false, ..Instance::clone(instance) })
             }
             _ => instance.clone(),
@@ -63,14 +59,16 @@ impl View {
     }
 
     pub fn membership(&self, now: Instant) -> Membership {
-        let usable = self.membership.iter().filter(|&(_, &(is_ours, at))| !is_ours || now < at + MEMBERSHIP_PERIOD);
+        let usable =
+            self.membership.iter().filter(|&(_, &(is_ours, at))| !is_ours || now < at + timing::MEMBERSHIP_PERIOD);
         usable.map(|(id, &(is_ours, _))| (id.clone(), is_ours)).collect()
     }
 
     /// Forgets all instances but `relevant` ones, and returns those of them whose tags are due to be read.
     pub fn due_for_check(&mut self, relevant: &BTreeSet<InstanceId>, now: Instant) -> Vec<InstanceId> {
         self.membership.retain(|id, _| relevant.contains(id));
-        let is_due = |id: &&InstanceId| self.membership.get(*id).is_none_or(|&(_, at)| now >= at + MEMBERSHIP_PERIOD);
+        let is_due =
+            |id: &&InstanceId| self.membership.get(*id).is_none_or(|&(_, at)| now >= at + timing::MEMBERSHIP_PERIOD);
         relevant.iter().filter(is_due).cloned().collect()
     }
 

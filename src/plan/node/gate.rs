@@ -14,11 +14,8 @@ use crate::{
         topology::{Outcome, Topology, TopologyAnswer},
     },
     plan::{Hold, Plan},
+    timing,
 };
-
-/// How long a Node that is not gated waits, so that labels which are nearly there can go out with its untaint.
-/// The promise is two seconds, writes included.
-const UNGATED_WAIT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -177,7 +174,7 @@ impl Plan {
     }
 
     pub(super) fn wait_briefly(&mut self, from: Instant, now: Now) -> Result<(), Hold> {
-        let deadline = from.max(now.origin) + UNGATED_WAIT;
+        let deadline = from.max(now.origin) + timing::UNGATED_WAIT;
         if now.at >= deadline {
             return Ok(());
         }

@@ -1,16 +1,14 @@
 //! Nodes that do not match what EC2 says, in ways that only a person can settle. They get a Warning, and nothing else.
 
-use std::time::Duration;
-
-use crate::model::{
-    instance::State,
-    lookup::{Answer, Facts, Finding},
-    node::Node,
-    problem::{Event, INSTANCE_TERMINATED, INSTANCE_UNKNOWN},
+use crate::{
+    model::{
+        instance::State,
+        lookup::{Answer, Facts, Finding},
+        node::Node,
+        problem::{Event, INSTANCE_TERMINATED, INSTANCE_UNKNOWN},
+    },
+    timing,
 };
-
-/// Longer than EC2 takes to list a new instance.
-const UNKNOWN_AFTER: Duration = Duration::from_mins(5);
 
 pub(super) fn events(node: &Node, facts: &Facts) -> Vec<Event> {
     let mut events = Vec::new();
@@ -30,7 +28,7 @@ pub(super) fn events(node: &Node, facts: &Facts) -> Vec<Event> {
         }
         // EC2 forgets a terminated instance within an hour, and the Node is no better for that.
         Some(Answer { value: Finding::Missing(absence), at })
-            if absence.witnessed && absence.length(absence.since, *at) >= UNKNOWN_AFTER =>
+            if absence.witnessed && absence.length(absence.since, *at) >= timing::NEW_INSTANCE_LAG =>
         {
             let message = format!("The Node is Ready, but this account has no instance {id}. {remedy}");
             events.push(Event::warning(INSTANCE_UNKNOWN, message));

@@ -1,7 +1,5 @@
 //! Keeping the topology labels of a Node in service true.
 
-use std::time::Duration;
-
 use super::{
     gate::{Inquiry, Policy, TopologyStatus},
     identity::{identify, is_not_on_ec2},
@@ -17,12 +15,8 @@ use crate::{
         topology::Outcome,
     },
     plan::{Hold, Plan},
+    timing,
 };
-
-/// For this long after a Node goes into service or restarts, EC2 may only be catching up, and we ask again soon.
-const SETTLING: Duration = Duration::from_secs(120);
-/// The shortest time between those questions.
-const MIN_RECHECK: Duration = Duration::from_secs(4);
 
 pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     let mut plan = Plan::default();
@@ -43,8 +37,8 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
             Outcome::Rejected(_) => true,
         });
     let settling_since = node.history.taint_changed.unwrap_or(unsettled).max(unsettled).max(now.origin);
-    let period = if lagging && now.since(settling_since) < SETTLING {
-        (now.retry_period(settling_since) * 2).max(MIN_RECHECK).min(policy.sync_period)
+    let period = if lagging && now.since(settling_since) < timing::CATCH_UP_TIME {
+        (now.retry_period(settling_since) * 2).max(timing::MIN_RECHECK).min(policy.sync_period)
     } else {
         policy.sync_period
     };

@@ -1,9 +1,6 @@
 //! The checks of the cluster: RBAC, the Lease, Nodes and Services.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, HashSet};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -13,10 +10,8 @@ use crate::{
     config::settings::{Election, Settings},
     k8s::{self, Connection},
     model::{census::Census, ids::Region, node::Node, problem::ConditionType, time},
+    timing,
 };
-
-/// Longer than 20,000 Nodes take to pass the gate at the default quota.
-const STUCK_AFTER: Duration = Duration::from_mins(5);
 
 pub async fn permissions(settings: &Settings, connection: &Connection, user: Option<&str>) -> Check {
     let (needed, who) = (rbac::needed(settings), user.unwrap_or("the current user"));
@@ -85,7 +80,9 @@ pub fn stuck_nodes(nodes: &[Node], now: Timestamp) -> Vec<Check> {
         let (waiting, blocked) = (node.is_uninitialized(), node.condition(ConditionType::CloudInitializationBlocked));
         let group = match (blocked, node.condition(ConditionType::TopologyUnavailable)) {
             (Some(blocked), _) if waiting => ("stuck Nodes", &*blocked.reason),
-            _ if waiting && time::between(node.created, now) > STUCK_AFTER => ("stuck Nodes", "no reason given"),
+            _ if waiting && time::between(node.created, now) > timing::STUCK_AFTER => {
+                ("stuck Nodes", "no reason given")
+            }
             (_, Some(unavailable)) => ("Nodes without layers", &*unavailable.reason),
             _ => continue,
         };

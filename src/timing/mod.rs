@@ -1,0 +1,149 @@
+//! Every fixed timing, with its reason. Those that an operator can set are flags.
+
+mod backoff;
+
+use std::time::Duration;
+
+pub use backoff::Backoff;
+
+// ---- Nodes
+
+/// How long a Node that is not gated waits, so that labels which are nearly there can go out with its untaint. The
+/// manual promises two seconds, writes included.
+pub const UNGATED_WAIT: Duration = Duration::from_millis(1500);
+/// How long trouble that usually passes goes unreported. A healthy scale-up meets some throttled calls, and many
+/// instances that EC2 does not list yet. Reporting each would triple its writes.
+pub const REPORT_AFTER: Duration = Duration::from_secs(5);
+/// The longest time between two questions about a waiting Node, which bounds how late it learns of good news.
+pub const MAX_RETRY_PERIOD: Duration = Duration::from_secs(16);
+/// For this long after a Node goes into service or restarts, an empty answer may only mean that EC2 is catching up.
+pub const CATCH_UP_TIME: Duration = Duration::from_mins(2);
+/// The shortest time between topology questions during that time, so that they leave the quota to waiting Nodes.
+pub const MIN_RECHECK: Duration = Duration::from_secs(4);
+/// EC2 can take minutes to list a new instance. After this long, not being listed is worth an event.
+pub const NEW_INSTANCE_LAG: Duration = Duration::from_mins(5);
+/// A kubelet posts its status every five minutes even if nothing has changed, so this allows for one lost heartbeat.
+pub const HEARTBEAT_LIMIT: Duration = Duration::from_mins(10);
+/// When `doctor` calls an uninitialized Node stuck. 20,000 Nodes pass the gate sooner at the default quota.
+pub const STUCK_AFTER: Duration = Duration::from_mins(5);
+
+// ---- Pod CIDRs, routes and tags
+
+/// How often a Node that found no free pod CIDR looks again. Nothing tells it when another Node's is released.
+pub const POD_CIDR_RETRY: Duration = Duration::from_secs(2);
+/// How long a new allocator tries to supersede its predecessor's writes. It is longer than [`API_DEADLINE`], after
+/// which the API server drops them anyway.
+pub const MAX_ALLOCATOR_HANDOVER: Duration = Duration::from_secs(15);
+/// Between those tries. It is short, because no Node gets a pod CIDR meanwhile.
+pub const ALLOCATOR_HANDOVER_RETRY: Duration = Duration::from_millis(250);
+/// How old the description of a running instance may be for its routes. Its interface hardly ever changes.
+pub const RUNNING_INSTANCE_AGE: Duration = Duration::from_mins(5);
+/// The same for an instance that is not running, whose Node needs routes as soon as it is.
+pub const IDLE_INSTANCE_AGE: Duration = Duration::from_secs(10);
+/// No route is deleted by an older listing than this. Somebody may have replaced it since.
+pub const MAX_ROUTE_LISTING_AGE: Duration = Duration::from_secs(30);
+/// EC2's listings lag behind its changes, so for this long we go by what we did.
+pub const ROUTE_LISTING_LAG: Duration = Duration::from_secs(5);
+/// How long we remember having turned off a source/destination check. It outlasts [`RUNNING_INSTANCE_AGE`].
+pub const SOURCE_DEST_MEMORY: Duration = Duration::from_mins(10);
+/// How long we believe that an instance which is no Node has our cluster's tag. Its route is deleted on that belief.
+pub const MEMBERSHIP_PERIOD: Duration = Duration::from_mins(5);
+/// How often an instance that has no room for more tags is tried again. Only a person can make room.
+pub const TAG_LIMIT_RETRY: Duration = Duration::from_mins(5);
+/// How long untagging is tried. By then the instance of a deleted Node is most likely gone too.
+pub const UNTAG_LIMIT: Duration = Duration::from_hours(1);
+
+// ---- The loops
+
+/// For a write to Kubernetes, from its second failure on. The first is usually a conflict, and is retried at once.
+pub const WRITE_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(15) };
+/// For one change in AWS. One that keeps failing usually waits for a person, who should see the result in a minute.
+pub const CHANGE_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_mins(1) };
+/// Between a failed retry of a change and the next of its action, so that many failing changes cannot drain a quota.
+pub const CHANGE_RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// Before a sync loop reads AWS again, after a failure or a change. Several of those then share one reading.
+pub const SYNC_RETRY: Duration = Duration::from_secs(2);
+/// Lets a burst of changes in the cluster share one pass of a sync loop.
+pub const SYNC_DEBOUNCE: Duration = Duration::from_millis(100);
+/// How often the work queue's gauges are set while a write hangs, so that a scrape sees the hang.
+pub const GAUGE_PERIOD: Duration = Duration::from_millis(500);
+/// How often EC2's answers about Nodes that are gone are dropped. Until then they only cost memory.
+pub const SWEEP_PERIOD: Duration = Duration::from_secs(10);
+/// How often all Nodes are looked over, to warn of ignored ones and to sum up a long scale-up.
+pub const CENSUS_PERIOD: Duration = Duration::from_secs(10);
+/// How long a dry run remembers a change that it has logged. It outlasts the periods at which changes are planned.
+pub const DRY_RUN_MEMORY: Duration = Duration::from_hours(1);
+
+// ---- Calls to AWS
+
+/// For the whole chain of credential providers. The SDK would derive 6.2 s from our lack of retries, which a slow STS
+/// outlasts.
+pub const CREDENTIALS_DEADLINE: Duration = Duration::from_secs(20);
+/// For a reply, from when the request is signed, so that slow credentials take nothing from it.
+pub const REPLY_DEADLINE: Duration = Duration::from_secs(15);
+/// For both together. Only a call that queued behind other calls' attempts to get credentials can outlast it.
+pub const CALL_DEADLINE: Duration = CREDENTIALS_DEADLINE.saturating_add(REPLY_DEADLINE);
+/// For a failing action, or a failing batch. The limit is low, so that blocked Nodes go into service soon after the
+/// cause is gone.
+pub const CALL_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(8) };
+/// How often a wait for a token looks at the pacer again. A call in flight may succeed, and end a long backoff.
+pub const TOKEN_RECHECK: Duration = Duration::from_millis(250);
+/// While a call is out, questions collect for the next one, but for no longer than this: that call may never return.
+pub const MAX_COLLECTING: Duration = Duration::from_secs(1);
+/// How long an action must go without an error before the log says that it works again. It outlasts
+/// [`CHANGE_BACKOFF`], so that one request which keeps failing is logged once.
+pub const RECOVERY_TIME: Duration = Duration::from_secs(90);
+/// How long to leave out a parameter that EC2 has rejected. A region can come to take it.
+pub const REJECTED_PARAMETER_MEMORY: Duration = Duration::from_hours(1);
+/// How long we go by having seen EC2 answer topology calls in short pages. It covers one large scale-up.
+pub const PAGING_MEMORY: Duration = Duration::from_mins(10);
+/// How long after a topology listing that did not pay the next may be tried. Each try costs two calls.
+pub const LISTING_COOLDOWN: Duration = Duration::from_mins(1);
+/// A topology listing that has paused for longer is begun again: its pages lack the instances launched since.
+pub const LISTING_RESUME_LIMIT: Duration = Duration::from_secs(10);
+/// The metadata service answers in milliseconds or, past its hop limit, never.
+pub const METADATA_DEADLINE: Duration = Duration::from_secs(3);
+/// Between tries to find this machine's own instance, which may be too new for EC2 to list.
+pub const OWN_INSTANCE_RETRY: Duration = Duration::from_secs(1);
+
+// ---- The API server
+
+/// For a request about one object. The server gets it too, so that a write which we gave up on does not land later.
+pub const API_DEADLINE: Duration = Duration::from_secs(10);
+/// For a page of a listing, which can take a busy server longer.
+pub const API_PAGE_DEADLINE: Duration = Duration::from_secs(20);
+/// The pause after a 429 that names no time. It is what the API server usually names.
+pub const MIN_API_PAUSE: Duration = Duration::from_secs(1);
+/// The API server asks for pauses of seconds. Whatever asks for hours must not stop us for that long.
+pub const MAX_API_PAUSE: Duration = Duration::from_mins(1);
+/// We ask the server to end each watch after this long, because nothing else tells a quiet watch from a dead one.
+pub const WATCH_LENGTH: Duration = Duration::from_secs(35);
+/// So a watch that lasts this long is dead.
+pub const WATCH_DEADLINE: Duration = Duration::from_secs(40);
+/// For a watch or a listing that fails. The limit is low, because no controller works meanwhile.
+pub const WATCH_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(5) };
+/// A leader that cannot see Nodes does nothing, and keeps others from doing it. After this long it makes way.
+pub const MAX_TIME_WITHOUT_NODES: Duration = Duration::from_mins(2);
+/// The least time that a request for the Lease gets, as in a Go replica.
+pub const MIN_LEASE_DEADLINE: Duration = Duration::from_secs(1);
+/// An event that still holds after this long is recorded again. The API server keeps one for an hour by default.
+pub const EVENT_RENEWAL: Duration = Duration::from_mins(30);
+/// How often an object with such an event is planned at least, so that the renewal comes in time.
+pub const EVENT_CHECK_PERIOD: Duration = Duration::from_mins(10);
+/// For one event that cannot be posted. Nothing waits for an event, so the limit is high.
+pub const EVENT_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_mins(2) };
+/// After any failure to post an event, so that an outage is not met with the whole queue at once.
+pub const EVENT_PAUSE: Duration = Duration::from_millis(100);
+/// Of the tokens that we request for the controllers' ServiceAccounts. It is the API server's default.
+pub const SERVICE_ACCOUNT_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
+/// How often token and certificate files are read again. They are replaced long before they expire.
+pub const FILE_RELOAD_PERIOD: Duration = Duration::from_mins(1);
+/// Keeps an exec plugin from running for every request while what it gives is refused, or has expired already.
+pub const MIN_LOGIN_LIFETIME: Duration = Duration::from_secs(1);
+
+// ---- Our own HTTPS server
+
+/// For a client's handshake, and again for the head of its request, so that an idle client holds no connection.
+pub const CLIENT_DEADLINE: Duration = Duration::from_secs(10);
+/// After a connection could not be accepted, usually for lack of file descriptors. Trying at once would spin.
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
