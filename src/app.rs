@@ -11,12 +11,13 @@ use tracing::{debug, info, warn};
 
 use crate::{
     aws::{self, Environment, Resolvers, TableSelector},
-    config::{controllers::Controller, flags::given, settings::Settings},
+    config::settings::Settings,
     controllers::{self, Context, routes::Router},
     k8s::{self, Change, Connection, Elector, Events, NodeCache, NodeWriter},
     metrics::METRICS,
     model::{
         census::{Census, Concern},
+        controller::Controller,
         ids::Region,
         time,
         wire::Scope,
@@ -98,20 +99,20 @@ async fn first_to_end(tasks: &mut JoinSet<()>) -> anyhow::Error {
 impl App {
     /// Starts what every replica runs: the Node watch and the HTTPS server.
     async fn start(settings: Settings, tasks: &mut JoinSet<()>) -> anyhow::Result<Rc<Self>> {
-        let names: Vec<_> = settings.controllers.iter().map(ToString::to_string).collect();
+        let names: Vec<_> = settings.controllers.iter().map(|controller| controller.name()).collect();
         info!(
             version = env!("CARGO_PKG_VERSION"),
             controllers = names.join(","),
-            dry_run = settings.flags.dry_run,
+            dry_run = settings.dry_run,
             "starting"
         );
         settings.cloud.warnings.iter().for_each(|warning| warn!("{warning}"));
-        if let Some(warning) = aws::allowlist_warning(&settings.topology.allowlist) {
+        if let Some(warning) = aws::allowlist_warning(&settings.topology.policy.allowlist) {
             warn!("{warning}");
         }
         settings.remarks.iter().for_each(|remark| info!("{remark}"));
         let authority = Arc::new(match &settings.election {
-            _ if settings.flags.dry_run => Authority::dry_run(),
+            _ if settings.dry_run => Authority::dry_run(),
             Some(_) => Authority::Leased(None.into()),
             None => Authority::Sole,
         });
@@ -119,21 +120,18 @@ impl App {
         for (name, setting) in environment.summary(&settings) {
             info!("{name}: {}, from {}", setting.value, setting.source);
         }
-        let flags = &settings.flags;
-        let kube = k8s::for_controller(given(&flags.kube.kubeconfig), given(&flags.kube.master))?;
+        let kube =
+            k8s::for_controller(settings.api_server.kubeconfig.as_deref(), settings.api_server.master.as_deref())?;
         Connection::new(kube.clone()).ready().await?;
-        let scope = Scope {
-            region: Some(environment.region.value.clone()),
-            selector: flags.node_selector.clone().unwrap_or_default(),
-        };
+        let scope = Scope { region: Some(environment.region.value.clone()), selector: settings.nodes.selector.clone() };
         let nodes = Arc::new(NodeCache::new(scope));
-        if flags.serving.secure_port != 0 {
+        if let Some(serving) = &settings.serving {
             let status = serve::Status {
                 nodes: nodes.clone(),
                 authority: authority.clone(),
-                allowlist: settings.topology.allowlist.clone(),
+                allowlist: settings.topology.policy.allowlist.clone(),
             };
-            tasks.spawn_local(serve::bind(&flags.serving, status).await?);
+            tasks.spawn_local(serve::bind(serving, status).await?);
         }
         let app = Rc::new(Self { settings, environment, kube, authority, nodes });
         app.show_running(false);
@@ -197,44 +195,46 @@ impl App {
 
     /// Each controller has its own connection, and with it its own rate limit and identity.
     fn writer(&self, controller: Controller, tasks: &mut JoinSet<()>) -> NodeWriter {
-        let flags = &self.settings.flags.kube;
+        let api_server = &self.settings.api_server;
         let mut connection = self.connect();
-        if let Some(qps) = flags.kube_api_qps {
-            connection = connection.limited_to(qps, flags.kube_api_burst);
+        if let Some(quota) = api_server.quota {
+            connection = connection.limited_to(quota);
         }
-        if flags.use_service_account_credentials {
-            connection = connection.acting_as(controller.service_account(), Arc::new(self.connect()));
+        if api_server.uses_service_accounts {
+            connection = connection.acting_as(controller.descriptor().service_account, Arc::new(self.connect()));
         }
         let connection = Arc::new(connection);
-        let (events, write_events) = Events::new(controller.to_string(), connection.clone(), self.authority.clone());
+        let (events, write_events) = Events::new(controller.name().into(), connection.clone(), self.authority.clone());
         tasks.spawn_local(write_events);
         NodeWriter { connection, cache: self.nodes.clone(), authority: self.authority.clone(), events }
     }
 
     async fn control(&self, controller: Controller, context: &Context, writer: &NodeWriter) {
-        let Settings { flags, routed_cidrs, allocator, .. } = &self.settings;
-        let concurrency = flags.nodes.concurrent_node_syncs;
+        let Settings { nodes, routes, allocator, tagging, .. } = &self.settings;
+        let concurrency = nodes.concurrency;
         match controller {
             Controller::CloudNode => {
                 let policy = plan::node::cloud_node::Policy {
                     region: self.environment.region.value.clone(),
-                    addresses: self.settings.addresses.clone(),
-                    topology: self.settings.topology.clone(),
-                    refresh_period: flags.nodes.node_status_update_frequency,
+                    addresses: nodes.addresses.clone(),
+                    topology: self.settings.topology.policy.clone(),
+                    refresh_period: nodes.refresh_period,
                 };
-                controllers::cloud_node::run(context, writer, &policy, &flags.nodes).await;
+                controllers::cloud_node::run(context, writer, &policy, nodes).await;
             }
             Controller::Lifecycle => {
                 controllers::lifecycle::run(context, writer, &self.settings.lifecycle, concurrency).await
             }
             Controller::Topology => {
-                controllers::topology::run(context, writer, &self.settings.topology, concurrency).await
+                controllers::topology::run(context, writer, &self.settings.topology.policy, concurrency).await
             }
             Controller::Route => {
                 let tables = TableSelector::new(&self.settings, &self.environment);
-                if let (Some(cidrs), Some(tables), Some(cluster)) = (routed_cidrs, tables, self.environment.cluster()) {
-                    let period = flags.network.route_reconciliation_period;
-                    Router::new(context, tables, cluster.id, cidrs).run(writer, period, concurrency).await;
+                if let (Some(routes), Some(tables), Some(cluster)) = (routes, tables, self.environment.cluster()) {
+                    let period = routes.period;
+                    Router::new(context, tables, cluster.id, &routes.cluster_cidrs)
+                        .run(writer, period, concurrency)
+                        .await;
                 }
             }
             Controller::Ipam => {
@@ -243,8 +243,8 @@ impl App {
                 }
             }
             Controller::Tagging => {
-                if let Some(tagger) = &context.cloud.tagger {
-                    let concurrency = flags.tagging.tagging_controller_concurrent_node_syncs;
+                if let (Some(tagger), Some(tagging)) = (&context.cloud.tagger, tagging) {
+                    let concurrency = tagging.concurrency;
                     controllers::tagging::run(context, writer, tagger, concurrency).await;
                 }
             }

@@ -27,6 +27,7 @@ mod runtime;
 mod serve;
 #[cfg(test)]
 mod testing;
+mod text;
 mod timing;
 
 pub use cli::run;

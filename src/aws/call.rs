@@ -17,18 +17,19 @@ use strum::IntoEnumIterator;
 use tracing::{debug, info, warn};
 
 use super::{
-    pacer::{Outcome, Pacer, Quota},
+    pacer::{Outcome, Pacer},
     reply::NoReply,
 };
 use crate::{
-    config::flags::Flags,
+    config::settings::Settings,
     metrics::{METRICS, request_label},
     model::{
         aws_error::{Action, AwsError, ErrorKind},
         ids::InstanceId,
-        problem::printable,
+        quota::Quota,
     },
     runtime::authority::{Authority, Permit},
+    text::printable,
     timing,
 };
 
@@ -62,14 +63,15 @@ struct Trouble {
 /// The right to make one call now.
 pub struct Token(pub(super) Action);
 
-/// AWS's documented defaults, unless flags say otherwise.
-fn quota(action: Action, Flags { topology, tagging, .. }: &Flags) -> Quota {
-    let (rate_limit, burst_limit) = (tagging.tagging_controller_rate_limit, tagging.tagging_controller_burst_limit);
+/// AWS's documented defaults, unless the settings say otherwise.
+fn quota(action: Action, settings: &Settings) -> Quota {
     let (per_second, burst) = match action {
-        Action::DescribeInstanceTopology => (topology.topology_api_qps, topology.topology_api_burst.get()),
+        Action::DescribeInstanceTopology => return settings.topology.quota,
         Action::DescribeInstances | Action::DescribeAvailabilityZones | Action::DescribeRouteTables => (20.0, 100),
-        Action::CreateTags | Action::DeleteTags if rate_limit > 0.0 && burst_limit > 0 => (rate_limit, burst_limit),
-        Action::CreateTags | Action::DeleteTags => (10.0, 100),
+        Action::CreateTags | Action::DeleteTags => match settings.tagging.as_ref().and_then(|tagging| tagging.quota) {
+            Some(quota) => return quota,
+            None => (10.0, 100),
+        },
         // A little under the bucket of 50, because calls sent in a burst do not arrive in one.
         Action::CreateRoute
         | Action::DeleteRoute
@@ -80,9 +82,9 @@ fn quota(action: Action, Flags { topology, tagging, .. }: &Flags) -> Quota {
 }
 
 impl Ec2 {
-    pub(super) fn new(sdk: aws_sdk_ec2::Client, flags: &Flags, authority: Arc<Authority>) -> Self {
+    pub(super) fn new(sdk: aws_sdk_ec2::Client, settings: &Settings, authority: Arc<Authority>) -> Self {
         let bucket = |action| Bucket {
-            pacer: Mutex::new(Pacer::new(quota(action, flags), Instant::now())),
+            pacer: Mutex::new(Pacer::new(quota(action, settings), Instant::now())),
             turn: tokio::sync::Mutex::default(),
             trouble: Mutex::default(),
         };
@@ -235,7 +237,7 @@ pub(super) fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>
 }
 
 fn translate<E: ProvideErrorMetadata + Error + 'static>(action: Action, error: &SdkError<E>) -> AwsError {
-    let no_reply = chain(error).find_map(|cause| cause.downcast_ref::<NoReply>());
+    let no_reply = anyhow::Chain::new(error).find_map(|cause| cause.downcast_ref::<NoReply>());
     let status = match no_reply {
         Some(&NoReply::Incomplete(status)) => Some(status),
         _ => error.raw_response().map(|response| response.status().as_u16()),
@@ -256,10 +258,6 @@ fn translate<E: ProvideErrorMetadata + Error + 'static>(action: Action, error: &
     AwsError::new(action, &printable(&format!("{code:.100}")), printable(&message))
 }
 
-fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source())
-}
-
 pub(super) fn causes(error: &(dyn Error + 'static)) -> String {
-    chain(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    anyhow::Chain::new(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

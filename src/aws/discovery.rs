@@ -52,7 +52,7 @@ impl Environment {
         fn show<T>(setting: &Option<Sourced<T>>, text: impl Fn(&T) -> String) -> Option<Sourced<String>> {
             setting.as_ref().map(|setting| Sourced::new(text(&setting.value), &setting.source))
         }
-        let families: Vec<_> = settings.addresses.families.iter().map(ToString::to_string).collect();
+        let families: Vec<_> = settings.nodes.addresses.families.iter().map(ToString::to_string).collect();
         let families_source =
             if settings.cloud.families.is_empty() { "the default" } else { "NodeIPFamilies in the cloud config" };
         let rows = [
@@ -65,7 +65,13 @@ impl Environment {
                 self.endpoint.clone().map(|url| Sourced::new(url, "a ServiceOverride in the cloud config")),
             ),
             ("IP families", Some(Sourced::new(families.join(","), families_source))),
-            ("allowlist", Some(Sourced::new(settings.topology.allowlist.pattern().into(), &settings.allowlist_source))),
+            (
+                "allowlist",
+                Some(Sourced::new(
+                    settings.topology.policy.allowlist.pattern().into(),
+                    &settings.topology.allowlist_source,
+                )),
+            ),
         ];
         rows.into_iter().filter_map(|(name, setting)| Some((name, setting?))).collect()
     }
@@ -77,7 +83,7 @@ pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow:
     let region = region(cloud, &transport).await?;
     let sdk = sdk::client(cloud, &region.value, &transport).await;
     let mut environment = Environment {
-        ec2: Arc::new(Ec2::new(sdk, &settings.flags, authority)),
+        ec2: Arc::new(Ec2::new(sdk, settings, authority)),
         endpoint: cloud.service("ec2", &region.value).map(|found| found.url.clone()),
         cluster_id: cloud.cluster_id.clone(),
         vpc: cloud.vpc.clone(),

@@ -6,19 +6,13 @@
 
 use std::time::{Duration, Instant};
 
-use crate::timing;
+use crate::{model::quota::Quota, timing};
 
 /// What a run of throttled calls, and what a success, multiplies the stretch by. It is steady at four successes a run.
 const STRETCH_UP: f64 = 1.5;
 const STRETCH_DOWN: f64 = 0.9;
 /// From here, 14 successes restore the full pace.
 const MAX_STRETCH: f64 = 4.0;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Quota {
-    pub per_second: f64,
-    pub burst: u32,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -121,6 +115,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::model::quota::Quota;
 
     /// Waits for a token in simulated time.
     fn wait(pacer: &mut Pacer, now: &mut Instant) -> Duration {

@@ -39,14 +39,13 @@ pub struct Resolvers {
 impl Resolvers {
     pub fn new(environment: &Environment, settings: &Settings, witnesses: Witnesses) -> Self {
         let answered = Arc::<Subscribers>::default();
-        let flags = &settings.flags;
         Self {
             ec2: environment.ec2.clone(),
-            tagger: settings.tags.clone().map(|tags| Tagger::new(tags, &flags.tagging, answered.clone())),
+            tagger: settings.tagging.as_ref().map(|tagging| Tagger::new(tagging, answered.clone())),
             instances: Instances::new(environment.cluster(), witnesses, &answered),
-            topologies: Topologies::new(&flags.topology, settings.topology.allowlist.clone(), answered.clone()),
+            topologies: Topologies::new(&settings.topology, answered.clone()),
             zones: LookupQueue::new(answered.clone()),
-            denied_ttl: flags.topology.topology_denied_ttl,
+            denied_ttl: settings.topology.denied_ttl,
             answered,
         }
     }

@@ -18,7 +18,6 @@ use aws_smithy_runtime_api::{
         runtime_components::RuntimeComponents,
     },
 };
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
 use parking_lot::Mutex;
 use rustls::{
@@ -26,7 +25,7 @@ use rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 
-use crate::config::proxy::ProxyRules;
+use crate::{config::proxy::ProxyRules, text};
 
 #[derive(Clone, Debug)]
 pub struct Transport {
@@ -67,14 +66,17 @@ impl Transport {
 
 /// The bundle without what the SDK would panic on. Go, too, skips the certificates that it cannot read.
 fn usable_certificates(bundle: &[u8]) -> anyhow::Result<String> {
-    let text = String::from_utf8_lossy(bundle);
-    let pem: String = CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes())
-        .flatten()
-        .filter(|certificate| RootCertStore::empty().add(certificate.clone()).is_ok())
-        .map(|der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der)))
-        .collect();
-    ensure!(!pem.is_empty(), "it holds no certificate; name a file of CA certificates in PEM, or unset the variable");
-    Ok(pem)
+    let mut usable = Vec::new();
+    for certificate in CertificateDer::pem_slice_iter(text::decode(bundle).as_bytes()).flatten() {
+        if RootCertStore::empty().add(certificate.clone()).is_ok() {
+            usable.push(pem::Pem::new("CERTIFICATE", certificate.to_vec()));
+        }
+    }
+    ensure!(
+        !usable.is_empty(),
+        "it holds no certificate; name a file of CA certificates in PEM, or unset the variable"
+    );
+    Ok(pem::encode_many(&usable))
 }
 
 impl HttpClient for Transport {

@@ -6,9 +6,8 @@ use strum::IntoEnumIterator;
 
 use super::{ClusterOptions, print, render::explain};
 use crate::{
-    config::controllers::Controller,
     k8s::{self, Connection},
-    model::{node::Node, problem::Event, wire::Scope},
+    model::{controller::Controller, node::Node, problem::Event, wire::Scope},
 };
 
 #[derive(clap::Args)]
@@ -41,7 +40,7 @@ async fn latest_warning(connection: &Connection, node: &Node) -> Option<Event> {
         .ok()?;
     let is_ours = |event: &v1::Event| {
         let component = event.source.as_ref().and_then(|source| source.component.clone());
-        Controller::iter().any(|controller| Some(controller.to_string()) == component)
+        Controller::iter().any(|controller| Some(controller.name()) == component.as_deref())
     };
     let dated = |event: v1::Event| Some((Event::warning(&event.reason?, event.message?), event.last_timestamp));
     let warnings = events.into_iter().filter(is_ours).filter_map(dated);

@@ -20,19 +20,20 @@ use std::{
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::error;
 
-#[cfg(feature = "controller")]
-use self::full as build;
-#[cfg(not(feature = "controller"))]
-use self::light as build;
 use crate::{
     config::{
         flags::{Flags, given},
         go_values,
     },
     k8s::{self, Connection},
-    model::{allowlist::Allowlist, problem::printable},
+    model::allowlist::Allowlist,
+    text::printable,
 };
 
+#[cfg(feature = "controller")]
+use self::full as build;
+#[cfg(not(feature = "controller"))]
+use self::light as build;
 /// A Kubernetes cloud-controller-manager for AWS. With no command, it runs the controllers.
 #[derive(Parser)]
 #[command(name = "aws-ccm", bin_name = "aws-ccm", args_conflicts_with_subcommands = true, max_term_width = 120)]

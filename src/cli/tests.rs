@@ -11,7 +11,7 @@ fn flags(line: &str) -> Result<(Flags, Vec<&'static str>), String> {
 }
 
 fn settings(line: &str) -> Result<Settings, String> {
-    Settings::load(flags(line)?.0).map_err(|error| format!("{error:#}"))
+    Settings::load(&flags(line)?.0).map_err(|error| format!("{error:#}"))
 }
 
 fn controllers(line: &str) -> String {
@@ -69,6 +69,7 @@ fn a_bad_flag_is_one_line_that_names_it() {
         ("--node-selector=a=b=c", "--node-selector"),
         ("--cloud-config=/no/such/file", "--cloud-config /no/such/file"),
         ("--cloud-config=/dev/zero", "larger than 1 MiB"),
+        ("--tls-cert-file=a.crt", "--tls-private-key-file"),
         ("--leader-elect-renew-deadline=15s", "--leader-elect-lease-duration"),
         ("--leader-elect-resource-lock=endpoints", "--leader-elect-resource-lock"),
         ("--controllers=route", "--cluster-cidr"),

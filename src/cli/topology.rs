@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{
     ClusterOptions, print,
-    render::{count, svg, tree},
+    render::{svg, tree},
 };
 use crate::{
     fleet::{
@@ -21,6 +21,7 @@ use crate::{
     },
     k8s,
     model::{label::Label, node::Node, wire::Scope},
+    text::count,
 };
 
 #[derive(clap::Args)]

@@ -2,6 +2,8 @@
 
 use std::{iter::Peekable, rc::Rc, str::Chars};
 
+use crate::text;
+
 /// One `key = value`, with the section that it stands in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -27,7 +29,7 @@ pub struct LineError {
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>, LineError> {
-    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let text = text::decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
     let mut scanner = Scanner { chars: text.chars().peekable(), line: 1 };
     let (mut entries, mut section) = (Vec::new(), None);
     loop {
@@ -42,18 +44,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>, LineError> {
     }
 }
 
-/// UTF-8, or the UTF-16 that Windows tools write. Stray bytes matter only if they are in a value that we use.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    }
-}
-
+/// Reads the text from left to right, and counts its lines.
 struct Scanner<'a> {
     chars: Peekable<Chars<'a>>,
     line: usize,

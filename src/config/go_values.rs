@@ -86,8 +86,8 @@ pub struct List(Vec<String>);
 
 impl List {
     /// The items of all uses, since a list flag appends when it is repeated.
-    pub fn items(uses: &[Self]) -> impl Iterator<Item = &str> + Clone {
-        uses.iter().flat_map(|list| &list.0).map(|item| item.trim()).filter(|item| !item.is_empty())
+    pub fn items(uses: &[Self]) -> Vec<&str> {
+        uses.iter().flat_map(|list| &list.0).map(|item| item.trim()).filter(|item| !item.is_empty()).collect()
     }
 }
 

@@ -1,10 +1,9 @@
-//! What the operator gives us: flags and the cloud config file, and the validated settings made of both.
+//! What the operator gives us. Flags and the cloud config file go in, and `settings` come out.
 
 pub mod cloud;
-pub mod controllers;
 pub mod flags;
 mod gcfg;
 pub mod go_values;
-mod network;
 pub mod proxy;
+mod selection;
 pub mod settings;

@@ -11,12 +11,13 @@ use super::Context;
 use crate::{
     k8s::{self, NodeWriter, WriteError},
     metrics::METRICS,
-    model::{ids::NodeName, node::Node, problem::printable, time::Now, write::Write},
+    model::{ids::NodeName, node::Node, time::Now, write::Write},
     plan::Plan,
     runtime::{
         inbox::Inbox,
         work_queue::{Priority, WorkQueue},
     },
+    text::printable,
     timing,
 };
 

@@ -8,12 +8,9 @@ use std::{
 use serde::Serialize;
 
 use super::pods::Usage;
-use crate::model::{
-    allowlist::Allowlist,
-    ids::NodeName,
-    label::Label,
-    node::Node,
-    problem::{ConditionType, printable},
+use crate::{
+    model::{allowlist::Allowlist, ids::NodeName, label::Label, node::Node, problem::ConditionType},
+    text::printable,
 };
 
 #[derive(Clone, Debug, Default, Serialize)]

@@ -18,11 +18,9 @@ use tracing::{debug, warn};
 use super::{ApiError, Connection};
 use crate::{
     metrics::METRICS,
-    model::{
-        node::NodeRef,
-        problem::{Event, printable},
-    },
+    model::{node::NodeRef, problem::Event},
     runtime::authority::{Authority, Permit},
+    text::printable,
     timing,
 };
 

@@ -6,78 +6,33 @@ use std::{
 };
 
 use http::Method;
-use k8s_openapi::{
-    api::coordination::v1::{Lease, LeaseSpec},
-    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
-    jiff::Timestamp,
-};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use tracing::{info, warn};
 
 use super::{ApiError, Connection, Freshness};
-use crate::{config::settings::Election, metrics::METRICS, runtime::authority::Authority, timing};
+use crate::{
+    metrics::METRICS,
+    plan::lease::{self, Election, SeenLease},
+    runtime::authority::Authority,
+    timing,
+};
 
 pub struct Elector {
     connection: Connection,
     election: Election,
     identity: String,
     authority: Arc<Authority>,
-    seen: Option<Seen>,
-}
-
-/// The Lease as we last saw it. Expiry is judged on our own clock: the holder's may be set to anything.
-struct Seen {
-    lease: Lease,
-    unchanged_since: Instant,
+    seen: Option<SeenLease>,
 }
 
 fn leases(election: &Election) -> String {
     format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", election.namespace)
 }
 
-fn holder_of(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
-}
-
 /// Who holds the Lease, and when they say that they last renewed it.
 pub async fn holder(connection: &Connection, election: &Election) -> Result<Option<(String, Timestamp)>, ApiError> {
     let lease: Option<Lease> = connection.find(&format!("{}/{}", leases(election), election.name)).await?;
-    Ok(lease.and_then(|lease| Some((holder_of(&lease)?.to_owned(), lease.spec?.renew_time?.0))))
-}
-
-impl Seen {
-    fn is_open_to(&self, identity: &str, now: Instant) -> bool {
-        let seconds = self.lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or_default();
-        let expired = now >= self.unchanged_since + Duration::from_secs(seconds.max(0).unsigned_abs().into());
-        expired || holder_of(&self.lease).is_none_or(|holder| holder == identity)
-    }
-}
-
-/// `lease`, renewed or taken over by `identity`.
-fn claimed(mut lease: Lease, identity: &str, duration: Duration, now: Timestamp) -> Lease {
-    let renewal = holder_of(&lease) == Some(identity);
-    let previous = lease.spec.take();
-    let transitions =
-        previous.as_ref().map(|spec| spec.lease_transitions.unwrap_or(0).saturating_add((!renewal).into()));
-    let previous = previous.unwrap_or_default();
-    lease.spec = Some(LeaseSpec {
-        holder_identity: Some(identity.into()),
-        // Rounded up, so that nobody takes over while we still think that we lead.
-        lease_duration_seconds: Some(duration.as_secs_f64().ceil() as i32),
-        acquire_time: previous.acquire_time.clone().filter(|_| renewal).or(Some(MicroTime(now))),
-        renew_time: Some(MicroTime(now)),
-        lease_transitions: transitions.or(Some(0)),
-        ..previous
-    });
-    lease
-}
-
-/// Until when a renewal lets us write.
-///
-/// A Go leader rests for the retry period after a renewal, and then tries for the renew deadline, so we hold on for as
-/// long. But others may count the Lease's duration from when the request was `sent`, and we stop well before that ends.
-fn writable_until(election: &Election, sent: Instant, answered: Instant) -> Instant {
-    let margin = (election.lease_duration - election.renew_deadline) / 5;
-    (answered + election.retry_period + election.renew_deadline).min(sent + election.lease_duration - margin)
+    Ok(lease.and_then(|lease| Some((lease::holder(&lease)?.to_owned(), lease.spec?.renew_time?.0))))
 }
 
 impl Elector {
@@ -134,7 +89,7 @@ impl Elector {
         }
         // Read again: a renewal that was cut short may have landed.
         let outcome = async {
-            let ours = self.fetch().await?.filter(|lease| holder_of(lease) == Some(&self.identity));
+            let ours = self.fetch().await?.filter(|lease| lease::holder(lease) == Some(&self.identity));
             let Some(mut lease) = ours else { return Ok(()) };
             lease.spec.get_or_insert_default().holder_identity = Some(String::new());
             self.store(&lease).await.map(|_| info!("released the Lease"))
@@ -159,12 +114,7 @@ impl Elector {
     /// Reads the Lease, takes or renews it if it is open to us, and returns until when we may write.
     async fn attempt(&mut self) -> Result<Option<Instant>, ApiError> {
         let current = self.fetch().await?;
-        if let Some(lease) =
-            current.clone().filter(|lease| self.seen.as_ref().is_none_or(|seen| seen.lease.spec != lease.spec))
-        {
-            self.seen = Some(Seen { lease, unchanged_since: Instant::now() });
-        }
-        // A deleted Lease is waited out like any other: its holder does not know yet.
+        self.seen = SeenLease::after_reading(self.seen.take(), current.as_ref(), Instant::now());
         if self.seen.as_ref().is_some_and(|seen| !seen.is_open_to(&self.identity, Instant::now())) {
             return Ok(None);
         }
@@ -178,9 +128,10 @@ impl Elector {
             return Err(ApiError::Silent(self.election.renew_deadline));
         }
         let sent = Instant::now();
-        let lease = self.store(&claimed(lease, &self.identity, self.election.lease_duration, Timestamp::now())).await?;
-        let until = writable_until(&self.election, sent, Instant::now());
-        self.seen = Some(Seen { lease, unchanged_since: Instant::now() });
+        let lease =
+            self.store(&lease::claimed(lease, &self.identity, self.election.lease_duration, Timestamp::now())).await?;
+        let until = lease::writable_until(&self.election, sent, Instant::now());
+        self.seen = Some(SeenLease { lease, unchanged_since: Instant::now() });
         self.lead_until(Some(until));
         Ok(until)
     }
@@ -211,20 +162,5 @@ impl Elector {
         let (method, path) = if exists { (Method::PUT, self.path()) } else { (Method::POST, leases(&self.election)) };
         let body = ("application/json", &serde_json::json!(lease));
         self.connection.ready().await?.send(method, &path, Some(body), self.deadline()).await
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_leader_holds_on_as_long_as_a_go_one_but_never_until_a_successor_may_start() {
-        let [lease_duration, renew_deadline, retry_period] = [15, 10, 2].map(Duration::from_secs);
-        let election =
-            Election { namespace: String::new(), name: String::new(), lease_duration, renew_deadline, retry_period };
-        let sent = Instant::now();
-        let lasts = |took| (writable_until(&election, sent, sent + Duration::from_secs(took)) - sent).as_secs();
-        assert_eq!([0, 1, 2, 5].map(lasts), [12, 13, 14, 14]);
     }
 }

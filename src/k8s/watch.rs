@@ -17,9 +17,9 @@ use crate::{
     metrics::{METRICS, Source},
     model::{
         node::Node,
-        problem::printable,
         wire::{Scope, WireNode},
     },
+    text::printable,
     timing,
 };
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{ids::Region, label::Label, node::Node, problem::ConditionType};
+use crate::text;
 
 /// Why a Node is not ours.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -106,9 +107,10 @@ impl Census {
     }
 }
 
+/// Node labels can name any number of regions.
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 10;
-    items.into_iter().take(SHOWN).map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    text::list(items.into_iter().take(SHOWN))
 }
 
 #[cfg(test)]

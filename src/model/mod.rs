@@ -3,6 +3,7 @@
 pub mod allowlist;
 pub mod aws_error;
 pub mod census;
+pub mod controller;
 pub mod family;
 pub mod ids;
 pub mod instance;
@@ -11,6 +12,7 @@ pub mod lookup;
 pub mod node;
 pub mod problem;
 pub mod provider_id;
+pub mod quota;
 pub mod route;
 pub mod search;
 pub mod selector;

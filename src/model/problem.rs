@@ -112,9 +112,3 @@ impl Event {
         [INSTANCE_TERMINATED, INSTANCE_UNKNOWN].contains(&self.reason.as_str())
     }
 }
-
-/// Escapes what a terminal would obey or a log would split on, so that outside text stays text.
-pub fn printable(text: &str) -> String {
-    let is_bidi = |c: char| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(|c| if c.is_control() || is_bidi(c) { c.escape_default().to_string() } else { c.into() }).collect()
-}

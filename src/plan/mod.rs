@@ -1,5 +1,6 @@
 //! Every decision, as a pure function: a Node, the facts, the policy and the time go in, a [`Plan`] comes out.
 
+pub mod lease;
 pub mod lookup;
 pub mod network;
 pub mod node;

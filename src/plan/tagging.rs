@@ -31,7 +31,7 @@ impl Tags {
         // The Go CCM's digest, so that a migration tags nothing again. It sorts whole `key=value` strings.
         let mut texts: Vec<String> = pairs.iter().map(|(key, value)| format!("{key}={value}")).collect();
         texts.sort();
-        let marker = Md5::digest(texts.join(",")).iter().map(|byte| format!("{byte:02x}")).collect();
+        let marker = hex::encode(Md5::digest(texts.join(",")));
         (!pairs.is_empty()).then_some(Self { pairs, marker })
     }
 

@@ -6,7 +6,7 @@ use moka::sync::Cache;
 use parking_lot::Mutex;
 use tracing::info;
 
-use crate::{model::problem::printable, timing};
+use crate::{text::printable, timing};
 
 pub enum Authority {
     /// Leader election is off.

@@ -12,20 +12,19 @@ use tracing::warn;
 use x509_parser::certificate::X509Certificate;
 
 use crate::{
-    config::{
-        flags::{ServingFlags, given},
-        go_values::List,
-    },
+    config::settings::{ClientCaSource, ServingSettings},
     k8s::{self, Connection},
+    model::quota::Quota,
+    text::{self, printable},
 };
 
 /// Reviews in flight. Further requests that need one are turned away; probes never need one.
 const MAX_REVIEWS: usize = 16;
 /// Anybody who can reach the port can cause a review, and must not be able to flood the API server with them.
-const REVIEWS_PER_SECOND: f64 = 50.0;
-const REVIEW_BURST: u32 = 100;
+const REVIEW_QUOTA: Quota = Quota { per_second: 50.0, burst: 100 };
 const MAX_CACHED: u64 = 256;
 
+/// A client, as Kubernetes describes users.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct User {
@@ -50,12 +49,15 @@ impl User {
     }
 }
 
+/// Decides who may read a path, and remembers the API server's verdicts for a short while.
 pub struct AccessControl {
     authenticator: Option<Connection>,
     authorizer: Option<Connection>,
     open_paths: Vec<String>,
     reviews: Semaphore,
+    /// `None` for a token that is nobody's.
     tokens: Cache<String, Option<User>>,
+    /// Each with its path.
     granted: Cache<(User, String), ()>,
     denied: Cache<(User, String), ()>,
 }
@@ -64,62 +66,60 @@ fn cache<K: Eq + Hash + Send + Sync + 'static, V: Clone + Send + Sync + 'static>
     Cache::builder().time_to_live(ttl).max_capacity(MAX_CACHED).build()
 }
 
-/// Never `--kubeconfig`, as in the Go CCM.
-fn delegate(kubeconfig: &Option<String>) -> anyhow::Result<Option<Connection>> {
-    let config = k8s::for_controller(given(kubeconfig), None);
-    let config = if given(kubeconfig).is_some() { Some(config?) } else { config.ok() };
-    Ok(config.map(|config| Connection::new(config).limited_to(REVIEWS_PER_SECOND, REVIEW_BURST)))
+/// By the kubeconfig, else as the pod's ServiceAccount if we are in a pod. Never by `--kubeconfig`, as in the Go CCM.
+fn review_connection(kubeconfig: Option<&str>) -> anyhow::Result<Option<Connection>> {
+    match k8s::for_controller(kubeconfig, None) {
+        Ok(config) => Ok(Some(Connection::new(config).limited_to(REVIEW_QUOTA))),
+        Err(error) if kubeconfig.is_some() => Err(error),
+        Err(_) => Ok(None),
+    }
 }
 
 impl AccessControl {
-    pub fn new(flags: &ServingFlags) -> anyhow::Result<Self> {
-        let authorizer = delegate(&flags.authorization_kubeconfig)?;
+    pub fn new(settings: &ServingSettings) -> anyhow::Result<Self> {
+        let authorizer = review_connection(settings.authorization_kubeconfig.as_deref())?;
         if authorizer.is_none() {
             warn!("no --authorization-kubeconfig and not in a pod: only --authorization-always-allow-paths are served");
         }
         Ok(Self {
-            authenticator: delegate(&flags.authentication_kubeconfig)?,
+            authenticator: review_connection(settings.authentication_kubeconfig.as_deref())?,
             authorizer,
-            open_paths: List::items(&flags.authorization_always_allow_paths).map(Into::into).collect(),
+            open_paths: settings.open_paths.clone(),
             reviews: Semaphore::new(MAX_REVIEWS),
-            tokens: cache(flags.authentication_token_webhook_cache_ttl),
-            granted: cache(flags.authorization_webhook_cache_authorized_ttl),
-            denied: cache(flags.authorization_webhook_cache_unauthorized_ttl),
+            tokens: cache(settings.token_ttl),
+            granted: cache(settings.grant_ttl),
+            denied: cache(settings.denial_ttl),
         })
     }
 
     /// The CA of client certificates, as PEM.
-    pub async fn client_ca(&self, flags: &ServingFlags) -> anyhow::Result<Option<String>> {
-        if let Some(path) = given(&flags.client_ca_file) {
-            return std::fs::read_to_string(path).map(Some).with_context(|| format!("--client-ca-file {path}"));
-        }
-        let Some(connection) = self.authenticator.as_ref().filter(|_| !flags.authentication_skip_lookup) else {
-            return Ok(None);
-        };
-        match connection
-            .find::<Value>("/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication")
-            .await
-        {
-            Ok(found) => Ok(found.and_then(|map| map["data"]["client-ca-file"].as_str().map(Into::into))),
-            Err(error) if flags.authentication_tolerate_lookup_failure => {
-                warn!(%error, "cannot read the cluster's client CA; client certificates are not accepted");
-                Ok(None)
+    pub async fn client_ca(&self, source: &ClientCaSource) -> anyhow::Result<Option<String>> {
+        match (source, &self.authenticator) {
+            (ClientCaSource::File(path), _) => {
+                text::read(path).map(Some).with_context(|| format!("--client-ca-file {}", path.display()))
             }
-            Err(error) => Err(error).context(
-                "cannot read the cluster's client CA; bind the Role extension-apiserver-authentication-reader, \
-                 or give --authentication-skip-lookup",
-            ),
+            (&ClientCaSource::Cluster { is_required }, Some(connection)) => {
+                clusters_client_ca(connection, is_required).await
+            }
+            (ClientCaSource::Cluster { .. }, None) | (ClientCaSource::None, _) => Ok(None),
         }
     }
 
+    fn is_open(&self, path: &str) -> bool {
+        self.open_paths.iter().any(|open| match open.strip_suffix('*') {
+            Some(prefix) => path.starts_with(prefix),
+            None => path == open,
+        })
+    }
+
+    /// `certified` is the user that the client's certificate names.
     pub async fn admit(&self, certified: Option<User>, token: Option<String>, path: &str) -> Result<(), StatusCode> {
         let user = match (certified, token, &self.authenticator) {
             (Some(user), ..) => user,
             (None, Some(token), Some(connection)) => self.authenticate(connection, token).await?,
             _ => User::anonymous(),
         };
-        let is_open = |open: &String| open.strip_suffix('*').map_or(open == path, |prefix| path.starts_with(prefix));
-        if self.open_paths.iter().any(is_open) || user.groups.iter().any(|group| group == "system:masters") {
+        if self.is_open(path) || user.groups.iter().any(|group| group == "system:masters") {
             return Ok(());
         }
         self.authorize(user, path).await
@@ -141,25 +141,49 @@ impl AccessControl {
         if self.granted.contains_key(&key) {
             return Ok(());
         }
-        let connection =
-            self.authorizer.as_ref().filter(|_| !self.denied.contains_key(&key)).ok_or(StatusCode::FORBIDDEN)?;
+        if self.denied.contains_key(&key) {
+            return Err(StatusCode::FORBIDDEN);
+        }
+        let connection = self.authorizer.as_ref().ok_or(StatusCode::FORBIDDEN)?;
         let User { username, uid, groups, extra } = &key.0;
         let attributes = json!({ "path": path, "verb": "get" });
         let spec = json!({
             "user": username, "uid": uid, "groups": groups, "extra": extra, "nonResourceAttributes": attributes,
         });
         let status = self.review(connection, "/apis/authorization.k8s.io/v1/subjectaccessreviews", spec).await?;
-        let allowed = status["allowed"] == true;
-        if allowed { &self.granted } else { &self.denied }.insert(key, ());
-        if allowed { Ok(()) } else { Err(StatusCode::FORBIDDEN) }
+        if status["allowed"] == true {
+            self.granted.insert(key, ());
+            Ok(())
+        } else {
+            self.denied.insert(key, ());
+            Err(StatusCode::FORBIDDEN)
+        }
     }
 
     async fn review(&self, connection: &Connection, path: &str, spec: Value) -> Result<Value, StatusCode> {
         let _slot = self.reviews.try_acquire().map_err(|_| StatusCode::TOO_MANY_REQUESTS)?;
-        let review = connection.post::<Value>(path, &json!({ "spec": spec })).await;
-        let review = review
-            .inspect_err(|error| warn!(%error, "cannot review a request"))
-            .map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
-        Ok(review["status"].clone())
+        match connection.post::<Value>(path, &json!({ "spec": spec })).await {
+            Ok(review) => Ok(review["status"].clone()),
+            Err(error) => {
+                warn!(cause = printable(&error.to_string()), "cannot review a request");
+                Err(StatusCode::SERVICE_UNAVAILABLE)
+            }
+        }
+    }
+}
+
+async fn clusters_client_ca(connection: &Connection, is_required: bool) -> anyhow::Result<Option<String>> {
+    const CONFIG_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/extension-apiserver-authentication";
+    match connection.find::<Value>(CONFIG_MAP).await {
+        Ok(found) => Ok(found.and_then(|map| map["data"]["client-ca-file"].as_str().map(Into::into))),
+        Err(error) if is_required => Err(error).context(
+            "cannot read the cluster's client CA; bind the Role extension-apiserver-authentication-reader, \
+             or give --authentication-skip-lookup",
+        ),
+        Err(error) => {
+            let cause = printable(&error.to_string());
+            warn!(cause, "cannot read the cluster's client CA; client certificates are not accepted");
+            Ok(None)
+        }
     }
 }

@@ -16,7 +16,7 @@ use rustls::{
 };
 use x509_parser::x509::X509Version;
 
-use super::{auth::User, tls::pem};
+use super::auth::User;
 
 /// The CA of client certificates. Its part in a handshake is only to have the client prove that it holds the key.
 #[derive(Debug)]
@@ -32,9 +32,9 @@ pub enum Untrusted {
 }
 
 impl ClientCa {
-    pub fn new(text: &str) -> anyhow::Result<Self> {
+    pub fn new(pem: &str) -> anyhow::Result<Self> {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem(text)).flatten());
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), aws_lc_rs::default_provider().into());
         verifier.build().map(Self).context("the client CA holds no usable certificate; check --client-ca-file")
     }

@@ -7,7 +7,7 @@ mod tls;
 
 use std::{
     collections::VecDeque,
-    net::{IpAddr, Ipv6Addr, SocketAddr},
+    net::{Ipv6Addr, SocketAddr},
     sync::Arc,
 };
 
@@ -25,8 +25,8 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tracing::{debug, info, warn};
 
-use self::client_certificate::ClientCa;
-use crate::{config::flags::ServingFlags, timing};
+use self::{auth::AccessControl, client_certificate::ClientCa, tls::ServerTls};
+use crate::{config::settings::ServingSettings, timing};
 
 pub use routes::Status;
 /// Beyond this the oldest connection is closed. Refusing new ones would let idle clients lock the probes out.
@@ -35,48 +35,55 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 
 /// Binds the port, and returns the future that serves it.
-pub async fn bind(flags: &ServingFlags, status: Status) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-    let access = auth::AccessControl::new(flags)?;
-    let client_ca = access.client_ca(flags).await?.as_deref().map(ClientCa::new).transpose()?.map(Arc::new);
-    let mut identity = tls::Identity::new(flags, client_ca.clone())?;
-    let listener = listen(flags.bind_address, flags.secure_port).await.with_context(|| {
-        format!(
-            "cannot listen on {}; change --bind-address or --secure-port",
-            SocketAddr::new(flags.bind_address, flags.secure_port)
-        )
-    })?;
+pub async fn bind(settings: &ServingSettings, status: Status) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+    let access = AccessControl::new(settings)?;
+    let client_ca = match access.client_ca(&settings.client_ca).await? {
+        Some(pem) => Some(Arc::new(ClientCa::new(&pem)?)),
+        None => None,
+    };
+    let tls = ServerTls::new(settings, client_ca.clone())?;
+    let listener = listen(settings.address)
+        .await
+        .with_context(|| format!("cannot listen on {}; change --bind-address or --secure-port", settings.address))?;
     info!(address = %listener.local_addr()?, "serving HTTPS");
-    let router = routes::router(Arc::new(status), Arc::new(access));
-    Ok(async move {
-        let mut open: VecDeque<AbortHandle> = VecDeque::new();
-        loop {
-            let accepted = listener.accept().await;
-            open.retain(|connection| !connection.is_finished());
-            if accepted.is_err() || open.len() >= MAX_CONNECTIONS {
-                open.pop_front().inspect(|oldest| oldest.abort());
-            }
-            match accepted {
-                Ok((stream, _)) => {
-                    let connection = serve_connection(stream, identity.acceptor(), client_ca.clone(), router.clone());
-                    open.push_back(tokio::spawn(connection).abort_handle());
-                }
-                Err(error) => {
-                    warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(timing::ACCEPT_PAUSE).await;
-                }
-            }
-        }
-    })
+    Ok(accept_connections(listener, tls, client_ca, routes::router(Arc::new(status), Arc::new(access))))
 }
 
 /// To Go, `0.0.0.0` means both families, and IPv6 clusters rely on that for their probes.
-async fn listen(address: IpAddr, port: u16) -> std::io::Result<TcpListener> {
-    if address.is_unspecified()
-        && let Ok(listener) = TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).await
+async fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    if address.ip().is_unspecified()
+        && let Ok(listener) = TcpListener::bind((Ipv6Addr::UNSPECIFIED, address.port())).await
     {
         return Ok(listener);
     }
-    TcpListener::bind((address, port)).await
+    TcpListener::bind(address).await
+}
+
+async fn accept_connections(
+    listener: TcpListener,
+    mut tls: ServerTls,
+    client_ca: Option<Arc<ClientCa>>,
+    router: Router,
+) {
+    let mut open: VecDeque<AbortHandle> = VecDeque::new();
+    loop {
+        let accepted = listener.accept().await;
+        open.retain(|connection| !connection.is_finished());
+        let needs_room = accepted.is_err() || open.len() >= MAX_CONNECTIONS;
+        if needs_room && let Some(oldest) = open.pop_front() {
+            oldest.abort();
+        }
+        match accepted {
+            Ok((stream, _)) => {
+                let connection = serve_connection(stream, tls.acceptor(), client_ca.clone(), router.clone());
+                open.push_back(tokio::spawn(connection).abort_handle());
+            }
+            Err(error) => {
+                warn!(cause = %error, "cannot accept a connection");
+                tokio::time::sleep(timing::ACCEPT_PAUSE).await;
+            }
+        }
+    }
 }
 
 async fn serve_connection(stream: TcpStream, acceptor: TlsAcceptor, client_ca: Option<Arc<ClientCa>>, router: Router) {
@@ -86,6 +93,6 @@ async fn serve_connection(stream: TcpStream, acceptor: TlsAcceptor, client_ca: O
     let mut server = http1::Builder::new();
     server.timer(TokioTimer::new()).header_read_timeout(timing::CLIENT_DEADLINE).max_buf_size(MAX_HEAD_BYTES);
     if let Err(error) = server.serve_connection(TokioIo::new(stream), service).await {
-        debug!(%error, "a connection ended badly");
+        debug!(cause = %error, "a connection ended badly");
     }
 }

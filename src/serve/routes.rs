@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{k8s::NodeCache, metrics::METRICS, model::allowlist::Allowlist, runtime::authority::Authority};
 
+/// What the probes and the metrics report on.
 pub struct Status {
     pub nodes: Arc<NodeCache>,
     pub authority: Arc<Authority>,
@@ -39,11 +40,7 @@ async fn guard(
     request: Request,
     next: Next,
 ) -> Response {
-    let credentials =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let token = credentials
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .map(|(_, token)| token.trim().to_owned());
+    let token = bearer_token(&request);
     let path = request.uri().path().to_owned();
     if let (Some(Err(untrusted)), None) = (&certified, &token) {
         return (StatusCode::UNAUTHORIZED, format!("Unauthorized: {untrusted}")).into_response();
@@ -52,6 +49,11 @@ async fn guard(
         Ok(()) => next.run(request).await,
         Err(status) => (status, status.canonical_reason().unwrap_or_default()).into_response(),
     }
+}
+
+fn bearer_token(request: &Request) -> Option<String> {
+    let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().to_owned())
 }
 
 async fn live(State(status): State<Arc<Status>>, uri: Uri) -> Response {
@@ -68,16 +70,23 @@ async fn ready(State(status): State<Arc<Status>>, uri: Uri) -> Response {
 
 /// Kubernetes' health format, with its `verbose` and `exclude` parameters.
 fn checks(uri: &Uri, checks: &[(&str, bool)]) -> Response {
-    let query = || url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-    let counted = || checks.iter().filter(|(name, _)| !query().any(|(key, value)| key == "exclude" && value == *name));
-    let healthy = counted().all(|&(_, passes)| passes);
-    if healthy && !query().any(|(key, _)| key == "verbose") {
-        return "ok".into_response();
+    let query: Vec<_> = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect();
+    let mut is_healthy = true;
+    let mut report = String::new();
+    for &(name, passes) in checks {
+        if query.iter().any(|(key, value)| key == "exclude" && value == name) {
+            continue;
+        }
+        is_healthy &= passes;
+        report += &if passes { format!("[+]{name} ok\n") } else { format!("[-]{name} failed\n") };
     }
-    let lines =
-        counted().map(|&(name, passes)| if passes { format!("[+]{name} ok\n") } else { format!("[-]{name} failed\n") });
-    (if healthy { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR }, lines.collect::<String>())
-        .into_response()
+    if !is_healthy {
+        (StatusCode::INTERNAL_SERVER_ERROR, report).into_response()
+    } else if query.iter().any(|(key, _)| key == "verbose") {
+        report.into_response()
+    } else {
+        "ok".into_response()
+    }
 }
 
 async fn metrics(State(status): State<Arc<Status>>) -> Response {

@@ -1,15 +1,8 @@
 //! The server's certificate and TLS settings.
 
-use std::{
-    fs,
-    io::Write,
-    os::unix::fs::OpenOptionsExt,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Instant,
-};
+use std::{fs, io::Write, net::IpAddr, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc, time::Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use rustls::{
     ConfigBuilder, ServerConfig, SupportedCipherSuite,
     crypto::aws_lc_rs,
@@ -21,122 +14,119 @@ use tracing::warn;
 
 use super::client_certificate::ClientCa;
 use crate::{
-    config::{
-        flags::{ServingFlags, given},
-        go_values::List,
-    },
-    timing,
+    config::settings::{Certificate, CertificateFiles, ServingSettings},
+    text, timing,
 };
 
+/// Every TLS setting but the certificate.
 type Builder = ConfigBuilder<ServerConfig, WantsServerCert>;
 
-pub struct Identity {
+/// Makes the server's side of handshakes, and follows its certificate's files, so that a rotation needs no restart.
+pub struct ServerTls {
     builder: Builder,
-    files: Option<Files>,
+    files: Option<CertificateFiles>,
     acceptor: TlsAcceptor,
     loaded: Instant,
 }
 
-struct Files {
-    certificate: PathBuf,
-    key: PathBuf,
+/// A certificate and its key, as PEM.
+struct KeyPair {
+    certificate: String,
+    key: String,
 }
 
-impl Identity {
-    pub fn new(flags: &ServingFlags, client_ca: Option<Arc<ClientCa>>) -> anyhow::Result<Self> {
-        let builder = builder(flags, client_ca)?;
-        let files = match (given(&flags.tls_cert_file), given(&flags.tls_private_key_file), given(&flags.cert_dir)) {
-            (Some(certificate), Some(key), _) => Some(Files { certificate: certificate.into(), key: key.into() }),
-            (None, None, Some(dir)) => {
-                Some(Files::kept_in(Path::new(dir), flags).with_context(|| format!("--cert-dir {dir}"))?)
+impl ServerTls {
+    pub fn new(settings: &ServingSettings, client_ca: Option<Arc<ClientCa>>) -> anyhow::Result<Self> {
+        let builder = builder(settings, client_ca)?;
+        let ip = settings.address.ip();
+        let files = match &settings.certificate {
+            Certificate::Given(files) => Some(files.clone()),
+            Certificate::SelfSignedIn(dir) => {
+                Some(self_signed_files(dir, ip).with_context(|| format!("--cert-dir {}", dir.display()))?)
             }
-            (None, None, None) => None,
-            _ => bail!("give both --tls-cert-file and --tls-private-key-file, or neither"),
+            Certificate::SelfSigned => None,
         };
         let acceptor = match &files {
-            Some(files) => files.load(&builder)?,
-            None => self_signed(flags).and_then(|(certificate, key)| acceptor(&builder, &certificate, &key))?,
+            Some(files) => load(&builder, files)?,
+            None => acceptor(&builder, &self_signed(ip)?)?,
         };
         Ok(Self { builder, files, acceptor, loaded: Instant::now() })
     }
 
     pub fn acceptor(&mut self) -> TlsAcceptor {
-        if let Some(files) = self.files.as_ref().filter(|_| self.loaded.elapsed() > timing::FILE_RELOAD_PERIOD) {
+        if let Some(files) = &self.files
+            && self.loaded.elapsed() > timing::FILE_RELOAD_PERIOD
+        {
             self.loaded = Instant::now();
-            match files.load(&self.builder) {
+            match load(&self.builder, files) {
                 Ok(acceptor) => self.acceptor = acceptor,
-                Err(error) => warn!("keeping the old certificate: {error:#}"),
+                Err(error) => warn!(cause = format!("{error:#}"), "keeping the old certificate"),
             }
         }
         self.acceptor.clone()
     }
 }
 
-impl Files {
-    /// Under the Go CCM's names, and made if they are not there.
-    fn kept_in(dir: &Path, flags: &ServingFlags) -> anyhow::Result<Self> {
-        let files = Self {
-            certificate: dir.join("cloud-controller-manager.crt"),
-            key: dir.join("cloud-controller-manager.key"),
-        };
-        if !files.certificate.exists() && !files.key.exists() {
-            let (certificate, key) = self_signed(flags)?;
-            fs::create_dir_all(dir)?;
-            fs::OpenOptions::new()
-                .write(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(&files.key)?
-                .write_all(key.as_bytes())?;
-            fs::write(&files.certificate, certificate)?;
-        }
-        Ok(files)
+/// Under the Go CCM's names, and made if they are not there.
+fn self_signed_files(dir: &Path, ip: IpAddr) -> anyhow::Result<CertificateFiles> {
+    let files = CertificateFiles {
+        certificate: dir.join("cloud-controller-manager.crt"),
+        key: dir.join("cloud-controller-manager.key"),
+    };
+    if !files.certificate.exists() && !files.key.exists() {
+        let pair = self_signed(ip)?;
+        fs::create_dir_all(dir)?;
+        let mut key_file = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&files.key)?;
+        key_file.write_all(pair.key.as_bytes())?;
+        fs::write(&files.certificate, pair.certificate)?;
     }
-
-    fn load(&self, builder: &Builder) -> anyhow::Result<TlsAcceptor> {
-        let load = || acceptor(builder, &fs::read_to_string(&self.certificate)?, &fs::read_to_string(&self.key)?);
-        load().with_context(|| {
-            format!("cannot use the certificate {} with the key {}", self.certificate.display(), self.key.display())
-        })
-    }
+    Ok(files)
 }
 
-fn self_signed(flags: &ServingFlags) -> anyhow::Result<(String, String)> {
+fn self_signed(ip: IpAddr) -> anyhow::Result<KeyPair> {
     let mut names = vec!["localhost".to_owned(), "127.0.0.1".to_owned()];
-    names.extend((!flags.bind_address.is_unspecified()).then(|| flags.bind_address.to_string()));
+    if !ip.is_unspecified() {
+        names.push(ip.to_string());
+    }
     let made = rcgen::generate_simple_self_signed(names)?;
-    Ok((made.cert.pem(), made.signing_key.serialize_pem()))
+    Ok(KeyPair { certificate: made.cert.pem(), key: made.signing_key.serialize_pem() })
 }
 
-pub fn pem(text: &str) -> &[u8] {
-    text.trim_start_matches('\u{feff}').as_bytes()
+fn load(builder: &Builder, CertificateFiles { certificate, key }: &CertificateFiles) -> anyhow::Result<TlsAcceptor> {
+    let read = || acceptor(builder, &KeyPair { certificate: text::read(certificate)?, key: text::read(key)? });
+    read()
+        .with_context(|| format!("cannot use the certificate {} with the key {}", certificate.display(), key.display()))
 }
 
-fn acceptor(builder: &Builder, certificate: &str, key: &str) -> anyhow::Result<TlsAcceptor> {
-    let chain = CertificateDer::pem_slice_iter(pem(certificate)).collect::<Result<_, _>>()?;
-    Ok(Arc::new(builder.clone().with_single_cert(chain, PrivateKeyDer::from_pem_slice(pem(key))?)?).into())
+fn acceptor(builder: &Builder, pair: &KeyPair) -> anyhow::Result<TlsAcceptor> {
+    let chain = CertificateDer::pem_slice_iter(pair.certificate.as_bytes()).collect::<Result<_, _>>()?;
+    let key = PrivateKeyDer::from_pem_slice(pair.key.as_bytes())?;
+    Ok(Arc::new(builder.clone().with_single_cert(chain, key)?).into())
 }
 
-fn builder(flags: &ServingFlags, client_ca: Option<Arc<ClientCa>>) -> anyhow::Result<Builder> {
+fn builder(settings: &ServingSettings, client_ca: Option<Arc<ClientCa>>) -> anyhow::Result<Builder> {
     let mut provider = aws_lc_rs::default_provider();
-    let allowed: Vec<_> = List::items(&flags.tls_cipher_suites).collect();
-    let is_tls13 = |suite: &SupportedCipherSuite| suite.tls13().is_some();
-    // Go has the ChaCha20 suites under a second name, without the hash.
-    let is_allowed = |name: &str| allowed.iter().any(|allowed| name == *allowed || name == format!("{allowed}_SHA256"));
-    provider
-        .cipher_suites
-        .retain(|suite| allowed.is_empty() || is_tls13(suite) || suite.suite().as_str().is_some_and(is_allowed));
-    let only_tls13 = given(&flags.tls_min_version) == Some("VersionTLS13");
+    provider.cipher_suites.retain(|suite| is_allowed(suite, &settings.cipher_suites));
+    let has_tls12_suite = provider.cipher_suites.iter().any(|suite| suite.tls13().is_none());
     ensure!(
-        only_tls13 || !provider.cipher_suites.iter().all(is_tls13),
+        settings.only_tls13 || has_tls12_suite,
         "--tls-cipher-suites: none is supported; name an ECDHE suite with AES-GCM or ChaCha20, or give \
          --tls-min-version=VersionTLS13"
     );
-    let provider = Arc::new(provider);
-    let versions: &[_] = if only_tls13 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
-    let builder = ServerConfig::builder_with_provider(provider).with_protocol_versions(versions)?;
+    let versions: &[_] = if settings.only_tls13 { &[&rustls::version::TLS13] } else { rustls::ALL_VERSIONS };
+    let builder = ServerConfig::builder_with_provider(Arc::new(provider)).with_protocol_versions(versions)?;
     Ok(match client_ca {
         Some(client_ca) => builder.with_client_cert_verifier(client_ca),
         None => builder.with_no_client_auth(),
     })
+}
+
+/// As in Go, the list has no say over TLS 1.3.
+fn is_allowed(suite: &SupportedCipherSuite, list: &[String]) -> bool {
+    if list.is_empty() || suite.tls13().is_some() {
+        return true;
+    }
+    let Some(name) = suite.suite().as_str() else { return false };
+    // Go has the ChaCha20 suites under a second name, without the hash.
+    list.iter().any(|listed| name == listed || name == format!("{listed}_SHA256"))
 }

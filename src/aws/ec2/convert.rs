@@ -3,12 +3,14 @@
 use aws_sdk_ec2::types as sdk;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::model::{
-    ids::{ClusterId, InstanceId},
-    instance::{Instance, Interface},
-    problem::printable,
-    route::{Route, RouteTable},
-    topology::Topology,
+use crate::{
+    model::{
+        ids::{ClusterId, InstanceId},
+        instance::{Instance, Interface},
+        route::{Route, RouteTable},
+        topology::Topology,
+    },
+    text::printable,
 };
 
 fn text(value: Option<&str>) -> Option<String> {

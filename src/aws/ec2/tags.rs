@@ -11,7 +11,7 @@ use crate::{
         call::{Ec2, Token},
         lookup_queue::LookupQueue,
     },
-    config::flags::TaggingFlags,
+    config::settings::TaggingSettings,
     metrics::{METRICS, request_label},
     model::{
         aws_error::Action,
@@ -37,12 +37,12 @@ pub struct Tagger {
 }
 
 impl Tagger {
-    pub fn new(tags: Tags, flags: &TaggingFlags, answered: Arc<Subscribers>) -> Self {
+    pub fn new(settings: &TaggingSettings, answered: Arc<Subscribers>) -> Self {
         Self {
             ledger: LookupQueue::new(answered),
-            tags,
+            tags: settings.tags.clone(),
             to_untag: LookupQueue::new(Arc::default()),
-            batch: if flags.tagging_controller_enable_batching { IDS_PER_CALL } else { 1 },
+            batch: if settings.is_batched { IDS_PER_CALL } else { 1 },
             busy: watch::Sender::default(),
         }
     }

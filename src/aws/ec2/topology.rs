@@ -17,7 +17,7 @@ use crate::{
         call::{Ec2, Token, filter},
         lookup_queue::LookupQueue,
     },
-    config::flags::TopologyFlags,
+    config::settings::TopologySettings,
     metrics::{METRICS, NegativeCache, Source, request_label},
     model::{
         allowlist::Allowlist,
@@ -58,14 +58,14 @@ fn count_hit(cache: NegativeCache) {
 }
 
 impl Topologies {
-    pub fn new(flags: &TopologyFlags, allowlist: Allowlist, answered: Arc<Subscribers>) -> Self {
+    pub fn new(settings: &TopologySettings, answered: Arc<Subscribers>) -> Self {
         Self {
             ledger: LookupQueue::new(answered),
-            allowlist,
+            allowlist: settings.policy.allowlist.clone(),
             proven_types: Mutex::default(),
-            unsupported_types: cache(flags.topology_cache_ttl),
-            unsupported_region: cache(flags.topology_cache_ttl),
-            denied: cache(flags.topology_denied_ttl),
+            unsupported_types: cache(settings.unsupported_ttl),
+            unsupported_region: cache(settings.unsupported_ttl),
+            denied: cache(settings.denied_ttl),
             strategy: Mutex::default(),
         }
     }

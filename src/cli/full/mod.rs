@@ -24,7 +24,7 @@ pub async fn run_controllers(flags: Flags, ignored: &[&str]) -> anyhow::Result<(
     if !ignored.is_empty() {
         info!(flags = ignored.join(","), "these flags are accepted and have no effect");
     }
-    app::run(Settings::load(flags)?).await
+    app::run(Settings::load(&flags)?).await
 }
 
 pub async fn run_doctor(options: DoctorOptions) -> anyhow::Result<ExitCode> {

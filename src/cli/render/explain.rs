@@ -2,16 +2,16 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::count;
 use crate::{
     fleet::{pods::Usage, tree::Member},
     model::{
         allowlist::Allowlist,
         label::Label,
         node::{Node, OUT_OF_SERVICE, SHUTDOWN, UNINITIALIZED},
-        problem::{Condition, Event, printable},
+        problem::{Condition, Event},
         time,
     },
+    text::{count, printable},
 };
 
 const SHOWN: usize = 4;

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use quick_xml::escape::escape;
 
-use super::count;
 use crate::{
     fleet::{
         fit::Fit,
         tree::{Fleet, Member, Switch},
     },
     model::ids::NodeName,
+    text::count,
 };
 
 const MARGIN: usize = 20;

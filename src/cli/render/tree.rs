@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 
 use anstyle::{AnsiColor, Style};
 
-use super::count;
 use crate::{
     fleet::{
         fit::Fit,
         tree::{Fleet, Member, Switch, Totals},
     },
     model::ids::NodeName,
+    text::count,
 };
 
 /// Unless told otherwise, the tree goes only as deep as fits about two screens.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
+use governor::{DefaultDirectRateLimiter, RateLimiter};
 use http::{Method, header::CONTENT_TYPE};
 use kube::{Client, Config, client::Body, config::AuthInfo};
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::credentials::{Credentials, Login};
-use crate::{k8s::ApiError, metrics::METRICS, timing};
+use crate::{k8s::ApiError, metrics::METRICS, model::quota::Quota, timing};
 
 /// As good as no limit, and safe from overflow in the limiter.
 const MAX_BURST: u32 = 1_000_000;
@@ -68,11 +68,11 @@ impl Connection {
         }
     }
 
-    pub fn limited_to(self, per_second: f64, burst: u32) -> Self {
-        let quota = Duration::try_from_secs_f64(1.0 / per_second).ok().and_then(Quota::with_period);
-        let quota =
-            quota.map(|quota| quota.allow_burst(NonZeroU32::new(burst.min(MAX_BURST)).unwrap_or(NonZeroU32::MIN)));
-        Self { limiter: quota.map(RateLimiter::direct), ..self }
+    pub fn limited_to(self, quota: Quota) -> Self {
+        let interval = Duration::from_secs_f64(1.0 / quota.per_second);
+        let burst = NonZeroU32::new(quota.burst.min(MAX_BURST)).unwrap_or(NonZeroU32::MIN);
+        let limiter = governor::Quota::with_period(interval).map(|limit| RateLimiter::direct(limit.allow_burst(burst)));
+        Self { limiter, ..self }
     }
 
     pub fn acting_as(self, account: &'static str, issuer: Arc<Self>) -> Self {

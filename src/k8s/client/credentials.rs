@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::{process::Command, sync::Mutex};
 
-use crate::{model::time, timing};
+use crate::{model::time, text, timing};
 
 pub struct Credentials {
     /// As the kubeconfig has it.
@@ -105,14 +105,14 @@ impl Credentials {
 }
 
 fn read_token(path: &str) -> anyhow::Result<Arc<Login>> {
-    let token = std::fs::read_to_string(path).map_err(anyhow::Error::from).and_then(|text| clean_token(&text));
+    let token = text::read(path).map_err(anyhow::Error::from).and_then(|token| clean_token(&token));
     let token = token.with_context(|| format!("cannot use the token file {path}"))?;
     Ok(Arc::new(Login { token: Some(token), ..Login::default() }))
 }
 
 /// kube panics on a token that is no legal value of a header.
 pub fn clean_token(text: &str) -> anyhow::Result<String> {
-    let token = text.trim_start_matches('\u{feff}').trim();
+    let token = text.trim();
     ensure!(!token.is_empty() && !token.contains(char::is_control), "a token must be one line of text");
     Ok(token.into())
 }

@@ -13,7 +13,10 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use secrecy::ExposeSecret;
 
 use super::credentials::clean_token;
-use crate::config::proxy::{self, ProxyRules};
+use crate::{
+    config::proxy::{self, ProxyRules},
+    text,
+};
 
 /// As the Go CCM does it: the given file, else the pod's ServiceAccount. `KUBECONFIG` is not read.
 pub fn for_controller(kubeconfig: Option<&str>, master: Option<&str>) -> anyhow::Result<Config> {
@@ -90,7 +93,7 @@ fn certificate_authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u
         (_, Some(path)) if !path.is_empty() => fs::read(path).context(path.clone())?,
         _ => return Ok(None),
     };
-    let text = String::from_utf8_lossy(&pem);
-    let certificates = CertificateDer::pem_slice_iter(text.trim_start_matches('\u{feff}').as_bytes());
+    let text = text::decode(&pem);
+    let certificates = CertificateDer::pem_slice_iter(text.as_bytes());
     Ok(Some(certificates.map(|der| der.map(|der| der.to_vec())).collect::<Result<_, _>>()?))
 }

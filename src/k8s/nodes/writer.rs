@@ -14,11 +14,12 @@ use crate::{
     model::{
         label::Label,
         node::Node,
-        problem::{Event, printable},
+        problem::Event,
         time,
         write::{Request, Write},
     },
     runtime::authority::{Authority, NotLeader, Permit},
+    text::printable,
 };
 
 pub struct NodeWriter {

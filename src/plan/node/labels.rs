@@ -8,12 +8,13 @@ use crate::{
         label::{self, Label},
         lookup::{Ask, Facts},
         node::{Node, RESIZED_ANNOTATION},
-        problem::{Event, printable},
+        problem::Event,
         time::Now,
         topology::Topology,
         write::Update,
     },
     plan::Plan,
+    text::printable,
 };
 
 pub(super) struct Labeller<'a> {

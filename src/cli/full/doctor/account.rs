@@ -20,7 +20,7 @@ pub async fn checks(settings: &Settings, environment: &Environment, nodes: &[Nod
     let ec2 = &environment.ec2;
     let mut samples = SampleResources {
         instance: nodes.iter().filter(|node| node.ready).find_map(|node| node.instance_id().cloned()),
-        tag: settings.tags.as_ref().and_then(|tags| tags.pairs().clone().pop_first()),
+        tag: settings.tagging.as_ref().and_then(|tagging| tagging.tags.pairs().clone().pop_first()),
         ..SampleResources::default()
     };
     let mut interface = None;
@@ -39,7 +39,7 @@ pub async fn checks(settings: &Settings, environment: &Environment, nodes: &[Nod
         });
     }
     samples.interface = interface;
-    if let Some(selector) = TableSelector::new(settings, environment).filter(|_| settings.routed_cidrs.is_some())
+    if let Some(selector) = TableSelector::new(settings, environment).filter(|_| settings.routes.is_some())
         && let Ok(tables) = ec2.route_tables(&selector).await
     {
         samples.table = tables.first().map(|table| table.id.clone());
@@ -56,7 +56,7 @@ pub async fn checks(settings: &Settings, environment: &Environment, nodes: &[Nod
             checks.push(finding(Status::Warn, "routes", warning, FIRST_ROUTES_REMEDY));
         }
     }
-    let actions: BTreeSet<_> = settings.controllers.iter().flat_map(|controller| controller.ec2_actions()).collect();
+    let actions: BTreeSet<_> = settings.controllers.iter().flat_map(|controller| controller.descriptor().iam).collect();
     checks
         .extend(futures::future::join_all(actions.into_iter().map(|&action| iam(environment, action, &samples))).await);
     checks

@@ -6,10 +6,11 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{Check, Status, finding, ok, rbac};
 use crate::{
-    cli::render::count,
-    config::settings::{Election, Settings},
+    config::settings::Settings,
     k8s::{self, Connection},
     model::{census::Census, ids::Region, node::Node, problem::ConditionType, time},
+    plan::lease::Election,
+    text::count,
     timing,
 };
 

@@ -12,11 +12,12 @@ use serde::Serialize;
 
 use crate::{
     aws,
-    cli::{DoctorFormat, DoctorOptions, print, render::count},
-    config::{controllers::Controller, flags::given, settings::Settings},
+    cli::{DoctorFormat, DoctorOptions, print},
+    config::{flags::given, settings::Settings},
     k8s::{self, Connection},
-    model::{census::Census, problem::printable, wire::Scope},
+    model::{census::Census, controller::Controller, wire::Scope},
     runtime::authority::Authority,
+    text::{count, printable},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
@@ -70,26 +71,30 @@ fn table(checks: &[Check]) -> String {
 }
 
 async fn examine(options: &DoctorOptions) -> Vec<Check> {
-    let settings = match Settings::load(options.flags.clone()) {
+    let settings = match Settings::load(&options.flags) {
         Ok(settings) => settings,
         Err(error) => return vec![finding(Status::Fail, "config", format!("{error:#}"), "See docs/configuration.md.")],
     };
     let names: Vec<_> = settings.controllers.iter().map(|controller| controller.alias()).collect();
     let mut checks = vec![
-        ok("config", given(&settings.flags.cloud_config).unwrap_or("no cloud config")),
+        ok(
+            "config",
+            settings.cloud_config_path.as_ref().map_or("no cloud config".into(), |path| path.to_string_lossy()),
+        ),
         ok("controllers", names.join(", ")),
     ];
-    let warnings = settings.cloud.warnings.iter().cloned().chain(aws::allowlist_warning(&settings.topology.allowlist));
+    let warnings =
+        settings.cloud.warnings.iter().cloned().chain(aws::allowlist_warning(&settings.topology.policy.allowlist));
     checks.extend(warnings.map(|warning| finding(Status::Warn, "config", warning, "Correct or remove it.")));
 
     let environment = aws::discover(&settings, Arc::new(Authority::dry_run())).await;
     let region = environment.as_ref().ok().map(|environment| environment.region.value.clone());
-    let scope = Scope { region, selector: settings.flags.node_selector.clone().unwrap_or_default() };
+    let scope = Scope { region, selector: settings.nodes.selector.clone() };
     let cluster = async {
-        let kube = &settings.flags.kube;
-        let config = match given(&kube.master) {
-            Some(master) => k8s::for_controller(given(&kube.kubeconfig), Some(master))?,
-            None => k8s::for_user(given(&kube.kubeconfig), given(&options.context))?,
+        let kube = &settings.api_server;
+        let config = match kube.master.as_deref() {
+            Some(master) => k8s::for_controller(kube.kubeconfig.as_deref(), Some(master))?,
+            None => k8s::for_user(kube.kubeconfig.as_deref(), given(&options.context))?,
         };
         let connection = Connection::new(config);
         let mut nodes = k8s::list_nodes(&connection, &scope, "").await?;

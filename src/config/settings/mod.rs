@@ -1,0 +1,113 @@
+//! Flags and the cloud config, checked against each other before anything starts. No code below this reads a flag.
+
+mod api_server;
+mod network;
+mod nodes;
+mod serving;
+mod tagging;
+
+pub use api_server::ApiServerSettings;
+pub use network::RouteSettings;
+pub use nodes::{NodeSettings, TopologySettings};
+pub use serving::{Certificate, CertificateFiles, ClientCaSource, ServingSettings};
+pub use tagging::TaggingSettings;
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use super::{
+    cloud::CloudConfig,
+    flags::{Flags, given},
+    go_values::List,
+    selection::{self, Selection},
+};
+use crate::{
+    model::controller::Controller,
+    plan::{lease::Election, network::ipam::Allocator, node::lifecycle},
+};
+
+/// All that the operator has asked for.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub cloud_config_path: Option<PathBuf>,
+    pub cloud: CloudConfig,
+    pub controllers: BTreeSet<Controller>,
+    pub dry_run: bool,
+    pub api_server: ApiServerSettings,
+    /// `None` if we work without a Lease.
+    pub election: Option<Election>,
+    /// `None` if no port is opened.
+    pub serving: Option<ServingSettings>,
+    pub nodes: NodeSettings,
+    pub topology: TopologySettings,
+    pub lifecycle: lifecycle::Policy,
+    /// Each of these three is there if its controller is enabled. The flags of one that is not go unchecked.
+    pub routes: Option<RouteSettings>,
+    pub allocator: Option<Allocator>,
+    pub tagging: Option<TaggingSettings>,
+    /// What an operator may not expect of these settings.
+    pub remarks: Vec<&'static str>,
+}
+
+impl Settings {
+    /// Reads the cloud config that the flags name.
+    pub fn load(flags: &Flags) -> anyhow::Result<Self> {
+        let cloud_config_path = given(&flags.cloud_config).map(PathBuf::from);
+        let cloud = match &cloud_config_path {
+            Some(path) => CloudConfig::read(path)?,
+            None => CloudConfig::default(),
+        };
+        let mut remarks = Vec::new();
+        let controllers = enabled_controllers(flags, &mut remarks)?;
+        let is_on = |controller: Controller| controllers.contains(&controller);
+        let topology = TopologySettings::new(&flags.topology, &cloud)?;
+        let takes_lease = flags.election.leader_elect && !flags.dry_run;
+        Ok(Self {
+            dry_run: flags.dry_run,
+            api_server: ApiServerSettings::new(&flags.kube),
+            serving: ServingSettings::new(&flags.serving)?,
+            nodes: NodeSettings::new(flags, &cloud),
+            lifecycle: lifecycle::Policy {
+                monitor_period: flags.nodes.node_monitor_period,
+                missing_grace: flags.nodes.node_missing_grace_period,
+                out_of_service_taint: flags.nodes.out_of_service_taint,
+                gate: is_on(Controller::Topology).then(|| topology.policy.clone()),
+            },
+            routes: is_on(Controller::Route).then(|| RouteSettings::new(&flags.network)).transpose()?,
+            allocator: is_on(Controller::Ipam).then(|| network::allocator(&flags.network)).transpose()?,
+            tagging: is_on(Controller::Tagging).then(|| TaggingSettings::new(&flags.tagging)).transpose()?,
+            election: takes_lease.then(|| api_server::election(&flags.election, &controllers)).transpose()?,
+            topology,
+            controllers,
+            remarks,
+            cloud_config_path,
+            cloud,
+        })
+    }
+
+    pub fn needs_cluster_id(&self) -> bool {
+        self.controllers.iter().any(|controller| controller.descriptor().needs_cluster_id)
+    }
+}
+
+/// The controllers that `--controllers` selects and no other flag rules out.
+fn enabled_controllers(flags: &Flags, remarks: &mut Vec<&'static str>) -> anyhow::Result<BTreeSet<Controller>> {
+    let Selection { mut enabled, named } = selection::select(&List::items(&flags.controllers))?;
+    let route_is_named = named.contains(&Controller::Route);
+    let route_is_on_by_default = enabled.contains(&Controller::Route) && !route_is_named;
+    if !flags.network.configure_cloud_routes {
+        enabled.remove(&Controller::Route);
+        if route_is_named {
+            remarks.push("routes stay off: --configure-cloud-routes is false");
+        }
+    } else if route_is_on_by_default && given(&flags.network.cluster_cidr).is_none() {
+        enabled.remove(&Controller::Route);
+        remarks.push("routes stay off: there is no --cluster-cidr");
+    }
+    if !flags.tagging.tags.is_empty() && !enabled.contains(&Controller::Tagging) {
+        remarks.push("--tags has no effect: add tagging to --controllers");
+    }
+    if enabled.is_empty() {
+        remarks.push("no controller is enabled: add * to --controllers for the default ones");
+    }
+    Ok(enabled)
+}

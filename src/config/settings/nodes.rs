@@ -1,0 +1,89 @@
+//! The settings for initializing and labelling Nodes.
+
+use std::{num::NonZeroUsize, time::Duration};
+
+use anyhow::{anyhow, ensure};
+use clap::ValueEnum;
+
+use crate::{
+    config::{
+        cloud::{CloudConfig, Sourced},
+        flags::{Flags, TopologyFlags},
+        go_values::List,
+    },
+    model::{allowlist::Allowlist, family::Family, quota::Quota, selector::Selector},
+    plan::node::{
+        addresses,
+        gate::{self, ExtraLabel},
+    },
+};
+
+#[derive(Clone, Debug)]
+pub struct NodeSettings {
+    /// Which Nodes are ours.
+    pub selector: Selector,
+    pub addresses: addresses::Policy,
+    /// How often the addresses and standard labels of a Node in service are checked.
+    pub refresh_period: Duration,
+    /// How many Nodes each controller writes to at once.
+    pub concurrency: NonZeroUsize,
+    /// The same for refreshing Nodes in service.
+    pub refresh_concurrency: NonZeroUsize,
+}
+
+#[derive(Clone, Debug)]
+pub struct TopologySettings {
+    pub policy: gate::Policy,
+    /// Where the policy's allowlist came from.
+    pub allowlist_source: String,
+    /// How long we remember that a type or the region has no topology. Either gains one rarely.
+    pub unsupported_ttl: Duration,
+    /// How long we make no call after a denial. Somebody is likely to be fixing IAM right now.
+    pub denied_ttl: Duration,
+    pub quota: Quota,
+}
+
+impl NodeSettings {
+    pub(super) fn new(flags: &Flags, cloud: &CloudConfig) -> Self {
+        let families = if cloud.families.is_empty() { vec![Family::Ipv4] } else { cloud.families.clone() };
+        let concurrency = flags.nodes.concurrent_node_syncs;
+        let updates = usize::try_from(flags.nodes.concurrent_node_status_updates).unwrap_or(0);
+        Self {
+            selector: flags.node_selector.clone().unwrap_or_default(),
+            addresses: addresses::Policy { families, extent: flags.nodes.node_addresses },
+            refresh_period: flags.nodes.node_status_update_frequency,
+            concurrency,
+            refresh_concurrency: NonZeroUsize::new(updates).unwrap_or(concurrency),
+        }
+    }
+}
+
+impl TopologySettings {
+    pub(super) fn new(flags: &TopologyFlags, cloud: &CloudConfig) -> anyhow::Result<Self> {
+        ensure!(flags.topology_api_qps > 0.0, "--topology-api-qps must be more than 0");
+        let allowlist = match (&flags.topology_instance_types, &cloud.allowlist) {
+            (Some(flag), _) if !flag.pattern().is_empty() => Sourced::new(flag.clone(), "--topology-instance-types"),
+            (_, Some(configured)) => configured.clone(),
+            _ => Sourced::new(Allowlist::DEFAULT.parse()?, "the default"),
+        };
+        let extra_labels = List::items(&flags.topology_extra_labels).into_iter().map(extra_label);
+        Ok(Self {
+            policy: gate::Policy {
+                allowlist: allowlist.value,
+                gate: flags.topology_gate,
+                wait_timeout: Some(flags.topology_wait_timeout).filter(|timeout| !timeout.is_zero()),
+                sync_period: flags.topology_sync_period,
+                extra_labels: extra_labels.collect::<Result<_, _>>()?,
+            },
+            allowlist_source: allowlist.source,
+            unsupported_ttl: flags.topology_cache_ttl,
+            denied_ttl: flags.topology_denied_ttl,
+            quota: Quota { per_second: flags.topology_api_qps, burst: flags.topology_api_burst.get() },
+        })
+    }
+}
+
+fn extra_label(name: &str) -> anyhow::Result<ExtraLabel> {
+    ExtraLabel::from_str(name, true)
+        .map_err(|_| anyhow!("--topology-extra-labels: {name:?} is unknown; use capacity-block or placement-group"))
+}

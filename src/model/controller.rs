@@ -1,0 +1,150 @@
+//! The controllers, each with one descriptor of what it is called and what it may do.
+//!
+//! `--controllers`, `doctor`, `explain` and the tests of the IAM policies and the chart all read these descriptors.
+
+use super::aws_error::Action;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
+pub enum Controller {
+    CloudNode,
+    Lifecycle,
+    Topology,
+    Route,
+    Ipam,
+    Tagging,
+}
+
+/// What a controller is called, and what it needs.
+pub struct Descriptor {
+    pub name: &'static str,
+    /// The shorter name that `--controllers` takes too.
+    pub alias: &'static str,
+    /// Whether `*` switches it on. A new controller must not be: `*` needs no right that it did not need before.
+    pub is_default: bool,
+    /// Whom it writes as under `--use-service-account-credentials`.
+    pub service_account: &'static str,
+    /// What it writes in Kubernetes, other than events.
+    pub rbac: &'static [Right],
+    pub iam: &'static [Action],
+    /// Whether it must tell the cluster's instances or route tables from others.
+    pub needs_cluster_id: bool,
+}
+
+/// An RBAC verb on a resource of the core group, throughout the cluster.
+#[derive(Clone, Copy)]
+pub struct Right {
+    pub verb: &'static str,
+    pub resource: &'static str,
+}
+
+const PATCH_NODES: Right = Right { verb: "patch", resource: "nodes" };
+const PATCH_NODE_STATUS: Right = Right { verb: "patch", resource: "nodes/status" };
+const DELETE_NODES: Right = Right { verb: "delete", resource: "nodes" };
+
+const CLOUD_NODE: Descriptor = Descriptor {
+    name: "cloud-node-controller",
+    alias: "cloud-node",
+    is_default: true,
+    service_account: "node-controller",
+    rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
+    iam: &[Action::DescribeInstances, Action::DescribeInstanceTopology, Action::DescribeAvailabilityZones],
+    needs_cluster_id: true,
+};
+
+const LIFECYCLE: Descriptor = Descriptor {
+    name: "cloud-node-lifecycle-controller",
+    alias: "cloud-node-lifecycle",
+    is_default: true,
+    service_account: "node-controller",
+    rbac: &[PATCH_NODES, DELETE_NODES],
+    iam: &[Action::DescribeInstances],
+    needs_cluster_id: true,
+};
+
+const TOPOLOGY: Descriptor = Descriptor {
+    name: "node-topology-controller",
+    alias: "node-topology",
+    is_default: true,
+    service_account: "node-controller",
+    rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
+    iam: &[Action::DescribeInstances, Action::DescribeInstanceTopology, Action::DescribeAvailabilityZones],
+    needs_cluster_id: false,
+};
+
+const ROUTE: Descriptor = Descriptor {
+    name: "node-route-controller",
+    alias: "route",
+    is_default: true,
+    service_account: "route-controller",
+    rbac: &[PATCH_NODE_STATUS],
+    iam: &[
+        Action::DescribeInstances,
+        Action::DescribeRouteTables,
+        Action::CreateRoute,
+        Action::DeleteRoute,
+        Action::ModifyInstanceAttribute,
+        Action::ModifyNetworkInterfaceAttribute,
+    ],
+    needs_cluster_id: true,
+};
+
+const IPAM: Descriptor = Descriptor {
+    name: "node-ipam-controller",
+    alias: "nodeipam",
+    is_default: false,
+    service_account: "node-controller",
+    rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
+    iam: &[],
+    needs_cluster_id: false,
+};
+
+const TAGGING: Descriptor = Descriptor {
+    name: "tagging",
+    alias: "tagging",
+    is_default: false,
+    service_account: "tagging-controller",
+    rbac: &[PATCH_NODES],
+    iam: &[Action::CreateTags, Action::DeleteTags],
+    needs_cluster_id: false,
+};
+
+impl Controller {
+    pub fn descriptor(self) -> &'static Descriptor {
+        match self {
+            Self::CloudNode => &CLOUD_NODE,
+            Self::Lifecycle => &LIFECYCLE,
+            Self::Topology => &TOPOLOGY,
+            Self::Route => &ROUTE,
+            Self::Ipam => &IPAM,
+            Self::Tagging => &TAGGING,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.descriptor().name
+    }
+
+    pub fn alias(self) -> &'static str {
+        self.descriptor().alias
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::IntoEnumIterator;
+
+    use super::*;
+
+    #[test]
+    fn each_iam_policy_allows_just_what_its_controller_calls() {
+        for Descriptor { name, iam, .. } in Controller::iter().map(Controller::descriptor) {
+            if iam.is_empty() {
+                continue;
+            }
+            let path = format!("{}/config/iam/{name}.json", env!("CARGO_MANIFEST_DIR"));
+            let policy: serde_json::Value = serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
+            let needed: Vec<_> = iam.iter().map(|action| format!("ec2:{action}")).collect();
+            assert_eq!(policy["Statement"][0]["Action"], serde_json::json!(needed), "{name}");
+        }
+    }
+}

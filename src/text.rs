@@ -1,0 +1,40 @@
+//! Text that comes from outside, and text that goes out to people.
+
+use std::{borrow::Cow, fs, io, path::Path};
+
+/// Reads UTF-8, and by its byte-order mark the UTF-16 that Windows tools write.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
+pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
+    Ok(decode(&fs::read(path)?).into_owned())
+}
+
+/// Escapes what a terminal would obey or a log would split on, so that outside text stays text.
+pub fn printable(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        let changes_direction = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if c.is_control() || changes_direction {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+/// "1 Node", "2 Nodes".
+pub fn count(number: usize, noun: &str) -> String {
+    match number {
+        1 => format!("1 {noun}"),
+        _ if noun.ends_with("ch") => format!("{number} {noun}es"),
+        _ => format!("{number} {noun}s"),
+    }
+}
+
+/// "a, b, c".
+pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
