@@ -10,7 +10,7 @@ use tokio::{
 use tracing::{debug, info, warn};
 
 use crate::{
-    aws::{self, Environment, Resolvers, TableSelector},
+    aws::{self, Site, TableSelector},
     config::settings::Settings,
     controllers::{self, Context, routes::Router},
     k8s::{self, Change, Connection, Elector, Events, NodeCache, NodeWriter},
@@ -19,17 +19,17 @@ use crate::{
         census::{Census, Concern},
         controller::Controller,
         ids::Region,
+        scope::Scope,
         time,
-        wire::Scope,
     },
-    plan,
+    plan::{self, lookup::witnesses},
     runtime::authority::Authority,
     serve, timing,
 };
 
 struct App {
     settings: Settings,
-    environment: Environment,
+    site: Arc<Site>,
     kube: kube::Config,
     authority: Arc<Authority>,
     nodes: Arc<NodeCache>,
@@ -116,14 +116,15 @@ impl App {
             Some(_) => Authority::Leased(None.into()),
             None => Authority::Sole,
         });
-        let environment = aws::discover(&settings, authority.clone()).await?;
-        for (name, setting) in environment.summary(&settings) {
+        let site = Arc::new(aws::discover(&settings, authority.clone()).await?);
+        for (name, setting) in site.location.summary(&settings) {
             info!("{name}: {}, from {}", setting.value, setting.source);
         }
         let kube =
             k8s::for_controller(settings.api_server.kubeconfig.as_deref(), settings.api_server.master.as_deref())?;
         Connection::new(kube.clone()).ready().await?;
-        let scope = Scope { region: Some(environment.region.value.clone()), selector: settings.nodes.selector.clone() };
+        let scope =
+            Scope { region: Some(site.location.region.value.clone()), selector: settings.nodes.selector.clone() };
         let nodes = Arc::new(NodeCache::new(scope));
         if let Some(serving) = &settings.serving {
             let status = serve::Status {
@@ -133,11 +134,11 @@ impl App {
             };
             tasks.spawn_local(serve::bind(serving, status).await?);
         }
-        let app = Rc::new(Self { settings, environment, kube, authority, nodes });
+        let app = Rc::new(Self { settings, site, kube, authority, nodes });
         app.show_running(false);
         let watcher = app.clone();
         tasks.spawn_local(async move { k8s::watch_nodes(&watcher.connect(), &watcher.nodes).await });
-        tasks.spawn_local(warn_of_ignored_nodes(app.nodes.clone(), app.environment.region.value.clone()));
+        tasks.spawn_local(warn_of_ignored_nodes(app.nodes.clone(), app.site.location.region.value.clone()));
         if app.settings.controllers.contains(&Controller::CloudNode) {
             tokio::task::spawn_local(warn_of_load_balancers(app.connect()));
         }
@@ -157,19 +158,13 @@ impl App {
 
     /// Runs the controllers until this future is dropped, or they cannot go on.
     async fn lead(self: &Rc<Self>) -> anyhow::Error {
-        let nodes = self.nodes.clone();
-        let cloud = Arc::new(Resolvers::new(
-            &self.environment,
-            &self.settings,
-            Box::new(move |count| nodes.sample_instances(count)),
-        ));
-        let learner = cloud.clone();
+        let learner = self.site.clone();
         self.nodes.observe(move |change| {
             if let Change::Present(node) = change {
                 learner.learn_from(node);
             }
         });
-        let context = Rc::new(Context { nodes: self.nodes.clone(), cloud, started: Instant::now() });
+        let context = Rc::new(Context { nodes: self.nodes.clone(), site: self.site.clone(), started: Instant::now() });
         let mut tasks = JoinSet::new();
         for &controller in &self.settings.controllers {
             let (app, context, writer) = (self.clone(), context.clone(), self.writer(controller, &mut tasks));
@@ -179,10 +174,11 @@ impl App {
             let sweep = async {
                 loop {
                     tokio::time::sleep(timing::SWEEP_PERIOD).await;
-                    context.cloud.sweep(|node| context.nodes.contains(node));
+                    context.site.sweep(|node| context.nodes.contains(node));
                 }
             };
-            tokio::join!(context.cloud.run(), sweep);
+            let witnesses = || witnesses::choose(context.nodes.all(), &mut fastrand::Rng::new());
+            tokio::join!(context.site.run(&witnesses), sweep);
         });
         self.show_running(true);
         tokio::select! {
@@ -215,7 +211,7 @@ impl App {
         match controller {
             Controller::CloudNode => {
                 let policy = plan::node::cloud_node::Policy {
-                    region: self.environment.region.value.clone(),
+                    region: self.site.location.region.value.clone(),
                     addresses: nodes.addresses.clone(),
                     topology: self.settings.topology.policy.clone(),
                     refresh_period: nodes.refresh_period,
@@ -229,8 +225,8 @@ impl App {
                 controllers::topology::run(context, writer, &self.settings.topology.policy, concurrency).await
             }
             Controller::Route => {
-                let tables = TableSelector::new(&self.settings, &self.environment);
-                if let (Some(routes), Some(tables), Some(cluster)) = (routes, tables, self.environment.cluster()) {
+                let tables = TableSelector::new(&self.settings, &self.site);
+                if let (Some(routes), Some(tables), Some(cluster)) = (routes, tables, self.site.location.cluster()) {
                     let period = routes.period;
                     Router::new(context, tables, cluster.id, &routes.cluster_cidrs)
                         .run(writer, period, concurrency)
@@ -243,7 +239,7 @@ impl App {
                 }
             }
             Controller::Tagging => {
-                if let (Some(tagger), Some(tagging)) = (&context.cloud.tagger, tagging) {
+                if let (Some(tagger), Some(tagging)) = (&context.site.tagger, tagging) {
                     let concurrency = tagging.concurrency;
                     controllers::tagging::run(context, writer, tagger, concurrency).await;
                 }

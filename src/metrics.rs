@@ -19,8 +19,9 @@ use prometheus_client::{
 use strum::IntoEnumIterator;
 
 use crate::model::{
+    action::Action,
     allowlist::Allowlist,
-    aws_error::Action,
+    aws_error::{AwsError, ErrorKind},
     census::{Census, IgnoredReason},
     node::Node,
     problem::{ConditionType, Reason},
@@ -145,7 +146,7 @@ metrics! {
 }
 
 /// The `request` label of an action. The first has the Go CCM's singular.
-pub fn request_label(action: Action) -> [(&'static str, &'static str); 1] {
+fn request_label(action: Action) -> [(&'static str, &'static str); 1] {
     let name = match action {
         Action::DescribeInstances => "describe_instance",
         Action::DescribeInstanceTopology => "describe_instance_topology",
@@ -199,6 +200,27 @@ impl Metrics {
         self.tagging_errors.get_or_create_owned(&[("error_type", "total_errors")]);
         self.build_info.get_or_create(&[("git_version", concat!("v", env!("CARGO_PKG_VERSION")))]).set(1);
         self
+    }
+
+    pub fn record_call(&self, action: Action, error: Option<&AwsError>, took: Duration) {
+        let Some(error) = error else {
+            self.aws_duration.get_or_create(&request_label(action)).observe(took.as_secs_f64());
+            return;
+        };
+        self.aws_errors.get_or_create(&request_label(action)).inc();
+        if error.kind() == ErrorKind::Throttled {
+            self.aws_throttled.get_or_create(&[("operation_name", action.into())]).inc();
+        }
+    }
+
+    pub fn record_error_status(&self, action: Action, status: u16) {
+        let service = action.service().id().into();
+        let labels = vec![("service", service), ("operation", action.to_string()), ("status_code", status.to_string())];
+        self.aws_status.get_or_create(&labels).inc();
+    }
+
+    pub fn record_batch(&self, action: Action, instances: usize) {
+        self.batch_size.get_or_create(&request_label(action)).observe(instances as f64);
     }
 
     pub fn synced(&self, source: Source) {

@@ -12,7 +12,8 @@ use crate::{
         instance::{Instance, Interface, State},
         label::Label,
         node::Node,
-        wire::{Scope, WireNode},
+        scope::Scope,
+        wire::WireNode,
     },
 };
 

@@ -8,8 +8,12 @@ use aws_config::imds;
 use aws_sdk_ec2::types::InstanceType;
 
 use super::{
-    call::{Ec2, causes},
-    sdk,
+    Site,
+    caller::Caller,
+    ec2::Ec2,
+    errors::causes,
+    quotas,
+    sdk::{self, Sdk},
     transport::Transport,
 };
 use crate::{
@@ -18,6 +22,7 @@ use crate::{
         settings::Settings,
     },
     model::{
+        action::Service,
         allowlist::Allowlist,
         aws_error::ErrorKind,
         ids::{ClusterId, InstanceId, Region, VpcId},
@@ -29,16 +34,17 @@ use crate::{
 };
 
 const OWN_INSTANCE_ATTEMPTS: usize = 5;
+const NO_CLUSTER_ID: &str = "no cluster ID; set KubernetesClusterID in the cloud config";
 
-pub struct Environment {
-    pub ec2: Arc<Ec2>,
+/// Where a site is, and how we know.
+pub struct Location {
     pub region: Sourced<Region>,
     pub cluster_id: Option<Sourced<ClusterId>>,
     pub vpc: Option<Sourced<VpcId>>,
     endpoint: Option<String>,
 }
 
-impl Environment {
+impl Location {
     pub fn cluster(&self) -> Option<Cluster> {
         Some(Cluster {
             id: self.cluster_id.clone()?.value,
@@ -47,60 +53,63 @@ impl Environment {
         })
     }
 
+    /// Takes the cluster ID, and the VPC unless that is configured, from the instance that we run on.
+    fn take_cluster_from(&mut self, own: &Instance) -> anyhow::Result<()> {
+        let source = format!("this machine's instance {}", own.id);
+        self.cluster_id = match &own.clusters[..] {
+            [id] => Some(Sourced::new(id.clone(), &source)),
+            [] => bail!("{NO_CLUSTER_ID}, or tag {source} with {}NAME", ClusterId::TAG_PREFIX),
+            [first, second, ..] => bail!("{NO_CLUSTER_ID}: {source} is tagged for both {first:?} and {second:?}"),
+        };
+        if self.vpc.is_none() {
+            self.vpc = own.vpc.clone().map(|vpc| Sourced::new(vpc, source));
+        }
+        Ok(())
+    }
+
     /// The effective settings, by name.
     pub fn summary(&self, settings: &Settings) -> Vec<(&'static str, Sourced<String>)> {
-        fn show<T>(setting: &Option<Sourced<T>>, text: impl Fn(&T) -> String) -> Option<Sourced<String>> {
-            setting.as_ref().map(|setting| Sourced::new(text(&setting.value), &setting.source))
+        let mut rows = vec![("region", self.region.as_text())];
+        if let Some(cluster_id) = &self.cluster_id {
+            rows.push(("cluster ID", cluster_id.as_text()));
+        }
+        if let Some(vpc) = &self.vpc {
+            rows.push(("VPC", vpc.as_text()));
+        }
+        if let Some(role) = &settings.cloud.role {
+            rows.push(("role", Sourced::new(role.value.arn.clone(), &role.source)));
+        }
+        if let Some(url) = &self.endpoint {
+            rows.push(("EC2 endpoint", Sourced::new(url.clone(), "a ServiceOverride in the cloud config")));
         }
         let families: Vec<_> = settings.nodes.addresses.families.iter().map(ToString::to_string).collect();
         let families_source =
             if settings.cloud.families.is_empty() { "the default" } else { "NodeIPFamilies in the cloud config" };
-        let rows = [
-            ("region", Some(Sourced::new(self.region.value.to_string(), &self.region.source))),
-            ("cluster ID", show(&self.cluster_id, ToString::to_string)),
-            ("VPC", show(&self.vpc, ToString::to_string)),
-            ("role", show(&settings.cloud.role, |role| role.arn.clone())),
-            (
-                "EC2 endpoint",
-                self.endpoint.clone().map(|url| Sourced::new(url, "a ServiceOverride in the cloud config")),
-            ),
-            ("IP families", Some(Sourced::new(families.join(","), families_source))),
-            (
-                "allowlist",
-                Some(Sourced::new(
-                    settings.topology.policy.allowlist.pattern().into(),
-                    &settings.topology.allowlist_source,
-                )),
-            ),
-        ];
-        rows.into_iter().filter_map(|(name, setting)| Some((name, setting?))).collect()
+        rows.push(("IP families", Sourced::new(families.join(","), families_source)));
+        let allowlist = settings.topology.policy.allowlist.pattern();
+        rows.push(("allowlist", Sourced::new(allowlist.into(), &settings.topology.allowlist_source)));
+        rows
     }
 }
 
-pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow::Result<Environment> {
+pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow::Result<Site> {
     let cloud = &settings.cloud;
     let transport = Transport::from_env()?;
     let region = region(cloud, &transport).await?;
-    let sdk = sdk::client(cloud, &region.value, &transport).await;
-    let mut environment = Environment {
-        ec2: Arc::new(Ec2::new(sdk, settings, authority)),
-        endpoint: cloud.service("ec2", &region.value).map(|found| found.url.clone()),
+    let sdk = Sdk::load(cloud, &region.value, &transport).await;
+    let caller = Caller::new(|action| quotas::quota(action, settings), authority);
+    let ec2 = Ec2::new(&sdk, Arc::new(caller));
+    let mut location = Location {
+        endpoint: sdk.override_for(Service::Ec2.id()).map(|moved| moved.url.clone()),
         cluster_id: cloud.cluster_id.clone(),
         vpc: cloud.vpc.clone(),
         region,
     };
-    if environment.cluster_id.is_none() && settings.needs_cluster_id() {
-        let remedy = "no cluster ID; set KubernetesClusterID in the cloud config";
-        let own = own_instance(cloud, &transport, &environment.ec2).await.context(remedy)?;
-        let source = format!("this machine's instance {}", own.id);
-        environment.cluster_id = match &own.clusters[..] {
-            [id] => Some(Sourced::new(id.clone(), &source)),
-            [] => bail!("{remedy}, or tag {source} with {}NAME", ClusterId::TAG_PREFIX),
-            [first, second, ..] => bail!("{remedy}: {source} is tagged for both {first:?} and {second:?}"),
-        };
-        environment.vpc = environment.vpc.or_else(|| Some(Sourced::new(own.vpc.clone()?, source)));
+    if location.cluster_id.is_none() && settings.needs_cluster_id() {
+        let own = own_instance(cloud, &transport, &ec2).await.context(NO_CLUSTER_ID)?;
+        location.take_cluster_from(&own)?;
     }
-    Ok(environment)
+    Ok(Site::new(location, ec2, settings))
 }
 
 /// Says what the allowlist names in vain. A type may be newer than the SDK, so that is no error.

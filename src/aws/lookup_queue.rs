@@ -11,10 +11,12 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::call::{Ec2, Token};
+use super::{Token, caller::Caller};
 use crate::{
     model::{
-        aws_error::{Action, AwsError},
+        action::Action,
+        aws_error::AwsError,
+        ids::NodeName,
         lookup::{Answer, Failure, Lookup, Urgency},
         node::NodeRef,
     },
@@ -23,14 +25,14 @@ use crate::{
     timing,
 };
 
-/// Calls in flight for one ledger.
+/// Calls in flight for one queue.
 const MAX_CALLS: usize = 4;
 
 /// Questions about a `K`, each with a detail `Q`, whose answer is a `V`.
 pub struct LookupQueue<K, Q, V> {
-    book: Mutex<State<K, Q, V>>,
+    state: Mutex<State<K, Q, V>>,
     asked: Notify,
-    answered: Arc<Subscribers>,
+    answered: Arc<Subscribers<NodeName>>,
 }
 
 struct State<K, Q, V> {
@@ -42,6 +44,7 @@ struct State<K, Q, V> {
     paused_until: Option<Instant>,
 }
 
+/// All that is kept for one key.
 struct Entry<Q, V> {
     answer: Option<Answer<V>>,
     /// Whether that answer was an error about this very key.
@@ -61,8 +64,10 @@ struct Question<Q> {
 }
 
 impl<Q, V> Entry<Q, V> {
-    fn tell_askers(&self, signal: &Subscribers) {
-        self.askers.iter().for_each(|asker| signal.send(&asker.name));
+    fn tell_askers(&self, subscribers: &Subscribers<NodeName>) {
+        for asker in &self.askers {
+            subscribers.send(&asker.name);
+        }
     }
 }
 
@@ -75,29 +80,30 @@ impl<Q> Question<Q> {
 }
 
 impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
-    pub fn new(answered: Arc<Subscribers>) -> Self {
-        let book =
+    pub fn new(answered: Arc<Subscribers<NodeName>>) -> Self {
+        let state =
             State { entries: HashMap::new(), lanes: Lanes::default(), general_failure: None, paused_until: None };
-        Self { book: Mutex::new(book), asked: Notify::new(), answered }
+        Self { state: Mutex::new(state), asked: Notify::new(), answered }
     }
 
+    /// What is known about `key` now.
     pub fn peek(&self, key: &K) -> Lookup<V> {
-        let book = self.book.lock();
-        let Some(entry) = book.entries.get(key) else { return Lookup::default() };
-        let failure = entry.question.as_ref().and_then(|question| question.failure(book.general_failure.as_ref()));
+        let state = self.state.lock();
+        let Some(entry) = state.entries.get(key) else { return Lookup::default() };
+        let failure = entry.question.as_ref().and_then(|question| question.failure(state.general_failure.as_ref()));
         Lookup { answer: entry.answer.clone(), failure }
     }
 
     /// Opens a question, or brings an open one up to date and forward in the queue.
     pub fn ask(&self, key: K, detail: Q, urgency: Urgency, asker: NodeRef) {
-        let book = &mut *self.book.lock();
+        let state = &mut *self.state.lock();
         let new_entry =
             || Box::new(Entry { answer: None, was_rejected: false, question: None, askers: HashSet::new() });
-        let entry = book.entries.entry(key.clone()).or_insert_with(new_entry);
+        let entry = state.entries.entry(key.clone()).or_insert_with(new_entry);
         let is_new_question = entry.question.is_none();
         let is_new_asker = entry.askers.insert(asker.clone());
         let question = match &mut entry.question {
-            Some(open) if book.lanes.is_in_flight(&key) => open,
+            Some(open) if state.lanes.is_in_flight(&key) => open,
             Some(open) => {
                 open.detail = detail;
                 open
@@ -105,10 +111,10 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
             none => none.insert(Question { detail, since: Instant::now(), failed: None, error: None }),
         };
         // Whoever joins while calls are failing has not heard of that yet. The other askers have.
-        if (is_new_question || is_new_asker) && question.failure(book.general_failure.as_ref()).is_some() {
+        if (is_new_question || is_new_asker) && question.failure(state.general_failure.as_ref()).is_some() {
             self.answered.send(&asker.name);
         }
-        book.lanes.add(key, urgency, if entry.was_rejected { Lane::Suspect } else { Lane::Fresh });
+        state.lanes.add(key, urgency, if entry.was_rejected { Lane::Suspect } else { Lane::Fresh });
         self.asked.notify_one();
     }
 
@@ -120,7 +126,7 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         });
     }
 
-    /// For a ledger whose answers nobody reads: drops those, and gives up the questions older than `limit`.
+    /// For a queue whose answers nobody reads: drops those, and gives up the questions older than `limit`.
     /// Returns how many it gave up.
     pub(super) fn expire(&self, limit: Duration) -> usize {
         let mut given_up = 0;
@@ -134,7 +140,7 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
     }
 
     fn retain(&self, mut keep: impl FnMut(&mut Entry<Q, V>) -> bool) {
-        let State { entries, lanes, .. } = &mut *self.book.lock();
+        let State { entries, lanes, .. } = &mut *self.state.lock();
         for (key, _) in entries.extract_if(|_, entry| !keep(entry)) {
             lanes.cancel(&key);
         }
@@ -144,7 +150,7 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
     /// so that it holds whatever was asked during the wait.
     pub(super) async fn serve<F: Future<Output = ()>>(
         &self,
-        ec2: &Ec2,
+        caller: &Caller,
         action: Action,
         full: usize,
         fetch: impl Fn(Token) -> F,
@@ -155,7 +161,7 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
             let collect_until = if calls.is_empty() { last_call } else { last_call + timing::MAX_COLLECTING };
             let token = async {
                 self.worth_a_call(full, collect_until).await;
-                ec2.token(action).await
+                caller.token(action).await
             };
             tokio::select! {
                 // A call that was just pushed takes its batch before the queue is looked at again.
@@ -169,14 +175,16 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         }
     }
 
+    /// Waits until a call would be `full`, or has anything in it once `collect_until` has passed.
     async fn worth_a_call(&self, full: usize, collect_until: Instant) {
         loop {
             let now = Instant::now();
             let (ready, next_opening, paused_until) = {
-                let book = self.book.lock();
-                (book.lanes.ready(now), book.lanes.next_opening(now), book.paused_until)
+                let state = self.state.lock();
+                (state.lanes.ready(now), state.lanes.next_opening(now), state.paused_until)
             };
-            let not_before = paused_until.max((ready < full).then_some(collect_until)).filter(|&at| now < at);
+            let collecting_until = if ready < full { Some(collect_until) } else { None };
+            let not_before = paused_until.max(collecting_until).filter(|&at| now < at);
             let look_again = match (ready, not_before) {
                 (0, _) => next_opening,
                 (_, Some(at)) => Some(at),
@@ -191,36 +199,36 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
 
     /// The details of the most urgent fresh questions, unless it is the turn of some that have failed.
     pub(super) fn front(&self) -> Vec<Q> {
-        let book = self.book.lock();
-        let detail = |key| Some(book.entries.get(key)?.question.as_ref()?.detail.clone());
-        book.lanes.fresh_front(Instant::now()).into_iter().filter_map(detail).collect()
+        let state = self.state.lock();
+        let detail = |key| Some(state.entries.get(key)?.question.as_ref()?.detail.clone());
+        state.lanes.fresh_front(Instant::now()).into_iter().filter_map(detail).collect()
     }
 
     pub(super) fn detail(&self, key: &K) -> Option<Q> {
-        Some(self.book.lock().entries.get(key)?.question.as_ref()?.detail.clone())
+        Some(self.state.lock().entries.get(key)?.question.as_ref()?.detail.clone())
     }
 
     /// How long the question about `key` had been open `at` that time.
     pub(super) fn waited(&self, key: &K, at: Instant) -> Duration {
-        let since = self.book.lock().entries.get(key).and_then(|entry| Some(entry.question.as_ref()?.since));
+        let since = self.state.lock().entries.get(key).and_then(|entry| Some(entry.question.as_ref()?.since));
         since.map_or(Duration::ZERO, |since| at.saturating_duration_since(since))
     }
 
     /// Takes the next questions for a call. Each must be passed to `answer`, `reject` or `fail`, or be dismissed.
     pub(super) fn take(&self, most: usize) -> Vec<K> {
-        self.book.lock().lanes.take(most, Instant::now())
+        self.state.lock().lanes.take(most, Instant::now())
     }
 
     /// Closes the question about `key`, if one is open, with an answer made from its detail and the previous answer.
     pub(super) fn answer(&self, key: &K, at: Instant, make: impl FnOnce(Q, Option<&V>) -> V) -> bool {
-        let book = &mut *self.book.lock();
-        book.general_failure = None;
-        let Some(entry) = book.entries.get_mut(key) else { return false };
+        let state = &mut *self.state.lock();
+        state.general_failure = None;
+        let Some(entry) = state.entries.get_mut(key) else { return false };
         let Some(question) = entry.question.take() else { return false };
-        book.lanes.succeed(key);
+        state.lanes.succeed(key);
         entry.was_rejected = false;
-        entry.answer =
-            Some(Answer { at, value: make(question.detail, entry.answer.as_ref().map(|answer| &answer.value)) });
+        let previous = entry.answer.as_ref().map(|answer| &answer.value);
+        entry.answer = Some(Answer { at, value: make(question.detail, previous) });
         entry.tell_askers(&self.answered);
         true
     }
@@ -228,7 +236,7 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
     /// Like `answer`, for a key that failed a whole call. The next question about it shares no call with fresh ones.
     pub(super) fn reject(&self, key: &K, at: Instant, make: impl FnOnce(Q) -> V) {
         self.answer(key, at, |detail, _| make(detail));
-        if let Some(entry) = self.book.lock().entries.get_mut(key) {
+        if let Some(entry) = self.state.lock().entries.get_mut(key) {
             entry.was_rejected = true;
         }
     }
@@ -236,17 +244,18 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
     /// Queues the questions of a call that was sent `at` again, and says why.
     pub(super) fn fail(&self, keys: &[K], at: Instant, error: &AwsError) {
         self.report(keys, at, error);
-        self.book.lock().lanes.fail(keys, error, Instant::now());
+        self.state.lock().lanes.fail(keys, error, Instant::now());
     }
 
     /// Tells the askers of a failure, and leaves the questions in flight.
     pub(super) fn report(&self, keys: &[K], at: Instant, error: &AwsError) {
-        let book = &mut *self.book.lock();
-        let (error, previous) = (Arc::new(error.clone()), book.general_failure.take());
+        let state = &mut *self.state.lock();
+        let error = Arc::new(error.clone());
+        let previous = state.general_failure.take();
         let since = previous.as_ref().map_or(at, |failure| failure.since);
         let is_general = error.is_about_every_call();
         for key in keys {
-            let Some(entry) = book.entries.get_mut(key) else { continue };
+            let Some(entry) = state.entries.get_mut(key) else { continue };
             let Some(question) = &mut entry.question else { continue };
             question.failed.get_or_insert(since);
             if !is_general {
@@ -256,27 +265,28 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         }
         if is_general {
             if previous.is_none_or(|previous| previous.error.code != error.code) {
-                let open = book.entries.values().filter(|entry| entry.question.is_some());
-                open.for_each(|entry| entry.tell_askers(&self.answered));
+                for entry in state.entries.values().filter(|entry| entry.question.is_some()) {
+                    entry.tell_askers(&self.answered);
+                }
             }
-            book.general_failure = Some(Failure { error, since });
+            state.general_failure = Some(Failure { error, since });
         }
     }
 
     /// Closes, without an answer, the open questions that have become pointless.
     pub(super) fn dismiss(&self, pointless: impl Fn(&Q) -> bool) {
-        let book = &mut *self.book.lock();
-        book.general_failure = None;
-        for (key, entry) in &mut book.entries {
+        let state = &mut *self.state.lock();
+        state.general_failure = None;
+        for (key, entry) in &mut state.entries {
             if entry.question.take_if(|question| pointless(&question.detail)).is_some() {
-                book.lanes.cancel(key);
+                state.lanes.cancel(key);
                 entry.tell_askers(&self.answered);
             }
         }
     }
 
     pub(super) fn pause_until(&self, instant: Instant) {
-        self.book.lock().paused_until = Some(instant);
+        self.state.lock().paused_until = Some(instant);
     }
 }
 
@@ -291,10 +301,10 @@ mod tests {
         NodeRef { name: name.into(), uid: name.into() }
     }
 
-    fn ledger(keys: &[&'static str]) -> LookupQueue<&'static str, (), ()> {
-        let ledger = LookupQueue::new(Arc::default());
-        keys.iter().for_each(|key| ledger.ask(*key, (), Urgency::Routine, node(key)));
-        ledger
+    fn queue(keys: &[&'static str]) -> LookupQueue<&'static str, (), ()> {
+        let queue = LookupQueue::new(Arc::default());
+        keys.iter().for_each(|key| queue.ask(*key, (), Urgency::Routine, node(key)));
+        queue
     }
 
     fn error(code: &str) -> AwsError {
@@ -303,47 +313,47 @@ mod tests {
 
     #[test]
     fn throttling_is_everybodys_failure_until_an_answer_comes() {
-        let ledger = ledger(&["a", "b"]);
-        ledger.fail(&ledger.take(1), Instant::now(), &error("RequestLimitExceeded"));
-        assert!(ledger.peek(&"b").failure.is_some());
-        assert_eq!(ledger.take(1), ["a"]);
-        ledger.answer(&"a", Instant::now(), |(), _| ());
-        assert!(ledger.peek(&"a").answer.is_some() && ledger.peek(&"b").failure.is_none());
+        let queue = queue(&["a", "b"]);
+        queue.fail(&queue.take(1), Instant::now(), &error("RequestLimitExceeded"));
+        assert!(queue.peek(&"b").failure.is_some());
+        assert_eq!(queue.take(1), ["a"]);
+        queue.answer(&"a", Instant::now(), |(), _| ());
+        assert!(queue.peek(&"a").answer.is_some() && queue.peek(&"b").failure.is_none());
     }
 
     #[test]
     fn an_error_about_one_call_is_its_questions_alone_and_outlasts_answers_to_others() {
-        let (ledger, first) = (ledger(&["a", "b"]), Instant::now());
-        ledger.fail(&ledger.take(1), first, &error("Unavailable"));
-        assert!(ledger.peek(&"b").failure.is_none());
-        ledger.answer(&"b", first, |(), _| ());
-        ledger.fail(&ledger.take(1), first + Duration::from_secs(3), &error("Unavailable"));
-        assert_eq!(ledger.peek(&"a").failure.unwrap().since, first);
+        let (queue, first) = (queue(&["a", "b"]), Instant::now());
+        queue.fail(&queue.take(1), first, &error("Unavailable"));
+        assert!(queue.peek(&"b").failure.is_none());
+        queue.answer(&"b", first, |(), _| ());
+        queue.fail(&queue.take(1), first + Duration::from_secs(3), &error("Unavailable"));
+        assert_eq!(queue.peek(&"a").failure.unwrap().since, first);
     }
 
     #[test]
     fn joining_a_question_that_is_failing_wakes_only_the_newcomer() {
-        let (ledger, inbox) = (ledger(&["zones"]), Arc::<Inbox>::default());
-        ledger.fail(&ledger.take(1), Instant::now(), &error("UnauthorizedOperation"));
-        ledger.answered.subscribe(inbox.clone());
-        ledger.ask("zones", (), Urgency::Lacking, node("newcomer"));
+        let (queue, inbox) = (queue(&["zones"]), Arc::<Inbox<NodeName>>::default());
+        queue.fail(&queue.take(1), Instant::now(), &error("UnauthorizedOperation"));
+        queue.answered.subscribe(inbox.clone());
+        queue.ask("zones", (), Urgency::Lacking, node("newcomer"));
         assert_eq!(inbox.take().now_or_never(), Some(["newcomer".into()].into()));
     }
 
     #[test]
     fn a_rejected_key_is_next_asked_about_alone() {
-        let ledger = ledger(&["a"]);
-        ledger.reject(&"a", Instant::now(), |()| ());
-        ["a", "b"].iter().for_each(|key| ledger.ask(key, (), Urgency::Blocking, node(key)));
-        assert_eq!([ledger.take(9), ledger.take(9)], [["b"], ["a"]]);
+        let queue = queue(&["a"]);
+        queue.reject(&"a", Instant::now(), |()| ());
+        ["a", "b"].iter().for_each(|key| queue.ask(key, (), Urgency::Blocking, node(key)));
+        assert_eq!([queue.take(9), queue.take(9)], [["b"], ["a"]]);
     }
 
     #[test]
     fn nothing_is_kept_for_nodes_that_are_gone() {
-        let ledger = ledger(&["a", "b", "c"]);
-        ledger.answer(&"a", Instant::now(), |(), _| ());
-        ledger.sweep(&|node| &*node.name == "c");
-        assert_eq!(ledger.book.lock().entries.len(), 1);
-        assert_eq!(ledger.take(9), ["c"]);
+        let queue = queue(&["a", "b", "c"]);
+        queue.answer(&"a", Instant::now(), |(), _| ());
+        queue.sweep(&|node| &*node.name == "c");
+        assert_eq!(queue.state.lock().entries.len(), 1);
+        assert_eq!(queue.take(9), ["c"]);
     }
 }

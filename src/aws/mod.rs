@@ -1,17 +1,25 @@
-//! The only user of the AWS SDK: batching, pacing, caches and errors.
+//! The only user of the AWS SDK.
+//!
+//! A [`Site`] is one account in one region. Every call of a site, whatever the service, goes through its `caller`,
+//! which has a `pacer` for each action. Controllers leave their questions in a `lookup_queue`, which turns many of them
+//! into one call. `ec2` holds the calls themselves.
 
-mod call;
+mod caller;
+mod credentials;
 mod discovery;
 mod ec2;
+mod errors;
 mod lookup_queue;
 mod pacer;
+mod paging;
+mod quotas;
 mod reply;
-mod role;
 mod sdk;
 mod site;
 mod transport;
+mod trouble;
 
-pub use call::{Ec2, Token};
-pub use discovery::{Environment, allowlist_warning, discover};
+pub use caller::Token;
+pub use discovery::{allowlist_warning, discover};
 pub use ec2::{dry_run::SampleResources, routes::TableSelector, tags::Tagger};
-pub use site::Resolvers;
+pub use site::Site;

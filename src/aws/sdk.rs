@@ -1,61 +1,66 @@
-//! Configuring the SDK: endpoints, signing and credentials.
+//! Configuring the SDK, for any service: endpoints, signing and credentials.
 
 use aws_config::{
     BehaviorVersion, SdkConfig, default_provider::credentials::DefaultCredentialsChain, imds,
     provider_config::ProviderConfig, retry::RetryConfig,
 };
+use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_runtime::static_stability::StaticStabilityCache;
-use aws_sdk_ec2::config::endpoint::{Endpoint, EndpointFuture, Params, ResolveEndpoint};
-use aws_smithy_types::endpoint::EndpointAuthScheme;
-use aws_types::service_config::ServiceConfigKey;
+use aws_types::{origin::Origin, service_config::ServiceConfigKey};
 
-use super::{reply::WholeReplies, role::AssumedRole, transport::Transport};
+use super::{credentials::AssumedRole, reply::WholeReplies, transport::Transport};
 use crate::{
     config::cloud::{CloudConfig, ServiceOverride},
     model::ids::Region,
     timing,
 };
 
-pub async fn client(cloud: &CloudConfig, region: &Region, transport: &Transport) -> aws_sdk_ec2::Client {
-    let shared = shared_config(cloud, region, transport).await;
-    let mut config = aws_sdk_ec2::config::Builder::from(&shared)
-        .http_client(WholeReplies(transport.clone()))
-        .retry_config(RetryConfig::disabled());
-    let moved = cloud.service("ec2", region);
-    if let Some(ServiceOverride { url, signing_region, signing_name, .. }) = moved {
-        config = config.endpoint_url(url).region(sdk_region(signing_region));
-        if let Some(name) = signing_name {
-            config = config.endpoint_resolver(SignedAs(signed_endpoint(url, name)));
+/// What the SDK clients of one site are made from. They share their connections and their credentials.
+pub struct Sdk<'a> {
+    cloud: &'a CloudConfig,
+    region: Region,
+    shared: SdkConfig,
+}
+
+impl<'a> Sdk<'a> {
+    pub async fn load(cloud: &'a CloudConfig, region: &Region, transport: &Transport) -> Self {
+        let own = Self { cloud, region: region.clone(), shared: own_identity(cloud, region, transport).await };
+        let mut shared =
+            own.shared.to_builder().http_client(WholeReplies(transport.clone())).retry_config(RetryConfig::disabled());
+        if let Some(role) = &cloud.role {
+            let sts = aws_sdk_sts::Client::new(&own.config_for("STS"));
+            let assumed = AssumedRole { sts, role: role.value.clone() };
+            shared = shared.credentials_provider(SharedCredentialsProvider::new(assumed));
         }
+        Self { shared: shared.build(), ..own }
     }
-    // These two only choose among AWS's own endpoints, and the SDK refuses them beside any other.
-    if moved.is_some() || environment_moves("EC2", &shared) {
-        config = config.use_fips(false).use_dual_stack(false);
-    }
-    if let Some(role) = &cloud.role {
-        let sts = sts_client(cloud, region, &shared);
-        config = config.credentials_provider(AssumedRole { sts, role: role.value.clone() });
-    }
-    aws_sdk_ec2::Client::from_conf(config.build())
-}
 
-fn sts_client(cloud: &CloudConfig, region: &Region, shared: &SdkConfig) -> aws_sdk_sts::Client {
-    let mut config = aws_sdk_sts::config::Builder::from(shared);
-    let moved = cloud.service("sts", region);
-    if let Some(moved) = moved {
-        config = config.endpoint_url(&moved.url).region(sdk_region(&moved.signing_region));
+    pub fn override_for(&self, service_id: &str) -> Option<&'a ServiceOverride> {
+        self.cloud.service(service_id, &self.region)
     }
-    if moved.is_some() || environment_moves("STS", shared) {
-        config = config.use_fips(false).use_dual_stack(false);
-    }
-    aws_sdk_sts::Client::from_conf(config.build())
-}
 
-/// Whether a variable such as `AWS_ENDPOINT_URL`, or the profile, gives the service an endpoint.
-fn environment_moves(service: &str, shared: &SdkConfig) -> bool {
-    let key = ServiceConfigKey::builder().service_id(service).env("AWS_ENDPOINT_URL").profile("endpoint_url").build();
-    let own_endpoint = key.ok().and_then(|key| shared.service_config()?.load_config(key));
-    own_endpoint.is_some() || shared.endpoint_url().is_some()
+    pub fn config_for(&self, service_id: &str) -> SdkConfig {
+        let mut config = self.shared.to_builder();
+        let moved = self.override_for(service_id);
+        if let Some(ServiceOverride { url, signing_region, .. }) = moved {
+            config = config.endpoint_url(url).region(sdk_region(signing_region));
+            // Without this, a variable such as `AWS_ENDPOINT_URL` would win over the cloud config.
+            config.insert_origin("endpoint_url", Origin::shared_config());
+        }
+        // These two only choose among AWS's own endpoints, and the SDK refuses them beside any other.
+        if moved.is_some() || self.environment_moves(service_id) {
+            config = config.use_fips(false).use_dual_stack(false);
+        }
+        config.build()
+    }
+
+    /// Whether a variable such as `AWS_ENDPOINT_URL`, or the profile, gives the service an endpoint.
+    fn environment_moves(&self, service_id: &str) -> bool {
+        let key =
+            ServiceConfigKey::builder().service_id(service_id).env("AWS_ENDPOINT_URL").profile("endpoint_url").build();
+        let own_endpoint = key.ok().and_then(|key| self.shared.service_config()?.load_config(key));
+        own_endpoint.is_some() || self.shared.endpoint_url().is_some()
+    }
 }
 
 fn sdk_region(region: &Region) -> aws_config::Region {
@@ -72,7 +77,8 @@ pub fn provider_config(transport: &Transport) -> ProviderConfig {
     ProviderConfig::without_region().with_behavior_version(Some(behavior())).with_http_client(transport.clone())
 }
 
-async fn shared_config(cloud: &CloudConfig, region: &Region, transport: &Transport) -> SdkConfig {
+/// With the credentials that the process itself has, before any role is assumed.
+async fn own_identity(cloud: &CloudConfig, region: &Region, transport: &Transport) -> SdkConfig {
     let mut loader = aws_config::defaults(behavior())
         .region(sdk_region(region))
         .http_client(transport.clone())
@@ -86,19 +92,4 @@ async fn shared_config(cloud: &CloudConfig, region: &Region, transport: &Transpo
         loader = loader.credentials_provider(chain.build().await);
     }
     loader.load().await
-}
-
-/// An endpoint that wants another service name in signatures. The SDK takes that only from an endpoint resolver.
-#[derive(Debug)]
-struct SignedAs(Endpoint);
-
-fn signed_endpoint(url: &str, name: &str) -> Endpoint {
-    let scheme = EndpointAuthScheme::with_capacity("sigv4", 1).put("signingName", name.to_owned());
-    Endpoint::builder().url(url.to_owned()).auth_scheme(scheme).build()
-}
-
-impl ResolveEndpoint for SignedAs {
-    fn resolve_endpoint<'a>(&'a self, _: &'a Params) -> EndpointFuture<'a> {
-        EndpointFuture::ready(Ok(self.0.clone()))
-    }
 }

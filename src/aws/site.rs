@@ -1,51 +1,51 @@
-//! What the controllers see of EC2: facts to read and questions to leave, neither of which ever blocks.
+//! All that belongs to one account in one region: its client, its quotas and what it has answered.
+//!
+//! Controllers read facts and leave questions here. Neither ever waits for AWS.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
 use super::{
-    Ec2, Environment, Tagger,
-    call::Token,
+    discovery::Location,
     ec2::{
+        Ec2,
         instances::{Instances, Witnesses},
+        tags::Tagger,
         topology::Topologies,
+        zones::Zones,
     },
-    lookup_queue::LookupQueue,
 };
 use crate::{
     config::settings::Settings,
     model::{
-        aws_error::{Action, ErrorKind},
-        label::Label,
-        lookup::{Ask, Facts, Finding, Lookup, Query, Urgency, ZoneIds},
+        ids::NodeName,
+        lookup::{Ask, Facts, Finding, Lookup, Query, Urgency},
         node::{Node, NodeRef},
     },
+    plan::lookup::write_off,
     runtime::inbox::Subscribers,
 };
 
-pub struct Resolvers {
-    pub ec2: Arc<Ec2>,
-    /// Names the Nodes for which there is news.
-    pub answered: Arc<Subscribers>,
+pub struct Site {
+    pub location: Location,
+    pub ec2: Ec2,
+    /// Hears the name of each Node for which there is an answer, or a new failure.
+    pub answered: Arc<Subscribers<NodeName>>,
     pub tagger: Option<Tagger>,
     instances: Instances,
     topologies: Topologies,
-    zones: LookupQueue<(), (), ZoneIds>,
-    denied_ttl: Duration,
+    zones: Zones,
 }
 
-impl Resolvers {
-    pub fn new(environment: &Environment, settings: &Settings, witnesses: Witnesses) -> Self {
-        let answered = Arc::<Subscribers>::default();
+impl Site {
+    pub(super) fn new(location: Location, ec2: Ec2, settings: &Settings) -> Self {
+        let answered = Arc::<Subscribers<NodeName>>::default();
         Self {
-            ec2: environment.ec2.clone(),
             tagger: settings.tagging.as_ref().map(|tagging| Tagger::new(tagging, answered.clone())),
-            instances: Instances::new(environment.cluster(), witnesses, &answered),
+            instances: Instances::new(location.cluster(), &answered),
             topologies: Topologies::new(&settings.topology, answered.clone()),
-            zones: LookupQueue::new(answered.clone()),
-            denied_ttl: settings.topology.denied_ttl,
+            zones: Zones::new(settings.topology.denied_ttl, answered.clone()),
+            location,
+            ec2,
             answered,
         }
     }
@@ -59,9 +59,10 @@ impl Resolvers {
     }
 
     pub fn facts(&self, node: &Node) -> Facts {
-        let mut facts = Facts { instance: self.instance(node), zones: self.zones.peek(&()), ..Facts::default() };
+        let mut facts =
+            Facts { instance: self.instance(node), zones: self.zones.lookups.peek(&()), ..Facts::default() };
         if let Some(instance) = facts.instance.found() {
-            facts.topology = self.topologies.ledger.peek(&instance.id);
+            facts.topology = self.topologies.lookups.peek(&instance.id);
             facts.type_unsupported = self.topologies.is_unsupported(&instance.instance_type);
             facts.refusal = self.topologies.refusal();
         }
@@ -72,53 +73,37 @@ impl Resolvers {
         match ask {
             Ask::Instance(Query::Id(id, zone), urgency) => self.instances.by_id.ask(id, zone, urgency, asker),
             Ask::Instance(Query::Search(search), urgency) => self.instances.by_name.ask(search, (), urgency, asker),
-            Ask::Topology(id, probe, urgency) => self.topologies.ledger.ask(id, probe, urgency, asker),
-            Ask::Zones => self.zones.ask((), (), Urgency::Lacking, asker),
+            Ask::Topology(id, state, urgency) => self.topologies.lookups.ask(id, state, urgency, asker),
+            Ask::Zones => self.zones.lookups.ask((), (), Urgency::Lacking, asker),
             Ask::Tags(id, urgency) => {
-                self.tagger.iter().for_each(|tagger| tagger.ledger.ask(id.clone(), (), urgency, asker.clone()))
+                if let Some(tagger) = &self.tagger {
+                    tagger.lookups.ask(id, (), urgency, asker);
+                }
             }
         }
     }
 
-    /// Layers on a Node show that its type has a topology, as well as any answer does, unless they date from another type.
+    /// Takes note of what a Node's labels show about its instance type.
     pub fn learn_from(&self, node: &Node) {
-        if let Some(instance_type) =
-            node.label(Label::InstanceType).filter(|_| node.is_ours() && node.has_layers() && !node.resized)
-        {
-            self.topologies.prove(instance_type.into());
+        if let Some(instance_type) = write_off::type_proven_by(node) {
+            self.topologies.prove(instance_type);
         }
     }
 
+    /// Drops what only Nodes that are gone have asked about.
     pub fn sweep(&self, exists: impl Fn(&NodeRef) -> bool) {
         self.instances.by_id.sweep(&exists);
         self.instances.by_name.sweep(&exists);
-        self.topologies.ledger.sweep(&exists);
-        self.zones.sweep(&exists);
-        self.tagger.iter().for_each(|tagger| tagger.sweep(&exists));
+        self.topologies.lookups.sweep(&exists);
+        self.zones.lookups.sweep(&exists);
+        if let Some(tagger) = &self.tagger {
+            tagger.sweep(&exists);
+        }
     }
 
     /// Answers questions, for ever.
-    pub async fn run(&self) {
-        let zones = self.zones.serve(&self.ec2, Action::DescribeAvailabilityZones, 1, |token| self.list_zones(token));
-        tokio::join!(self.instances.run(&self.ec2), self.topologies.run(&self.ec2), zones);
-    }
-
-    async fn list_zones(&self, token: Token) {
-        let (question, at) = (self.zones.take(1), Instant::now());
-        match self.ec2.call(token, self.ec2.sdk.describe_availability_zones().all_availability_zones(true).send()).await
-        {
-            Ok(output) => {
-                let zones = output.availability_zones().iter();
-                let ids =
-                    zones.filter_map(|zone| Some((zone.zone_name()?.into(), zone.zone_id()?.to_owned()))).collect();
-                self.zones.answer(&(), at, |(), _| Arc::new(ids));
-            }
-            Err(error) => {
-                if error.kind() == ErrorKind::Unauthorized {
-                    self.zones.pause_until(Instant::now() + self.denied_ttl);
-                }
-                self.zones.fail(&question, at, &error);
-            }
-        }
+    pub async fn run(&self, witnesses: Witnesses<'_>) {
+        let ec2 = &self.ec2;
+        tokio::join!(self.instances.run(ec2, witnesses), self.topologies.run(ec2), self.zones.run(ec2));
     }
 }

@@ -7,7 +7,7 @@ use strum::IntoEnumIterator;
 use super::{ClusterOptions, print, render::explain};
 use crate::{
     k8s::{self, Connection},
-    model::{controller::Controller, node::Node, problem::Event, wire::Scope},
+    model::{controller::Controller, node::Node, problem::Event, scope::Scope},
 };
 
 #[derive(clap::Args)]

@@ -20,7 +20,7 @@ use crate::{
         tree::Fleet,
     },
     k8s,
-    model::{label::Label, node::Node, wire::Scope},
+    model::{label::Label, node::Node, scope::Scope},
     text::count,
 };
 

@@ -79,6 +79,13 @@ impl<T> Sourced<T> {
     pub fn new(value: T, source: impl Into<String>) -> Self {
         Self { value, source: source.into() }
     }
+
+    pub fn as_text(&self) -> Sourced<String>
+    where
+        T: ToString,
+    {
+        Sourced::new(self.value.to_string(), &self.source)
+    }
 }
 
 impl CloudConfig {
@@ -129,7 +136,7 @@ impl CloudConfig {
     }
 
     pub fn service(&self, name: &str, region: &Region) -> Option<&ServiceOverride> {
-        self.overrides.iter().find(|found| found.service == name && found.region == *region)
+        self.overrides.iter().find(|found| found.service.eq_ignore_ascii_case(name) && found.region == *region)
     }
 
     /// This override applies whatever its region, since the region may have to come from there.

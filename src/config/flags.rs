@@ -8,7 +8,10 @@ use std::{
 
 use clap::Args;
 
-use super::go_values::{self as go, List, Pairs};
+use super::{
+    go_values as go,
+    go_values::{List, Pairs},
+};
 use crate::{
     model::{allowlist::Allowlist, selector::Selector},
     plan::node::{addresses::Extent, gate::Gate},

@@ -41,7 +41,7 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
     }
 
     /// For a controller that has news of its own to put in the inbox.
-    pub async fn run_on(mut self, inbox: &Inbox, concurrency: NonZeroUsize) {
+    pub async fn run_on(mut self, inbox: &Inbox<NodeName>, concurrency: NonZeroUsize) {
         let writer = self.writer;
         let mut writing = FuturesUnordered::new();
         METRICS.queue_adds.get_or_create_owned(&self.queue);
@@ -84,7 +84,7 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
             self.schedule.settle(name);
         }
         let node = node?;
-        plan.asks.into_iter().for_each(|ask| self.context.cloud.ask(ask, node.reference()));
+        plan.asks.into_iter().for_each(|ask| self.context.site.ask(ask, node.reference()));
         plan.events.iter().for_each(|event| self.writer.notify(&node, event));
         (!plan.writes.is_empty()).then_some((node, plan.writes))
     }

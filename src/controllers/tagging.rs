@@ -11,9 +11,9 @@ use crate::{
 };
 
 pub async fn run(context: &Context, writer: &NodeWriter, tagger: &Tagger, concurrency: NonZeroUsize) {
-    let cloud = context.cloud.clone();
+    let site = context.site.clone();
     context.nodes.observe(move |change| {
-        if let (Change::Gone(node), Some(tagger)) = (change, &cloud.tagger)
+        if let (Change::Gone(node), Some(tagger)) = (change, &site.tagger)
             && let Some(id) = node.instance_id().filter(|_| node.is_ours())
         {
             tagger.untag_later(id.clone(), node.reference());
@@ -24,11 +24,11 @@ pub async fn run(context: &Context, writer: &NodeWriter, tagger: &Tagger, concur
         context.nodes.holder_of(id).is_none()
     };
     let planner = |node: &Node, now| {
-        let outcome = node.instance_id().map(|id| tagger.ledger.peek(id)).unwrap_or_default();
+        let outcome = node.instance_id().map(|id| tagger.lookups.peek(id)).unwrap_or_default();
         tagging::plan(node, &outcome, &tagger.tags, now)
     };
     tokio::join!(
         NodeLoop::new("tagging-controller", context, writer, planner).run(concurrency),
-        tagger.run(&context.cloud.ec2, is_unused)
+        tagger.run(&context.site.ec2, is_unused)
     );
 }

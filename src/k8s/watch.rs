@@ -15,10 +15,7 @@ use tracing::{debug, warn};
 use super::{ApiError, Connection, NodeCache, client::connection::parse, nodes::cache::Origin};
 use crate::{
     metrics::{METRICS, Source},
-    model::{
-        node::Node,
-        wire::{Scope, WireNode},
-    },
+    model::{node::Node, scope::Scope, wire::WireNode},
     text::printable,
     timing,
 };

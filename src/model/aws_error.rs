@@ -1,28 +1,17 @@
-//! The EC2 actions that we use, and how they fail.
+//! How a call to AWS fails, and what an operator can do about it.
 
-use super::ids::InstanceId;
+use super::{action::Action, ids::InstanceId};
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display, strum::EnumIter, strum::IntoStaticStr,
-)]
-pub enum Action {
-    DescribeInstances,
-    DescribeInstanceTopology,
-    DescribeAvailabilityZones,
-    DescribeRouteTables,
-    CreateRoute,
-    DeleteRoute,
-    ModifyInstanceAttribute,
-    ModifyNetworkInterfaceAttribute,
-    CreateTags,
-    DeleteTags,
-}
+/// How the codes of [`ErrorKind::Rejected`] begin.
+const REJECTION_PREFIXES: [&str; 5] =
+    ["Route", "InvalidRoute", "InvalidInstanceID", "InvalidNetworkInterface", "IncorrectInstanceState"];
 
+/// A failed call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("ec2:{action} failed with {code}: {message}")]
+#[error("{} failed with {code}: {message}", action.iam_name())]
 pub struct AwsError {
     pub action: Action,
-    /// EC2's error code, or one of the constants below when no answer came.
+    /// AWS's error code, or one of the constants below when no answer came.
     pub code: String,
     pub message: String,
 }
@@ -68,18 +57,7 @@ impl AwsError {
             }
             "Blocked" | "OptInRequired" => ErrorKind::NoAccess,
             "DryRunOperation" | "TagLimitExceeded" => ErrorKind::Rejected,
-            code if [
-                "Route",
-                "InvalidRoute",
-                "InvalidInstanceID",
-                "InvalidNetworkInterface",
-                "IncorrectInstanceState",
-            ]
-            .iter()
-            .any(|prefix| code.starts_with(prefix)) =>
-            {
-                ErrorKind::Rejected
-            }
+            code if REJECTION_PREFIXES.iter().any(|prefix| code.starts_with(prefix)) => ErrorKind::Rejected,
             _ => ErrorKind::Unavailable,
         }
     }
@@ -106,6 +84,16 @@ impl AwsError {
 
     pub fn names(&self, id: &InstanceId) -> bool {
         self.message.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').any(|word| word == &**id)
+    }
+
+    /// Whether something has to be removed before this can be created.
+    pub fn is_for_lack_of_room(&self) -> bool {
+        self.code == "RouteLimitExceeded"
+    }
+
+    /// The cause and the remedy, for a Node or an event. It leaves out AWS's message, which differs from try to try.
+    pub fn explanation(&self) -> String {
+        format!("{} failed with {}. {}", self.action.iam_name(), self.code, self.remedy())
     }
 
     pub fn remedy(&self) -> String {

@@ -1,18 +1,9 @@
-//! Which Nodes we leave alone, and counting them, so that a controller in the wrong region does not look healthy.
+//! Counting the Nodes that we leave alone, so that a controller in the wrong region does not look healthy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{ids::Region, label::Label, node::Node, problem::ConditionType};
+use super::{ids::Region, label::Label, node::Node, problem::ConditionType, scope::Ignored};
 use crate::text;
-
-/// Why a Node is not ours.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ignored {
-    OtherProvider,
-    Fargate,
-    OtherRegion(Region),
-    NotSelected,
-}
 
 /// The `reason` label of the metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter, strum::IntoStaticStr)]
@@ -120,10 +111,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::model::{
-        node::UNINITIALIZED,
-        wire::{Scope, WireNode},
-    };
+    use crate::model::{node::UNINITIALIZED, scope::Scope, wire::WireNode};
 
     const HOME: &str = "aws:///us-west-2a/i-1";
     const ABROAD: &str = "aws:///eu-west-1a/i-2";

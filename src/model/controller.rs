@@ -2,7 +2,7 @@
 //!
 //! `--controllers`, `doctor`, `explain` and the tests of the IAM policies and the chart all read these descriptors.
 
-use super::aws_error::Action;
+use super::action::Action;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
 pub enum Controller {
@@ -143,7 +143,7 @@ mod tests {
             }
             let path = format!("{}/config/iam/{name}.json", env!("CARGO_MANIFEST_DIR"));
             let policy: serde_json::Value = serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
-            let needed: Vec<_> = iam.iter().map(|action| format!("ec2:{action}")).collect();
+            let needed: Vec<_> = iam.iter().map(|action| action.iam_name()).collect();
             assert_eq!(policy["Statement"][0]["Action"], serde_json::json!(needed), "{name}");
         }
     }

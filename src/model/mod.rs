@@ -1,5 +1,6 @@
 //! The vocabulary of every other layer. Nothing here does I/O or reads a clock.
 
+pub mod action;
 pub mod allowlist;
 pub mod aws_error;
 pub mod census;
@@ -14,6 +15,7 @@ pub mod problem;
 pub mod provider_id;
 pub mod quota;
 pub mod route;
+pub mod scope;
 pub mod search;
 pub mod selector;
 pub mod time;

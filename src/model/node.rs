@@ -12,12 +12,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     allowlist::Allowlist,
-    census::Ignored,
     ids::{InstanceId, NodeName, Uid},
     label::Label,
     lookup::Query,
     problem::{Condition, ConditionType},
     provider_id::{InvalidProviderId, ProviderId},
+    scope::Ignored,
     search::Search,
     time::{self, Now},
 };

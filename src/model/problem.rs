@@ -60,7 +60,7 @@ impl From<&AwsError> for Problem {
             ErrorKind::Unsupported => Reason::UnsupportedRegion,
             _ => Reason::Ec2Error,
         };
-        Self::new(reason, format!("ec2:{} failed with {}. {}", error.action, error.code, error.remedy()))
+        Self::new(reason, error.explanation())
     }
 }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use ipnet::IpNet;
 
 use super::{
-    aws_error::Action,
+    action::Action,
     ids::{InstanceId, InterfaceId, RouteTableId},
     instance::Instance,
 };

@@ -1,12 +1,10 @@
-//! Which instance belongs to a Node that has no providerID.
+//! What we know of a Node that has no providerID, to find its instance by.
 
-use std::{net::IpAddr, sync::Arc};
+use std::net::IpAddr;
 
 use super::{
     ids::{ClusterId, NodeName, Region, VpcId},
     instance::Instance,
-    lookup::Match,
-    problem::{Problem, Reason},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,48 +39,7 @@ impl Search {
         instance.private_dns.as_deref().is_some_and(|dns| host(dns).eq_ignore_ascii_case(host(&self.name)))
     }
 
-    fn matches_ip(&self, instance: &Instance) -> bool {
+    pub fn matches_ip(&self, instance: &Instance) -> bool {
         self.ip.is_some_and(|ip| instance.has_private_ip(ip))
-    }
-
-    /// Picks the Node's instance from `instances`, or `None` if nothing there could be it.
-    pub fn pick(&self, instances: &[Arc<Instance>], cluster: &Cluster) -> Option<Match> {
-        let in_vpc = |instance: &Instance| cluster.vpc.is_none() || instance.vpc == cluster.vpc;
-        let tagged = |instance: &Instance| instance.clusters.contains(&cluster.id);
-        let score = |instance: &Instance| {
-            let exact = instance.private_dns.as_deref() == Some(&self.name);
-            (exact, self.matches_name(instance), self.matches_ip(instance))
-        };
-        let (mut members, outsiders): (Vec<_>, Vec<_>) = (instances.iter())
-            .filter(|instance| self.matches_name(instance) || self.matches_ip(instance))
-            .partition(|instance| in_vpc(instance) && tagged(instance));
-        let best = members.iter().map(|instance| score(instance)).max();
-        members.retain(|instance| Some(score(instance)) == best);
-        members.sort_by_key(|instance| &instance.id);
-        members.dedup_by_key(|instance| &instance.id);
-
-        let outsider = |test: &dyn Fn(&Instance) -> bool| outsiders.iter().filter(|i| test(i)).map(|i| &i.id).min();
-        let problem = match (members.as_slice(), outsider(&in_vpc), outsider(&tagged)) {
-            ([only], ..) => return Some(Ok(Arc::clone(only))),
-            ([first, second, ..], ..) => Problem::new(
-                Reason::InstanceAmbiguous,
-                format!(
-                    "Both {} and {} match this Node. Set VPC in the cloud config, or give the kubelet --provider-id.",
-                    first.id, second.id
-                ),
-            ),
-            ([], Some(id), _) => Problem::new(
-                Reason::InstanceNotTagged,
-                format!("Instance {id} matches this Node but lacks the tag {}. Add the tag.", cluster.id.tag()),
-            ),
-            ([], None, Some(id)) => Problem::new(
-                Reason::InstanceOutsideVpc,
-                format!(
-                    "Instance {id} matches this Node but is outside the cluster's VPC. Give the kubelet --provider-id."
-                ),
-            ),
-            ([], None, None) => return None,
-        };
-        Some(Err(problem))
     }
 }

@@ -6,43 +6,15 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{
-    census::Ignored,
-    ids::{NodeName, Region, Uid},
+    ids::{NodeName, Uid},
     label::Label,
     node::{Address, History, Node, Taint, UNINITIALIZED},
     problem::Condition,
-    provider_id::{InvalidProviderId, ProviderId},
-    selector::Selector,
+    provider_id::ProviderId,
+    scope::Scope,
 };
 
-/// Which Nodes are ours. The default takes every EC2 Node.
-#[derive(Clone, Debug, Default)]
-pub struct Scope {
-    pub region: Option<Region>,
-    pub selector: Selector,
-}
-
-impl Scope {
-    fn ignores(
-        &self,
-        provider: Option<&Result<ProviderId, InvalidProviderId>>,
-        labels: &BTreeMap<String, String>,
-    ) -> Option<Ignored> {
-        let region = match provider {
-            Some(Ok(ProviderId::OtherScheme)) => return Some(Ignored::OtherProvider),
-            Some(Ok(ProviderId::Fargate)) => return Some(Ignored::Fargate),
-            Some(Ok(ProviderId::Ec2 { zone: Some(zone), .. })) => zone.region(),
-            _ => None,
-        };
-        // A Node outside the selector is no sign of a wrong region, so that reason comes first.
-        if !self.selector.matches(labels) {
-            return Some(Ignored::NotSelected);
-        }
-        let region = region.or_else(|| Region::from_label(labels.get(&*Label::Region.key())?))?;
-        self.region.as_ref().is_some_and(|own| *own != region).then_some(Ignored::OtherRegion(region))
-    }
-}
-
+/// The parts of the JSON that [`Node`] is made from.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct WireNode {

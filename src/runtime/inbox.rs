@@ -1,46 +1,58 @@
-//! Telling controllers which Nodes to look at again. A slow reader delays nobody and costs one entry per Node at most.
+//! Telling a controller which objects to look at again. A slow reader delays nobody, and costs one entry for each
+//! object at most.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::model::ids::NodeName;
-
-#[derive(Default)]
-pub struct Inbox {
-    names: Mutex<BTreeSet<NodeName>>,
+/// The keys of the objects for which there is news.
+pub struct Inbox<K> {
+    keys: Mutex<BTreeSet<K>>,
     arrived: Notify,
 }
 
-impl Inbox {
-    pub fn put(&self, name: &NodeName) {
-        self.names.lock().insert(name.clone());
+impl<K> Default for Inbox<K> {
+    fn default() -> Self {
+        Self { keys: Mutex::default(), arrived: Notify::new() }
+    }
+}
+
+impl<K: Clone + Ord> Inbox<K> {
+    pub fn put(&self, key: &K) {
+        self.keys.lock().insert(key.clone());
         self.arrived.notify_one();
     }
 
-    /// Waits for at least one name, and takes all. Nothing is lost if this is cancelled.
-    pub async fn take(&self) -> BTreeSet<NodeName> {
+    /// Waits for at least one key, and takes all. Nothing is lost if this is cancelled.
+    pub async fn take(&self) -> BTreeSet<K> {
         loop {
-            let names = std::mem::take(&mut *self.names.lock());
-            if !names.is_empty() {
-                return names;
+            let keys = std::mem::take(&mut *self.keys.lock());
+            if !keys.is_empty() {
+                return keys;
             }
             self.arrived.notified().await;
         }
     }
 }
 
-/// Sends to every subscribed inbox.
-#[derive(Default)]
-pub struct Subscribers(Mutex<Vec<Arc<Inbox>>>);
+/// The inboxes that want the news from one source.
+pub struct Subscribers<K>(Mutex<Vec<Arc<Inbox<K>>>>);
 
-impl Subscribers {
-    pub fn subscribe(&self, inbox: Arc<Inbox>) {
+impl<K> Default for Subscribers<K> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Clone + Ord> Subscribers<K> {
+    pub fn subscribe(&self, inbox: Arc<Inbox<K>>) {
         self.0.lock().push(inbox);
     }
 
-    pub fn send(&self, name: &NodeName) {
-        self.0.lock().iter().for_each(|inbox| inbox.put(name));
+    pub fn send(&self, key: &K) {
+        for inbox in self.0.lock().iter() {
+            inbox.put(key);
+        }
     }
 }

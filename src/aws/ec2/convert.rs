@@ -1,11 +1,13 @@
 //! From the SDK's types, in which everything is optional, to ours.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use aws_sdk_ec2::types as sdk;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     model::{
-        ids::{ClusterId, InstanceId},
+        ids::{ClusterId, InstanceId, Zone},
         instance::{Instance, Interface},
         route::{Route, RouteTable},
         topology::Topology,
@@ -67,26 +69,30 @@ fn interfaces(all: &[sdk::InstanceNetworkInterface]) -> Vec<Interface> {
             eni.attachment().map(|at| (at.network_card_index().unwrap_or(0), at.device_index().unwrap_or(i32::MAX)));
         (slot.is_none(), slot, eni.network_interface_id())
     });
-    let interface = |eni: &&sdk::InstanceNetworkInterface| {
-        let mut ipv4: Vec<_> = (eni.private_ip_addresses().iter())
-            .filter_map(|ip| Some((ip.primary() != Some(true), ip.private_ip_address()?.parse().ok()?)))
-            .collect();
-        ipv4.sort();
-        let mut ipv6: Vec<_> = (eni.ipv6_addresses().iter())
-            .filter_map(|ip| Some((ip.is_primary_ipv6() != Some(true), ip.ipv6_address()?.parse().ok()?)))
-            .collect();
-        ipv6.sort_by_key(|&(secondary, _)| secondary);
-        Interface {
-            id: eni.network_interface_id().unwrap_or_default().into(),
-            ipv4: ipv4.iter().map(|&(_, ip)| ip).collect(),
-            ipv6: ipv6.iter().map(|&(_, ip)| ip).collect(),
-        }
-    };
-    in_use.iter().map(interface).collect()
+    in_use.into_iter().map(interface).collect()
 }
 
-/// An entry without network nodes says no more than a missing entry.
+fn interface(eni: &sdk::InstanceNetworkInterface) -> Interface {
+    let mut ipv4: Vec<(bool, Ipv4Addr)> = (eni.private_ip_addresses().iter())
+        .filter_map(|ip| Some((ip.primary() == Some(true), ip.private_ip_address()?.parse().ok()?)))
+        .collect();
+    ipv4.sort_by_key(|&(is_primary, ip)| (!is_primary, ip));
+    let mut ipv6: Vec<(bool, Ipv6Addr)> = (eni.ipv6_addresses().iter())
+        .filter_map(|ip| Some((ip.is_primary_ipv6() == Some(true), ip.ipv6_address()?.parse().ok()?)))
+        .collect();
+    ipv6.sort_by_key(|&(is_primary, _)| !is_primary);
+    Interface {
+        id: eni.network_interface_id().unwrap_or_default().into(),
+        ipv4: ipv4.iter().map(|&(_, ip)| ip).collect(),
+        ipv6: ipv6.iter().map(|&(_, ip)| ip).collect(),
+    }
+}
+
+/// An entry without layers says no more than a missing entry.
 pub fn topology(entry: &sdk::InstanceTopology) -> Option<(InstanceId, Topology)> {
+    if entry.network_nodes().is_empty() {
+        return None;
+    }
     let topology = Topology {
         layers: entry.network_nodes().to_vec(),
         zone_id: text(entry.zone_id()),
@@ -94,7 +100,7 @@ pub fn topology(entry: &sdk::InstanceTopology) -> Option<(InstanceId, Topology)>
         capacity_block: text(entry.capacity_block_id()).filter(|id| id != "null"),
         placement_group: text(entry.group_name()),
     };
-    Some((entry.instance_id()?.into(), topology)).filter(|(_, topology)| !topology.layers.is_empty())
+    Some((entry.instance_id()?.into(), topology))
 }
 
 pub fn route_table(table: &sdk::RouteTable) -> Option<RouteTable> {
@@ -112,4 +118,8 @@ pub fn route_table(table: &sdk::RouteTable) -> Option<RouteTable> {
     let mut routes: Vec<_> = table.routes().iter().filter_map(route).collect();
     routes.sort_by_key(|(_, route)| route.is_static);
     Some(RouteTable { id: table.route_table_id()?.into(), routes: routes.into_iter().collect() })
+}
+
+pub fn zone_id(zone: &sdk::AvailabilityZone) -> Option<(Zone, String)> {
+    Some((zone.zone_name()?.into(), zone.zone_id()?.to_owned()))
 }

@@ -2,15 +2,14 @@
 
 use aws_sdk_ec2::types::{AttributeBooleanValue, Tag};
 
-use crate::{
-    aws::call::Ec2,
-    model::{
-        aws_error::{Action, AwsError},
-        ids::{InstanceId, InterfaceId, RouteTableId},
-    },
+use super::Ec2;
+use crate::model::{
+    action::Action,
+    aws_error::AwsError,
+    ids::{InstanceId, InterfaceId, RouteTableId},
 };
 
-/// Real resources to name in a rehearsal, since IAM policies are often limited to the cluster's.
+/// Real resources to name in a DryRun, since IAM policies are often limited to the cluster's.
 #[derive(Debug, Default)]
 pub struct SampleResources {
     pub instance: Option<InstanceId>,
@@ -29,10 +28,10 @@ impl Ec2 {
         let (key, value) = samples.tag.clone().unwrap_or_else(|| ("aws-ccm".into(), String::new()));
         let tag = Tag::builder().key(key).value(value).build();
         let off = AttributeBooleanValue::builder().value(false).build();
-        let (sdk, token) = (&self.sdk, self.token(action).await);
+        let (sdk, token) = (&self.sdk, self.caller.token(action).await);
         macro_rules! dry {
             ($request:expr) => {
-                self.call(token, $request.dry_run(true).send()).await.map(drop)
+                self.caller.call(token, $request.dry_run(true).send()).await.map(drop)
             };
         }
         let outcome = match action {
@@ -58,6 +57,9 @@ impl Ec2 {
             Action::CreateTags => dry!(sdk.create_tags().resources(instance).tags(tag)),
             Action::DeleteTags => dry!(sdk.delete_tags().resources(instance).tags(tag)),
         };
-        outcome.or_else(|error| if error.code == "DryRunOperation" { Ok(()) } else { Err(error) })
+        match outcome {
+            Err(error) if error.code == "DryRunOperation" => Ok(()),
+            outcome => outcome,
+        }
     }
 }

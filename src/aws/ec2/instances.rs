@@ -16,39 +16,38 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tracing::info;
 
-use super::convert;
+use super::{Ec2, convert, filter, texts};
 use crate::{
-    aws::{
-        call::{Ec2, Token, filter},
-        lookup_queue::LookupQueue,
-    },
-    metrics::{METRICS, Source, request_label},
+    aws::{Token, lookup_queue::LookupQueue, paging::Page},
+    metrics::{METRICS, Source},
     model::{
-        aws_error::{Action::DescribeInstances, AwsError, ErrorKind},
-        ids::{InstanceId, Zone},
+        action::Action::DescribeInstances,
+        aws_error::{AwsError, ErrorKind},
+        ids::{InstanceId, NodeName, Zone},
         instance::Instance,
         lookup::{Check, Finding, Match},
         search::{Cluster, Search},
     },
+    plan::lookup::{search::pick, witnesses},
     runtime::inbox::Subscribers,
     timing,
 };
 
 /// EC2's limit for all filters of a call together.
 const MAX_FILTER_VALUES: usize = 200;
-const WITNESSES: usize = 5;
 const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
-const IDS_PER_CALL: usize = MAX_FILTER_VALUES - WITNESSES;
+const IDS_PER_CALL: usize = MAX_FILTER_VALUES - witnesses::COUNT;
 const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 3;
 
-/// Picks up to that many instances of the cluster's Nodes, the likeliest to exist first.
-pub type Witnesses = Box<dyn Fn(usize) -> Vec<InstanceId> + Send + Sync>;
+/// Names the instances to call as [`witnesses`].
+pub type Witnesses<'a> = &'a dyn Fn() -> Vec<InstanceId>;
 
+/// What EC2 has said about the Nodes' instances.
 pub struct Instances {
+    /// Each question has the instance's zone, if the providerID names one.
     pub by_id: LookupQueue<InstanceId, Option<Zone>, Finding>,
     pub by_name: LookupQueue<Search, (), Finding>,
     cluster: Option<Cluster>,
-    witnesses: Witnesses,
 }
 
 impl Ec2 {
@@ -57,7 +56,7 @@ impl Ec2 {
         Ok(describe_any(self, "instance-id", vec![id]).await?.pop())
     }
 
-    /// Instances that are no Node's, and so have no place in the ledger.
+    /// Instances that are no Node's, and so have no place in a look-up queue.
     pub async fn instances(&self, ids: &[InstanceId]) -> Result<Vec<Arc<Instance>>, AwsError> {
         let mut found = Vec::new();
         for batch in ids.chunks(MAX_FILTER_VALUES) {
@@ -74,7 +73,7 @@ impl Ec2 {
         // A filter does not find the instances that AWS services manage, unless we ask for those too.
         match self.fetch_instances(token, request.clone().include_managed_resources(true)).await {
             Err(error) if error.is_about_a_parameter() => {
-                let found = self.fetch_instances(self.token(DescribeInstances).await, request).await?;
+                let found = self.fetch_instances(self.caller.token(DescribeInstances).await, request).await?;
                 info!("EC2 does not take the parameter IncludeManagedResources; doing without it");
                 *self.skip_managed_until.lock() = Some(Instant::now() + timing::REJECTED_PARAMETER_MEMORY);
                 Ok(found)
@@ -85,55 +84,53 @@ impl Ec2 {
 
     async fn fetch_instances(&self, token: Token, request: Request) -> Result<Vec<Arc<Instance>>, AwsError> {
         let page = async |token, cursor| {
-            let page = self.call(token, request.clone().set_next_token(cursor).send()).await?;
-            let instances = page.reservations().iter().flat_map(|reservation| reservation.instances());
-            Ok((instances.filter_map(convert::instance).map(Arc::new).collect(), page.next_token))
+            let reply = self.caller.call(token, request.clone().set_next_token(cursor).send()).await?;
+            let instances = reply.reservations().iter().flat_map(|reservation| reservation.instances());
+            Ok(Page::new(instances.filter_map(convert::instance).map(Arc::new), reply.next_token()))
         };
-        let instances = self.pages(token, page).await?;
+        let instances = self.caller.pages(token, page).await?;
         METRICS.synced(Source::Instances);
         Ok(instances)
     }
 }
 
 impl Instances {
-    pub fn new(cluster: Option<Cluster>, witnesses: Witnesses, answered: &Arc<Subscribers>) -> Self {
-        Self {
-            by_id: LookupQueue::new(answered.clone()),
-            by_name: LookupQueue::new(answered.clone()),
-            cluster,
-            witnesses,
-        }
+    pub fn new(cluster: Option<Cluster>, answered: &Arc<Subscribers<NodeName>>) -> Self {
+        Self { by_id: LookupQueue::new(answered.clone()), by_name: LookupQueue::new(answered.clone()), cluster }
     }
 
-    pub async fn run(&self, ec2: &Ec2) {
-        let by_id = self.by_id.serve(ec2, DescribeInstances, IDS_PER_CALL, |token| self.look_up(ec2, token));
+    pub async fn run(&self, ec2: &Ec2, witnesses: Witnesses<'_>) {
+        let look_up = |token| self.look_up(ec2, token, witnesses);
+        let by_id = self.by_id.serve(&ec2.caller, DescribeInstances, IDS_PER_CALL, look_up);
         // Without a cluster ID a name proves nothing, so searches stay unanswered.
         let Some(cluster) = &self.cluster else { return by_id.await };
-        let by_name =
-            self.by_name.serve(ec2, DescribeInstances, SEARCHES_PER_CALL, |token| self.search(ec2, token, cluster));
+        let search = |token| self.search(ec2, token, cluster, witnesses);
+        let by_name = self.by_name.serve(&ec2.caller, DescribeInstances, SEARCHES_PER_CALL, search);
         tokio::join!(by_id, by_name);
     }
 
-    async fn look_up(&self, ec2: &Ec2, token: Token) {
-        let (ids, at) = (self.by_id.take(IDS_PER_CALL), Instant::now());
+    async fn look_up(&self, ec2: &Ec2, token: Token, choose_witnesses: Witnesses<'_>) {
+        let ids = self.by_id.take(IDS_PER_CALL);
+        let at = Instant::now();
         if ids.is_empty() {
             return;
         }
-        METRICS.batch_size.get_or_create(&request_label(DescribeInstances)).observe(ids.len() as f64);
+        METRICS.record_batch(DescribeInstances, ids.len());
         // Witnesses ride in the same call, so that one set of credentials both misses this instance and sees others.
-        let missed_before = ids.iter().any(|id| is_missing(self.by_id.peek(id).answer.map(|answer| answer.value)));
-        let witnesses = if missed_before { (self.witnesses)(WITNESSES) } else { Vec::new() };
-        let values = ids.iter().chain(witnesses.iter().filter(|witness| !ids.contains(witness)));
-        let found: HashMap<_, _> = match ec2.describe_instances(token, &[filter("instance-id", values)]).await {
-            Ok(found) => found.into_iter().map(|instance| (instance.id.clone(), instance)).collect(),
-            Err(error) if error.kind() == ErrorKind::Unavailable => {
-                return self.ask_each_zone(ec2, ids, at, error).await;
+        let mut named = ids.clone();
+        if ids.iter().any(|id| witnesses::are_needed_for(&self.by_id.peek(id))) {
+            named.extend(choose_witnesses().into_iter().filter(|witness| !ids.contains(witness)));
+        }
+        match ec2.describe_instances(token, &[filter("instance-id", named)]).await {
+            Ok(reply) => {
+                let found: HashMap<_, _> = reply.iter().map(|instance| (&instance.id, instance)).collect();
+                for id in &ids {
+                    let instance = found.get(id).map(|&instance| Ok(instance.clone()));
+                    record(&self.by_id, id, instance, at, witnesses::are_in(&reply));
+                }
             }
-            Err(error) => return self.by_id.fail(&ids, at, &error),
-        };
-        for id in &ids {
-            let instance = found.get(id).cloned().map(Ok);
-            record(&self.by_id, id, instance, at, !found.is_empty());
+            Err(error) if error.kind() == ErrorKind::Unavailable => self.ask_each_zone(ec2, ids, at, error).await,
+            Err(error) => self.by_id.fail(&ids, at, &error),
         }
     }
 
@@ -154,8 +151,8 @@ impl Instances {
     async fn ask_zone(&self, ec2: &Ec2, ids: Vec<InstanceId>) -> HashSet<InstanceId> {
         let found = Mutex::new(HashSet::new());
         let call = async |token, ids: &[InstanceId]| {
-            let (names, at) = (ids.iter().map(ToString::to_string).collect(), Instant::now());
-            let request = ec2.sdk.describe_instances().set_instance_ids(Some(names));
+            let at = Instant::now();
+            let request = ec2.sdk.describe_instances().set_instance_ids(Some(texts(ids)));
             for instance in ec2.fetch_instances(token, request).await? {
                 let id = instance.id.clone();
                 record(&self.by_id, &id, Some(Ok(instance)), at, true);
@@ -163,42 +160,46 @@ impl Instances {
             }
             Ok(())
         };
-        ec2.bisect_on_bad_id(ec2.token(DescribeInstances).await, ids, call).await;
+        ec2.caller.bisect_on_bad_id(ec2.caller.token(DescribeInstances).await, ids, call).await;
         found.into_inner()
     }
 
-    async fn search(&self, ec2: &Ec2, token: Token, cluster: &Cluster) {
-        let (searches, at) = (self.by_name.take(SEARCHES_PER_CALL), Instant::now());
+    async fn search(&self, ec2: &Ec2, token: Token, cluster: &Cluster, choose_witnesses: Witnesses<'_>) {
+        let searches = self.by_name.take(SEARCHES_PER_CALL);
+        let at = Instant::now();
         if searches.is_empty() {
             return;
         }
-        let outcome = async {
+        let search_all = async {
             let candidates = candidates(ec2, token, &searches, cluster).await?;
-            let findings: Vec<_> = searches.iter().map(|search| search.pick(&candidates, cluster)).collect();
-            let missed_again = searches.iter().zip(&findings).any(|(search, finding)| {
-                finding.is_none() && is_missing(self.by_name.peek(search).answer.map(|answer| answer.value))
-            });
-            let witnesses = if missed_again { (self.witnesses)(WITNESSES) } else { Vec::new() };
-            Ok((findings, !describe_any(ec2, "instance-id", witnesses).await?.is_empty()))
+            let matches: Vec<_> = searches.iter().map(|search| pick(search, &candidates, cluster)).collect();
+            let needs_witnesses = (searches.iter().zip(&matches))
+                .any(|(search, found)| found.is_none() && witnesses::are_needed_for(&self.by_name.peek(search)));
+            // An instance that merely has a Node's name may be a stranger, so witnesses get a call of their own.
+            let witnessed =
+                needs_witnesses && witnesses::are_in(&describe_any(ec2, "instance-id", choose_witnesses()).await?);
+            Ok((matches, witnessed))
         };
-        match outcome.await {
-            Ok((findings, witnessed)) => searches.iter().zip(findings).for_each(|(search, finding)| {
-                record(&self.by_name, search, finding, at, witnessed);
-            }),
+        match search_all.await {
+            Ok((matches, witnessed)) => {
+                for (search, found) in searches.iter().zip(matches) {
+                    record(&self.by_name, search, found, at, witnessed);
+                }
+            }
             Err(error) => self.by_name.fail(&searches, at, &error),
         }
     }
 }
 
 fn record<K: Clone + Eq + Hash, Q: Clone>(
-    ledger: &LookupQueue<K, Q, Finding>,
+    lookups: &LookupQueue<K, Q, Finding>,
     key: &K,
     found: Option<Match>,
     at: Instant,
     witnessed: bool,
 ) {
-    let check = Check { at, waited: ledger.waited(key, at), witnessed };
-    ledger.answer(key, at, |_, previous| Finding::after(previous, found, check));
+    let check = Check { at, waited: lookups.waited(key, at), witnessed };
+    lookups.answer(key, at, |_, previous| Finding::after(previous, found, check));
 }
 
 /// The instances that bear one of the names and, for the Nodes which that leaves open, one of the node IPs.
@@ -210,7 +211,7 @@ async fn candidates(
 ) -> Result<Vec<Arc<Instance>>, AwsError> {
     let names = filter("private-dns-name", searches.iter().flat_map(|search| search.dns_patterns(&cluster.region)));
     let mut found = ec2.describe_instances(token, &[names, filter("instance-state-name", LIVE_STATES)]).await?;
-    let open = searches.iter().filter(|search| !matches!(search.pick(&found, cluster), Some(Ok(_))));
+    let open = searches.iter().filter(|search| !matches!(pick(search, &found, cluster), Some(Ok(_))));
     let (ipv4, ipv6) = open.filter_map(|search| search.ip).partition(IpAddr::is_ipv4);
     found.extend(describe_any(ec2, "network-interface.addresses.private-ip-address", ipv4).await?);
     found.extend(describe_any(ec2, "network-interface.ipv6-addresses.ipv6-address", ipv6).await?);
@@ -221,9 +222,5 @@ async fn describe_any(ec2: &Ec2, name: &str, values: Vec<impl ToString>) -> Resu
     if values.is_empty() {
         return Ok(Vec::new());
     }
-    ec2.describe_instances(ec2.token(DescribeInstances).await, &[filter(name, values)]).await
-}
-
-fn is_missing(finding: Option<Finding>) -> bool {
-    matches!(finding, Some(Finding::Missing(_)))
+    ec2.describe_instances(ec2.caller.token(DescribeInstances).await, &[filter(name, values)]).await
 }

@@ -2,19 +2,17 @@
 
 use std::fmt;
 
-use aws_sdk_ec2::types::AttributeBooleanValue;
+use aws_sdk_ec2::types::{AttributeBooleanValue, Filter, Tag};
 use ipnet::IpNet;
 
-use super::convert;
+use super::{Ec2, convert, filter};
 use crate::{
-    aws::{
-        Environment,
-        call::{Ec2, Token, filter},
-    },
+    aws::{Site, Token, paging::Page},
     config::settings::Settings,
     metrics::{METRICS, Source},
     model::{
-        aws_error::{Action, AwsError},
+        action::Action,
+        aws_error::AwsError,
         ids::{ClusterId, RouteTableId},
         route::{RouteChange, RouteTable},
         search::Cluster,
@@ -29,8 +27,32 @@ pub enum TableSelector {
 }
 
 impl TableSelector {
-    pub fn new(settings: &Settings, environment: &Environment) -> Option<Self> {
-        settings.cloud.route_table.clone().map(Self::Id).or_else(|| environment.cluster().map(Self::Tagged))
+    pub fn new(settings: &Settings, site: &Site) -> Option<Self> {
+        match &settings.cloud.route_table {
+            Some(id) => Some(Self::Id(id.clone())),
+            None => site.location.cluster().map(Self::Tagged),
+        }
+    }
+
+    fn filters(&self) -> Vec<Filter> {
+        match self {
+            Self::Id(id) => vec![filter("route-table-id", [id])],
+            Self::Tagged(cluster) => {
+                let mut filters = vec![filter("tag-key", [&cluster.id.tag(), ClusterId::LEGACY_TAG])];
+                if let Some(vpc) = &cluster.vpc {
+                    filters.push(filter("vpc-id", [vpc]));
+                }
+                filters
+            }
+        }
+    }
+
+    /// The filters also let through tables whose legacy tag names another cluster.
+    fn accepts(&self, tags: &[Tag]) -> bool {
+        match self {
+            Self::Id(_) => true,
+            Self::Tagged(cluster) => convert::clusters(tags).contains(&cluster.id),
+        }
     }
 }
 
@@ -45,31 +67,17 @@ impl fmt::Display for TableSelector {
 
 impl Ec2 {
     pub async fn route_tables(&self, selector: &TableSelector) -> Result<Vec<RouteTable>, AwsError> {
-        let (filters, cluster) = match selector {
-            TableSelector::Id(id) => (vec![filter("route-table-id", [id])], None),
-            TableSelector::Tagged(Cluster { id, vpc, .. }) => {
-                let tagged = filter("tag-key", [&id.tag(), ClusterId::LEGACY_TAG]);
-                ([tagged].into_iter().chain(vpc.iter().map(|vpc| filter("vpc-id", [vpc]))).collect(), Some(id))
-            }
-        };
+        let request = self.sdk.describe_route_tables().set_filters(Some(selector.filters())).max_results(100);
         let page = async |token, cursor| {
-            let request = self.sdk.describe_route_tables().set_filters(Some(filters.clone())).max_results(100);
-            let page = self.call(token, request.set_next_token(cursor).send()).await?;
-            let ours = page
-                .route_tables()
-                .iter()
-                .filter(|table| cluster.is_none_or(|id| convert::clusters(table.tags()).contains(id)));
-            Ok((ours.filter_map(convert::route_table).collect(), page.next_token))
+            let reply = self.caller.call(token, request.clone().set_next_token(cursor).send()).await?;
+            let ours = reply.route_tables().iter().filter(|table| selector.accepts(table.tags()));
+            Ok(Page::new(ours.filter_map(convert::route_table), reply.next_token()))
         };
-        let mut tables: Vec<RouteTable> = self.pages(self.token(Action::DescribeRouteTables).await, page).await?;
+        let token = self.caller.token(Action::DescribeRouteTables).await;
+        let mut tables: Vec<RouteTable> = self.caller.pages(token, page).await?;
         tables.sort_by(|a, b| a.id.cmp(&b.id));
         METRICS.synced(Source::Routes);
         Ok(tables)
-    }
-
-    /// Waits for a token, unless this is a dry run, which has no need of one.
-    pub async fn token_for_change(&self, action: Action) -> Token {
-        if self.authority.is_dry_run() { Token(action) } else { self.token(action).await }
     }
 
     pub async fn change_route(&self, token: Token, change: &RouteChange) -> Result<(), AwsError> {
@@ -82,13 +90,13 @@ impl Ec2 {
                     (self.sdk.create_route().route_table_id(&**table).network_interface_id(&*target.interface))
                         .set_destination_cidr_block(ipv4(cidr))
                         .set_destination_ipv6_cidr_block(ipv6(cidr));
-                self.mutate(token, change, request.send()).await
+                self.caller.mutate(token, change, request.send()).await
             }
             RouteChange::Delete { table, cidr } => {
                 let request = (self.sdk.delete_route().route_table_id(&**table))
                     .set_destination_cidr_block(ipv4(cidr))
                     .set_destination_ipv6_cidr_block(ipv6(cidr));
-                match self.mutate(token, change, request.send()).await {
+                match self.caller.mutate(token, change, request.send()).await {
                     Err(error) if error.code == "InvalidRoute.NotFound" => Ok(()),
                     outcome => outcome,
                 }
@@ -96,11 +104,11 @@ impl Ec2 {
             RouteChange::DisableSourceDestCheck { target, only_interface: true } => {
                 let request =
                     self.sdk.modify_instance_attribute().instance_id(&*target.instance).source_dest_check(off);
-                self.mutate(token, change, request.send()).await
+                self.caller.mutate(token, change, request.send()).await
             }
             RouteChange::DisableSourceDestCheck { target, only_interface: false } => {
                 let request = self.sdk.modify_network_interface_attribute().network_interface_id(&*target.interface);
-                self.mutate(token, change, request.source_dest_check(off).send()).await
+                self.caller.mutate(token, change, request.source_dest_check(off).send()).await
             }
         }
     }

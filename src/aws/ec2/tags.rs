@@ -6,20 +6,18 @@ use aws_sdk_ec2::types::Tag;
 use tokio::sync::watch;
 use tracing::warn;
 
+use super::Ec2;
 use crate::{
-    aws::{
-        call::{Ec2, Token},
-        lookup_queue::LookupQueue,
-    },
+    aws::{Token, lookup_queue::LookupQueue},
     config::settings::TaggingSettings,
-    metrics::{METRICS, request_label},
+    metrics::METRICS,
     model::{
-        aws_error::Action,
-        ids::InstanceId,
+        action::Action,
+        ids::{InstanceId, NodeName},
         lookup::{Tagging, Urgency},
         node::NodeRef,
     },
-    plan::tagging::Tags,
+    plan::{lookup::bisection::FailedBatch, tagging::Tags},
     runtime::inbox::Subscribers,
     timing,
 };
@@ -27,19 +25,21 @@ use crate::{
 /// EC2 takes 1,000, and advises fewer.
 const IDS_PER_CALL: usize = 100;
 
+/// Tags the instances of Nodes, and untags those of deleted ones.
 pub struct Tagger {
-    pub ledger: LookupQueue<InstanceId, (), Tagging>,
+    pub lookups: LookupQueue<InstanceId, (), Tagging>,
     pub tags: Tags,
     to_untag: LookupQueue<InstanceId, (), ()>,
+    /// How many instances go in one call.
     batch: usize,
     /// The instances in a call. The untagging for a deleted Node must not overtake the tagging for its successor.
     busy: watch::Sender<HashSet<InstanceId>>,
 }
 
 impl Tagger {
-    pub fn new(settings: &TaggingSettings, answered: Arc<Subscribers>) -> Self {
+    pub fn new(settings: &TaggingSettings, answered: Arc<Subscribers<NodeName>>) -> Self {
         Self {
-            ledger: LookupQueue::new(answered),
+            lookups: LookupQueue::new(answered),
             tags: settings.tags.clone(),
             to_untag: LookupQueue::new(Arc::default()),
             batch: if settings.is_batched { IDS_PER_CALL } else { 1 },
@@ -56,7 +56,7 @@ impl Tagger {
     }
 
     pub fn sweep(&self, exists: &impl Fn(&NodeRef) -> bool) {
-        self.ledger.sweep(exists);
+        self.lookups.sweep(exists);
         let instances = self.to_untag.expire(timing::UNTAG_LIMIT);
         if instances > 0 {
             warn!(instances, "gave up untagging the instances of deleted Nodes");
@@ -66,31 +66,36 @@ impl Tagger {
     /// Tags and untags for ever. `is_unused` is asked right before an instance is untagged.
     pub async fn run(&self, ec2: &Ec2, is_unused: impl AsyncFn(&InstanceId) -> bool) {
         tokio::join!(
-            self.ledger.serve(ec2, Action::CreateTags, self.batch, |token| self.tag(ec2, token)),
-            self.to_untag.serve(ec2, Action::DeleteTags, self.batch, |token| self.untag(ec2, token, &is_unused)),
+            self.lookups.serve(&ec2.caller, Action::CreateTags, self.batch, |token| self.tag(ec2, token)),
+            self.to_untag
+                .serve(&ec2.caller, Action::DeleteTags, self.batch, |token| self.untag(ec2, token, &is_unused)),
         );
     }
 
     async fn tag(&self, ec2: &Ec2, token: Token) {
-        let (ids, at) = (self.ledger.take(self.batch), Instant::now());
+        let (ids, at) = (self.lookups.take(self.batch), Instant::now());
         let call = async |token, ids: &[InstanceId]| {
-            METRICS.batch_size.get_or_create(&request_label(Action::CreateTags)).observe(ids.len() as f64);
+            METRICS.record_batch(Action::CreateTags, ids.len());
             let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
             let change = format!("tag {}", names.join(", "));
             let request = ec2.sdk.create_tags().set_resources(Some(names)).set_tags(self.sdk_tags());
-            ec2.mutate(token, change, request.send()).await?;
+            ec2.caller.mutate(token, change, request.send()).await?;
             for id in ids {
-                self.ledger.answer(id, at, |(), _| Tagging::Done);
+                self.lookups.answer(id, at, |(), _| Tagging::Done);
             }
             Ok(())
         };
-        for (ids, error) in self.exclusively(&ids, ec2.bisect_on_bad_id(token, ids.clone(), call)).await {
+        for FailedBatch { ids, error } in
+            self.exclusively(&ids, ec2.caller.bisect_on_bad_id(token, ids.clone(), call)).await
+        {
             count_errors(&ids);
             if error.is_about_an_id() {
                 let error = Arc::new(error);
-                ids.iter().for_each(|id| self.ledger.reject(id, at, |()| Tagging::Rejected(error.clone())));
+                for id in &ids {
+                    self.lookups.reject(id, at, |()| Tagging::Rejected(error.clone()));
+                }
             } else {
-                self.ledger.fail(&ids, at, &error);
+                self.lookups.fail(&ids, at, &error);
             }
         }
     }
@@ -109,15 +114,15 @@ impl Tagger {
             }
             let change = format!("untag {}", names.join(", "));
             let request = ec2.sdk.delete_tags().set_resources(Some(names)).set_tags(self.sdk_tags());
-            ec2.mutate(token, change, request.send()).await
+            ec2.caller.mutate(token, change, request.send()).await
         };
-        let failures = self.exclusively(&ids, ec2.bisect_on_bad_id(token, ids.clone(), call)).await;
+        let mut failures = self.exclusively(&ids, ec2.caller.bisect_on_bad_id(token, ids.clone(), call)).await;
         // An instance that EC2 does not know needs no untagging.
-        let failures: Vec<_> = failures.into_iter().filter(|(_, error)| !error.is_about_an_id()).collect();
-        for id in ids.iter().filter(|id| failures.iter().all(|(failed, _)| !failed.contains(id))) {
+        failures.retain(|batch| !batch.error.is_about_an_id());
+        for id in ids.iter().filter(|id| failures.iter().all(|batch| !batch.ids.contains(id))) {
             self.to_untag.answer(id, at, |(), _| ());
         }
-        for (ids, error) in failures {
+        for FailedBatch { ids, error } in failures {
             count_errors(&ids);
             self.to_untag.fail(&ids, at, &error);
         }

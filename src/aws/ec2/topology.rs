@@ -1,7 +1,7 @@
 //! DescribeInstanceTopology: full batches at the quota's pace, and memory of what is not worth asking.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -11,28 +11,31 @@ use moka::sync::Cache;
 use parking_lot::Mutex;
 use tracing::info;
 
-use super::convert;
+use super::{Ec2, convert, filter, texts};
 use crate::{
-    aws::{
-        call::{Ec2, Token, filter},
-        lookup_queue::LookupQueue,
-    },
+    aws::{Token, lookup_queue::LookupQueue, paging::Page},
     config::settings::TopologySettings,
-    metrics::{METRICS, NegativeCache, Source, request_label},
+    metrics::{METRICS, NegativeCache, Source},
     model::{
+        action::Action::DescribeInstanceTopology,
         allowlist::Allowlist,
-        aws_error::{Action::DescribeInstanceTopology, AwsError, ErrorKind},
-        ids::{InstanceId, InstanceType},
+        aws_error::{AwsError, ErrorKind},
+        ids::{InstanceId, InstanceType, NodeName},
         topology::{AskedState, Outcome, Refusal, Topology, TopologyAnswer},
     },
-    plan::lookup::listing::{Listing, Strategy},
+    plan::lookup::{
+        bisection::FailedBatch,
+        listing::{Listing, Strategy},
+        write_off,
+    },
     runtime::inbox::Subscribers,
 };
 
 const IDS_PER_CALL: usize = 100;
 
+/// What EC2 has said about topology, for single instances and for whole types.
 pub struct Topologies {
-    pub ledger: LookupQueue<InstanceId, AskedState, TopologyAnswer>,
+    pub lookups: LookupQueue<InstanceId, AskedState, TopologyAnswer>,
     allowlist: Allowlist,
     /// Types that have ever shown a topology. One empty answer must not write off its siblings.
     proven_types: Mutex<HashSet<InstanceType>>,
@@ -58,9 +61,9 @@ fn count_hit(cache: NegativeCache) {
 }
 
 impl Topologies {
-    pub fn new(settings: &TopologySettings, answered: Arc<Subscribers>) -> Self {
+    pub fn new(settings: &TopologySettings, answered: Arc<Subscribers<NodeName>>) -> Self {
         Self {
-            ledger: LookupQueue::new(answered),
+            lookups: LookupQueue::new(answered),
             allowlist: settings.policy.allowlist.clone(),
             proven_types: Mutex::default(),
             unsupported_types: cache(settings.unsupported_ttl),
@@ -71,15 +74,23 @@ impl Topologies {
     }
 
     pub fn refusal(&self) -> Option<Refusal> {
-        let current = |cache: &Cache<(), Refusal>, name| {
-            cache.get(&()).filter(|refusal| Instant::now() < refusal.until).inspect(|_| count_hit(name))
-        };
-        current(&self.denied, NegativeCache::Denied)
-            .or_else(|| current(&self.unsupported_region, NegativeCache::UnsupportedRegion))
+        let caches =
+            [(&self.denied, NegativeCache::Denied), (&self.unsupported_region, NegativeCache::UnsupportedRegion)];
+        for (cache, name) in caches {
+            if let Some(refusal) = cache.get(&()).filter(|refusal| Instant::now() < refusal.until) {
+                count_hit(name);
+                return Some(refusal);
+            }
+        }
+        None
     }
 
     pub fn is_unsupported(&self, instance_type: &InstanceType) -> bool {
-        self.unsupported_types.get(instance_type).inspect(|()| count_hit(NegativeCache::UnsupportedType)).is_some()
+        let is_unsupported = self.unsupported_types.contains_key(instance_type);
+        if is_unsupported {
+            count_hit(NegativeCache::UnsupportedType);
+        }
+        is_unsupported
     }
 
     /// Notes that an instance of this type has a topology.
@@ -90,7 +101,9 @@ impl Topologies {
     }
 
     pub async fn run(&self, ec2: &Ec2) {
-        self.ledger.serve(ec2, DescribeInstanceTopology, IDS_PER_CALL, |token| self.next_call(ec2, token)).await;
+        self.lookups
+            .serve(&ec2.caller, DescribeInstanceTopology, IDS_PER_CALL, |token| self.next_call(ec2, token))
+            .await;
     }
 
     async fn next_call(&self, ec2: &Ec2, token: Token) {
@@ -98,7 +111,7 @@ impl Topologies {
         let Some(page_size) = self.strategy.lock().page_size(now) else {
             return self.ask_by_id(ec2, token, IDS_PER_CALL).await;
         };
-        let mut backlog = self.ledger.front();
+        let mut backlog = self.lookups.front();
         backlog.retain(|asked| self.proven_types.lock().contains(&asked.instance_type));
         let listing = self.strategy.lock().next(&backlog, now);
         match listing {
@@ -112,31 +125,28 @@ impl Topologies {
     async fn ask_by_id(&self, ec2: &Ec2, token: Token, most: usize) {
         let started = Instant::now();
         let call = async |token, ids: &[InstanceId]| {
-            METRICS.batch_size.get_or_create(&request_label(DescribeInstanceTopology)).observe(ids.len() as f64);
+            METRICS.record_batch(DescribeInstanceTopology, ids.len());
             let at = Instant::now();
-            let request = ec2
-                .sdk
-                .describe_instance_topology()
-                .set_instance_ids(Some(ids.iter().map(ToString::to_string).collect()));
+            let request = ec2.sdk.describe_instance_topology().set_instance_ids(Some(texts(ids)));
             let page = async |token, cursor| {
-                let (found, next) = fetch_page(ec2, token, request.clone().set_next_token(cursor)).await?;
-                if next.is_some() {
-                    self.strategy.lock().saw_page(found.len(), Instant::now());
+                let Page { items, cursor } = fetch_page(ec2, token, request.clone().set_next_token(cursor)).await?;
+                if cursor.is_some() {
+                    self.strategy.lock().saw_page(items.len(), Instant::now());
                 }
                 // No Node waits for the pages after its own.
-                let ids = found.keys().cloned().collect();
-                self.accept(found, at);
-                Ok((ids, next))
+                let ids = items.iter().map(|(id, _)| id.clone()).collect();
+                self.accept(items, at);
+                Ok(Page { items: ids, cursor })
             };
-            let found: HashSet<_> = ec2.pages(token, page).await?.into_iter().collect();
+            let found: HashSet<_> = ec2.caller.pages(token, page).await?.into_iter().collect();
             self.accept_nothing(ids.iter().filter(|id| !found.contains(id)), at);
             Ok(())
         };
-        for (ids, error) in ec2.bisect_on_bad_id(token, self.ledger.take(most), call).await {
+        for FailedBatch { ids, error } in ec2.caller.bisect_on_bad_id(token, self.lookups.take(most), call).await {
             if error.is_about_an_id() {
                 let outcome = Outcome::Rejected(Arc::new(error));
                 for id in &ids {
-                    self.ledger.reject(id, started, |asked| TopologyAnswer { asked, outcome: outcome.clone() });
+                    self.lookups.reject(id, started, |asked| TopologyAnswer { asked, outcome: outcome.clone() });
                 }
             } else {
                 self.fail(&ids, started, error);
@@ -151,7 +161,10 @@ impl Topologies {
             vec![filter("instance-type", &listing.instance_types), filter("availability-zone", &listing.zones)];
         let request = ec2.sdk.describe_instance_topology().set_filters(Some(filters)).max_results(100);
         match fetch_page(ec2, token, request.set_next_token(listing.cursor.clone())).await {
-            Ok((found, cursor)) => self.strategy.lock().listed(listing, self.accept(found, at), cursor, Instant::now()),
+            Ok(Page { items, cursor }) => {
+                let answered = self.accept(items, at);
+                self.strategy.lock().listed(listing, answered, cursor, Instant::now());
+            }
             Err(error) if error.kind() == ErrorKind::Throttled => {
                 self.strategy.lock().postpone(listing, Instant::now());
                 self.fail(&[], at, error);
@@ -161,31 +174,32 @@ impl Topologies {
     }
 
     /// Returns how many open questions that answers.
-    fn accept(&self, found: HashMap<InstanceId, Topology>, at: Instant) -> usize {
-        let accept = |(id, topology): (InstanceId, Topology)| {
-            self.ledger.answer(&id, at, |asked, _| {
+    fn accept(&self, found: Vec<(InstanceId, Topology)>, at: Instant) -> usize {
+        let mut answered = 0;
+        for (id, topology) in found {
+            let was_open = self.lookups.answer(&id, at, |asked, _| {
                 self.prove(asked.instance_type.clone());
                 TopologyAnswer { asked, outcome: Outcome::Layers(Arc::new(topology)) }
-            })
-        };
-        found.into_iter().map(accept).filter(|&answered| answered).count()
+            });
+            answered += usize::from(was_open);
+        }
+        answered
     }
 
     fn accept_nothing<'a>(&self, ids: impl Iterator<Item = &'a InstanceId>, at: Instant) {
-        let mut instance_types = HashSet::new();
+        let mut written_off = HashSet::new();
         for id in ids {
-            self.ledger.answer(id, at, |asked, _| {
-                instance_types.extend(asked.running.then(|| asked.instance_type.clone()));
+            self.lookups.answer(id, at, |asked, _| {
+                if write_off::follows_from_empty_answer(&asked, &self.allowlist, &self.proven_types.lock()) {
+                    written_off.insert(asked.instance_type.clone());
+                }
                 TopologyAnswer { asked, outcome: Outcome::Nothing { received: Instant::now() } }
             });
         }
-        instance_types.retain(|instance_type| {
-            !self.allowlist.covers(instance_type) && !self.proven_types.lock().contains(instance_type)
-        });
-        for instance_type in instance_types {
+        for instance_type in written_off {
             info!(instance_type = %instance_type, "this type has no topology; not asking again until the cache expires");
             self.unsupported_types.insert(instance_type.clone(), ());
-            self.ledger.dismiss(|asked| asked.instance_type == instance_type);
+            self.lookups.dismiss(|asked| asked.instance_type == instance_type);
         }
     }
 
@@ -193,21 +207,16 @@ impl Topologies {
         let cache = match error.kind() {
             ErrorKind::Unauthorized => &self.denied,
             ErrorKind::Unsupported => &self.unsupported_region,
-            _ => return self.ledger.fail(ids, at, &error),
+            _ => return self.lookups.fail(ids, at, &error),
         };
         let until = Instant::now() + cache.policy().time_to_live().unwrap_or_default();
         cache.insert((), Refusal { error: Arc::new(error), until });
-        self.ledger.dismiss(|_| true);
+        self.lookups.dismiss(|_| true);
     }
 }
 
-async fn fetch_page(
-    ec2: &Ec2,
-    token: Token,
-    request: Request,
-) -> Result<(HashMap<InstanceId, Topology>, Option<String>), AwsError> {
-    let page = ec2.call(token, request.send()).await?;
+async fn fetch_page(ec2: &Ec2, token: Token, request: Request) -> Result<Page<(InstanceId, Topology)>, AwsError> {
+    let reply = ec2.caller.call(token, request.send()).await?;
     METRICS.synced(Source::Topology);
-    let found = page.instances().iter().filter_map(convert::topology).collect();
-    Ok((found, page.next_token.filter(|token| !token.is_empty())))
+    Ok(Page::new(reply.instances().iter().filter_map(convert::topology), reply.next_token()))
 }

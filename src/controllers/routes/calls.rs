@@ -8,7 +8,7 @@ use tracing::warn;
 use super::Router;
 use crate::{
     aws::Token,
-    model::{aws_error::Action, route::RouteChange},
+    model::{action::Action, route::RouteChange},
     timing,
 };
 
@@ -33,7 +33,7 @@ impl Router<'_> {
     async fn next_change(&self, action: Action) -> (Token, RouteChange) {
         loop {
             self.until_due(action).await;
-            let token = self.context.cloud.ec2.token_for_change(action).await;
+            let token = self.context.site.ec2.caller.token_for_change(action).await;
             if action == Action::DeleteRoute {
                 if !self.may_delete() {
                     self.pass_wanted.notify_one();
@@ -68,7 +68,7 @@ impl Router<'_> {
     }
 
     async fn make_change(&self, token: Token, change: RouteChange) {
-        let outcome = self.context.cloud.ec2.change_route(token, &change).await;
+        let outcome = self.context.site.ec2.change_route(token, &change).await;
         if let Some(node) = change.instance().and_then(|instance| self.context.nodes.holder_of(instance)) {
             self.to_report.put(&node.name);
         }
@@ -103,7 +103,7 @@ impl Router<'_> {
                 self.planned.notified().await;
                 continue;
             }
-            let Ok(found) = self.context.cloud.ec2.instances(&due).await else {
+            let Ok(found) = self.context.site.ec2.instances(&due).await else {
                 tokio::time::sleep(timing::SYNC_RETRY).await;
                 self.plan_changes();
                 continue;

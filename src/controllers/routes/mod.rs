@@ -23,7 +23,7 @@ use crate::{
     k8s::NodeWriter,
     metrics::METRICS,
     model::{
-        ids::{ClusterId, InstanceId},
+        ids::{ClusterId, InstanceId, NodeName},
         instance::Instance,
         lookup::{Ask, Urgency},
         node::Node,
@@ -52,7 +52,7 @@ pub struct Router<'a> {
     /// The instances whose tags are to be read.
     to_check: Cell<Vec<InstanceId>>,
     /// The Nodes whose condition may have to change.
-    to_report: Arc<Inbox>,
+    to_report: Arc<Inbox<NodeName>>,
     planned: Notify,
     pass_wanted: Notify,
 }
@@ -93,7 +93,7 @@ impl<'a> Router<'a> {
         loop {
             METRICS.route_syncs.inc();
             let (hosts, began) = (self.hosts(), Instant::now());
-            let wait = match self.context.cloud.ec2.route_tables(&self.selector).await {
+            let wait = match self.context.site.ec2.route_tables(&self.selector).await {
                 Ok(tables) => {
                     self.warn_of(&tables, &hosts);
                     self.view.borrow_mut().set_tables(tables, began);
@@ -116,7 +116,7 @@ impl<'a> Router<'a> {
         }
     }
 
-    async fn until_changed(&self, hosts: &[Host], inbox: &Inbox) {
+    async fn until_changed(&self, hosts: &[Host], inbox: &Inbox<NodeName>) {
         loop {
             inbox.take().await;
             tokio::time::sleep(timing::SYNC_DEBOUNCE).await;
@@ -169,14 +169,14 @@ impl<'a> Router<'a> {
     /// Also asks for it, if what is known is too old.
     fn instance(&self, node: &Node) -> Option<Arc<Instance>> {
         let query = node.query().filter(|_| node.provider.is_some() && !node.pod_cidrs.is_empty())?;
-        let (lookup, now) = (self.context.cloud.instance(node), self.context.now());
+        let (lookup, now) = (self.context.site.instance(node), self.context.now());
         let age = if lookup.found().is_some_and(|instance| instance.is_running()) {
             timing::RUNNING_INSTANCE_AGE
         } else {
             timing::IDLE_INSTANCE_AGE
         };
         if lookup.since(now.slot(now.at, age).max(node.history.readiness_changed)).is_none() {
-            self.context.cloud.ask(Ask::Instance(query, Urgency::Lacking), node.reference());
+            self.context.site.ask(Ask::Instance(query, Urgency::Lacking), node.reference());
         }
         Some(self.view.borrow().corrected(lookup.found()?, lookup.answer.as_ref()?.at))
     }

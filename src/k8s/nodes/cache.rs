@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    net::IpAddr,
     sync::Arc,
     time::Instant,
 };
@@ -14,8 +13,10 @@ use crate::{
     model::{
         ids::{InstanceId, NodeName},
         node::{Node, NodeRef},
-        wire::{Scope, WireNode},
+        scope::Scope,
+        wire::WireNode,
     },
+    plan::node::claim::Claim,
 };
 
 pub enum Change<'a> {
@@ -53,16 +54,8 @@ impl State {
     }
 }
 
-/// What a Node lays claim to: its instance or, until it has a providerID, its node IP.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Claim {
-    Instance(InstanceId),
-    Ip(IpAddr),
-}
-
 fn claim(node: &Node) -> Option<(Claim, NodeName)> {
-    let by_ip = || node.first_node_ip().filter(|_| node.is_ours() && node.provider.is_none()).map(Claim::Ip);
-    Some((node.instance_id().cloned().map(Claim::Instance).or_else(by_ip)?, node.name.clone()))
+    Some((Claim::of(node)?, node.name.clone()))
 }
 
 /// Where a version of a Node comes from decides what it may replace.
@@ -94,7 +87,7 @@ impl NodeCache {
         self.get(&node.name).is_some_and(|cached| cached.uid == node.uid)
     }
 
-    fn claimants(&self, claim: Claim) -> Vec<Arc<Node>> {
+    pub fn claimants(&self, claim: Claim) -> Vec<Arc<Node>> {
         let state = self.state.read();
         let names = state.claims.range((claim.clone(), NodeName::default())..).take_while(|(other, _)| *other == claim);
         names.filter_map(|(_, name)| state.nodes.get(name).cloned()).collect()
@@ -111,20 +104,6 @@ impl NodeCache {
         let mut holders = self.claimants(Claim::Instance(instance.clone()));
         holders.retain(|holder| holder.name != node.name);
         holders
-    }
-
-    /// The oldest of the Nodes without a providerID that give this node IP.
-    pub fn first_with_ip(&self, ip: IpAddr) -> Option<Arc<Node>> {
-        self.claimants(Claim::Ip(ip)).into_iter().min_by_key(|node| node.created)
-    }
-
-    /// The instances of some of our Nodes, Ready ones first. The choice is random, so that on repeated calls a few
-    /// dead ones cannot hide the rest.
-    pub fn sample_instances(&self, count: usize) -> Vec<InstanceId> {
-        let mut nodes = self.all();
-        fastrand::shuffle(&mut nodes);
-        nodes.sort_by_key(|node| !node.ready);
-        nodes.iter().filter(|node| node.is_ours()).filter_map(|node| node.instance_id().cloned()).take(count).collect()
     }
 
     /// Calls `observer` for every Node now, and then for each change as it is stored. A Ready Node's heartbeat is

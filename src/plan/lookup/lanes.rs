@@ -1,7 +1,7 @@
 //! Which open questions go into the next call, so that those which keep failing hold up no others.
 //!
 //! EC2 fails a call as a whole, even if only one instance in it is denied or slow. So a failed batch moves to a lane of
-//! its own, where batches halve with each failure and double with each success. That frees the innocent in a few calls,
+//! its own, where batches halve with each failure and double with each success. That frees the others in a few calls,
 //! and after a general outage it is soon back at full size. The lanes take turns, and only their own failures pause
 //! them.
 
@@ -31,33 +31,37 @@ pub enum Lane {
     Culprit,
 }
 
+/// The open questions of one look-up queue, by their keys.
 pub struct Lanes<K> {
-    places: HashMap<K, Place>,
+    positions: HashMap<K, Position>,
     /// One for each [`Lane`], in its order.
     queues: [Queue<K>; 3],
     /// Numbers questions as they join a queue, and calls as they are made.
     sequence: u64,
 }
 
+/// Where one question stands.
 #[derive(Clone, Copy)]
-struct Place {
+struct Position {
     lane: Lane,
     urgency: Urgency,
     sequence: u64,
     in_flight: bool,
 }
 
+/// The questions of one lane, and how that lane has fared.
 struct Queue<K> {
     waiting: BTreeMap<(Option<Urgency>, u64), K>,
     in_flight: usize,
     batch_limit: usize,
     last_batch: usize,
+    /// The sequence number of its latest call.
     last_call: u64,
     pause: Duration,
     paused_until: Option<Instant>,
 }
 
-impl Place {
+impl Position {
     /// By urgency, then first come, first served. Culprits only take turns, or an urgent one would starve the rest.
     fn order(&self) -> (Option<Urgency>, u64) {
         ((self.lane != Lane::Culprit).then_some(self.urgency), self.sequence)
@@ -75,18 +79,18 @@ impl<K> Default for Lanes<K> {
             pause: Duration::ZERO,
             paused_until: None,
         };
-        Self { places: HashMap::new(), queues: std::array::from_fn(queue), sequence: 0 }
+        Self { positions: HashMap::new(), queues: std::array::from_fn(queue), sequence: 0 }
     }
 }
 
 impl<K: Clone + Eq + Hash> Lanes<K> {
     /// Adds a question to `lane`. One that is there already stays in its own, and can only become more urgent.
     pub fn add(&mut self, key: K, urgency: Urgency, lane: Lane) {
-        let place = match self.remove(&key) {
-            Some(place) => Place { urgency: urgency.min(place.urgency), ..place },
-            None => Place { lane, urgency, sequence: self.next_number(), in_flight: false },
+        let position = match self.remove(&key) {
+            Some(position) => Position { urgency: urgency.min(position.urgency), ..position },
+            None => Position { lane, urgency, sequence: self.next_number(), in_flight: false },
         };
-        self.insert(key, place);
+        self.insert(key, position);
     }
 
     pub fn cancel(&mut self, key: &K) {
@@ -94,7 +98,7 @@ impl<K: Clone + Eq + Hash> Lanes<K> {
     }
 
     pub fn is_in_flight(&self, key: &K) -> bool {
-        self.places.get(key).is_some_and(|place| place.in_flight)
+        self.positions.get(key).is_some_and(|position| position.in_flight)
     }
 
     /// How many questions could go into calls now.
@@ -128,7 +132,7 @@ impl<K: Clone + Eq + Hash> Lanes<K> {
     }
 
     pub fn succeed(&mut self, key: &K) {
-        let Some(Place { lane, in_flight: true, .. }) = self.remove(key) else { return };
+        let Some(Position { lane, in_flight: true, .. }) = self.remove(key) else { return };
         let queue = self.queue_mut(lane);
         queue.batch_limit = queue.batch_limit.max(2 * queue.last_batch);
         // Any answer shows that an outage is over, but only a culprit's says anything about the other culprits.
@@ -143,9 +147,14 @@ impl<K: Clone + Eq + Hash> Lanes<K> {
         let failed: Vec<&K> = keys.iter().filter(|key| self.is_in_flight(key)).collect();
         if error.is_about_every_call() {
             // The pacer slows all calls down, and the batch is not to blame.
-            return failed.into_iter().for_each(|key| self.set_in_flight(key, false));
+            for key in failed {
+                self.set_in_flight(key, false);
+            }
+            return;
         }
-        let Some(from) = failed.first().and_then(|key| self.places.get(key)).map(|place| place.lane) else { return };
+        let Some(from) = failed.first().and_then(|key| self.positions.get(key)).map(|position| position.lane) else {
+            return;
+        };
         // A zone's outage is met by asking zone by zone. Smaller batches would only make the turns longer.
         let splits = !error.is_an_outage();
         let to = match from {
@@ -163,7 +172,7 @@ impl<K: Clone + Eq + Hash> Lanes<K> {
             queue.paused_until = Some(now + queue.pause);
         }
         for key in failed {
-            if let Some(Place { urgency, .. }) = self.remove(key) {
+            if let Some(Position { urgency, .. }) = self.remove(key) {
                 self.add(key.clone(), urgency, to);
             }
         }
@@ -171,7 +180,7 @@ impl<K: Clone + Eq + Hash> Lanes<K> {
 
     /// The lane with the most urgent first question, and among equals the one that has waited longest for a call.
     fn next_lane(&self, now: Instant) -> Option<(Lane, Urgency)> {
-        let front = |lane| Some((lane, self.places.get(self.queue(lane).waiting.values().next()?)?.urgency));
+        let front = |lane| Some((lane, self.positions.get(self.queue(lane).waiting.values().next()?)?.urgency));
         let open = Lane::iter().filter(|&lane| self.is_open(lane, now));
         open.filter_map(front).min_by_key(|&(lane, urgency)| (urgency, self.queue(lane).last_call))
     }
@@ -183,30 +192,30 @@ impl<K: Clone + Eq + Hash> Lanes<K> {
     }
 
     fn set_in_flight(&mut self, key: &K, in_flight: bool) {
-        if let Some(place) = self.remove(key) {
-            self.insert(key.clone(), Place { in_flight, ..place });
+        if let Some(position) = self.remove(key) {
+            self.insert(key.clone(), Position { in_flight, ..position });
         }
     }
 
-    fn insert(&mut self, key: K, place: Place) {
-        let queue = self.queue_mut(place.lane);
-        if place.in_flight {
+    fn insert(&mut self, key: K, position: Position) {
+        let queue = self.queue_mut(position.lane);
+        if position.in_flight {
             queue.in_flight += 1;
         } else {
-            queue.waiting.insert(place.order(), key.clone());
+            queue.waiting.insert(position.order(), key.clone());
         }
-        self.places.insert(key, place);
+        self.positions.insert(key, position);
     }
 
-    fn remove(&mut self, key: &K) -> Option<Place> {
-        let place = self.places.remove(key)?;
-        let queue = self.queue_mut(place.lane);
-        if place.in_flight {
+    fn remove(&mut self, key: &K) -> Option<Position> {
+        let position = self.positions.remove(key)?;
+        let queue = self.queue_mut(position.lane);
+        if position.in_flight {
             queue.in_flight -= 1;
         } else {
-            queue.waiting.remove(&place.order());
+            queue.waiting.remove(&position.order());
         }
-        Some(place)
+        Some(position)
     }
 
     fn next_number(&mut self) -> u64 {
@@ -230,7 +239,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::model::aws_error::Action;
+    use crate::model::action::Action;
 
     fn error(code: &str) -> AwsError {
         AwsError::new(Action::CreateTags, code, "")
@@ -292,7 +301,7 @@ mod tests {
         (0..160).for_each(|_| drop(call(&mut lanes, &mut now, |_| Some("InternalError"))));
         assert!(now - start > Duration::from_mins(9));
         let mut calls = 0;
-        while !lanes.places.is_empty() {
+        while !lanes.positions.is_empty() {
             call(&mut lanes, &mut now, |_| None);
             calls += 1;
         }
@@ -310,7 +319,7 @@ mod tests {
             let (mut lanes, mut now) = (lanes(0..300, Urgency::Lacking), Instant::now());
             let fault = |batch: &[usize]| batch.iter().any(|key| guilty.contains(key)).then_some(code);
             (0..30 * guilty.len()).for_each(|_| drop(call(&mut lanes, &mut now, fault)));
-            prop_assert_eq!(&lanes.places.keys().copied().collect::<BTreeSet<_>>(), &guilty);
+            prop_assert_eq!(&lanes.positions.keys().copied().collect::<BTreeSet<_>>(), &guilty);
 
             let tried: BTreeSet<_> = (0..2 * guilty.len()).flat_map(|_| call(&mut lanes, &mut now, fault)).collect();
             prop_assert_eq!(&tried, &guilty);

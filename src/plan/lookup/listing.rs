@@ -22,8 +22,10 @@ const SHORTEST_PAGE: usize = 20;
 /// How many pages a listing gets to prove itself.
 const TRIAL_PAGES: usize = 2;
 
+/// Chooses between a listing and a call by ID.
 #[derive(Debug, Default)]
 pub struct Strategy {
+    /// The size of the pages in which EC2 has answered IDs, and when it last did.
     paging: Option<(usize, Instant)>,
     state: State,
 }
@@ -33,12 +35,18 @@ enum State {
     #[default]
     Idle,
     InFlight,
-    /// Between two pages, since that time.
-    Between(Listing, Instant),
-    Resting(Instant),
+    BetweenPages {
+        listing: Listing,
+        since: Instant,
+    },
+    /// After a listing that did not pay.
+    Resting {
+        until: Instant,
+    },
 }
 
-#[derive(Debug)]
+/// A listing under way: its filters, and how many open questions its pages have answered so far.
+#[derive(Clone, Debug)]
 pub struct Listing {
     pub instance_types: BTreeSet<InstanceType>,
     pub zones: BTreeSet<Zone>,
@@ -66,51 +74,54 @@ impl Strategy {
 
     /// The listing to spend the next call on, if any. `backlog` is what waits, of types that have a topology.
     pub fn next(&mut self, backlog: &[AskedState], now: Instant) -> Option<Listing> {
-        self.page_size(now).filter(|page| backlog.len() > page * TRIAL_PAGES)?;
+        if backlog.len() <= self.page_size(now)? * TRIAL_PAGES {
+            return None;
+        }
         let new = Listing {
-            // Both together stay within EC2's 200 filter values.
             instance_types: distinct(backlog.iter().map(|asked| &asked.instance_type)),
             zones: distinct(backlog.iter().map(|asked| &asked.zone)),
             cursor: None,
             pages: 0,
             answered: 0,
         };
-        match std::mem::replace(&mut self.state, State::InFlight) {
-            State::Between(listing, since) if listing.covers(&new) && now < since + timing::LISTING_RESUME_LIMIT => {
-                Some(listing)
+        let listing = match &self.state {
+            State::InFlight => return None,
+            State::Resting { until } if now < *until => return None,
+            State::BetweenPages { listing, since }
+                if listing.covers(&new) && now < *since + timing::LISTING_RESUME_LIMIT =>
+            {
+                listing.clone()
             }
-            busy @ State::InFlight => self.stay(busy),
-            resting @ State::Resting(until) if now < until => self.stay(resting),
-            State::Idle | State::Between(..) | State::Resting(_) => Some(new),
-        }
-    }
-
-    fn stay(&mut self, state: State) -> Option<Listing> {
-        self.state = state;
-        None
+            State::Idle | State::BetweenPages { .. } | State::Resting { .. } => new,
+        };
+        self.state = State::InFlight;
+        Some(listing)
     }
 
     /// Takes back a listing whose latest page answered that many questions.
     pub fn listed(&mut self, mut listing: Listing, answered: usize, cursor: Option<String>, now: Instant) {
-        (listing.pages, listing.answered, listing.cursor) = (listing.pages + 1, listing.answered + answered, cursor);
+        listing.pages += 1;
+        listing.answered += answered;
+        listing.cursor = cursor;
         let pays = listing.answered > listing.pages * self.page_size(now).unwrap_or(SHORTEST_PAGE);
         self.state = match (&listing.cursor, pays) {
             (None, true) => State::Idle,
-            (Some(_), _) if pays || listing.pages < TRIAL_PAGES => State::Between(listing, now),
-            _ => State::Resting(now + timing::LISTING_COOLDOWN),
+            (Some(_), _) if pays || listing.pages < TRIAL_PAGES => State::BetweenPages { listing, since: now },
+            _ => State::Resting { until: now + timing::LISTING_COOLDOWN },
         };
     }
 
     /// Takes back a listing whose call was throttled, to try the same page again.
     pub fn postpone(&mut self, listing: Listing, now: Instant) {
-        self.state = State::Between(listing, now);
+        self.state = State::BetweenPages { listing, since: now };
     }
 
     pub fn give_up(&mut self, now: Instant) {
-        self.state = State::Resting(now + timing::LISTING_COOLDOWN);
+        self.state = State::Resting { until: now + timing::LISTING_COOLDOWN };
     }
 }
 
+/// At most 100, so that two filters stay within EC2's 200 values.
 fn distinct<'a, T: Clone + Ord + 'a>(values: impl Iterator<Item = &'a T>) -> BTreeSet<T> {
     values.collect::<BTreeSet<_>>().into_iter().take(100).cloned().collect()
 }
@@ -118,33 +129,64 @@ fn distinct<'a, T: Clone + Ord + 'a>(values: impl Iterator<Item = &'a T>) -> BTr
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::instance::Instance;
     use crate::testing;
+
+    fn backlog(count: usize, instance_type: &str, zone: &str) -> Vec<AskedState> {
+        let instance = Instance { instance_type: instance_type.into(), zone: zone.into(), ..testing::instance(1) };
+        vec![AskedState::from(&instance); count]
+    }
+
+    /// Once EC2 has answered IDs in a page of 20.
+    fn after_a_short_page(now: Instant) -> Strategy {
+        let mut strategy = Strategy::default();
+        strategy.saw_page(20, now);
+        strategy
+    }
+
+    #[test]
+    fn a_listing_is_tried_only_while_ids_come_in_short_pages_and_many_wait() {
+        let now = Instant::now();
+        let many = backlog(41, "p5", "a");
+        assert!(Strategy::default().next(&many, now).is_none());
+        assert!(after_a_short_page(now).next(&many[1..], now).is_none());
+        assert!(after_a_short_page(now).next(&many, now + timing::PAGING_MEMORY).is_none());
+
+        let mut strategy = after_a_short_page(now);
+        assert!(strategy.next(&many, now).is_some());
+        assert!(strategy.next(&many, now).is_none(), "one is in flight");
+    }
+
+    #[test]
+    fn a_listing_goes_on_while_it_beats_asking_by_id_and_else_rests_after_two_pages() {
+        let now = Instant::now();
+        let many = backlog(500, "p5", "a");
+        for (answered_by_each_page, expected_pages) in [(21, 9), (20, 2)] {
+            let mut strategy = after_a_short_page(now);
+            let mut pages = 0;
+            while pages < 9
+                && let Some(listing) = strategy.next(&many, now)
+            {
+                strategy.listed(listing, answered_by_each_page, Some("more".into()), now);
+                pages += 1;
+            }
+            assert_eq!(pages, expected_pages);
+            assert_eq!(strategy.next(&many, now + timing::LISTING_COOLDOWN).unwrap().cursor, None);
+        }
+    }
 
     #[test]
     fn a_half_read_listing_is_resumed_only_soon_and_for_the_same_types_and_zones() {
-        let backlog = |instance_type: &str, zone: &str| {
-            vec![
-                AskedState {
-                    instance_type: instance_type.into(),
-                    zone: zone.into(),
-                    ..AskedState::from(&testing::instance(1))
-                };
-                100
-            ]
-        };
+        let now = Instant::now();
         for (instance_type, zone, later, is_resumed) in
             [("p5", "a", 1, true), ("p6", "a", 1, false), ("p5", "b", 1, false), ("p5", "a", 60, false)]
         {
-            let (mut strategy, now) = (Strategy::default(), Instant::now());
-            strategy.saw_page(20, now);
-            let first = strategy.next(&backlog("p5", "a"), now).unwrap();
+            let mut strategy = after_a_short_page(now);
+            let first = strategy.next(&backlog(100, "p5", "a"), now).unwrap();
             strategy.listed(first, 100, Some("page 2".into()), now);
-            let next = strategy.next(&backlog(instance_type, zone), now + Duration::from_secs(later)).unwrap();
-            assert_eq!(
-                (next.cursor.is_some(), next.instance_types),
-                (is_resumed, [instance_type.into()].into()),
-                "{instance_type} in {zone}"
-            );
+            let next = strategy.next(&backlog(100, instance_type, zone), now + Duration::from_secs(later)).unwrap();
+            assert_eq!(next.cursor.is_some(), is_resumed, "{instance_type} in {zone}");
+            assert_eq!(next.instance_types, [instance_type.into()].into());
         }
     }
 }

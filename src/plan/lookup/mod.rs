@@ -1,4 +1,12 @@
 //! What to ask EC2 next, and what to conclude from its answers.
+//!
+//! `lanes` fills each call from the open questions, and `bisection` saves a call that one ID has spoiled. A miss counts
+//! only with `witnesses`, and a `search` finds the instance of a Node that names none. `listing` and `write_off` spare
+//! the topology quota.
 
+pub mod bisection;
 pub mod lanes;
 pub mod listing;
+pub mod search;
+pub mod witnesses;
+pub mod write_off;

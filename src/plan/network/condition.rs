@@ -46,7 +46,7 @@ pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &Rou
             Progress::Done | Progress::Pending => {}
             Progress::Blackhole(what) => obstacle = obstacle.or(Some(what)),
             Progress::Failed(what, Failure { error, .. }) => {
-                let message = format!("{what} ec2:{} failed with {}. {}", error.action, error.code, error.remedy());
+                let message = format!("{what} {}", error.explanation());
                 plan.events.push(Event::warning("FailedToCreateRoute", message));
                 obstacle = obstacle.or(Some(what));
             }

@@ -6,11 +6,7 @@ use std::{
 };
 
 use crate::{
-    model::{
-        aws_error::{Action, AwsError},
-        ids::RouteTableId,
-        route::RouteChange,
-    },
+    model::{action::Action, aws_error::AwsError, ids::RouteTableId, route::RouteChange},
     timing,
 };
 
@@ -42,7 +38,7 @@ struct Room {
 
 impl Failure {
     pub fn waits_for_room(&self) -> bool {
-        self.error.code == "RouteLimitExceeded"
+        self.error.is_for_lack_of_room()
     }
 }
 

@@ -4,6 +4,7 @@
 //! it joins and after a `restart`. `addresses` and `labels` say what it should carry.
 
 pub mod addresses;
+pub mod claim;
 pub mod cloud_node;
 pub mod gate;
 mod identity;

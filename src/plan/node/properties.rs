@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use super::{addresses, cloud_node, gate, lifecycle, topology};
 use crate::{
     model::{
+        action::Action,
         allowlist::Allowlist,
-        aws_error::{Action, AwsError},
+        aws_error::AwsError,
         family::Family,
         instance::{Instance, State},
         label::Label,

@@ -4,20 +4,17 @@ use std::collections::BTreeSet;
 
 use super::{Check, Status, finding, ok};
 use crate::{
-    aws::{Environment, SampleResources, TableSelector},
+    aws::{SampleResources, Site, TableSelector},
     config::settings::Settings,
-    model::{
-        aws_error::{Action, ErrorKind},
-        node::Node,
-    },
+    model::{action::Action, aws_error::ErrorKind, node::Node},
     plan::network::routes::{FIRST_ROUTES_REMEDY, first_routes_warning},
 };
 
-pub async fn checks(settings: &Settings, environment: &Environment, nodes: &[Node]) -> Vec<Check> {
-    let summary = environment.summary(settings).into_iter();
+pub async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Check> {
+    let summary = site.location.summary(settings).into_iter();
     let mut checks: Vec<_> =
         summary.map(|(name, setting)| ok(name, format!("{}, from {}", setting.value, setting.source))).collect();
-    let ec2 = &environment.ec2;
+    let ec2 = &site.ec2;
     let mut samples = SampleResources {
         instance: nodes.iter().filter(|node| node.ready).find_map(|node| node.instance_id().cloned()),
         tag: settings.tagging.as_ref().and_then(|tagging| tagging.tags.pairs().clone().pop_first()),
@@ -39,7 +36,7 @@ pub async fn checks(settings: &Settings, environment: &Environment, nodes: &[Nod
         });
     }
     samples.interface = interface;
-    if let Some(selector) = TableSelector::new(settings, environment).filter(|_| settings.routes.is_some())
+    if let Some(selector) = TableSelector::new(settings, site).filter(|_| settings.routes.is_some())
         && let Ok(tables) = ec2.route_tables(&selector).await
     {
         samples.table = tables.first().map(|table| table.id.clone());
@@ -57,18 +54,17 @@ pub async fn checks(settings: &Settings, environment: &Environment, nodes: &[Nod
         }
     }
     let actions: BTreeSet<_> = settings.controllers.iter().flat_map(|controller| controller.descriptor().iam).collect();
-    checks
-        .extend(futures::future::join_all(actions.into_iter().map(|&action| iam(environment, action, &samples))).await);
+    checks.extend(futures::future::join_all(actions.into_iter().map(|&action| iam(site, action, &samples))).await);
     checks
 }
 
-async fn iam(environment: &Environment, action: Action, samples: &SampleResources) -> Check {
-    let name = format!("ec2:{action}");
-    let mut outcome = environment.ec2.dry_run(action, samples).await;
+async fn iam(site: &Site, action: Action, samples: &SampleResources) -> Check {
+    let name = action.iam_name();
+    let mut outcome = site.ec2.dry_run(action, samples).await;
     // A running controller draws on the same quota.
     for _ in 0..2 {
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Throttled) {
-            outcome = environment.ec2.dry_run(action, samples).await;
+            outcome = site.ec2.dry_run(action, samples).await;
         }
     }
     let Err(error) = outcome else { return ok(&name, "allowed") };

@@ -15,7 +15,7 @@ use crate::{
     cli::{DoctorFormat, DoctorOptions, print},
     config::{flags::given, settings::Settings},
     k8s::{self, Connection},
-    model::{census::Census, controller::Controller, wire::Scope},
+    model::{census::Census, controller::Controller, scope::Scope},
     runtime::authority::Authority,
     text::{count, printable},
 };
@@ -87,8 +87,8 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
         settings.cloud.warnings.iter().cloned().chain(aws::allowlist_warning(&settings.topology.policy.allowlist));
     checks.extend(warnings.map(|warning| finding(Status::Warn, "config", warning, "Correct or remove it.")));
 
-    let environment = aws::discover(&settings, Arc::new(Authority::dry_run())).await;
-    let region = environment.as_ref().ok().map(|environment| environment.region.value.clone());
+    let site = aws::discover(&settings, Arc::new(Authority::dry_run())).await;
+    let region = site.as_ref().ok().map(|site| site.location.region.value.clone());
     let scope = Scope { region, selector: settings.nodes.selector.clone() };
     let cluster = async {
         let kube = &settings.api_server;
@@ -103,9 +103,10 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
         anyhow::Ok((connection, nodes, census))
     };
     let cluster = cluster.await;
-    match &environment {
-        Ok(environment) => checks
-            .extend(account::checks(&settings, environment, cluster.as_ref().map_or(&[], |(_, nodes, _)| nodes)).await),
+    match &site {
+        Ok(site) => {
+            checks.extend(account::checks(&settings, site, cluster.as_ref().map_or(&[], |(_, nodes, _)| nodes)).await)
+        }
         Err(error) => {
             checks.push(finding(Status::Fail, "discovery", format!("{error:#}"), "See docs/configuration.md."))
         }

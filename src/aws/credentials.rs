@@ -10,7 +10,7 @@ use aws_sdk_sts::error::ProvideErrorMetadata;
 
 use crate::config::cloud::Role;
 
-/// The EC2 client caches what this provides, and asks again some minutes before it expires.
+/// The SDK caches what this provides, and asks again some minutes before it expires.
 #[derive(Debug)]
 pub struct AssumedRole {
     pub sts: aws_sdk_sts::Client,

@@ -1,0 +1,160 @@
+//! Making a call to any AWS service: at its action's pace, within a deadline, and with one kind of error.
+//!
+//! Nothing is retried here. Whoever wants another try waits for another token.
+
+use std::{
+    error::Error,
+    fmt::Display,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use aws_smithy_types::error::metadata::ProvideErrorMetadata;
+use parking_lot::Mutex;
+use strum::IntoEnumIterator;
+use tracing::info;
+
+use super::{
+    errors::{self, SdkError},
+    pacer::{Outcome, Pacer},
+    trouble::Trouble,
+};
+use crate::{
+    metrics::METRICS,
+    model::{
+        action::Action,
+        aws_error::{AwsError, ErrorKind},
+        ids::InstanceId,
+        quota::Quota,
+    },
+    plan::lookup::bisection::{Bisection, FailedBatch},
+    runtime::authority::{Authority, Permit},
+    timing,
+};
+
+/// The pace and the recent failures of each action, in one account and region.
+pub struct Caller {
+    /// One for each [`Action`], in its order.
+    buckets: Vec<Bucket>,
+    authority: Arc<Authority>,
+}
+
+struct Bucket {
+    pacer: Mutex<Pacer>,
+    /// Makes waiting for a token first come, first served.
+    turn: tokio::sync::Mutex<()>,
+    trouble: Mutex<Trouble>,
+}
+
+/// The right to make one call now.
+pub struct Token(Action);
+
+impl Token {
+    pub(super) fn action(&self) -> Action {
+        self.0
+    }
+}
+
+impl Caller {
+    pub fn new(quota: impl Fn(Action) -> Quota, authority: Arc<Authority>) -> Self {
+        let bucket = |action| Bucket {
+            pacer: Mutex::new(Pacer::new(quota(action), Instant::now())),
+            turn: tokio::sync::Mutex::default(),
+            trouble: Mutex::default(),
+        };
+        Self { buckets: Action::iter().map(bucket).collect(), authority }
+    }
+
+    fn bucket(&self, action: Action) -> &Bucket {
+        &self.buckets[action as usize]
+    }
+
+    pub async fn token(&self, action: Action) -> Token {
+        let bucket = self.bucket(action);
+        let _turn = bucket.turn.lock().await;
+        loop {
+            let Err(wait) = bucket.pacer.lock().take(Instant::now()) else { return Token(action) };
+            tokio::time::sleep(wait.min(timing::TOKEN_RECHECK)).await;
+        }
+    }
+
+    /// A token for [`mutate`](Self::mutate). A dry run makes no such call, and so does not wait.
+    pub async fn token_for_change(&self, action: Action) -> Token {
+        if self.authority.is_dry_run() { Token(action) } else { self.token(action).await }
+    }
+
+    pub(super) async fn call<T, E: ProvideErrorMetadata + Error + 'static>(
+        &self,
+        Token(action): Token,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<T, AwsError> {
+        let started = Instant::now();
+        let result = match tokio::time::timeout(timing::CALL_DEADLINE, Box::pin(request)).await {
+            Ok(result) => result.map_err(|error| errors::translate(action, &error)),
+            Err(_) => {
+                let message = format!("none came in {:?}", timing::CREDENTIALS_DEADLINE);
+                Err(AwsError::new(action, AwsError::NO_CREDENTIALS, message))
+            }
+        };
+        self.record(action, result.as_ref().err(), started.elapsed());
+        result
+    }
+
+    /// A call that changes something, which only a leader makes, and a dry run only logs.
+    pub(super) async fn mutate<T, E: ProvideErrorMetadata + Error + 'static>(
+        &self,
+        token: Token,
+        change: impl Display,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<(), AwsError> {
+        match self.authority.permit(&change) {
+            Ok(Permit::Proceed) => {
+                self.call(token, request).await?;
+                info!("did {change}");
+                Ok(())
+            }
+            Ok(Permit::Pretend) => Ok(()),
+            Err(error) => Err(AwsError::new(token.action(), AwsError::NOT_LEADER, error.to_string())),
+        }
+    }
+
+    /// Makes `call` for `ids`, and again without any ID that fails it. Returns what did not get through.
+    pub(super) async fn bisect_on_bad_id(
+        &self,
+        first_token: Token,
+        ids: Vec<InstanceId>,
+        call: impl AsyncFn(Token, &[InstanceId]) -> Result<(), AwsError>,
+    ) -> Vec<FailedBatch> {
+        let action = first_token.action();
+        let mut first_token = Some(first_token);
+        let mut bisection = Bisection::new(ids);
+        while let Some(ids) = bisection.next_call() {
+            let token = match first_token.take() {
+                Some(token) => token,
+                None => self.token(action).await,
+            };
+            if let Err(error) = call(token, &ids).await {
+                bisection.fail(ids, error);
+            }
+        }
+        bisection.into_failures()
+    }
+
+    /// Tells the pacer, the metrics and the log how a call went.
+    fn record(&self, action: Action, error: Option<&AwsError>, took: Duration) {
+        let outcome = match error.map(AwsError::kind) {
+            Some(ErrorKind::Throttled) => Outcome::Throttled,
+            Some(ErrorKind::NoAccess) => Outcome::Failed,
+            // An error about one request must not slow down the others. Its caller backs off.
+            _ => Outcome::Answered,
+        };
+        let bucket = self.bucket(action);
+        let now = Instant::now();
+        bucket.pacer.lock().record(outcome, took, now, fastrand::f64());
+        METRICS.record_call(action, error, took);
+        match error {
+            Some(error) => bucket.trouble.lock().log_failure(error, now),
+            None => bucket.trouble.lock().log_success(action, now),
+        }
+    }
+}

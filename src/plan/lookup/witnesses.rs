@@ -1,0 +1,67 @@
+//! Telling an instance that is gone from credentials for the wrong account, to which every instance looks gone.
+//!
+//! A witness is the instance of another of the cluster's Nodes. A miss counts only if EC2 knew a witness at the time.
+
+use std::sync::Arc;
+
+use crate::model::{
+    ids::InstanceId,
+    instance::Instance,
+    lookup::{Finding, Lookup},
+    node::Node,
+};
+
+/// How many are named in a call. Any one of them is enough.
+pub const COUNT: usize = 5;
+
+/// A first miss never leads to anything, so only a question that has had one already needs witnesses.
+pub fn are_needed_for(lookup: &Lookup<Finding>) -> bool {
+    lookup.answer.as_ref().is_some_and(|answer| matches!(answer.value, Finding::Missing(_)))
+}
+
+/// The instances of some of our Nodes, Ready ones first. The choice is random, so that on repeated calls a few dead
+/// ones cannot hide the rest.
+pub fn choose(mut nodes: Vec<Arc<Node>>, random: &mut fastrand::Rng) -> Vec<InstanceId> {
+    nodes.retain(|node| node.is_ours());
+    random.shuffle(&mut nodes);
+    nodes.sort_by_key(|node| !node.ready);
+    nodes.iter().filter_map(|node| node.instance_id().cloned()).take(COUNT).collect()
+}
+
+/// Whether a reply shows the right account. Its call must have named only instances of the cluster's Nodes. Any of
+/// them will do, in any state, whether or not it was named as a witness.
+pub fn are_in(reply: &[Arc<Instance>]) -> bool {
+    !reply.is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::{model::scope::Ignored, testing};
+
+    fn node(id: &str, ready: bool) -> Node {
+        Node { ready, ..testing::node(&json!({ "spec": { "providerID": id } })) }
+    }
+
+    #[test]
+    fn ready_nodes_come_first_the_others_take_turns_and_ignored_ones_are_left_out() {
+        let mut nodes: Vec<_> = (0..20).map(|number| node(&format!("i-{number}"), false)).collect();
+        nodes.push(node("i-ready", true));
+        nodes.push(node("", true));
+        nodes.push(Node { ignored: Some(Ignored::NotSelected), ..node("i-ignored", true) });
+        let nodes: Vec<_> = nodes.into_iter().map(Arc::new).collect();
+
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut ever_chosen = BTreeSet::new();
+        for _ in 0..100 {
+            let chosen = choose(nodes.clone(), &mut random);
+            assert_eq!((chosen.len(), &*chosen[0]), (COUNT, "i-ready"));
+            ever_chosen.extend(chosen);
+        }
+        assert_eq!(ever_chosen.len(), 21);
+    }
+}
