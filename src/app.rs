@@ -1,19 +1,19 @@
 //! The only wiring: clients, the Lease, the tasks, and shutting down.
 
-use std::{pin::pin, rc::Rc, sync::Arc, time::Instant};
+use std::{pin::pin, sync::Arc, time::Instant};
 
 use anyhow::anyhow;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
 };
-use tracing::{debug, info, warn};
+use tracing::{Instrument, debug, info, info_span, warn};
 
 use crate::{
-    aws::{self, Site, TableSelector},
+    aws::{self, Site},
     config::settings::Settings,
-    controllers::{self, Context, routes::Router},
-    k8s::{self, Change, Connection, Elector, Events, NodeCache, NodeWriter},
+    controllers::{self, Context},
+    k8s::{self, Connection, Elector, Events, NodeCache, NodeWriter},
     metrics::METRICS,
     model::{
         census::{Census, Concern},
@@ -22,13 +22,13 @@ use crate::{
         scope::Scope,
         time,
     },
-    plan::{self, lookup::witnesses},
     runtime::authority::Authority,
-    serve, timing,
+    serve, text, timing,
 };
 
+/// What a replica has, whether or not it leads.
 struct App {
-    settings: Settings,
+    settings: Arc<Settings>,
     site: Arc<Site>,
     kube: kube::Config,
     authority: Arc<Authority>,
@@ -37,7 +37,8 @@ struct App {
 
 /// Runs until SIGTERM or SIGINT, or until the Lease is lost. Must be called within a `LocalSet`.
 pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut stop = pin!(async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -82,6 +83,7 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
     outcome
 }
 
+/// Why the work has ended.
 enum End {
     Stopped,
     LeaseLost(anyhow::Error),
@@ -98,22 +100,11 @@ async fn first_to_end(tasks: &mut JoinSet<()>) -> anyhow::Error {
 
 impl App {
     /// Starts what every replica runs: the Node watch and the HTTPS server.
-    async fn start(settings: Settings, tasks: &mut JoinSet<()>) -> anyhow::Result<Rc<Self>> {
-        let names: Vec<_> = settings.controllers.iter().map(|controller| controller.name()).collect();
-        info!(
-            version = env!("CARGO_PKG_VERSION"),
-            controllers = names.join(","),
-            dry_run = settings.dry_run,
-            "starting"
-        );
-        settings.cloud.warnings.iter().for_each(|warning| warn!("{warning}"));
-        if let Some(warning) = aws::allowlist_warning(&settings.topology.policy.allowlist) {
-            warn!("{warning}");
-        }
-        settings.remarks.iter().for_each(|remark| info!("{remark}"));
+    async fn start(settings: Settings, tasks: &mut JoinSet<()>) -> anyhow::Result<Self> {
+        log_settings(&settings);
         let authority = Arc::new(match &settings.election {
-            _ if settings.dry_run => Authority::dry_run(),
             Some(_) => Authority::Leased(None.into()),
+            None if settings.dry_run => Authority::dry_run(),
             None => Authority::Sole,
         });
         let site = Arc::new(aws::discover(&settings, authority.clone()).await?);
@@ -134,10 +125,11 @@ impl App {
             };
             tasks.spawn_local(serve::bind(serving, status).await?);
         }
-        let app = Rc::new(Self { settings, site, kube, authority, nodes });
+        let app = Self { settings: Arc::new(settings), site, kube, authority, nodes };
         app.show_running(false);
-        let watcher = app.clone();
-        tasks.spawn_local(async move { k8s::watch_nodes(&watcher.connect(), &watcher.nodes).await });
+        let connection = app.connect();
+        let nodes = app.nodes.clone();
+        tasks.spawn_local(async move { k8s::follow(&connection, &*nodes).await });
         tasks.spawn_local(warn_of_ignored_nodes(app.nodes.clone(), app.site.location.region.value.clone()));
         if app.settings.controllers.contains(&Controller::CloudNode) {
             tokio::task::spawn_local(warn_of_load_balancers(app.connect()));
@@ -157,29 +149,22 @@ impl App {
     }
 
     /// Runs the controllers until this future is dropped, or they cannot go on.
-    async fn lead(self: &Rc<Self>) -> anyhow::Error {
-        let learner = self.site.clone();
-        self.nodes.observe(move |change| {
-            if let Change::Present(node) = change {
-                learner.learn_from(node);
-            }
+    async fn lead(&self) -> anyhow::Error {
+        let context = Arc::new(Context {
+            settings: self.settings.clone(),
+            nodes: self.nodes.clone(),
+            site: self.site.clone(),
+            started: Instant::now(),
         });
-        let context = Rc::new(Context { nodes: self.nodes.clone(), site: self.site.clone(), started: Instant::now() });
         let mut tasks = JoinSet::new();
         for &controller in &self.settings.controllers {
-            let (app, context, writer) = (self.clone(), context.clone(), self.writer(controller, &mut tasks));
-            tasks.spawn_local(async move { app.control(controller, &context, &writer).await });
+            let span = info_span!("controller", id = %controller.alias());
+            let (writer, write_events) = self.writer(controller);
+            let context = context.clone();
+            tasks.spawn_local(write_events.instrument(span.clone()));
+            tasks.spawn_local(async move { controllers::run(controller, &context, &writer).await }.instrument(span));
         }
-        tasks.spawn_local(async move {
-            let sweep = async {
-                loop {
-                    tokio::time::sleep(timing::SWEEP_PERIOD).await;
-                    context.site.sweep(|node| context.nodes.contains(node));
-                }
-            };
-            let witnesses = || witnesses::choose(context.nodes.all(), &mut fastrand::Rng::new());
-            tokio::join!(context.site.run(&witnesses), sweep);
-        });
+        tasks.spawn_local(async move { context.answer_questions().await });
         self.show_running(true);
         tokio::select! {
             error = first_to_end(&mut tasks) => error,
@@ -189,8 +174,9 @@ impl App {
         }
     }
 
-    /// Each controller has its own connection, and with it its own rate limit and identity.
-    fn writer(&self, controller: Controller, tasks: &mut JoinSet<()>) -> NodeWriter {
+    /// Each controller has its own connection, and with it its own rate limit and identity. The future writes
+    /// its events.
+    fn writer(&self, controller: Controller) -> (NodeWriter, impl Future<Output = ()> + use<>) {
         let api_server = &self.settings.api_server;
         let mut connection = self.connect();
         if let Some(quota) = api_server.quota {
@@ -201,50 +187,21 @@ impl App {
         }
         let connection = Arc::new(connection);
         let (events, write_events) = Events::new(controller.name().into(), connection.clone(), self.authority.clone());
-        tasks.spawn_local(write_events);
-        NodeWriter { connection, cache: self.nodes.clone(), authority: self.authority.clone(), events }
+        (NodeWriter { connection, cache: self.nodes.clone(), authority: self.authority.clone(), events }, write_events)
     }
+}
 
-    async fn control(&self, controller: Controller, context: &Context, writer: &NodeWriter) {
-        let Settings { nodes, routes, allocator, tagging, .. } = &self.settings;
-        let concurrency = nodes.concurrency;
-        match controller {
-            Controller::CloudNode => {
-                let policy = plan::node::cloud_node::Policy {
-                    region: self.site.location.region.value.clone(),
-                    addresses: nodes.addresses.clone(),
-                    topology: self.settings.topology.policy.clone(),
-                    refresh_period: nodes.refresh_period,
-                };
-                controllers::cloud_node::run(context, writer, &policy, nodes).await;
-            }
-            Controller::Lifecycle => {
-                controllers::lifecycle::run(context, writer, &self.settings.lifecycle, concurrency).await
-            }
-            Controller::Topology => {
-                controllers::topology::run(context, writer, &self.settings.topology.policy, concurrency).await
-            }
-            Controller::Route => {
-                let tables = TableSelector::new(&self.settings, &self.site);
-                if let (Some(routes), Some(tables), Some(cluster)) = (routes, tables, self.site.location.cluster()) {
-                    let period = routes.period;
-                    Router::new(context, tables, cluster.id, &routes.cluster_cidrs)
-                        .run(writer, period, concurrency)
-                        .await;
-                }
-            }
-            Controller::Ipam => {
-                if let Some(allocator) = allocator {
-                    controllers::ipam::run(context, writer, allocator.clone(), concurrency).await;
-                }
-            }
-            Controller::Tagging => {
-                if let (Some(tagger), Some(tagging)) = (&context.site.tagger, tagging) {
-                    let concurrency = tagging.concurrency;
-                    controllers::tagging::run(context, writer, tagger, concurrency).await;
-                }
-            }
-        }
+fn log_settings(settings: &Settings) {
+    let controllers = text::list(settings.controllers.iter().map(|controller| controller.name()));
+    info!(version = env!("CARGO_PKG_VERSION"), controllers, dry_run = settings.dry_run, "starting");
+    for warning in &settings.cloud.warnings {
+        warn!("{warning}");
+    }
+    if let Some(warning) = aws::allowlist_warning(&settings.topology.policy.allowlist) {
+        warn!("{warning}");
+    }
+    for remark in &settings.remarks {
+        info!("{remark}");
     }
 }
 
@@ -253,7 +210,9 @@ async fn warn_of_ignored_nodes(nodes: Arc<NodeCache>, region: Region) {
     loop {
         nodes.freshness.until_current().await;
         let concern = Census::of(nodes.all().iter().map(|node| &**node)).concern(&region);
-        if let Some(Concern { cause, remedy, .. }) = concern.as_ref().filter(|_| concern != logged) {
+        if concern != logged
+            && let Some(Concern { cause, remedy, .. }) = &concern
+        {
             warn!(remedy, "{cause}");
         }
         logged = concern;

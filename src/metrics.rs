@@ -22,10 +22,10 @@ use crate::model::{
     action::Action,
     allowlist::Allowlist,
     aws_error::{AwsError, ErrorKind},
+    backlog::Backlog,
     census::{Census, IgnoredReason},
     node::Node,
     problem::{ConditionType, Reason},
-    time,
 };
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
@@ -233,26 +233,22 @@ impl Metrics {
         let census = Census::of(nodes.iter().map(|node| &**node));
         self.managed_nodes.set(count(census.managed));
         for reason in IgnoredReason::iter() {
-            let (labels, ignored) =
-                ([("reason", reason.into())], census.ignored.get(&reason).copied().unwrap_or_default());
+            let labels = [("reason", reason.into())];
+            let ignored = census.ignored.get(&reason).copied().unwrap_or_default();
             self.ignored_nodes.get_or_create(&labels).set(count(ignored.all));
             self.ignored_uninitialized_nodes.get_or_create(&labels).set(count(ignored.uninitialized));
         }
-        let (waiting, serving): (Vec<_>, Vec<_>) =
-            nodes.iter().filter(|node| node.is_ours()).partition(|node| node.is_uninitialized());
-        let reasons: Vec<_> =
-            waiting.iter().filter_map(|node| node.condition(ConditionType::CloudInitializationBlocked)).collect();
+        let backlog = Backlog::of(nodes);
+        self.uninitialized_nodes.set(count(backlog.nodes));
+        self.oldest_wait.set(backlog.longest_wait(Timestamp::now()).as_secs().cast_signed());
         for reason in Reason::iter().map(<&str>::from) {
-            let blocked = reasons.iter().filter(|condition| condition.reason == reason).count();
+            let blocked = backlog.blocked.get(reason).copied().unwrap_or(0);
             self.blocked_nodes.get_or_create(&[("reason", reason)]).set(count(blocked));
         }
-        let oldest = waiting.iter().map(|node| node.created).min();
-        let wait = oldest.map_or(Duration::ZERO, |created| time::between(created, Timestamp::now()));
-        self.oldest_wait.set(wait.as_secs().cast_signed());
-        self.uninitialized_nodes.set(count(waiting.len()));
+        let in_service = nodes.iter().filter(|node| node.is_ours() && !node.is_uninitialized());
         let is_owed_layers =
             |node: &Node| node.lacks_layers(allowlist) || node.condition(ConditionType::TopologyUnavailable).is_some();
-        self.nodes_without_layers.set(count(serving.iter().filter(|node| is_owed_layers(node)).count()));
+        self.nodes_without_layers.set(count(in_service.filter(|node| is_owed_layers(node)).count()));
         let mut page = String::new();
         text::encode(&mut page, &self.registry).map(|()| page)
     }

@@ -50,7 +50,9 @@ pub fn instance(number: usize) -> Instance {
 pub fn placed_node_json(name: &str, instance_type: &str, path: &str) -> Value {
     let mut path = path.split('/');
     let mut labels = json!({ Label::InstanceType.key(): instance_type, Label::ZoneId.key(): path.next() });
-    (1..).zip(path).for_each(|(number, layer)| labels[&*Label::Layer(number).key()] = json!(layer));
+    for (number, layer) in (1..).zip(path) {
+        labels[&*Label::Layer(number).key()] = json!(layer);
+    }
     let status =
         json!({ "conditions": [{ "type": "Ready", "status": "True" }], "allocatable": { "nvidia.com/gpu": "8" } });
     json!({
@@ -61,4 +63,19 @@ pub fn placed_node_json(name: &str, instance_type: &str, path: &str) -> Value {
 pub fn member(number: usize, path: &str, free: bool) -> Member {
     let node = node(&placed_node_json(&format!("n{number}"), "p5.48xlarge", path));
     Member { state: if free { Occupancy::Free } else { Occupancy::Busy }, ..Member::new(&node, Default::default()) }
+}
+
+/// Checks the part of a page of the manual that is made from the code. `INSTA_UPDATE=always` rewrites it.
+pub fn assert_generated(page: &str, expected: &str) {
+    const BEGIN: &str = "<!-- Generated from the code by INSTA_UPDATE=always make quick. -->\n\n";
+    const END: &str = "<!-- End of the generated part. -->";
+    let path = format!("{}/{page}", env!("CARGO_MANIFEST_DIR"));
+    let text = std::fs::read_to_string(&path).unwrap();
+    let (before, rest) = text.split_once(BEGIN).unwrap();
+    let (generated, after) = rest.split_once(END).unwrap();
+    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+        std::fs::write(path, [before, BEGIN, expected, END, after].concat()).unwrap();
+    } else {
+        assert_eq!(generated, expected, "{page} is out of date: run INSTA_UPDATE=always make quick");
+    }
 }

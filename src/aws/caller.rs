@@ -4,7 +4,6 @@
 
 use std::{
     error::Error,
-    fmt::Display,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -12,7 +11,6 @@ use std::{
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use parking_lot::Mutex;
 use strum::IntoEnumIterator;
-use tracing::info;
 
 use super::{
     errors::{self, SdkError},
@@ -24,11 +22,15 @@ use crate::{
     model::{
         action::Action,
         aws_error::{AwsError, ErrorKind},
+        change::{Change, Importance},
         ids::InstanceId,
         quota::Quota,
     },
     plan::lookup::bisection::{Bisection, FailedBatch},
-    runtime::authority::{Authority, Permit},
+    runtime::{
+        authority::{Authority, Permit},
+        change_log,
+    },
     timing,
 };
 
@@ -104,13 +106,13 @@ impl Caller {
     pub(super) async fn mutate<T, E: ProvideErrorMetadata + Error + 'static>(
         &self,
         token: Token,
-        change: impl Display,
+        change: Change,
         request: impl Future<Output = Result<T, SdkError<E>>>,
     ) -> Result<(), AwsError> {
         match self.authority.permit(&change) {
             Ok(Permit::Proceed) => {
                 self.call(token, request).await?;
-                info!("did {change}");
+                change_log::made(&change, Importance::Normal);
                 Ok(())
             }
             Ok(Permit::Pretend) => Ok(()),

@@ -303,7 +303,9 @@ mod tests {
 
     fn queue(keys: &[&'static str]) -> LookupQueue<&'static str, (), ()> {
         let queue = LookupQueue::new(Arc::default());
-        keys.iter().for_each(|key| queue.ask(*key, (), Urgency::Routine, node(key)));
+        for key in keys.iter() {
+            queue.ask(*key, (), Urgency::Routine, node(key));
+        }
         queue
     }
 
@@ -323,7 +325,8 @@ mod tests {
 
     #[test]
     fn an_error_about_one_call_is_its_questions_alone_and_outlasts_answers_to_others() {
-        let (queue, first) = (queue(&["a", "b"]), Instant::now());
+        let queue = queue(&["a", "b"]);
+        let first = Instant::now();
         queue.fail(&queue.take(1), first, &error("Unavailable"));
         assert!(queue.peek(&"b").failure.is_none());
         queue.answer(&"b", first, |(), _| ());
@@ -333,7 +336,8 @@ mod tests {
 
     #[test]
     fn joining_a_question_that_is_failing_wakes_only_the_newcomer() {
-        let (queue, inbox) = (queue(&["zones"]), Arc::<Inbox<NodeName>>::default());
+        let queue = queue(&["zones"]);
+        let inbox = Arc::<Inbox<NodeName>>::default();
         queue.fail(&queue.take(1), Instant::now(), &error("UnauthorizedOperation"));
         queue.answered.subscribe(inbox.clone());
         queue.ask("zones", (), Urgency::Lacking, node("newcomer"));
@@ -344,7 +348,9 @@ mod tests {
     fn a_rejected_key_is_next_asked_about_alone() {
         let queue = queue(&["a"]);
         queue.reject(&"a", Instant::now(), |()| ());
-        ["a", "b"].iter().for_each(|key| queue.ask(key, (), Urgency::Blocking, node(key)));
+        for key in ["a", "b"].iter() {
+            queue.ask(key, (), Urgency::Blocking, node(key));
+        }
         assert_eq!([queue.take(9), queue.take(9)], [["b"], ["a"]]);
     }
 

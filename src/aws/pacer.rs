@@ -1,8 +1,7 @@
 //! Our model of one of EC2's token buckets, and two ways to slow down when EC2 disagrees with it.
 //!
-//! The backoff is for errors that every call would meet: it grows fast and ends fast.
-//! The stretch is for a bucket that another client drains
-//! too: it moves slowly, and settles near the share that is left for us.
+//! The backoff is for errors that every call would meet: it grows fast and ends fast. The stretch is for a bucket
+//! that another client drains too: it moves slowly, and settles near the share that is left for us.
 
 use std::time::{Duration, Instant};
 
@@ -14,6 +13,7 @@ const STRETCH_DOWN: f64 = 0.9;
 /// From here, 14 successes restore the full pace.
 const MAX_STRETCH: f64 = 4.0;
 
+/// How a call went, as far as the pace is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Answered,
@@ -21,6 +21,7 @@ pub enum Outcome {
     Failed,
 }
 
+/// Says when the next call of one action may go out.
 #[derive(Debug)]
 pub struct Pacer {
     interval: Duration,
@@ -95,7 +96,10 @@ impl Pacer {
 
     fn speed_up(&mut self, now: Instant) {
         self.stretch = (self.stretch * STRETCH_DOWN).max(1.0);
-        self.backoff = Some(self.backoff / 4).filter(|&backoff| backoff >= self.least_backoff()).unwrap_or_default();
+        self.backoff /= 4;
+        if self.backoff < self.least_backoff() {
+            self.backoff = Duration::ZERO;
+        }
         self.not_before = self.not_before.min(now + self.backoff);
     }
 
@@ -141,7 +145,9 @@ mod tests {
 
     /// Against a bucket of one that refills in `refill`. Returns the time taken, and how many calls were throttled.
     fn fifty_answers(pacer: &mut Pacer, now: &mut Instant, refill: Duration) -> (Duration, usize) {
-        let (start, mut token_at, mut throttled) = (*now, *now, 0);
+        let start = *now;
+        let mut token_at = *now;
+        let mut throttled = 0;
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..50 {
             wait(pacer, now);

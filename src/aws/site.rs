@@ -25,6 +25,7 @@ use crate::{
     runtime::inbox::Subscribers,
 };
 
+/// One account in one region.
 pub struct Site {
     pub location: Location,
     pub ec2: Ec2,

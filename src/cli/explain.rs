@@ -32,7 +32,8 @@ pub async fn run(Options { node: name, cluster }: Options) -> anyhow::Result<()>
 }
 
 async fn latest_warning(connection: &Connection, node: &Node) -> Option<Event> {
-    let (selector, mut events) = (format!("type=Warning,involvedObject.uid={}", node.uid), Vec::<v1::Event>::new());
+    let selector = format!("type=Warning,involvedObject.uid={}", node.uid);
+    let mut events = Vec::<v1::Event>::new();
     // The conditions say the most, so a user who may not read events still gets an answer.
     connection
         .list("/api/v1/namespaces/default/events", &[("fieldSelector", &selector)], |event| events.push(event))

@@ -62,11 +62,17 @@ pub fn normalize(command: &Command, args: impl IntoIterator<Item = OsString>) ->
             Some(flag) if flag.starts_with('-') => {
                 let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
                 let flag = if name.starts_with("--") { name.replace('_', "-") + value } else { flag.to_owned() };
-                let value = take_next_word.contains(&flag).then(|| args.next()).flatten();
-                normal.extend([flag.into()].into_iter().chain(value));
+                normal.push(flag.as_str().into());
+                if take_next_word.contains(&flag)
+                    && let Some(value) = args.next()
+                {
+                    normal.push(value);
+                }
             }
-            _ if !std::mem::replace(&mut seen_positional, true) && command.find_subcommand(&arg).is_some() => {
-                normal.insert(1, arg)
+            _ if !seen_positional => {
+                seen_positional = true;
+                let position = if command.find_subcommand(&arg).is_some() { 1 } else { normal.len() };
+                normal.insert(position, arg);
             }
             _ => normal.push(arg),
         }

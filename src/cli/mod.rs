@@ -6,6 +6,8 @@ mod full;
 mod go_style;
 #[cfg(not(feature = "controller"))]
 mod light;
+#[cfg(test)]
+mod reference;
 mod render;
 #[cfg(test)]
 mod tests;
@@ -34,6 +36,7 @@ use crate::{
 use self::full as build;
 #[cfg(not(feature = "controller"))]
 use self::light as build;
+
 /// A Kubernetes cloud-controller-manager for AWS. With no command, it runs the controllers.
 #[derive(Parser)]
 #[command(name = "aws-ccm", bin_name = "aws-ccm", args_conflicts_with_subcommands = true, max_term_width = 120)]

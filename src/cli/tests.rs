@@ -46,7 +46,8 @@ fn values_are_read_as_go_reads_them() {
 fn flags_without_effect_parse_and_stay_out_of_the_help() {
     let line = "--profiling --allow-untagged-cloud=false --feature-gates A=true --tls-sni-cert-key=a,b \
         --tls-sni-cert-key=c,d --min-resync-period=12h --webhook-secure-port 0 --vmodule=a=1";
-    let (ignored, help) = (flags(line).unwrap().1, command().render_long_help().to_string());
+    let ignored = flags(line).unwrap().1;
+    let help = command().render_long_help().to_string();
     assert_eq!(ignored.len(), 7);
     assert!(ignored.iter().all(|flag| !help.contains(flag)));
 }
@@ -95,12 +96,4 @@ fn the_labeler_alone_has_a_lease_of_its_own_and_a_dry_run_has_none() {
     assert_eq!(lease("--controllers=node-topology").unwrap(), "aws-ccm-topology");
     assert_eq!(lease("--controllers=*").unwrap(), "cloud-controller-manager");
     assert_eq!(lease("--dry-run"), None);
-}
-
-#[test]
-fn every_flag_in_the_help_is_in_the_manual() {
-    let manual = include_str!("../../docs/flags.md");
-    for flag in command().get_arguments().filter(|arg| !arg.is_hide_set()).filter_map(clap::Arg::get_long) {
-        assert!(manual.contains(&format!("`--{flag}`")), "--{flag} is not in docs/flags.md");
-    }
 }

@@ -1,6 +1,6 @@
 //! The meaning of the Go CCM's cloud config file.
 
-use std::{collections::BTreeMap, fs::File, io::Read, path::Path, rc::Rc};
+use std::{collections::BTreeMap, fs::File, io::Read, path::Path, sync::Arc};
 
 use anyhow::{Context, ensure};
 use url::Url;
@@ -102,7 +102,7 @@ impl CloudConfig {
     pub fn parse(bytes: &[u8]) -> Result<Self, LineError> {
         let mut config = Self::default();
         let mut global = Keys::default();
-        let mut overrides: BTreeMap<Option<Rc<str>>, Keys> = BTreeMap::new();
+        let mut overrides: BTreeMap<Option<Arc<str>>, Keys> = BTreeMap::new();
         let entries = gcfg::parse(bytes)?;
         for entry in &entries {
             let section = &entry.section;

@@ -1,6 +1,6 @@
 //! The syntax of the cloud config file: gcfg, an INI dialect in the style of git's configuration.
 
-use std::{iter::Peekable, rc::Rc, str::Chars};
+use std::{iter::Peekable, str::Chars, sync::Arc};
 
 use crate::text;
 
@@ -17,8 +17,8 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Section {
     pub line: usize,
-    pub name: Rc<str>,
-    pub subsection: Option<Rc<str>>,
+    pub name: Arc<str>,
+    pub subsection: Option<Arc<str>>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,7 +31,8 @@ pub struct LineError {
 pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>, LineError> {
     let text = text::decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
     let mut scanner = Scanner { chars: text.chars().peekable(), line: 1 };
-    let (mut entries, mut section) = (Vec::new(), None);
+    let mut entries = Vec::new();
+    let mut section = None;
     loop {
         scanner.skip_blanks();
         match scanner.chars.peek() {
@@ -113,7 +114,8 @@ impl Scanner<'_> {
     fn value(&mut self) -> Result<String, &'static str> {
         self.skip_blanks();
         // `kept` is the length without trailing blanks, which count only in quotes.
-        let (mut value, mut kept) = (String::new(), 0);
+        let mut value = String::new();
+        let mut kept = 0;
         while let Some(c) = self.chars.next_if(|c| !matches!(c, '\n' | ';' | '#')) {
             match c {
                 '"' => value.push_str(&self.quoted()?),

@@ -1,23 +1,50 @@
 //! `cloud-node-controller`: initializes Nodes, and keeps their addresses and standard labels current.
 
+use k8s_openapi::jiff::Timestamp;
+use tracing::info;
+
 use super::{Context, node_loop::NodeLoop};
 use crate::{
-    config::settings::NodeSettings,
     k8s::NodeWriter,
-    model::node::Node,
-    plan::{Plan, node::cloud_node},
+    model::{backlog::Backlog, node::Node, time},
+    plan::{
+        Plan,
+        node::cloud_node::{self, Policy},
+    },
+    text, timing,
 };
 
-/// Nodes in service have a queue of their own, so that refreshing thousands never delays a new one.
-pub async fn run(context: &Context, writer: &NodeWriter, policy: &cloud_node::Policy, settings: &NodeSettings) {
-    let planner = |uninitialized: bool| {
-        move |node: &Node, now| match node.is_uninitialized() == uninitialized {
-            true => cloud_node::plan(node, &context.facts(node), policy, now),
-            false => Plan::default(),
-        }
+pub async fn run(context: &Context, writer: &NodeWriter) {
+    let settings = &context.settings.nodes;
+    let policy = Policy {
+        region: context.site.location.region.value.clone(),
+        addresses: settings.addresses.clone(),
+        topology: context.settings.topology.policy.clone(),
+        refresh_period: settings.refresh_period,
     };
+    let plan = |node: &Node, now| cloud_node::plan(node, &context.facts(node), &policy, now);
+    let initialize = |node: &Node, now| if node.is_uninitialized() { plan(node, now) } else { Plan::default() };
+    let refresh = |node: &Node, now| if node.is_uninitialized() { Plan::default() } else { plan(node, now) };
+    // Nodes in service have a queue of their own, so that refreshing thousands never delays a new one.
     tokio::join!(
-        NodeLoop::new("Nodes", context, writer, planner(true)).run(settings.concurrency),
-        NodeLoop::new("node-refresh", context, writer, planner(false)).run(settings.refresh_concurrency),
+        NodeLoop::new("Nodes", context, writer, initialize).run(settings.concurrency),
+        NodeLoop::new("node-refresh", context, writer, refresh).run(settings.refresh_concurrency),
+        log_backlog(context),
     );
+}
+
+/// Sums up a scale-up that takes a while, whenever it has moved on.
+async fn log_backlog(context: &Context) {
+    let mut logged = Backlog::default();
+    loop {
+        tokio::time::sleep(timing::CENSUS_PERIOD).await;
+        let backlog = Backlog::of(&context.nodes.all());
+        let longest_wait = backlog.longest_wait(Timestamp::now());
+        if backlog != logged && longest_wait >= timing::REPORT_AFTER {
+            let blocked = text::list(backlog.blocked.iter().map(|(reason, nodes)| format!("{reason}: {nodes}")));
+            let longest_wait = time::brief(longest_wait);
+            info!(nodes = backlog.nodes, longest_wait, blocked, "Nodes are waiting to be initialized");
+            logged = backlog;
+        }
+    }
 }

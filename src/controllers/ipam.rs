@@ -7,24 +7,26 @@ use parking_lot::Mutex;
 
 use super::{Context, node_loop::NodeLoop};
 use crate::{
-    k8s::{self, Change, NodeWriter, WriteError},
+    k8s::{self, CacheEvent, NodeWriter, WriteError},
     metrics::METRICS,
     model::{node::Node, write::Write},
     plan::network::ipam::{self, Allocator},
     timing,
 };
 
-pub async fn run(context: &Context, writer: &NodeWriter, allocator: Allocator, concurrency: NonZeroUsize) {
+pub async fn run(context: &Context, writer: &NodeWriter) {
+    let Some(allocator) = context.settings.allocator.clone() else { return };
+    let concurrency = context.settings.nodes.concurrency;
     take_over(context, writer, concurrency).await;
     let allocator = Arc::new(Mutex::new(allocator));
     let marker = allocator.clone();
     // As an observer this hears of a Node's CIDRs as they are cached, and so before any further block is handed out.
-    context.nodes.observe(move |change| {
+    context.nodes.observe(move |event| {
         let allocator = &mut marker.lock();
-        match change {
-            Change::Present(node) if node.pod_cidrs.is_empty() => {}
-            Change::Present(node) => allocator.mark(&node.uid, &node.pod_cidrs),
-            Change::Gone(node) => allocator.release(&node.uid),
+        match event {
+            CacheEvent::Present(node) if node.pod_cidrs.is_empty() => {}
+            CacheEvent::Present(node) => allocator.mark(&node.uid, &node.pod_cidrs),
+            CacheEvent::Gone(node) => allocator.release(&node.uid),
         }
         publish(allocator);
     });
@@ -44,11 +46,12 @@ pub async fn run(context: &Context, writer: &NodeWriter, allocator: Allocator, c
 /// that lacks CIDRs either defeats such a write or loses to it, and then we see its blocks.
 async fn take_over(context: &Context, writer: &NodeWriter, concurrency: NonZeroUsize) {
     context.nodes.freshness.refresh().await;
-    let (allocator, began) = (uuid::Uuid::new_v4().to_string(), Instant::now());
+    let allocator = uuid::Uuid::new_v4().to_string();
+    let began = Instant::now();
     let supersede = async |node: Arc<Node>| {
         while let Some(node) = context.nodes.get(&node.name).filter(|node| ipam::needs_cidrs(node)) {
             let write = Write::Supersede { allocator: allocator.clone() };
-            let Err(error) = writer.apply(node.clone(), vec![write]).await else { break };
+            let Err(error) = writer.apply(node.clone(), vec![write.into()]).await else { break };
             if began.elapsed() > timing::MAX_ALLOCATOR_HANDOVER {
                 if let WriteError::Api(error) = &error {
                     writer.notify(&node, &k8s::write_failed(error));
@@ -66,14 +69,18 @@ async fn take_over(context: &Context, writer: &NodeWriter, concurrency: NonZeroU
     }
 }
 
+/// Moves the allocator's counts into the metrics.
 fn publish(allocator: &mut Allocator) {
     for pool in &mut allocator.pools {
-        let (labels, capacity) = (vec![("clusterCIDR", pool.cidr().to_string())], pool.capacity());
+        let labels = vec![("clusterCIDR", pool.cidr().to_string())];
+        let capacity = pool.capacity();
         let stats = &mut pool.stats;
         METRICS.cidr_allocations.get_or_create(&labels).inc_by(std::mem::take(&mut stats.allocations));
         METRICS.cidr_releases.get_or_create(&labels).inc_by(std::mem::take(&mut stats.releases));
         METRICS.cidr_usage.get_or_create(&labels).set(stats.used as f64 / capacity as f64);
         let tries = METRICS.cidr_tries.get_or_create(&labels);
-        stats.tries.drain(..).for_each(|count| tries.observe(count as f64));
+        for count in stats.tries.drain(..) {
+            tries.observe(count as f64);
+        }
     }
 }

@@ -1,12 +1,12 @@
 //! The controllers. Each gathers facts, has `plan` decide, and applies the result.
 
-pub mod cloud_node;
-pub mod ipam;
-pub mod lifecycle;
+mod cloud_node;
+mod ipam;
+mod lifecycle;
 mod node_loop;
-pub mod routes;
-pub mod tagging;
-pub mod topology;
+mod routes;
+mod tagging;
+mod topology;
 
 use std::{sync::Arc, time::Instant};
 
@@ -14,20 +14,54 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     aws::Site,
-    k8s::{Change, NodeCache},
-    model::{ids::NodeName, lookup::Facts, node::Node, time::Now},
-    plan::node::claim,
+    config::settings::Settings,
+    k8s::{CacheEvent, NodeCache, NodeWriter},
+    model::{controller::Controller, ids::NodeName, lookup::Facts, node::Node, time::Now},
+    plan::{lookup::witnesses, node::claim},
     runtime::inbox::Inbox,
+    timing,
 };
+
+/// Runs one controller for ever. Its settings are there, since it is enabled.
+pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter) {
+    match controller {
+        Controller::CloudNode => cloud_node::run(context, writer).await,
+        Controller::Lifecycle => lifecycle::run(context, writer).await,
+        Controller::Topology => topology::run(context, writer).await,
+        Controller::Route => routes::run(context, writer).await,
+        Controller::Ipam => ipam::run(context, writer).await,
+        Controller::Tagging => tagging::run(context, writer).await,
+    }
+}
 
 /// What all controllers share.
 pub struct Context {
+    pub settings: Arc<Settings>,
     pub nodes: Arc<NodeCache>,
     pub site: Arc<Site>,
+    /// When this replica began to lead.
     pub started: Instant,
 }
 
 impl Context {
+    /// Has AWS answer the controllers' questions, for ever.
+    pub async fn answer_questions(&self) {
+        let site = self.site.clone();
+        self.nodes.observe(move |event| {
+            if let CacheEvent::Present(node) = event {
+                site.learn_from(node);
+            }
+        });
+        let witnesses = || witnesses::choose(self.nodes.all(), &mut fastrand::Rng::new());
+        let sweep = async {
+            loop {
+                tokio::time::sleep(timing::SWEEP_PERIOD).await;
+                self.site.sweep(|node| self.nodes.contains(node));
+            }
+        };
+        tokio::join!(self.site.run(&witnesses), sweep);
+    }
+
     fn now(&self) -> Now {
         Now { at: Instant::now(), wall: Timestamp::now(), origin: self.started }
     }
@@ -35,19 +69,18 @@ impl Context {
     /// An inbox that starts with every Node, and gets each one that changes or has news from EC2.
     fn inbox(&self) -> Arc<Inbox<NodeName>> {
         let inbox = Arc::<Inbox<NodeName>>::default();
-        let sink = inbox.clone();
-        self.nodes.observe(move |(Change::Present(node) | Change::Gone(node))| sink.put(&node.name));
+        let observer = inbox.clone();
+        self.nodes.observe(move |(CacheEvent::Present(node) | CacheEvent::Gone(node))| observer.put(&node.name));
         self.site.answered.subscribe(inbox.clone());
         inbox
     }
 
     fn facts(&self, node: &Node) -> Facts {
-        let facts = self.site.facts(node);
-        let rival = facts
-            .instance
-            .found()
-            .and_then(|instance| claim::rival(node, instance, |claim| self.nodes.claimants(claim)));
-        let twin = self.nodes.twins_of(node).first().map(|twin| twin.name.clone());
-        Facts { rival, twin, ..facts }
+        let mut facts = self.site.facts(node);
+        if let Some(instance) = facts.instance.found() {
+            facts.rival = claim::rival(node, instance, |claim| self.nodes.claimants(claim));
+        }
+        facts.twin = self.nodes.twins_of(node).first().map(|twin| twin.name.clone());
+        facts
     }
 }

@@ -2,7 +2,12 @@
 //!
 //! Planning takes microseconds and never waits, so all questions for EC2 are asked together, however slow the writes.
 
-use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeSet,
+    num::NonZeroUsize,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use tracing::{debug, warn};
@@ -10,29 +15,42 @@ use tracing::{debug, warn};
 use super::Context;
 use crate::{
     k8s::{self, NodeWriter, WriteError},
-    metrics::METRICS,
-    model::{ids::NodeName, node::Node, time::Now, write::Write},
+    model::{ids::NodeName, node::Node, time::Now, write::PlannedWrite},
     plan::Plan,
     runtime::{
         inbox::Inbox,
+        queue_metrics::QueueMetrics,
         work_queue::{Priority, WorkQueue},
     },
     text::printable,
     timing,
 };
 
+/// Runs the planner `P` for every Node.
 pub struct NodeLoop<'a, P> {
     context: &'a Context,
     writer: &'a NodeWriter,
-    /// The label of its `workqueue_` metrics.
-    queue: [(&'static str, &'static str); 1],
     planner: P,
-    schedule: WorkQueue,
+    queue: WorkQueue<NodeName>,
+    metrics: QueueMetrics,
+}
+
+/// The writes for one version of a Node.
+struct Work {
+    node: Arc<Node>,
+    writes: Vec<PlannedWrite>,
 }
 
 impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
-    pub fn new(queue: &'static str, context: &'a Context, writer: &'a NodeWriter, planner: P) -> Self {
-        Self { context, writer, queue: [("name", queue)], planner, schedule: WorkQueue::default() }
+    /// `name` is the label of its `workqueue_` metrics.
+    pub fn new(name: &'static str, context: &'a Context, writer: &'a NodeWriter, planner: P) -> Self {
+        Self {
+            context,
+            writer,
+            planner,
+            queue: WorkQueue::new(timing::WRITE_BACKOFF),
+            metrics: QueueMetrics::new(name),
+        }
     }
 
     pub async fn run(self, concurrency: NonZeroUsize) {
@@ -44,92 +62,105 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
     pub async fn run_on(mut self, inbox: &Inbox<NodeName>, concurrency: NonZeroUsize) {
         let writer = self.writer;
         let mut writing = FuturesUnordered::new();
-        METRICS.queue_adds.get_or_create_owned(&self.queue);
-        METRICS.queue_retries.get_or_create_owned(&self.queue);
         loop {
             while writing.len() < concurrency.get()
-                && let Some((node, writes)) = self.next_to_write()
+                && let Some(Work { node, writes }) = self.next_to_write()
             {
-                writing.push(async move { (Instant::now(), writer.apply(node.clone(), writes).await, node) });
+                writing.push(async move {
+                    let began = Instant::now();
+                    let outcome = writer.apply(node.clone(), writes).await;
+                    (node, outcome, began.elapsed())
+                });
             }
-            self.set_gauges();
-            let timer = OptionFuture::from(self.schedule.next_timer().map(|at| tokio::time::sleep_until(at.into())));
-            let names = tokio::select! {
-                names = inbox.take() => names,
-                Some(()) = timer => self.schedule.take_due(Instant::now()),
-                Some((began, outcome, node)) = writing.next() => self.finish(&node, outcome, began),
-                () = tokio::time::sleep(timing::GAUGE_PERIOD), if !writing.is_empty() => continue,
-            };
-            names.iter().for_each(|name| self.consider(name));
+            self.metrics.set_gauges(&self.queue);
+            let timer = OptionFuture::from(self.queue.next_timer().map(|at| tokio::time::sleep_until(at.into())));
+            tokio::select! {
+                names = inbox.take() => self.consider_all(&names),
+                Some(()) = timer => {
+                    let names = self.queue.take_due(Instant::now());
+                    self.consider_all(&names);
+                }
+                Some((node, outcome, took)) = writing.next() => self.finish(&node, outcome, took),
+                () = tokio::time::sleep(timing::GAUGE_PERIOD), if !writing.is_empty() => {}
+            }
         }
-    }
-
-    fn set_gauges(&self) {
-        let seconds = self.schedule.in_progress(Instant::now()).map(|taken| taken.as_secs_f64());
-        METRICS.longest_work.get_or_create(&self.queue).set(seconds.clone().fold(0.0, f64::max));
-        METRICS.unfinished_work.get_or_create(&self.queue).set(seconds.fold(0.0, |sum, each| sum + each));
-        METRICS.queue_depth.get_or_create(&self.queue).set(self.schedule.depth().try_into().unwrap_or(i64::MAX));
     }
 
     /// Plans the Node and acts on all but the writes, which it returns if there are any.
-    fn plan(&mut self, name: &NodeName) -> Option<(Arc<Node>, Vec<Write>)> {
-        let node = self.context.nodes.get(name);
+    fn plan(&mut self, name: &NodeName) -> Option<Work> {
+        let Some(node) = self.context.nodes.get(name) else {
+            self.queue.set_timer(name, None);
+            self.queue.forget_failures(name);
+            return None;
+        };
         let now = self.context.now();
-        let mut plan = node.as_ref().map(|node| (self.planner)(node, now)).unwrap_or_default();
+        let mut plan = (self.planner)(&node, now);
         if !plan.events.is_empty() {
             plan.wake_by(now.at + timing::EVENT_CHECK_PERIOD);
         }
-        self.schedule.set_timer(name, plan.wake);
-        if plan.writes.is_empty() {
-            self.schedule.settle(name);
+        self.queue.set_timer(name, plan.wake);
+        for ask in plan.asks {
+            self.context.site.ask(ask, node.reference());
         }
-        let node = node?;
-        plan.asks.into_iter().for_each(|ask| self.context.site.ask(ask, node.reference()));
-        plan.events.iter().for_each(|event| self.writer.notify(&node, event));
-        (!plan.writes.is_empty()).then_some((node, plan.writes))
+        for event in &plan.events {
+            self.writer.notify(&node, event);
+        }
+        if plan.writes.is_empty() {
+            self.queue.forget_failures(name);
+            return None;
+        }
+        Some(Work { node, writes: plan.writes })
+    }
+
+    fn consider_all(&mut self, names: &BTreeSet<NodeName>) {
+        for name in names {
+            self.consider(name);
+        }
     }
 
     fn consider(&mut self, name: &NodeName) {
-        if !self.schedule.defer(name)
-            && let Some((node, writes)) = self.plan(name)
-        {
-            let priority =
-                if writes.iter().any(|write| write.releases(&node)) { Priority::Release } else { Priority::Other };
-            if self.schedule.enqueue(name, priority, Instant::now()) {
-                METRICS.queue_adds.get_or_create(&self.queue).inc();
-            }
+        if self.queue.defer(name) {
+            return;
+        }
+        let Some(Work { node, writes }) = self.plan(name) else { return };
+        let releases = writes.iter().any(|planned| planned.write.releases(&node));
+        let priority = if releases { Priority::High } else { Priority::Normal };
+        if self.queue.enqueue(name, priority, Instant::now()) {
+            self.metrics.added();
         }
     }
 
     /// The backlog holds names and not plans, so what is written is planned on the latest facts.
-    fn next_to_write(&mut self) -> Option<(Arc<Node>, Vec<Write>)> {
+    fn next_to_write(&mut self) -> Option<Work> {
         loop {
-            let (name, since) = self.schedule.dequeue()?;
+            let (name, since) = self.queue.dequeue()?;
             if let Some(work) = self.plan(&name) {
-                METRICS.queue_duration.get_or_create(&self.queue).observe(since.elapsed().as_secs_f64());
-                self.schedule.begin(name, Instant::now());
+                self.metrics.began(since.elapsed());
+                self.queue.begin(name, Instant::now());
                 return Some(work);
             }
         }
     }
 
-    /// Returns the Node's name if it is to be planned again.
-    fn finish(&mut self, node: &Node, outcome: Result<(), WriteError>, began: Instant) -> BTreeSet<NodeName> {
-        METRICS.work_duration.get_or_create(&self.queue).observe(began.elapsed().as_secs_f64());
-        let news = self.schedule.end(&node.name);
+    fn finish(&mut self, node: &Node, outcome: Result<(), WriteError>, took: Duration) {
+        self.metrics.ended(took);
+        let had_news = self.queue.end(&node.name);
         match &outcome {
-            Ok(()) => self.schedule.settle(&node.name),
-            Err(error) => self.retry(node, error),
+            Ok(()) => self.queue.forget_failures(&node.name),
+            Err(error) => self.report_failure(node, error),
         }
-        (news || outcome.is_err()).then(|| node.name.clone()).into_iter().collect()
+        if had_news || outcome.is_err() {
+            self.consider(&node.name);
+        }
     }
 
-    fn retry(&mut self, node: &Node, error: &WriteError) {
-        METRICS.queue_retries.get_or_create(&self.queue).inc();
-        let failures = self.schedule.fail(&node.name, Instant::now());
+    fn report_failure(&mut self, node: &Node, error: &WriteError) {
+        self.metrics.retried();
+        let failures = self.queue.fail(&node.name, Instant::now());
         let cause = printable(&error.to_string());
         let WriteError::Api(error) = error else {
-            return debug!(node = %node.name, cause, "planning again");
+            debug!(node = %node.name, cause, "planning again");
+            return;
         };
         if failures.since.elapsed() >= timing::REPORT_AFTER {
             // The first wording stands. A cause that differs in each try must not make an event each time.

@@ -1,20 +1,21 @@
 //! `tagging`: tags each Node's instance, and untags it when the Node goes.
 
-use std::num::NonZeroUsize;
-
 use super::{Context, node_loop::NodeLoop};
 use crate::{
-    aws::Tagger,
-    k8s::{Change, NodeWriter},
+    k8s::{CacheEvent, NodeWriter},
     model::{ids::InstanceId, node::Node},
     plan::tagging,
 };
 
-pub async fn run(context: &Context, writer: &NodeWriter, tagger: &Tagger, concurrency: NonZeroUsize) {
+pub async fn run(context: &Context, writer: &NodeWriter) {
+    let Some(settings) = &context.settings.tagging else { return };
+    let Some(tagger) = &context.site.tagger else { return };
     let site = context.site.clone();
-    context.nodes.observe(move |change| {
-        if let (Change::Gone(node), Some(tagger)) = (change, &site.tagger)
-            && let Some(id) = node.instance_id().filter(|_| node.is_ours())
+    context.nodes.observe(move |event| {
+        if let CacheEvent::Gone(node) = event
+            && node.is_ours()
+            && let Some(id) = node.instance_id()
+            && let Some(tagger) = &site.tagger
         {
             tagger.untag_later(id.clone(), node.reference());
         }
@@ -28,7 +29,7 @@ pub async fn run(context: &Context, writer: &NodeWriter, tagger: &Tagger, concur
         tagging::plan(node, &outcome, &tagger.tags, now)
     };
     tokio::join!(
-        NodeLoop::new("tagging-controller", context, writer, planner).run(concurrency),
+        NodeLoop::new("tagging-controller", context, writer, planner).run(settings.concurrency),
         tagger.run(&context.site.ec2, is_unused)
     );
 }

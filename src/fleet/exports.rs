@@ -22,14 +22,16 @@ pub fn hostfile(fleet: &Fleet) -> String {
 pub fn affinity(fleet: &Fleet) -> Value {
     let mut by_depth: BTreeMap<usize, (BTreeSet<&str>, BTreeSet<&str>)> = BTreeMap::new();
     for member in fleet.members() {
-        let (switches, kinds) = by_depth.entry(member.layers.len()).or_default();
-        switches.extend(member.layers.last().map(String::as_str));
-        kinds.insert(&member.instance_type);
+        let (switches, types) = by_depth.entry(member.layers.len()).or_default();
+        if let Some(switch) = member.layers.last() {
+            switches.insert(switch);
+        }
+        types.insert(&member.instance_type);
     }
     let among = |key: String, values: &BTreeSet<&str>| json!({ "key": key, "operator": "In", "values": values });
-    let terms = by_depth.iter().map(|(&depth, (switches, kinds))| {
-        let kinds = (!kinds.contains("")).then(|| among(Label::InstanceType.to_string(), kinds));
-        let expressions: Vec<_> = [among(layer_key(depth), switches)].into_iter().chain(kinds).collect();
+    let terms = by_depth.iter().map(|(&depth, (switches, types))| {
+        let types = (!types.contains("")).then(|| among(Label::InstanceType.to_string(), types));
+        let expressions: Vec<_> = [among(layer_key(depth), switches)].into_iter().chain(types).collect();
         json!({ "matchExpressions": expressions })
     });
     let required = json!({ "nodeSelectorTerms": terms.collect::<Vec<_>>() });
@@ -64,10 +66,9 @@ pub fn kueue(fleet: &Fleet) -> Vec<Value> {
     const API: &str = "kueue.x-k8s.io/v1beta2";
     let flavors: BTreeSet<_> = fleet.members().map(|member| (&member.instance_type, member.layers.len())).collect();
     let mut names = Names::default();
-    let flavors = flavors.into_iter().filter(|(kind, _)| !kind.is_empty()).map(|(kind, depth)| {
-        let spec = json!({ "nodeLabels": { Label::InstanceType.key(): kind }, "topologyName": topology_name(depth) });
-        object(API, "ResourceFlavor", &names.claim(&format!("{kind}-{depth}-layers")), spec)
-    });
+    let flavors = flavors.into_iter().filter(|(instance_type, _)| !instance_type.is_empty()).map(|(instance_type, depth)| {
+let spec = json!({ "nodeLabels": { Label::InstanceType.key(): instance_type }, "topologyName": topology_name(depth) });
+object(API, "ResourceFlavor", &names.claim(&format!("{instance_type}-{depth}-layers")), spec)});
     topologies(fleet, API).into_iter().chain(flavors).collect()
 }
 
@@ -114,7 +115,8 @@ fn flatten<'a>(switch: &'a Switch, names: &mut Names, all: &mut Vec<Group<'a>>) 
 
 /// A `topology.conf` for `topology/tree`. Jobs cannot span separate trees, so several zones get a root.
 pub fn slurm(fleet: &Fleet) -> String {
-    let (mut names, mut groups) = (Names::default(), Vec::new());
+    let mut names = Names::default();
+    let mut groups = Vec::new();
     let zones: Vec<_> = fleet.zones.iter().map(|zone| flatten(zone, &mut names, &mut groups).0).collect();
     let line = |Group { name, nodes, groups, .. }: &Group<'_>| match &nodes[..] {
         [] => format!("SwitchName={name} Switches={}\n", groups.join(",")),
@@ -125,9 +127,10 @@ pub fn slurm(fleet: &Fleet) -> String {
     groups.iter().chain(&root).map(line).collect()
 }
 
-/// A HyperNode for each network node.
+/// A HyperNode for each switch.
 pub fn volcano(fleet: &Fleet) -> Vec<Value> {
-    let (mut names, mut groups) = (Names::default(), Vec::new());
+    let mut names = Names::default();
+    let mut groups = Vec::new();
     for switch in fleet.zones.iter().flat_map(|zone| &zone.switches) {
         flatten(switch, &mut names, &mut groups);
     }

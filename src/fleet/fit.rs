@@ -65,7 +65,9 @@ fn costs(switch: &Switch, most: usize) -> Costs {
     let below = switch.switches.iter().map(|child| costs(child, most));
     let mut costs = below.fold(attached_costs(&switch.nodes, most), |so_far, child| combine(&so_far, &child, most));
     let own = if switch.layer == 0 { Cost(1, 0, 0) } else { Cost(0, 1, 0) };
-    costs.iter_mut().skip(1).for_each(|cost| *cost = *cost + own);
+    for cost in costs.iter_mut().skip(1) {
+        *cost = *cost + own;
+    }
     costs
 }
 
@@ -86,9 +88,11 @@ fn choose<'a>(nodes: &'a [Member], children: &'a [Switch], wanted: usize, chosen
     for child in children {
         let own = costs(child, wanted);
         let combined = combine(&so_far, &own, wanted);
-        steps.push((child, std::mem::replace(&mut so_far, combined), own));
+        steps.push((child, so_far, own));
+        so_far = combined;
     }
-    let (mut left, mut shares) = (wanted, Vec::new());
+    let mut left = wanted;
+    let mut shares = Vec::new();
     for (child, before, own) in steps.iter().rev() {
         let (_, share) = split(before, own, left);
         left -= share;

@@ -66,7 +66,8 @@ impl Pod {
 
     /// As the scheduler counts: init containers run one at a time, and sidecars among them keep running.
     fn accelerators(&self) -> u32 {
-        let (mut sidecars, mut peak) = (0, 0);
+        let mut sidecars = 0;
+        let mut peak = 0;
         for container in &self.spec.init_containers {
             let with_this = container.resources.requests.count().saturating_add(sidecars);
             peak = with_this.max(peak);

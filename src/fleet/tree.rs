@@ -23,7 +23,7 @@ pub struct Fleet {
     pub other_nodes: usize,
 }
 
-/// One of EC2's network nodes or, at layer 0, a zone.
+/// A switch in EC2's network or, at layer 0, a zone.
 #[derive(Clone, Debug, Serialize)]
 pub struct Switch {
     pub name: String,

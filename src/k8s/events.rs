@@ -18,7 +18,11 @@ use tracing::{debug, warn};
 use super::{ApiError, Connection};
 use crate::{
     metrics::METRICS,
-    model::{node::NodeRef, problem::Event},
+    model::{
+        change::{Change, Verb},
+        object::ObjectRef,
+        problem::Event,
+    },
     runtime::authority::{Authority, Permit},
     text::printable,
     timing,
@@ -27,13 +31,14 @@ use crate::{
 /// Room for one event about each Node of a very large cluster.
 const QUEUE: usize = 20_000;
 
+/// One controller's recorder of events, for objects of any kind.
 pub struct Events {
     queue: mpsc::Sender<Pending>,
-    recorded: Cache<(NodeRef, Event), ()>,
+    recorded: Cache<(ObjectRef, Event), ()>,
 }
 
 struct Pending {
-    node: NodeRef,
+    object: ObjectRef,
     event: Event,
     /// The same in every try, so that one which landed unseen makes no second event.
     id: u64,
@@ -43,6 +48,7 @@ struct Pending {
     backoff: Duration,
 }
 
+/// Writes what is queued, one event at a time.
 struct Poster {
     component: String,
     connection: Arc<Connection>,
@@ -62,13 +68,13 @@ impl Events {
     }
 
     /// Records the event unless that was done lately. Returns whether it did.
-    pub fn record(&self, node: NodeRef, event: &Event) -> bool {
-        let key = (node.clone(), event.clone());
+    pub fn record(&self, object: ObjectRef, event: &Event) -> bool {
+        let key = (object.clone(), event.clone());
         if self.recorded.contains_key(&key) {
             return false;
         }
         let pending = Pending {
-            node,
+            object,
             event: event.clone(),
             id: fastrand::u64(..),
             happened: Timestamp::now(),
@@ -100,9 +106,9 @@ impl Poster {
             };
             let cause = printable(&error.to_string());
             if has_warned {
-                debug!(node = %event.node.name, cause, "cannot record an event");
+                debug!(object = %event.object.name, cause, "cannot record an event");
             } else {
-                warn!(node = %event.node.name, cause, remedy = error.remedy(), "cannot record an event; retrying");
+                warn!(object = %event.object.name, cause, remedy = error.remedy(), "cannot record an event; retrying");
                 has_warned = true;
             }
             if Instant::now() < event.deadline && retries.len() < QUEUE {
@@ -117,9 +123,10 @@ impl Poster {
 
     /// An event that this process may not write is done with.
     async fn post(&self, pending: &Pending) -> Result<(), ApiError> {
-        const EVENTS: &str = "/api/v1/namespaces/default/events";
-        let Pending { node, event, .. } = pending;
-        let change = format!("record the event {} for Node {}: {}", event.reason, node.name, event.message);
+        let Pending { object, event, .. } = pending;
+        // That is where kubectl looks for the events of an object that has no namespace.
+        let path = format!("/api/v1/namespaces/{}/events", object.namespace.as_deref().unwrap_or("default"));
+        let change = Change::new(Verb::Record, "event", object.subject()).value(&event.message).reason(&event.reason);
         let is_permitted = || self.authority.permit(&change) == Ok(Permit::Proceed);
         if !is_permitted() {
             return Ok(());
@@ -128,18 +135,24 @@ impl Poster {
         if !is_permitted() {
             return Ok(());
         }
-        match ready.write::<IgnoredAny>(Method::POST, EVENTS, "application/json", &self.body(pending)).await {
+        match ready.write::<IgnoredAny>(Method::POST, &path, "application/json", &self.body(pending)).await {
             Err(error) if error.status() != Some(409) => Err(error),
             _ => Ok(()),
         }
     }
 
-    fn body(&self, Pending { node, event, id, happened, .. }: &Pending) -> Value {
-        let stem = format!("{:.200}", node.name);
+    fn body(&self, Pending { object, event, id, happened, .. }: &Pending) -> Value {
+        let stem = format!("{:.200}", object.name);
         let happened = format!("{happened:.0}");
         json!({
             "metadata": { "name": format!("{}.{id:016x}", stem.trim_end_matches(['.', '-'])) },
-            "involvedObject": { "apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid },
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": object.kind.to_string(),
+                "namespace": object.namespace,
+                "name": object.name,
+                "uid": object.uid,
+            },
             "type": event.severity.to_string(),
             "reason": event.reason,
             "message": event.message,

@@ -1,4 +1,4 @@
-//! Whether the Node cache can be trusted. Nothing is deleted on the word of a cache that cannot.
+//! Whether a cache that a watch fills can be trusted. Nothing is deleted on the word of a cache that cannot.
 
 use std::time::{Duration, Instant};
 
@@ -28,7 +28,7 @@ impl State {
 }
 
 impl Freshness {
-    /// Whether the Nodes have been listed, and are being followed.
+    /// Whether the objects have been listed, and are being followed.
     pub fn is_following(&self) -> bool {
         let state = self.0.borrow();
         state.listed.is_some() && state.lost_since.is_none()
@@ -43,7 +43,7 @@ impl Freshness {
         self.until(State::is_current).await;
     }
 
-    /// Stops trusting the cache until the Nodes have been listed again.
+    /// Stops trusting the cache until the objects have been listed again.
     pub fn want_listing(&self) {
         self.0.send_modify(|state| state.listing_wanted = Some(Instant::now()));
     }
@@ -55,7 +55,7 @@ impl Freshness {
         self.until(|state| state.listed >= asked).await;
     }
 
-    /// Returns once the Nodes have been out of sight for `limit`, without a break.
+    /// Returns once the objects have been out of sight for `limit`, without a break.
     pub async fn until_lost_for(&self, limit: Duration) {
         loop {
             self.until(|state| state.lost_since.is_some()).await;

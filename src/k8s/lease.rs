@@ -17,6 +17,7 @@ use crate::{
     timing,
 };
 
+/// Competes for the Lease, and tells the [`Authority`] until when we may write.
 pub struct Elector {
     connection: Connection,
     election: Election,

@@ -17,8 +17,9 @@ pub use events::Events;
 pub use freshness::Freshness;
 pub use lease::{Elector, holder};
 pub use nodes::{
-    cache::{Change, NodeCache},
+    cache::{CacheEvent, NodeCache},
+    list_nodes,
     writer::{NodeWriter, WriteError, write_failed},
 };
 pub use services::unserved_load_balancers;
-pub use watch::{list_nodes, watch_nodes};
+pub use watch::follow;

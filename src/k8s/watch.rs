@@ -1,46 +1,68 @@
-//! Keeping the Node cache current: one listing, then one watch at a time.
+//! Keeping a cache of any kind of object current: one listing, then one watch at a time.
 
-use std::{collections::HashSet, io, time::Instant};
+use std::{io, time::Instant};
 
 use futures::{StreamExt, TryStreamExt};
 use http::Method;
 use http_body_util::BodyExt;
 use kube::core::WatchEvent;
+use serde::de::DeserializeOwned;
 use tokio_util::{
     codec::{FramedRead, LinesCodec},
     io::StreamReader,
 };
-use tracing::{debug, warn};
+use tracing::{Instrument, debug, info_span, warn};
 
-use super::{ApiError, Connection, NodeCache, client::connection::parse, nodes::cache::Origin};
+use super::{ApiError, Connection, Freshness};
 use crate::{
+    k8s::client::request::parse,
     metrics::{METRICS, Source},
-    model::{node::Node, scope::Scope, wire::WireNode},
-    text::printable,
     timing,
 };
 
-pub(super) const NODES: &str = "/api/v1/nodes";
+/// What a watch fills.
+pub trait WatchSink {
+    /// An object as the API server sends it.
+    type Wire: DeserializeOwned;
+    /// The kind in the plural, for the log.
+    const KIND: &str;
+    const PATH: &str;
+    const SOURCE: Source;
 
-/// One listing, for commands that look and leave.
-pub async fn list_nodes(connection: &Connection, scope: &Scope, selector: &str) -> Result<Vec<Node>, ApiError> {
-    let mut nodes = Vec::new();
-    let keep = |node: WireNode| nodes.push(node.into_node(scope, Instant::now()));
-    connection.list(NODES, &[("labelSelector", selector)], keep).await?;
-    Ok(nodes)
+    fn resource_version(object: &Self::Wire) -> &str;
+
+    fn freshness(&self) -> &Freshness;
+
+    /// A listing may be given up at any point, and then begins again.
+    fn begin_listing(&self);
+
+    fn listed(&self, object: Self::Wire);
+
+    /// Drops the objects that the listing did not have.
+    fn finish_listing(&self);
+
+    fn changed(&self, object: Self::Wire);
+
+    fn deleted(&self, object: Self::Wire);
 }
 
-pub async fn watch_nodes(connection: &Connection, cache: &NodeCache) {
+/// Runs for ever.
+pub async fn follow<S: WatchSink>(connection: &Connection, sink: &S) {
+    list_and_watch(connection, sink).instrument(info_span!("watch", kind = %S::KIND)).await;
+}
+
+async fn list_and_watch<S: WatchSink>(connection: &Connection, sink: &S) {
+    let freshness = sink.freshness();
     let mut version = String::new();
     let mut backoff = timing::WATCH_BACKOFF.first;
     loop {
         let began = Instant::now();
-        let outcome = if cache.freshness.needs_listing() {
-            list(connection, cache).await.map(|listed| version = listed)
+        let outcome = if freshness.needs_listing() {
+            list(connection, sink, &mut version).await
         } else {
             tokio::select! {
-                outcome = watch(connection, cache, &mut version) => outcome,
-                () = cache.freshness.until_listing_needed() => continue,
+                outcome = watch(connection, sink, &mut version) => outcome,
+                () = freshness.until_listing_needed() => continue,
             }
         };
         // Only lasting success ends the backoff, or a watch that fails after each listing would list at full speed.
@@ -48,58 +70,54 @@ pub async fn watch_nodes(connection: &Connection, cache: &NodeCache) {
             backoff = timing::WATCH_BACKOFF.first;
         }
         let Err(error) = outcome else {
-            METRICS.synced(Source::Nodes);
+            METRICS.synced(S::SOURCE);
             continue;
         };
         match error.status() {
-            Some(410) => debug!("the Node watch fell too far behind; listing again"),
-            _ => warn!(cause = printable(&error.to_string()), remedy = error.remedy(), "cannot follow Nodes; retrying"),
+            Some(410) => debug!("the watch fell too far behind; listing again"),
+            _ => warn!(cause = error.to_string(), remedy = error.remedy(), "cannot follow {}; retrying", S::KIND),
         }
-        cache.freshness.request_failed();
+        freshness.request_failed();
         // Unless the server merely turned us away, it may have been restored from a backup. A watch from the old
         // version would then be accepted, and stay silent.
         if !matches!(error.status(), Some(401 | 403 | 429)) {
-            cache.freshness.want_listing();
+            freshness.want_listing();
         }
         tokio::time::sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         backoff = timing::WATCH_BACKOFF.next(backoff);
     }
 }
 
-/// Updates the cache in place, so that listing again does not hold every Node twice.
-async fn list(connection: &Connection, cache: &NodeCache) -> Result<String, ApiError> {
+/// Updates the sink in place, so that listing again does not hold every object twice.
+async fn list<S: WatchSink>(connection: &Connection, sink: &S, version: &mut String) -> Result<(), ApiError> {
     let began = Instant::now();
-    cache.begin_listing();
-    let mut unlisted: HashSet<_> = cache.all().iter().map(|node| node.name.clone()).collect();
-    let store = |node: WireNode| {
-        unlisted.remove(&cache.store(node, Origin::List).name);
-    };
-    let version = connection.list(NODES, &[], store).await?;
-    unlisted.iter().for_each(|name| cache.remove(name));
-    cache.finish_listing(began);
-    Ok(version)
+    sink.begin_listing();
+    *version = connection.list(S::PATH, &[], |object| sink.listed(object)).await?;
+    sink.finish_listing();
+    sink.freshness().listing_finished(began);
+    Ok(())
 }
 
-async fn watch(connection: &Connection, cache: &NodeCache, version: &mut String) -> Result<(), ApiError> {
+async fn watch<S: WatchSink>(connection: &Connection, sink: &S, version: &mut String) -> Result<(), ApiError> {
     let began = Instant::now();
     let seconds = timing::WATCH_LENGTH.as_secs();
-    let path =
-        format!("{NODES}?watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
+    let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
+    let path = format!("{}?{query}", S::PATH);
     let ready = connection.ready().await?;
     // Not kube's stream of events, which ends on a broken connection as it does on a finished watch.
-    let follow = async {
+    let read_events = async {
         let body = ready.open(Method::GET, &path, None).await?.into_data_stream().map_err(io::Error::other);
-        cache.freshness.watch_opened();
+        sink.freshness().watch_opened();
         let mut lines = FramedRead::new(StreamReader::new(body), LinesCodec::new());
         while let Some(line) = lines.next().await {
-            match parse::<WatchEvent<WireNode>>(line.map_err(ApiError::broken)?.as_bytes())? {
-                WatchEvent::Added(node) | WatchEvent::Modified(node) => {
-                    *version = node.resource_version().into();
-                    cache.store(node, Origin::Watch);
+            match parse::<WatchEvent<S::Wire>>(line.map_err(ApiError::broken)?.as_bytes())? {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    *version = S::resource_version(&object).into();
+                    sink.changed(object);
                 }
-                WatchEvent::Deleted(node) => {
-                    *version = node.resource_version().into();
-                    cache.remove(node.name());
+                WatchEvent::Deleted(object) => {
+                    *version = S::resource_version(&object).into();
+                    sink.deleted(object);
                 }
                 WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
                 WatchEvent::Error(status) => return Err(ApiError::from_status(&status)),
@@ -107,7 +125,7 @@ async fn watch(connection: &Connection, cache: &NodeCache, version: &mut String)
         }
         Ok(())
     };
-    ready.within(timing::WATCH_DEADLINE, follow).await?;
+    ready.within(timing::WATCH_DEADLINE, read_events).await?;
     // Something between us and the server may close every watch at once.
     tokio::time::sleep_until((began + timing::WATCH_BACKOFF.first).into()).await;
     Ok(())

@@ -17,6 +17,7 @@ pub enum IgnoredReason {
     NoProviderId,
 }
 
+/// How many Nodes we manage, and how many we ignore for each reason.
 #[derive(Debug, Default)]
 pub struct Census {
     pub managed: usize,

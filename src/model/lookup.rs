@@ -15,6 +15,7 @@ use super::{
     topology::{AskedState, Refusal, TopologyAnswer},
 };
 
+/// A question that a plan has for EC2.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ask {
     Instance(Query, Urgency),
@@ -41,6 +42,7 @@ pub enum Urgency {
     Routine,
 }
 
+/// What EC2 said, and when.
 #[derive(Clone, Debug)]
 pub struct Answer<T> {
     /// When the request left: the answer is at least that fresh.
@@ -55,6 +57,7 @@ pub struct Failure {
     pub since: Instant,
 }
 
+/// What is known about one question: its latest answer, and why there is no newer one.
 #[derive(Clone, Debug)]
 pub struct Lookup<T> {
     /// The latest answer, which outlives later failures.
@@ -75,6 +78,7 @@ impl<T> Lookup<T> {
     }
 }
 
+/// What came of looking for a Node's instance.
 #[derive(Clone, Debug)]
 pub enum Finding {
     Found {

@@ -3,7 +3,9 @@
 pub mod action;
 pub mod allowlist;
 pub mod aws_error;
+pub mod backlog;
 pub mod census;
+pub mod change;
 pub mod controller;
 pub mod family;
 pub mod ids;
@@ -11,6 +13,7 @@ pub mod instance;
 pub mod label;
 pub mod lookup;
 pub mod node;
+pub mod object;
 pub mod problem;
 pub mod provider_id;
 pub mod quota;

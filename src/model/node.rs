@@ -68,6 +68,7 @@ pub struct History {
     pub taint_changed: Option<Instant>,
 }
 
+/// One Node, and no later one of the same name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NodeRef {
     pub name: NodeName,
@@ -189,7 +190,8 @@ impl Node {
 
     /// Carries over the history of `previous`, an earlier version of the same Node.
     pub fn succeeding(mut self, previous: &Self) -> Self {
-        let (now, before) = (self.history.first_seen, previous.history);
+        let now = self.history.first_seen;
+        let before = previous.history;
         let lost_label = previous.labels.keys().any(|label| label.is_topology() && !self.labels.contains_key(label));
         let readiness = |node: &Self| (node.ready, node.unready_heartbeat.is_some());
         self.history = History {

@@ -72,14 +72,6 @@ pub struct Condition {
     pub message: String,
 }
 
-impl Condition {
-    /// The event that goes with it. `NetworkUnavailable` has none: a failed route has an event of its own.
-    pub fn event(&self) -> Option<Event> {
-        (self.holds && self.kind != ConditionType::NetworkUnavailable)
-            .then(|| Event::warning(&self.reason, &self.message))
-    }
-}
-
 /// The reasons of the events about a Ready Node whose instance is not there.
 pub const INSTANCE_TERMINATED: &str = "InstanceTerminated";
 pub const INSTANCE_UNKNOWN: &str = "InstanceUnknown";

@@ -1,11 +1,11 @@
 //! VPC route tables, and the changes that we make for pod traffic.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 
 use super::{
-    action::Action,
+    change::{Change, Subject, Verb},
     ids::{InstanceId, InterfaceId, RouteTableId},
     instance::Instance,
 };
@@ -50,6 +50,7 @@ impl Target {
     }
 }
 
+/// One call that changes where pod traffic can go.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum RouteChange {
     Delete {
@@ -69,25 +70,29 @@ pub enum RouteChange {
 }
 
 impl RouteChange {
-    pub const ACTIONS: [Action; 4] = [
-        Action::DeleteRoute,
-        Action::ModifyInstanceAttribute,
-        Action::ModifyNetworkInterfaceAttribute,
-        Action::CreateRoute,
-    ];
-
     /// The change that lets the instance forward its pods' traffic, if it needs one.
-    pub fn forward(instance: &Instance) -> Option<Self> {
-        let target = Target::of(instance).filter(|_| instance.checks_source_dest)?;
-        Some(Self::DisableSourceDestCheck { target, only_interface: instance.interfaces.len() == 1 })
+    pub fn disable_source_dest_check(instance: &Instance) -> Option<Self> {
+        if !instance.checks_source_dest {
+            return None;
+        }
+        Some(Self::DisableSourceDestCheck {
+            target: Target::of(instance)?,
+            only_interface: instance.interfaces.len() == 1,
+        })
     }
 
-    pub fn action(&self) -> Action {
+    pub fn describe(&self) -> Change {
         match self {
-            Self::Delete { .. } => Action::DeleteRoute,
-            Self::DisableSourceDestCheck { only_interface: true, .. } => Action::ModifyInstanceAttribute,
-            Self::DisableSourceDestCheck { only_interface: false, .. } => Action::ModifyNetworkInterfaceAttribute,
-            Self::Create { .. } => Action::CreateRoute,
+            Self::Delete { table, cidr } => {
+                Change::new(Verb::Delete, "route", Subject::Resource(table.to_string())).old(cidr)
+            }
+            Self::DisableSourceDestCheck { target, .. } => {
+                Change::new(Verb::Disable, "source/destination check", Subject::Resource(target.instance.to_string()))
+            }
+            Self::Create { table, cidr, target } => {
+                Change::new(Verb::Create, "route", Subject::Resource(table.to_string()))
+                    .value(format!("{cidr} to {}", target.instance))
+            }
         }
     }
 
@@ -110,18 +115,6 @@ impl RouteChange {
                 table.routes.insert(*cidr, route);
             }
             _ => {}
-        }
-    }
-}
-
-impl fmt::Display for RouteChange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Delete { table, cidr } => write!(f, "delete the route to {cidr} in {table}"),
-            Self::DisableSourceDestCheck { target, .. } => {
-                write!(f, "turn off the source/destination check of {}", target.instance)
-            }
-            Self::Create { table, cidr, target } => write!(f, "route {cidr} to {} in {table}", target.instance),
         }
     }
 }

@@ -39,12 +39,14 @@ impl From<&Instance> for AskedState {
     }
 }
 
+/// EC2's answer about one instance, with the state that the instance was in.
 #[derive(Clone, Debug)]
 pub struct TopologyAnswer {
     pub asked: AskedState,
     pub outcome: Outcome,
 }
 
+/// What a topology call said about one instance.
 #[derive(Clone, Debug)]
 pub enum Outcome {
     Layers(Arc<Topology>),

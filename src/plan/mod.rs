@@ -1,5 +1,7 @@
-//! Every decision, as a pure function: a Node, the facts, the policy and the time go in, a [`Plan`] comes out.
+//! Every decision, with no I/O and no clock. For most, a Node, the facts, the policy and the time go in, and a [`Plan`]
+//! comes out.
 
+pub mod change_queue;
 pub mod lease;
 pub mod lookup;
 pub mod network;
@@ -10,11 +12,12 @@ use std::time::{Duration, Instant};
 
 use crate::{
     model::{
+        change::Importance,
         lookup::{Ask, Failure},
         node::Node,
-        problem::{Condition, ConditionType, Event, Problem},
+        problem::{Condition, ConditionType, Event, Problem, Reason},
         time::Now,
-        write::{Update, Write},
+        write::{PlannedWrite, Update, Write},
     },
     timing,
 };
@@ -23,10 +26,10 @@ use crate::{
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
     /// In order. The first that fails ends the attempt.
-    pub writes: Vec<Write>,
+    pub writes: Vec<PlannedWrite>,
     /// The Node is planned again when an answer, or a new kind of failure, arrives.
     pub asks: Vec<Ask>,
-    /// Events. Each is recorded once however often it is planned, and renewed for as long as it is.
+    /// Each is recorded once however often it is planned, and renewed for as long as it is.
     pub events: Vec<Event>,
     /// When to plan again even if nothing happens.
     pub wake: Option<Instant>,
@@ -37,14 +40,17 @@ pub struct Plan {
 enum Hold {
     /// An answer is on its way.
     Waiting,
-    /// It may pass by itself, so it is reported only once it has outlasted our patience.
+    /// It may pass by itself, so it is reported only once it has lasted for a while, counted from that time.
     Passing(Problem, Instant),
     Lasting(Problem),
 }
 
 impl From<Option<&Failure>> for Hold {
     fn from(failure: Option<&Failure>) -> Self {
-        failure.map_or(Self::Waiting, |failure| Self::Passing(Problem::from(&*failure.error), failure.since))
+        match failure {
+            Some(failure) => Self::Passing(Problem::from(&*failure.error), failure.since),
+            None => Self::Waiting,
+        }
     }
 }
 
@@ -60,9 +66,13 @@ impl Plan {
         slot
     }
 
+    fn write(&mut self, write: Write) {
+        self.writes.push(write.into());
+    }
+
     fn update(&mut self, update: Update) {
         if update != Update::default() {
-            self.writes.push(Write::Update(update));
+            self.write(Write::Update(update));
         }
     }
 
@@ -74,22 +84,32 @@ impl Plan {
                 self.wake_by(since + timing::REPORT_AFTER)
             }
             Hold::Passing(Problem { reason, message }, _) | Hold::Lasting(Problem { reason, message }) => {
-                self.set_condition(node, Condition { kind, holds: true, reason: reason.to_string(), message });
+                self.set_problem(node, kind, reason.into(), message);
             }
         }
     }
 
-    fn set_condition(&mut self, node: &Node, condition: Condition) {
-        if node.condition(condition.kind) == Some(&condition) {
-            self.events.extend(condition.event());
+    /// Sets a condition that says what is wrong, with a Warning event for as long as it holds.
+    fn set_problem(&mut self, node: &Node, kind: ConditionType, reason: &str, message: String) {
+        let event = Event::warning(reason, &message);
+        let condition = Condition { kind, holds: true, reason: reason.into(), message };
+        if node.condition(kind) == Some(&condition) {
+            self.events.push(event);
         } else {
-            self.writes.push(Write::SetCondition(condition));
+            let importance = importance_of(&condition);
+            self.writes.push(PlannedWrite { write: Write::SetCondition(condition), event: Some(event), importance });
         }
     }
 
     fn clear_condition(&mut self, node: &Node, kind: ConditionType) {
-        if node.condition(kind).is_some() {
-            self.writes.push(Write::ClearCondition(kind));
+        if let Some(condition) = node.condition(kind) {
+            let importance = importance_of(condition);
+            self.writes.push(PlannedWrite { write: Write::ClearCondition(kind), event: None, importance });
         }
     }
+}
+
+/// Throttling hits all Nodes of a scale-up alike, and the log sums those up.
+fn importance_of(condition: &Condition) -> Importance {
+    if condition.reason == Reason::Throttled.to_string() { Importance::Detail } else { Importance::Normal }
 }

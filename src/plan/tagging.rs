@@ -1,6 +1,6 @@
 //! Tagging a Node's instance, and marking the Node once that is done.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, fmt, time::Instant};
 
 use md5::{Digest, Md5};
 
@@ -16,7 +16,7 @@ use crate::{
         time::Now,
         write::Update,
     },
-    timing,
+    text, timing,
 };
 
 /// A set of tags that is never empty: DeleteTags without tags would delete every tag of the instance.
@@ -37,6 +37,12 @@ impl Tags {
 
     pub fn pairs(&self) -> &BTreeMap<String, String> {
         &self.pairs
+    }
+}
+
+impl fmt::Display for Tags {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&text::list(self.pairs.iter().map(|(key, value)| format!("{key}={value}"))))
     }
 }
 

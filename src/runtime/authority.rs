@@ -1,12 +1,12 @@
 //! Whether this process may change anything, asked anew right before every write to Kubernetes or AWS.
 
-use std::{fmt::Display, time::Instant};
+use std::time::Instant;
 
 use moka::sync::Cache;
 use parking_lot::Mutex;
-use tracing::info;
 
-use crate::{text::printable, timing};
+use super::change_log;
+use crate::{model::change::Change, timing};
 
 pub enum Authority {
     /// Leader election is off.
@@ -15,7 +15,7 @@ pub enum Authority {
     /// stops a process that wakes from a pause: that task may well run last.
     Leased(Mutex<Option<Instant>>),
     /// Remembers what it has logged, because a change that is never made is planned again and again.
-    DryRun(Cache<String, ()>),
+    DryRun(Cache<Change, ()>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -34,14 +34,13 @@ impl Authority {
         Self::DryRun(Cache::builder().time_to_idle(timing::DRY_RUN_MEMORY).build())
     }
 
-    pub fn permit(&self, change: impl Display) -> Result<Permit, NotLeader> {
+    pub fn permit(&self, change: &Change) -> Result<Permit, NotLeader> {
         match self {
             Self::Sole => Ok(Permit::Proceed),
             Self::Leased(until) if until.lock().is_some_and(|until| Instant::now() < until) => Ok(Permit::Proceed),
             Self::Leased(_) => Err(NotLeader),
             Self::DryRun(logged) => {
-                let change = printable(&change.to_string());
-                logged.get_with_by_ref(&change, || info!("dry run: would {change}"));
+                logged.get_with_by_ref(change, || change_log::withheld(change));
                 Ok(Permit::Pretend)
             }
         }

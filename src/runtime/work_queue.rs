@@ -1,130 +1,242 @@
-//! One controller's bookkeeping: which Nodes to plan when, and which to write to next.
+//! One controller's bookkeeping: which objects to look at when, and which to work on next.
+//!
+//! No object is worked on twice at once, and one that keeps failing backs off without holding up the others.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant},
 };
 
-use crate::{
-    model::{ids::NodeName, problem::Event},
-    timing,
-};
+use crate::{model::problem::Event, timing::Backoff};
 
-/// Writes that put a Node into service overtake those that only prepare it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
-    Release,
-    Other,
+    /// Such as the write that puts a Node into service, which overtakes those that only prepare one.
+    High,
+    Normal,
 }
 
-type QueueKey = (Priority, Instant, NodeName);
-
-#[derive(Default)]
-pub struct WorkQueue {
-    timers: BTreeSet<(Instant, NodeName)>,
-    timer_of: HashMap<NodeName, Instant>,
-    backlog: BTreeSet<QueueKey>,
-    place_of: HashMap<NodeName, (Priority, Instant)>,
-    /// The Nodes being written to: since when, and whether there has been news for them meanwhile.
-    writing: BTreeMap<NodeName, (Instant, bool)>,
-    failures: HashMap<NodeName, Failures>,
+/// The order of the backlog: by priority, then first come, first served.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct QueueKey {
+    priority: Priority,
+    since: Instant,
 }
 
-/// A run of failed writes to one Node.
+/// The timers, the backlog and the failures of the objects with keys `K`.
+pub struct WorkQueue<K> {
+    timers: Sorted<K, Instant>,
+    backlog: Sorted<K, QueueKey>,
+    in_progress: BTreeMap<K, Work>,
+    failures: BTreeMap<K, Failures>,
+    backoff: Backoff,
+}
+
+struct Work {
+    began: Instant,
+    /// Whether the object has changed meanwhile.
+    has_news: bool,
+}
+
+/// A run of failures for one object.
 pub struct Failures {
     pub count: u32,
     pub since: Instant,
     /// How it was reported, once it has been.
     pub event: Option<Event>,
-    /// The earliest time for the next write.
     not_before: Instant,
     delay: Duration,
 }
 
-impl WorkQueue {
-    /// Replaces the Node's timer.
-    pub fn set_timer(&mut self, name: &NodeName, at: Option<Instant>) {
-        if let Some(old) = self.timer_of.remove(name) {
-            self.timers.remove(&(old, name.clone()));
+impl<K: Clone + Ord> WorkQueue<K> {
+    pub fn new(backoff: Backoff) -> Self {
+        Self {
+            timers: Sorted::new(),
+            backlog: Sorted::new(),
+            in_progress: BTreeMap::new(),
+            failures: BTreeMap::new(),
+            backoff,
         }
-        if let Some(at) = at {
-            self.timer_of.insert(name.clone(), at);
-            self.timers.insert((at, name.clone()));
+    }
+
+    /// Replaces the object's timer.
+    pub fn set_timer(&mut self, key: &K, at: Option<Instant>) {
+        match at {
+            Some(at) => self.timers.insert(key, at),
+            None => self.timers.remove(key),
         }
     }
 
     pub fn next_timer(&self) -> Option<Instant> {
-        self.timers.first().map(|&(at, _)| at)
+        self.timers.first()
     }
 
-    pub fn take_due(&mut self, now: Instant) -> BTreeSet<NodeName> {
-        let due: BTreeSet<_> =
-            self.timers.iter().take_while(|&&(at, _)| at <= now).map(|(_, name)| name.clone()).collect();
-        due.iter().for_each(|name| self.set_timer(name, None));
+    pub fn take_due(&mut self, now: Instant) -> BTreeSet<K> {
+        let mut due = BTreeSet::new();
+        while self.timers.first().is_some_and(|at| at <= now)
+            && let Some((key, _)) = self.timers.pop_first()
+        {
+            due.insert(key);
+        }
         due
     }
 
-    /// Whether the Node is being written to. If so, it is planned again when that is over.
-    pub fn defer(&mut self, name: &NodeName) -> bool {
-        self.writing.get_mut(name).map(|(_, news)| *news = true).is_some()
+    /// Whether the object is being worked on. If so, [`end`](Self::end) says that it has had news.
+    pub fn defer(&mut self, key: &K) -> bool {
+        let Some(work) = self.in_progress.get_mut(key) else { return false };
+        work.has_news = true;
+        true
     }
 
-    /// Queues the Node for a write, or sets its timer if it is backing off. Returns whether it is new in the queue.
-    pub fn enqueue(&mut self, name: &NodeName, priority: Priority, now: Instant) -> bool {
-        if let Some(&Failures { not_before, .. }) = self.failures.get(name)
+    /// Queues the object, or sets its timer if it is backing off. Returns whether it is new in the queue.
+    pub fn enqueue(&mut self, key: &K, priority: Priority, now: Instant) -> bool {
+        if let Some(&Failures { not_before, .. }) = self.failures.get(key)
             && now < not_before
         {
-            self.set_timer(name, Some(not_before));
+            self.set_timer(key, Some(not_before));
             return false;
         }
-        let old = self.place_of.remove(name);
-        if let Some((priority, since)) = old {
-            self.backlog.remove(&(priority, since, name.clone()));
-        }
-        let since = old.map_or(now, |(_, since)| since);
-        self.place_of.insert(name.clone(), (priority, since));
-        self.backlog.insert((priority, since, name.clone()));
-        old.is_none()
+        let queued_since = self.backlog.get(key).map(|queued| queued.since);
+        self.backlog.insert(key, QueueKey { priority, since: queued_since.unwrap_or(now) });
+        queued_since.is_none()
     }
 
-    /// The next Node to write to, and since when it has been waiting.
-    pub fn dequeue(&mut self) -> Option<(NodeName, Instant)> {
-        let (_, since, name) = self.backlog.pop_first()?;
-        self.place_of.remove(&name);
-        Some((name, since))
+    /// The next object to work on, and since when it has been waiting.
+    pub fn dequeue(&mut self) -> Option<(K, Instant)> {
+        self.backlog.pop_first().map(|(key, queued)| (key, queued.since))
     }
 
     pub fn depth(&self) -> usize {
-        self.backlog.len()
+        self.backlog.by_key.len()
     }
 
-    pub fn begin(&mut self, name: NodeName, now: Instant) {
-        self.writing.insert(name, (now, false));
+    pub fn begin(&mut self, key: K, now: Instant) {
+        self.in_progress.insert(key, Work { began: now, has_news: false });
     }
 
-    /// How long each write in progress has taken so far.
-    pub fn in_progress(&self, now: Instant) -> impl Iterator<Item = Duration> + Clone {
-        self.writing.values().map(move |&(began, _)| now.saturating_duration_since(began))
+    /// How long each piece of work in progress has taken so far.
+    pub fn in_progress(&self, now: Instant) -> Vec<Duration> {
+        self.in_progress.values().map(|work| now.saturating_duration_since(work.began)).collect()
     }
 
     /// Returns whether there was news meanwhile.
-    pub fn end(&mut self, name: &NodeName) -> bool {
-        self.writing.remove(name).is_some_and(|(_, news)| news)
+    pub fn end(&mut self, key: &K) -> bool {
+        self.in_progress.remove(key).is_some_and(|work| work.has_news)
     }
 
     /// Counts a failure. The first is retried at once.
-    pub fn fail(&mut self, name: &NodeName, now: Instant) -> &mut Failures {
+    pub fn fail(&mut self, key: &K, now: Instant) -> &mut Failures {
         let none_yet = Failures { count: 0, since: now, event: None, not_before: now, delay: Duration::ZERO };
-        let failures = self.failures.entry(name.clone()).or_insert(none_yet);
+        let failures = self.failures.entry(key.clone()).or_insert(none_yet);
         if failures.count > 0 {
-            failures.delay = timing::WRITE_BACKOFF.next(failures.delay);
+            failures.delay = self.backoff.next(failures.delay);
             failures.not_before = now + failures.delay;
         }
         failures.count = failures.count.saturating_add(1);
         failures
     }
 
-    pub fn settle(&mut self, name: &NodeName) {
-        self.failures.remove(name);
+    pub fn forget_failures(&mut self, key: &K) {
+        self.failures.remove(key);
+    }
+}
+
+/// Keys with one value each, which can also be taken in the order of their values.
+struct Sorted<K, V> {
+    by_key: BTreeMap<K, V>,
+    by_value: BTreeSet<(V, K)>,
+}
+
+impl<K: Clone + Ord, V: Copy + Ord> Sorted<K, V> {
+    fn new() -> Self {
+        Self { by_key: BTreeMap::new(), by_value: BTreeSet::new() }
+    }
+
+    fn get(&self, key: &K) -> Option<V> {
+        self.by_key.get(key).copied()
+    }
+
+    fn insert(&mut self, key: &K, value: V) {
+        self.remove(key);
+        self.by_key.insert(key.clone(), value);
+        self.by_value.insert((value, key.clone()));
+    }
+
+    fn remove(&mut self, key: &K) {
+        if let Some((key, value)) = self.by_key.remove_entry(key) {
+            self.by_value.remove(&(value, key));
+        }
+    }
+
+    fn first(&self) -> Option<V> {
+        self.by_value.first().map(|&(value, _)| value)
+    }
+
+    fn pop_first(&mut self) -> Option<(K, V)> {
+        let (value, key) = self.by_value.pop_first()?;
+        self.by_key.remove(&key);
+        Some((key, value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn queue() -> WorkQueue<char> {
+        WorkQueue::new(Backoff { first: SECOND, max: SECOND * 3 })
+    }
+
+    #[test]
+    fn a_high_priority_goes_first_and_queueing_again_keeps_the_place() {
+        let mut queue = queue();
+        let start = Instant::now();
+        let arrivals =
+            [('z', Priority::Normal), ('y', Priority::Normal), ('z', Priority::Normal), ('x', Priority::High)];
+        let mut were_new = Vec::new();
+        for (second, (key, priority)) in (0..).zip(arrivals) {
+            were_new.push(queue.enqueue(&key, priority, start + SECOND * second));
+        }
+        assert_eq!((were_new, queue.depth()), (vec![true, true, false, true], 3));
+        let order: String = std::iter::from_fn(|| queue.dequeue()).map(|(key, _)| key).collect();
+        assert_eq!(order, "xzy");
+    }
+
+    #[test]
+    fn an_object_has_one_timer_which_fires_once() {
+        let mut queue = queue();
+        let start = Instant::now();
+        for (key, at) in [('a', Some(1)), ('a', Some(5)), ('b', Some(2)), ('c', Some(2)), ('c', None)] {
+            queue.set_timer(&key, at.map(|second| start + SECOND * second));
+        }
+        assert_eq!(queue.take_due(start + SECOND * 2), ['b'].into());
+        assert_eq!(queue.next_timer(), Some(start + SECOND * 5));
+    }
+
+    #[test]
+    fn news_during_the_work_is_kept_for_its_end() {
+        let mut queue = queue();
+        queue.begin('a', Instant::now());
+        queue.begin('b', Instant::now());
+        assert!(queue.defer(&'a') && !queue.defer(&'c'));
+        assert!(queue.end(&'a') && !queue.end(&'b'));
+        assert!(!queue.defer(&'a'));
+    }
+
+    #[test]
+    fn only_the_first_failure_is_retried_at_once() {
+        let mut queue = queue();
+        let now = Instant::now();
+        let mut delays = Vec::new();
+        for _ in 0..5 {
+            queue.fail(&'a', now);
+            let is_queued = queue.enqueue(&'a', Priority::Normal, now) && queue.dequeue().is_some();
+            delays.push(if is_queued { 0 } else { (queue.next_timer().unwrap() - now).as_secs() });
+        }
+        assert_eq!(delays, [0, 1, 2, 3, 3]);
+        queue.forget_failures(&'a');
+        assert!(queue.enqueue(&'a', Priority::Normal, now));
     }
 }

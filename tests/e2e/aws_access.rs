@@ -18,7 +18,8 @@ fn config_with_ec2_at(sandbox: &Sandbox, url: &str) -> String {
 
 #[test]
 fn a_private_ca_is_trusted_only_if_it_is_in_the_bundle() {
-    let (sandbox, ca) = (Sandbox::default(), Authority::default());
+    let sandbox = Sandbox::default();
+    let ca = Authority::default();
     let (port, _https) = ca.serve("127.0.0.1", sandbox.ec2.url.trim_start_matches("http://"));
     let config = config_with_ec2_at(&sandbox, &format!("https://127.0.0.1:{port}"));
     let with_bundle = |text: &str| {
@@ -38,7 +39,9 @@ fn a_private_ca_is_trusted_only_if_it_is_in_the_bundle() {
 
 #[test]
 fn ec2_is_reached_through_a_proxy_that_loopback_bypasses() {
-    let (sandbox, ca, proxy) = (Sandbox::default(), Authority::default(), ForwardProxy::start());
+    let sandbox = Sandbox::default();
+    let ca = Authority::default();
+    let proxy = ForwardProxy::start();
     let (port, _https) = ca.serve("ec2.invalid", sandbox.ec2.url.trim_start_matches("http://"));
     let through_proxy = |config: &str| {
         let mut command = sandbox.controller(&[config]);

@@ -13,7 +13,8 @@ use crate::{
 /// A younger control plane stands in for the backup: its resourceVersions are lower.
 #[test]
 fn after_etcd_is_restored_new_nodes_are_seen() {
-    let (restored, original) = (Sandbox::default(), ControlPlane::start(false));
+    let restored = Sandbox::default();
+    let original = ControlPlane::start(false);
     let busy = Node::of(&restored.ec2.launch(M5)).in_service();
     original.api.must("POST", "/api/v1/nodes", &busy.0);
     for number in 0..200 {
@@ -33,7 +34,9 @@ fn a_new_leader_deletes_no_node_before_it_has_listed_again() {
     let sandbox = Sandbox::default();
     let dead = sandbox.ec2.launch_with(M5, |dead| dead.state = "terminated");
     let name = sandbox.register(Node::of(&dead).in_service().not_ready());
-    let (hop, mut listings, slow) = (Interposer::before(&sandbox.plane), 0, Duration::from_secs(3));
+    let hop = Interposer::before(&sandbox.plane);
+    let mut listings = 0;
+    let slow = Duration::from_secs(3);
     hop.set_rule(move |request| {
         listings += usize::from(request.lists_nodes());
         if request.lists_nodes() && listings == 2 { Verdict::Delay(slow) } else { Verdict::Pass }

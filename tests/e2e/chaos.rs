@@ -50,7 +50,9 @@ fn nothing_goes_wrong_and_all_converges() {
         let mut run = Run::new(&sandbox, seed);
         // Twice, so that the second storm hits a fleet that is in service.
         for _ in 0..2 {
-            (0..setting("CHAOS_STEPS", 50)).for_each(|_| run.step());
+            for _ in 0..setting("CHAOS_STEPS", 50) {
+                run.step();
+            }
             run.calm_down();
         }
         let versions = sandbox.history.read().versions.clone();
@@ -127,9 +129,11 @@ impl<'a> Run<'a> {
             }
             (87..93, _) => {
                 let quirks = &mut self.sandbox.ec2.cloud().quirks;
-                (quirks.topology_page, quirks.instance_page) = (self.rng.usize(8..40), self.rng.usize(8..40));
-                (quirks.empty_pages, quirks.empty_entries, quirks.shuffle) =
-                    (self.rng.bool(), self.rng.bool(), self.rng.bool());
+                quirks.topology_page = self.rng.usize(8..40);
+                quirks.instance_page = self.rng.usize(8..40);
+                quirks.empty_pages = self.rng.bool();
+                quirks.empty_entries = self.rng.bool();
+                quirks.shuffle = self.rng.bool();
                 quirks.unknown_id =
                     [UnknownId::Skipped, UnknownId::FailsAndIsNamed, UnknownId::FailsUnnamed][self.rng.usize(..3)];
             }
@@ -154,7 +158,9 @@ impl<'a> Run<'a> {
     fn tend(&mut self) {
         self.end_lags(LAG);
         if self.paused_until.take_if(|until| *until <= Instant::now()).is_some() {
-            self.replicas.iter().for_each(|replica| replica.signal(Signal::CONT));
+            for replica in self.replicas.iter() {
+                replica.signal(Signal::CONT);
+            }
         }
         self.replicas.retain_mut(|replica| {
             let exited = replica.exit_status().is_some();
@@ -181,8 +187,10 @@ impl<'a> Run<'a> {
     }
 
     fn join(&mut self) {
-        let (kind, has_provider_id, ready, lags) =
-            ([P5, "p6-b200.48xlarge", M5][self.rng.usize(..3)], self.rng.u8(..5) > 0, self.rng.bool(), self.rng.bool());
+        let kind = [P5, "p6-b200.48xlarge", M5][self.rng.usize(..3)];
+        let has_provider_id = self.rng.u8(..5) > 0;
+        let ready = self.rng.bool();
+        let lags = self.rng.bool();
         let zone = self.any_zone();
         if self.living.len() >= MAX_NODES {
             return;

@@ -107,7 +107,8 @@ fn a_go_replicas_lease_is_respected_whatever_its_clock_says() {
     sandbox.api.must("POST", LEASES, &go_lease);
     let name = sandbox.join(M5).dns;
     let mut ccm = sandbox.start(&QUICK);
-    let (path, mut renewals) = (format!("{LEASES}/cloud-controller-manager"), 0);
+    let path = format!("{LEASES}/cloud-controller-manager");
+    let mut renewals = 0;
     wait::holds(7, "the Go replica leads", || {
         renewals += 1;
         sandbox.api.must("PATCH", &path, &renewal(renewals))["spec"]["holderIdentity"] == "go_1"

@@ -23,8 +23,12 @@ fn while_a_zone_is_down_nodes_of_the_others_go_into_service_and_none_is_deleted(
         sandbox.register(Node::of(&gpu));
         gpu
     };
-    let (cut_off, unlisted, healthy) = (sandbox.join(P5), elsewhere(false), elsewhere(true));
-    [&cut_off, &unlisted].iter().for_each(|gpu| sandbox.set_ready(&gpu.dns, false));
+    let cut_off = sandbox.join(P5);
+    let unlisted = elsewhere(false);
+    let healthy = elsewhere(true);
+    for gpu in [&cut_off, &unlisted].iter() {
+        sandbox.set_ready(&gpu.dns, false);
+    }
     let _ccm = sandbox.start(&["--node-monitor-period=200ms", "--node-missing-grace-period=1s"]);
     assert_released_with_layers(&sandbox, &[healthy]);
     for gpu in [&cut_off, &unlisted] {
@@ -71,7 +75,9 @@ fn a_connection_that_goes_silent_during_a_list_or_a_watch_is_replaced() {
     // One for the Nodes, and one for the check of Services.
     proxy.silence_next_connections(2);
     let ccm = sandbox.start(&["--kubeconfig", &sandbox.plane.kubeconfig_for(proxy.port, "ccm")]);
-    fleet(&sandbox, M5, 8).iter().for_each(|instance| drop(sandbox.released(&instance.dns)));
+    for instance in fleet(&sandbox, M5, 8).iter() {
+        sandbox.released(&instance.dns);
+    }
     assert_has(&ccm.log(), &["did not answer in 20s"]);
 
     proxy.silence_open_connections();

@@ -6,7 +6,8 @@ use crate::prelude::*;
 fn while_ec2_throttles_a_gpu_node_waits_and_says_why_and_others_do_not() {
     let sandbox = Sandbox::default();
     sandbox.ec2.fail(TOPOLOGY, THROTTLED);
-    let (gpus, plain) = (fleet(&sandbox, P5, 3), sandbox.join(M5));
+    let gpus = fleet(&sandbox, P5, 3);
+    let plain = sandbox.join(M5);
     let labelled = sandbox.register(Node::of(&sandbox.ec2.launch(P5)).labelled(&format!("{LAYER}1"), "nn-known"));
     let _ccm = sandbox.start(&[]);
     sandbox.released(&plain.dns);
@@ -78,7 +79,9 @@ fn a_type_without_a_topology_is_asked_about_once_until_the_cache_expires() {
     let ccm = sandbox.start(&[]);
     sandbox.join(M5);
     wait::until("the type to be cached", || ccm.log().contains("this type has no topology"));
-    (0..3).for_each(|_| drop(sandbox.released(&sandbox.join(M5).dns)));
+    for _ in 0..3 {
+        sandbox.released(&sandbox.join(M5).dns);
+    }
     assert_eq!(sandbox.ec2.calls(TOPOLOGY).len(), 1);
 
     drop(ccm);
@@ -106,7 +109,8 @@ fn the_allowlist_may_be_typed_as_the_help_prints_it_and_a_name_that_matches_noth
     let printed = help.split("wait for their topology [default: ").nth(1).unwrap().split(']').next().unwrap();
     let flag = format!("--topology-instance-types={printed}, q9");
     sandbox.ec2.fail(TOPOLOGY, THROTTLED);
-    let (gated, other) = (sandbox.join(P5), sandbox.join(M5));
+    let gated = sandbox.join(P5);
+    let other = sandbox.join(M5);
     let ccm = sandbox.start(&[&flag]);
     sandbox.released(&other.dns);
     sandbox.reported(&gated.dns, BLOCKED, "True Throttled");

@@ -22,7 +22,8 @@ fn the_archive_is_unpacked_only_if_its_checksum_is_right() {
         .output()
         .unwrap()
         .stdout;
-    let (sha512, dir) = (tools::digest(&archive), scratch.fresh("cache"));
+    let sha512 = tools::digest(&archive);
+    let dir = scratch.fresh("cache");
     let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}/envtest.tar.gz", listener.local_addr().unwrap());
     let server = RUNTIME.spawn(async {

@@ -48,7 +48,10 @@ fn a_scale_up_fills_its_topology_calls() {
 fn short_and_empty_pages_are_followed() {
     let sandbox = Sandbox::default();
     let quirks = |quirks: &mut crate::sandbox::ec2::Quirks| {
-        (quirks.topology_page, quirks.instance_page, quirks.empty_pages, quirks.empty_entries) = (7, 4, true, true);
+        quirks.topology_page = 7;
+        quirks.instance_page = 4;
+        quirks.empty_pages = true;
+        quirks.empty_entries = true;
     };
     quirks(&mut sandbox.ec2.cloud().quirks);
     let nodes = [fleet(&sandbox, M5, 3), fleet(&sandbox, P5, 12)].concat();
@@ -71,7 +74,9 @@ fn when_ids_are_answered_in_pages_of_twenty_a_listing_takes_over() {
 fn a_listing_full_of_other_clusters_instances_is_given_up() {
     let sandbox = Sandbox::default();
     sandbox.ec2.cloud().quirks.topology_page = 20;
-    (0..2000).for_each(|_| drop(sandbox.ec2.launch(P5)));
+    for _ in 0..2000 {
+        sandbox.ec2.launch(P5);
+    }
     let gpus = fleet(&sandbox, P5, 180);
     let _ccm = sandbox.start(&[]);
     assert_released_with_layers(&sandbox, &gpus);
@@ -139,9 +144,9 @@ fn a_dry_run_logs_its_changes_and_makes_none() {
         "--tags=team=ml",
         "--node-monitor-period=200ms",
     ]);
-    let deletion = format!("would for Node {dead}, delete it");
+    let deletion = format!("would delete Node node={dead}");
     let expected =
-        [&*deletion, &gpu.layers[2], "would route 10.244.0.0/24", "would tag", "set pod CIDRs [10.244.1.0/24]"];
+        [&*deletion, &gpu.layers[2], "value=\"10.244.0.0/24 to i-", "would add tags", "value=\"10.244.1.0/24\""];
     wait::until("every change to be logged", || expected.iter().all(|line| ccm.log().contains(line)));
     await_calls(&sandbox, INSTANCES, 3);
     assert_eq!((ccm.log().matches(&deletion).count(), writes(&sandbox)), (1, 0));

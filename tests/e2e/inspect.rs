@@ -74,7 +74,9 @@ fn explain_says_why_a_node_waits_and_where_it_is_once_it_does_not() {
     let gpus = fleet(&sandbox, P5, 2);
     expect(&sandbox, &format!("explain {}", gpus[0].id), 0, &[UNINITIALIZED, "no controller is running"]);
     let _ccm = sandbox.start(&[]);
-    gpus.iter().for_each(|gpu| drop(sandbox.reported(&gpu.dns, BLOCKED, "True Throttled")));
+    for gpu in gpus.iter() {
+        sandbox.reported(&gpu.dns, BLOCKED, "True Throttled");
+    }
     expect(&sandbox, "explain ip-10-0-0-4", 0, &[UNINITIALIZED, THROTTLED, "To do", "quota"]);
     expect(&sandbox, "topology", 0, &["2 Nodes lack layers (Throttled)"]);
     expect(&sandbox, &format!("doctor {}", sandbox.config("")), 1, &["2 (Throttled)", "cloud-controller-manager"]);

@@ -62,7 +62,8 @@ fn an_exec_plugin_runs_once_for_all_connections_and_again_when_its_answer_is_ref
     let reply = |status: &Value| json!({ "kind": "ExecCredential", "status": status }).to_string();
     for good in good_answers {
         let scratch = &sandbox.plane.scratch;
-        let (answer, runs) = (scratch.write("answer", reply(&good)), scratch.write("runs", ""));
+        let answer = scratch.write("answer", reply(&good));
+        let runs = scratch.write("runs", "");
         let plugin = json!({
             "apiVersion": "client.authentication.k8s.io/v1",
             "command": "/bin/sh",

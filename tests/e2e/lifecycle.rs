@@ -106,7 +106,8 @@ fn neither_an_outage_nor_replies_that_are_cut_short_count_as_absence() {
 #[test]
 fn a_ready_node_of_a_terminated_instance_and_two_nodes_of_one_instance_are_reported_and_kept() {
     let sandbox = Sandbox::default();
-    let (dead, shared) = (sandbox.join(M5), sandbox.join(M5));
+    let dead = sandbox.join(M5);
+    let shared = sandbox.join(M5);
     let explain = |name: &str| stdout_of(sandbox.command().args(["explain", name]));
     let ccm = sandbox.start(&[]);
     sandbox.released(&dead.dns);

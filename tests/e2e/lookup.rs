@@ -17,13 +17,17 @@ fn any_form_of_the_name_resolves_within_the_cluster_and_a_real_tie_is_refused() 
     let twin = |of: &Instance, vpc: &str| {
         sandbox.ec2.launch_with(M5, |twin| (twin.dns, twin.vpc) = (of.dns.clone(), vpc.into()))
     };
-    let (_, _, rival) = (twin(&short, "vpc-2"), twin(&custom, "vpc-2"), twin(&tied, "vpc-1"));
+    let _ = twin(&short, "vpc-2");
+    let _ = twin(&custom, "vpc-2");
+    let rival = twin(&tied, "vpc-1");
     let names = [
         (&short, host(&short).to_owned()),
         (&custom, format!("{}.corp.example", host(&custom))),
         (&by_id, format!("{}.ec2.internal", by_id.id)),
     ];
-    names.iter().for_each(|(instance, name)| drop(sandbox.register(unidentified(instance, name))));
+    for (instance, name) in names.iter() {
+        sandbox.register(unidentified(instance, name));
+    }
     sandbox.register(unidentified(&tied, &tied.dns));
     let _ccm = sandbox.start(&[]);
     for (instance, name) in names {
@@ -35,7 +39,8 @@ fn any_form_of_the_name_resolves_within_the_cluster_and_a_real_tie_is_refused() 
 #[test]
 fn a_friendly_name_resolves_by_node_ip_unless_another_node_holds_the_instance() {
     let sandbox = Sandbox::default();
-    let (free, held) = (sandbox.ec2.launch(P5), sandbox.join(M5));
+    let free = sandbox.ec2.launch(P5);
+    let held = sandbox.join(M5);
     let [first, second] =
         ["trainer-1", "trainer-2"].map(|name| sandbox.register(unidentified(&free, name).with_node_ip(free.ip())));
     let impostor = sandbox.register(unidentified(&held, "impostor").with_node_ip(held.ip()));

@@ -18,6 +18,7 @@ mod inspect;
 mod ipam;
 mod kube_access;
 mod lifecycle;
+mod logs;
 mod lookup;
 mod manifests;
 mod manners;

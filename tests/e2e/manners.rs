@@ -30,7 +30,8 @@ fn one_retry_after_pauses_all_writes_and_is_not_blamed_on_rbac() {
 #[test]
 fn a_listing_waits_as_it_is_told_and_goes_on_from_the_same_page() {
     let sandbox = Sandbox::default();
-    let (hop, mut refusals) = (Interposer::before(&sandbox.plane), 0..2);
+    let hop = Interposer::before(&sandbox.plane);
+    let mut refusals = 0..2;
     hop.set_rule(move |request| refuse_if(request.path.contains("continue=") && refusals.next().is_some(), 429));
     let nodes = fleet(&sandbox, M5, 30);
     let _ccm = sandbox.start(&[&hop.flag]);
@@ -43,8 +44,8 @@ fn a_listing_waits_as_it_is_told_and_goes_on_from_the_same_page() {
 #[test]
 fn an_event_is_sent_again_until_it_is_recorded_once() {
     let sandbox = Sandbox::default();
-    let (hop, mut verdicts) =
-        (Interposer::before(&sandbox.plane), [Verdict::Refuse(503), Verdict::LoseReply].into_iter());
+    let hop = Interposer::before(&sandbox.plane);
+    let mut verdicts = [Verdict::Refuse(503), Verdict::LoseReply].into_iter();
     let is_event = |request: &Request| request.path.contains("/events");
     hop.set_rule(
         move |request| if is_event(request) { verdicts.next().unwrap_or(Verdict::Pass) } else { Verdict::Pass },
@@ -88,7 +89,8 @@ fn the_lease_is_renewed_with_one_put_and_outlasts_a_slow_api_server() {
 fn the_lease_outlasts_a_lost_reply_an_edit_and_its_deletion() {
     const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/cloud-controller-manager";
     let sandbox = Sandbox::default();
-    let (hop, mut losses) = (Interposer::before(&sandbox.plane), 0..1);
+    let hop = Interposer::before(&sandbox.plane);
+    let mut losses = 0..1;
     hop.set_rule(
         move |request| {
             if request.method == "PUT" && losses.next().is_some() { Verdict::LoseReply } else { Verdict::Pass }

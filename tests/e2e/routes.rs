@@ -110,7 +110,9 @@ fn new_nodes_get_routes_without_waiting_for_the_period_and_within_the_quota() {
     let names: Vec<_> = (0..70)
         .map(|n| sandbox.register(Node::of(&sandbox.ec2.launch(M5)).with_pod_cidrs(&[&format!("10.244.{n}.0/24")])))
         .collect();
-    names.iter().for_each(|name| drop(sandbox.reported(name, NETWORK, "False RouteCreated")));
+    for name in names.iter() {
+        sandbox.reported(name, NETWORK, "False RouteCreated");
+    }
     assert_eq!((routes(&sandbox, "rtb-named").len(), routes(&sandbox, "rtb-1").len()), (70, 0));
     assert_eq!([sandbox.ec2.calls("CreateRoute").len(), sandbox.ec2.calls("ModifyInstanceAttribute").len()], [70, 70]);
 }
@@ -121,7 +123,7 @@ fn a_dry_run_logs_every_route_however_many_there_are() {
     let stale = (0..200).map(|n| (format!("10.244.{n}.0/24"), "eni-gone".into()));
     sandbox.ec2.cloud().tables.get_mut("rtb-1").unwrap().routes = stale.collect();
     let ccm = sandbox.start(&[CIDRS, "--dry-run"]);
-    wait::until("all deletions to be logged", || ccm.log().matches("would delete the route").count() == 200);
+    wait::until("all deletions to be logged", || ccm.log().matches("would delete route").count() == 200);
     assert_eq!(routes(&sandbox, "rtb-1").len(), 200);
 }
 
@@ -145,7 +147,8 @@ fn only_a_live_route_to_our_own_clusters_instance_is_deleted_and_any_pod_cidr_is
     sandbox.ec2.heal();
     let squeezed = join_with_cidr(&sandbox, &squeezed, "10.244.8.0/24");
     assert_has(&sandbox.event(&squeezed, "Warning FailedToCreateRoute"), &["leads elsewhere", "pod range of its own"]);
-    let (theirs, ours) = (neighbour.interface_id(0), outside.interface_id(0));
+    let theirs = neighbour.interface_id(0);
+    let ours = outside.interface_id(0);
     let expected = map([("10.244.7.0/24", &theirs), ("10.244.8.0/24", &theirs), ("172.16.0.0/24", &ours)]);
     wait::until("our stale route to go", || routes(&sandbox, "rtb-1") == expected);
 }
@@ -153,8 +156,8 @@ fn only_a_live_route_to_our_own_clusters_instance_is_deleted_and_any_pod_cidr_is
 #[test]
 fn a_new_leader_keeps_the_route_of_a_node_that_it_has_not_heard_of() {
     let sandbox = Sandbox::default();
-    let (flags, proxy) =
-        ([CIDRS, OFTEN, "--leader-elect", "--leader-elect-retry-period=300ms"], Proxy::to(sandbox.plane.port));
+    let flags = [CIDRS, OFTEN, "--leader-elect", "--leader-elect-retry-period=300ms"];
+    let proxy = Proxy::to(sandbox.plane.port);
     let leader = sandbox.start(&flags);
     sandbox.see_one_through();
     let via_proxy = sandbox.plane.kubeconfig_for(proxy.port, "ccm");
@@ -197,7 +200,9 @@ fn a_new_table_or_a_passing_error_marks_no_serving_node_and_a_blackhole_does() {
     for (number, instance) in nodes.iter().enumerate() {
         join_with_cidr(&sandbox, instance, &format!("10.244.{number}.0/24"));
     }
-    nodes.iter().for_each(|instance| drop(sandbox.reported(&instance.dns, NETWORK, "False RouteCreated")));
+    for instance in nodes.iter() {
+        sandbox.reported(&instance.dns, NETWORK, "False RouteCreated");
+    }
     sandbox.ec2.fail_next("CreateRoute", "InternalError", 2);
     add_tagged_table(&sandbox, "rtb-2");
     wait::until("the second table's routes", || routes(&sandbox, "rtb-2").len() == nodes.len());
@@ -241,7 +246,9 @@ fn a_node_gets_its_network_while_the_changes_for_others_are_denied_or_hang() {
         join_with_cidr(&sandbox, gpu, &format!("10.244.{number}.0/24"));
     }
     let _ccm = sandbox.start(&[CIDRS]);
-    gpus.iter().for_each(|gpu| drop(sandbox.reported(&gpu.dns, NETWORK, "True NoRouteCreated")));
+    for gpu in gpus.iter() {
+        sandbox.reported(&gpu.dns, NETWORK, "True NoRouteCreated");
+    }
     let plain = join_with_cidr(&sandbox, &sandbox.ec2.launch(M5), "10.244.200.0/24");
     sandbox.reported(&plain, NETWORK, "False RouteCreated");
     assert!(

@@ -23,7 +23,8 @@ fn get(port: u16, path: &str, options: &[&str]) -> (u16, String) {
 }
 
 fn serve(sandbox: &Sandbox, flags: &[&str]) -> (Ccm, u16) {
-    let (port, kubeconfig) = (free_port(), sandbox.plane.kubeconfig_for(sandbox.plane.port, "ccm"));
+    let port = free_port();
+    let kubeconfig = sandbox.plane.kubeconfig_for(sandbox.plane.port, "ccm");
     let delegated = [
         "--secure-port",
         &port.to_string(),
@@ -132,7 +133,10 @@ fn slow_and_oversized_requests_do_not_starve_the_probes_which_tell_the_truth() {
     let sandbox = Sandbox::default();
     let (_ccm, port) = serve(&sandbox, &["--kubeconfig", &sandbox.plane.kubeconfig_for(sandbox.plane.port, "nobody")]);
     let mut idlers: Vec<_> = (0..300).map(|_| TcpStream::connect(("127.0.0.1", port)).unwrap()).collect();
-    idlers.iter_mut().for_each(|idler| drop(idler.write(&[0x16])));
+    for idler in idlers.iter_mut() {
+        // The server may have closed it already.
+        let _ = idler.write_all(&[0x16]);
+    }
     assert_ne!(get(port, "/livez", &["--header", &format!("x: {}", "x".repeat(100_000))]).0, 200);
     assert_eq!(get(port, "/livez", &[]).0, 200);
     assert_eq!(get(port, "/readyz", &[]), (500, "[+]leaderElection ok\n[-]nodeCache failed\n".into()));
@@ -179,7 +183,8 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
         "node_ipam_controller_cidrset_usage_cidrs{clusterCIDR=\"10.244.0.0/22\"} 0.5",
     ]);
 
-    let (page, name) = (metrics(), regex::Regex::new(r"\b(aws_ccm|cloudprovider|running)_\w+").unwrap());
+    let page = metrics();
+    let name = regex::Regex::new(r"\b(aws_ccm|cloudprovider|running)_\w+").unwrap();
     for used in name.find_iter(include_str!("../../manifests/chart/files/alerts.yaml")) {
         assert_has(&page, &[&format!("\n{}", used.as_str())]);
     }

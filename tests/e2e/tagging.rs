@@ -18,7 +18,8 @@ fn a_late_and_a_malformed_id_hold_up_no_other_in_their_batch() {
     for unknown in [UnknownId::FailsAndIsNamed, UnknownId::FailsUnnamed] {
         let sandbox = Sandbox::default();
         sandbox.ec2.cloud().quirks.unknown_id = unknown;
-        let (late, good) = (sandbox.join(M5), sandbox.join(M5));
+        let late = sandbox.join(M5);
+        let good = sandbox.join(M5);
         sandbox.ec2.edit(&late, |late| late.visible = false);
         let malformed = sandbox.register(Node::of(&sandbox.ec2.launch(M5)).with_provider_id("i-zzz"));
         let ccm = sandbox.start(&FLAGS);
@@ -39,7 +40,9 @@ fn a_migration_tags_nothing_again_and_only_our_tags_go_with_the_node() {
     sandbox.register(Node::of(&migrated).labelled(MARKER, DIGEST));
     let nodes = fleet(&sandbox, M5, 30);
     let _ccm = sandbox.start(&FLAGS);
-    nodes.iter().for_each(|instance| await_tagged(&sandbox, instance));
+    for instance in nodes.iter() {
+        await_tagged(&sandbox, instance);
+    }
     assert_eq!((sandbox.ec2.calls("CreateTags").len(), sandbox.ec2.asked("CreateTags", &migrated)), (1, 0));
 
     sandbox.register(Node::of(&nodes[0]).named("renamed"));
@@ -59,14 +62,18 @@ fn a_denied_instance_is_reported_and_tried_again_while_the_others_are_tagged_and
         sandbox.ec2.fail_for(action, denied, DENIED);
     }
     let ccm = sandbox.start(&FLAGS);
-    others.iter().for_each(|instance| await_tagged(&sandbox, instance));
+    for instance in others.iter() {
+        await_tagged(&sandbox, instance);
+    }
     assert_has(&sandbox.event(&denied.dns, "Warning TaggingFailed"), &[DENIED, "IAM"]);
     sandbox.ec2.cloud().instance_faults.retain(|(action, _), _| action == "DeleteTags");
     await_tagged(&sandbox, denied);
 
     // Throttled at first, so that they share a call.
     sandbox.ec2.fail_next("DeleteTags", THROTTLED, 3);
-    nodes.iter().for_each(|instance| sandbox.delete(&instance.dns));
+    for instance in nodes.iter() {
+        sandbox.delete(&instance.dns);
+    }
     let is_untagged = |instance: &Instance| sandbox.ec2.current(instance).tags == instance.tags;
     wait::until("the others' tags to go", || others.iter().all(is_untagged));
     sandbox.ec2.heal();

@@ -50,11 +50,16 @@ fn back_in_service(sandbox: &Sandbox, name: &str) -> Node {
 #[test]
 fn a_restarted_gpu_node_waits_for_its_new_layers_and_says_why_and_others_do_not() {
     let sandbox = Sandbox::default();
-    let (gpu, plain) = (sandbox.join(P5), sandbox.join(M5));
+    let gpu = sandbox.join(P5);
+    let plain = sandbox.join(M5);
     let _ccm = sandbox.start(&["--node-monitor-period=200ms"]);
-    [&gpu, &plain].iter().for_each(|instance| stop(&sandbox, instance));
+    for instance in [&gpu, &plain].iter() {
+        stop(&sandbox, instance);
+    }
     sandbox.ec2.fail(TOPOLOGY, THROTTLED);
-    [&gpu, &plain].iter().for_each(|instance| start_elsewhere(&sandbox, instance));
+    for instance in [&gpu, &plain].iter() {
+        start_elsewhere(&sandbox, instance);
+    }
     back_in_service(&sandbox, &plain.dns);
     sandbox.reported(&gpu.dns, UNAVAILABLE, "True Throttled");
     assert_has(&stdout_of(sandbox.command().args(["explain", &gpu.dns])), &[THROTTLED, "has started again"]);
@@ -107,7 +112,8 @@ fn a_node_resized_to_a_type_without_a_topology_loses_its_layers_even_across_a_re
 fn one_empty_answer_does_not_write_off_a_type_that_has_shown_layers() {
     let sandbox = Sandbox::default();
     let kind = "g6e.xlarge";
-    let (odd, sibling) = (sandbox.ec2.launch_with(kind, |odd| odd.layers.clear()), sandbox.join(kind));
+    let odd = sandbox.ec2.launch_with(kind, |odd| odd.layers.clear());
+    let sibling = sandbox.join(kind);
     sandbox.register(Node::of(&odd));
     let _ccm = sandbox.start(&["--topology-instance-types=^p5"]);
     sandbox.released(&odd.dns);
@@ -119,7 +125,8 @@ fn one_empty_answer_does_not_write_off_a_type_that_has_shown_layers() {
 #[test]
 fn beside_another_ccm_only_topology_labels_are_written_and_lost_ones_return_at_once() {
     let sandbox = Sandbox::default();
-    let (gpu, waiting) = (sandbox.ec2.launch(P5), sandbox.join(P5));
+    let gpu = sandbox.ec2.launch(P5);
+    let waiting = sandbox.join(P5);
     let before = Node::of(&gpu).in_service().labelled(&format!("{LAYER}4"), "nn-surplus");
     let name = sandbox.register(before.clone());
     let _ccm = sandbox.start(&["--controllers=node-topology-controller", "--cloud-config="]);

@@ -15,7 +15,8 @@ impl Api {
         RUNTIME.block_on(async {
             let file = Kubeconfig::read_from(kubeconfig).unwrap();
             let mut config = Config::from_custom_kubeconfig(file, &Default::default()).await.unwrap();
-            (config.default_retry, config.proxy_url) = (false, None);
+            config.default_retry = false;
+            config.proxy_url = None;
             Self(Client::try_from(config).unwrap())
         })
     }

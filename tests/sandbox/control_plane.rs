@@ -137,7 +137,8 @@ impl ControlPlane {
                 "apiGroups": [group], "resources": words(resources), "verbs": words(verbs),
             })
         });
-        let (rbac, name) = ("/apis/rbac.authorization.k8s.io/v1", json!({ "name": "ccm" }));
+        let rbac = "/apis/rbac.authorization.k8s.io/v1";
+        let name = json!({ "name": "ccm" });
         self.api.must("POST", &format!("{rbac}/clusterroles"), &json!({ "metadata": name, "rules": rules }));
         let binding = json!({
             "metadata": name, "roleRef": { "kind": "ClusterRole", "name": "ccm" },

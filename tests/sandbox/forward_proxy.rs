@@ -21,7 +21,8 @@ pub struct ForwardProxy {
 impl ForwardProxy {
     pub fn start() -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (address, asked_for) = (listener.local_addr().unwrap().to_string(), Arc::<Mutex<Vec<String>>>::default());
+        let address = listener.local_addr().unwrap().to_string();
+        let asked_for = Arc::<Mutex<Vec<String>>>::default();
         let log = asked_for.clone();
         let server = RUNTIME.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -38,7 +39,8 @@ impl ForwardProxy {
 }
 
 async fn tunnel(client: TcpStream, log: Arc<Mutex<Vec<String>>>) -> io::Result<()> {
-    let (mut client, mut head) = (BufReader::new(client), String::new());
+    let mut client = BufReader::new(client);
+    let mut head = String::new();
     while client.read_line(&mut head).await? > "\r\n".len() {}
     let target = head.split(' ').nth(1).unwrap_or_default();
     log.lock().push(target.into());

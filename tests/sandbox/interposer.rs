@@ -111,7 +111,8 @@ impl Interposer {
 }
 
 async fn relay(State(shared): State<Arc<Shared>>, head: Parts, body: String) -> Response {
-    let (method, path) = (head.method.to_string(), head.uri.to_string());
+    let method = head.method.to_string();
+    let path = head.uri.to_string();
     let mut request = Request { at: Instant::now(), method, path, body, verdict: Verdict::Pass };
     request.verdict = shared.rule.lock()(&request);
     shared.log.lock().push(request.clone());

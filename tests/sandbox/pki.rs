@@ -44,7 +44,8 @@ impl Issued {
 
 impl Default for Authority {
     fn default() -> Self {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::default();
+        let key = KeyPair::generate().unwrap();
         params.distinguished_name.push(DnType::CommonName, "sandbox CA");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         Self { pem: params.self_signed(&key).unwrap().pem(), issuer: Issuer::new(params, key) }
@@ -58,7 +59,8 @@ impl Authority {
     }
 
     pub fn issue_for(&self, name: &str, lifetime: Duration) -> Issued {
-        let (mut params, key) = (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+        let key = KeyPair::generate().unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
         params.not_after = rcgen::date_time_ymd(1970, 1, 1) + UNIX_EPOCH.elapsed().unwrap() + lifetime;
         Issued { certificate: params.signed_by(&key, &self.issuer).unwrap().pem(), key: key.serialize_pem() }
@@ -73,12 +75,14 @@ impl Authority {
             .unwrap()
             .with_no_client_auth()
             .with_single_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap());
-        let (acceptor, upstream) = (TlsAcceptor::from(Arc::new(config.unwrap())), upstream.to_owned());
+        let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
+        let upstream = upstream.to_owned();
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let port = listener.local_addr().unwrap().port();
         let server = RUNTIME.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                let (handshake, connection) = (acceptor.accept(client), TcpStream::connect(upstream.clone()));
+                let handshake = acceptor.accept(client);
+                let connection = TcpStream::connect(upstream.clone());
                 tokio::spawn(async {
                     tokio::io::copy_bidirectional(&mut handshake.await?, &mut connection.await?).await
                 });

@@ -30,7 +30,8 @@ struct Shared {
 impl Proxy {
     pub fn to(upstream: u16) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let (port, shared) = (listener.local_addr().unwrap().port(), Arc::<Shared>::default());
+        let port = listener.local_addr().unwrap().port();
+        let shared = Arc::<Shared>::default();
         let state = shared.clone();
         let server = RUNTIME.spawn(async move {
             let mut connections = JoinSet::new();

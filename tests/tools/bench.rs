@@ -61,12 +61,16 @@ pub fn run(options: &Options) {
     let sandbox = &sandbox;
     let port = if options.relist { free_port() } else { sandbox.plane.port };
     let server = options.relist.then(|| sandbox.plane.api_server(port));
-    (0..options.strangers).for_each(|_| drop(sandbox.ec2.launch_with("p5.48xlarge", |instance| instance.tags.clear())));
+    for _ in 0..options.strangers {
+        sandbox.ec2.launch_with("p5.48xlarge", |instance| instance.tags.clear());
+    }
     let mut fleet = join_fleet(sandbox, options);
     {
-        let (mut cloud, mut bucket) = (sandbox.ec2.cloud(), Bucket::new(options.quota[0], options.quota[1]));
-        (cloud.latency, cloud.quirks.topology_page, bucket.rival_per_second) =
-            (Duration::from_millis(100), options.page, options.rival);
+        let mut cloud = sandbox.ec2.cloud();
+        let mut bucket = Bucket::new(options.quota[0], options.quota[1]);
+        cloud.latency = Duration::from_millis(100);
+        cloud.quirks.topology_page = options.page;
+        bucket.rival_per_second = options.rival;
         cloud.buckets.insert(TOPOLOGY.into(), bucket);
     }
 
@@ -135,7 +139,8 @@ fn join_fleet(sandbox: &Sandbox, options: &Options) -> Vec<Instance> {
 }
 
 fn await_fleet(sandbox: &Sandbox, controller: &mut Ccm, fleet: &[Instance]) {
-    let (bar, mut waiting) = (progress("in service", fleet.len()), Vec::from_iter(fleet));
+    let bar = progress("in service", fleet.len());
+    let mut waiting = Vec::from_iter(fleet);
     wait::within(4 * 3600, "every Node to be in service", || {
         assert!(controller.exit_status().is_none(), "the controller exited");
         let history = sandbox.history.read();

@@ -28,7 +28,8 @@ impl Ec2 {
         let (key, value) = samples.tag.clone().unwrap_or_else(|| ("aws-ccm".into(), String::new()));
         let tag = Tag::builder().key(key).value(value).build();
         let off = AttributeBooleanValue::builder().value(false).build();
-        let (sdk, token) = (&self.sdk, self.caller.token(action).await);
+        let sdk = &self.sdk;
+        let token = self.caller.token(action).await;
         macro_rules! dry {
             ($request:expr) => {
                 self.caller.call(token, $request.dry_run(true).send()).await.map(drop)

@@ -90,13 +90,13 @@ impl Ec2 {
                     (self.sdk.create_route().route_table_id(&**table).network_interface_id(&*target.interface))
                         .set_destination_cidr_block(ipv4(cidr))
                         .set_destination_ipv6_cidr_block(ipv6(cidr));
-                self.caller.mutate(token, change, request.send()).await
+                self.caller.mutate(token, change.describe(), request.send()).await
             }
             RouteChange::Delete { table, cidr } => {
                 let request = (self.sdk.delete_route().route_table_id(&**table))
                     .set_destination_cidr_block(ipv4(cidr))
                     .set_destination_ipv6_cidr_block(ipv6(cidr));
-                match self.caller.mutate(token, change, request.send()).await {
+                match self.caller.mutate(token, change.describe(), request.send()).await {
                     Err(error) if error.code == "InvalidRoute.NotFound" => Ok(()),
                     outcome => outcome,
                 }
@@ -104,11 +104,11 @@ impl Ec2 {
             RouteChange::DisableSourceDestCheck { target, only_interface: true } => {
                 let request =
                     self.sdk.modify_instance_attribute().instance_id(&*target.instance).source_dest_check(off);
-                self.caller.mutate(token, change, request.send()).await
+                self.caller.mutate(token, change.describe(), request.send()).await
             }
             RouteChange::DisableSourceDestCheck { target, only_interface: false } => {
                 let request = self.sdk.modify_network_interface_attribute().network_interface_id(&*target.interface);
-                self.caller.mutate(token, change, request.source_dest_check(off).send()).await
+                self.caller.mutate(token, change.describe(), request.source_dest_check(off).send()).await
             }
         }
     }

@@ -6,13 +6,14 @@ use aws_sdk_ec2::types::Tag;
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::Ec2;
+use super::{Ec2, texts};
 use crate::{
     aws::{Token, lookup_queue::LookupQueue},
     config::settings::TaggingSettings,
     metrics::METRICS,
     model::{
         action::Action,
+        change::{Change, Subject, Verb},
         ids::{InstanceId, NodeName},
         lookup::{Tagging, Urgency},
         node::NodeRef,
@@ -73,11 +74,12 @@ impl Tagger {
     }
 
     async fn tag(&self, ec2: &Ec2, token: Token) {
-        let (ids, at) = (self.lookups.take(self.batch), Instant::now());
+        let ids = self.lookups.take(self.batch);
+        let at = Instant::now();
         let call = async |token, ids: &[InstanceId]| {
             METRICS.record_batch(Action::CreateTags, ids.len());
-            let names: Vec<_> = ids.iter().map(ToString::to_string).collect();
-            let change = format!("tag {}", names.join(", "));
+            let names = texts(ids);
+            let change = Change::new(Verb::Add, "tags", Subject::Resource(names.join(", "))).value(&self.tags);
             let request = ec2.sdk.create_tags().set_resources(Some(names)).set_tags(self.sdk_tags());
             ec2.caller.mutate(token, change, request.send()).await?;
             for id in ids {
@@ -101,7 +103,8 @@ impl Tagger {
     }
 
     async fn untag(&self, ec2: &Ec2, token: Token, is_unused: &impl AsyncFn(&InstanceId) -> bool) {
-        let (ids, at) = (self.to_untag.take(self.batch), Instant::now());
+        let ids = self.to_untag.take(self.batch);
+        let at = Instant::now();
         let call = async |token, ids: &[InstanceId]| {
             let mut names = Vec::new();
             for id in ids {
@@ -112,7 +115,7 @@ impl Tagger {
             if names.is_empty() {
                 return Ok(());
             }
-            let change = format!("untag {}", names.join(", "));
+            let change = Change::new(Verb::Remove, "tags", Subject::Resource(names.join(", "))).old(&self.tags);
             let request = ec2.sdk.delete_tags().set_resources(Some(names)).set_tags(self.sdk_tags());
             ec2.caller.mutate(token, change, request.send()).await
         };

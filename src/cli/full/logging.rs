@@ -15,7 +15,7 @@ pub fn init(verbosity: i64, format: LogFormat) {
     let layer = fmt::layer().with_writer(std::io::stderr).with_target(verbosity >= 5).log_internal_errors(false);
     let layer = match format {
         LogFormat::Text => layer.boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+        LogFormat::Json => layer.json().flatten_event(true).with_current_span(false).boxed(),
     };
     tracing_subscriber::registry().with(layer).with(filter).init();
 }

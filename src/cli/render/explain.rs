@@ -42,9 +42,13 @@ pub fn explain(node: &Node, all: &[Node], warning: Option<&Event>, allowlist: &A
     let warning = warning.filter(is_news).filter(matters);
     for (cause, remedy) in troubles {
         rows.push(("Cause", cause));
-        rows.extend(remedy.map(|remedy| ("To do", remedy)));
+        if let Some(remedy) = remedy {
+            rows.push(("To do", remedy));
+        }
     }
-    rows.extend(warning.map(|warning| ("Warning", warning.message.clone())));
+    if let Some(warning) = warning {
+        rows.push(("Warning", warning.message.clone()));
+    }
     if node.has_layers() {
         let path: Vec<_> = Member::new(node, Usage::default()).path().cloned().collect();
         rows.extend([("Path", path.join(" / ")), ("Nearest", neighbours(node, all))]);
@@ -65,11 +69,14 @@ pub fn explain(node: &Node, all: &[Node], warning: Option<&Event>, allowlist: &A
 }
 
 fn state(node: &Node) -> String {
-    let phase = match () {
-        () if node.deleting => "being deleted",
-        () if node.is_uninitialized() => "waiting to be initialized",
-        () if node.has_taint(SHUTDOWN) => "shut down",
-        () => "in service",
+    let phase = if node.deleting {
+        "being deleted"
+    } else if node.is_uninitialized() {
+        "waiting to be initialized"
+    } else if node.has_taint(SHUTDOWN) {
+        "shut down"
+    } else {
+        "in service"
     };
     format!(
         "{phase}, {}{}",
@@ -86,36 +93,49 @@ fn troubles(node: &Node, allowlist: &Allowlist) -> Vec<(String, Option<String>)>
         None => (format!("{message} ({kind}: {reason})"), None),
     };
     let mut troubles: Vec<_> = node.conditions.iter().filter(|condition| condition.holds).map(reported).collect();
-    let unreported = match () {
-        () if !node.is_ours() => Some((
+    if let Some((cause, remedy)) = unreported_trouble(node, allowlist, !troubles.is_empty()) {
+        troubles.push((cause.into(), Some(remedy.into())));
+    }
+    troubles
+}
+
+/// A cause that no condition gives, with its remedy.
+fn unreported_trouble(node: &Node, allowlist: &Allowlist, has_report: bool) -> Option<(&'static str, &'static str)> {
+    if !node.is_ours() {
+        Some((
             "Its providerID is not that of an EC2 instance, so aws-ccm leaves it alone.",
             "Look to its own provider.",
-        )),
-        () if node.has_taint(SHUTDOWN) && node.ready => Some((
+        ))
+    } else if node.has_taint(SHUTDOWN) && node.ready {
+        Some((
             "Its instance was stopped and has started again, perhaps on another host.",
             "The taint goes when EC2 has said where it is now.",
-        )),
-        () if node.has_taint(SHUTDOWN) => Some((
+        ))
+    } else if node.has_taint(SHUTDOWN) {
+        Some((
             "Its instance was stopped, or is going down.",
             "Start the instance. The taint goes once the kubelet reports, and a GPU Node has its new layers.",
-        )),
-        () if !troubles.is_empty() => None,
-        () if node.is_uninitialized() => Some((
+        ))
+    } else if has_report {
+        None
+    } else if node.is_uninitialized() {
+        Some((
             "No problem is reported: it is waiting its turn, or no controller is running.",
             "Topology is fetched for 100 Nodes a second. If the wait is longer than that explains, run aws-ccm doctor.",
-        )),
-        () if node.lacks_layers(allowlist) => Some((
+        ))
+    } else if node.lacks_layers(allowlist) {
+        Some((
             "It has no layers, and no reason is reported.",
             "Check that node-topology-controller is enabled, and run aws-ccm doctor.",
-        )),
-        () if !node.ready => Some((
+        ))
+    } else if !node.ready {
+        Some((
             "Its kubelet is not Ready or not reporting.",
             "See kubectl describe node. The Node is deleted once its instance is gone.",
-        )),
-        () => None,
-    };
-    troubles.extend(unreported.map(|(cause, remedy)| (cause.into(), Some(remedy.into()))));
-    troubles
+        ))
+    } else {
+        None
+    }
 }
 
 fn neighbours(node: &Node, all: &[Node]) -> String {
@@ -123,11 +143,12 @@ fn neighbours(node: &Node, all: &[Node]) -> String {
     let others = || all.iter().filter(|other| other.name != node.name);
     let depth = others().map(shared).max().unwrap_or(0);
     let Some(switch) = depth.checked_sub(1).and_then(|index| node.layers().nth(index)) else {
-        return "no other Node shares a network node with it".into();
+        return "no other Node shares a switch with it".into();
     };
     let mut names: Vec<_> = others().filter(|other| shared(other) == depth).map(|other| &*other.name).collect();
     names.sort_unstable();
-    let (total, more) = (count(names.len(), "Node"), if names.len() > SHOWN { ", ..." } else { "" });
+    let total = count(names.len(), "Node");
+    let more = if names.len() > SHOWN { ", ..." } else { "" };
     names.truncate(SHOWN);
     format!("{total} under {switch} (layer {depth}): {}{more}", names.join(", "))
 }

@@ -53,14 +53,17 @@ pub fn render(fleet: &Fleet, fit: Option<&Fit>) -> String {
     }
     let mut keys =
         vec![("free", "free"), ("partial", "partly used"), ("busy", "busy"), ("unavailable", "cordoned or not Ready")];
-    keys.extend(fit.map(|_| ("fit", "best fit")));
+    if fit.is_some() {
+        keys.push(("fit", "best fit"));
+    }
     let mut legend: Vec<_> = keys.into_iter().map(|(class, text)| key(class, text)).collect();
     if !fleet.nodes_without_layers.is_empty() {
         legend.push(key("", &format!("not drawn: {} without layers", count(fleet.nodes_without_layers.len(), "Node"))));
     }
     let legend = flow(legend, usize::MAX, 16);
 
-    let (width, height) = (body.width.max(legend.width) + 2 * MARGIN, body.height + HEADING + MARGIN);
+    let width = body.width.max(legend.width) + 2 * MARGIN;
+    let height = body.height + HEADING + MARGIN;
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} \
          {height}\">\n\
@@ -77,13 +80,17 @@ fn place(shape: &Shape, x: usize, y: usize) -> String {
 
 /// Lays shapes out like words, in lines no wider than `room`.
 fn flow(shapes: Vec<Shape>, room: usize, gap: usize) -> Shape {
-    let (mut whole, mut x, mut y) = (Shape { width: 0, height: 0, svg: String::new() }, 0, 0);
+    let mut whole = Shape { width: 0, height: 0, svg: String::new() };
+    let mut x = 0;
+    let mut y = 0;
     for shape in shapes {
         if x > 0 && x + shape.width > room {
-            (x, y) = (0, whole.height + gap);
+            x = 0;
+            y = whole.height + gap;
         }
         whole.svg += &place(&shape, x, y);
-        (whole.width, whole.height) = (whole.width.max(x + shape.width), whole.height.max(y + shape.height));
+        whole.width = whole.width.max(x + shape.width);
+        whole.height = whole.height.max(y + shape.height);
         x += shape.width + gap;
     }
     whole
@@ -119,11 +126,13 @@ impl Painter<'_> {
         let content = flow(nodes.into_iter().chain(children).collect(), inside, gap);
 
         let free = format!("{}/{} free", switch.totals.free_nodes, switch.totals.nodes);
-        let (mut width, top) = (content.width, if captioned { padding + CAPTION } else { padding });
+        let mut width = content.width;
+        let top = if captioned { padding + CAPTION } else { padding };
         let mut caption = String::new();
         if captioned {
             width = width.max((names.chars().count() + 1 + free.len()) * CHAR_WIDTH);
-            let (class, baseline) = (if switch.totals.free_nodes > 0 { "some" } else { "note" }, padding + 10);
+            let class = if switch.totals.free_nodes > 0 { "some" } else { "note" };
+            let baseline = padding + 10;
             caption = format!(
                 "<text x=\"{padding}\" y=\"{baseline}\">{}</text><text class=\"{class}\" x=\"{}\" \
                  y=\"{baseline}\">{free}</text>",
@@ -131,7 +140,8 @@ impl Painter<'_> {
                 padding + (names.chars().count() + 1) * CHAR_WIDTH,
             );
         }
-        let (width, height) = (width + 2 * padding, top + content.height + padding);
+        let width = width + 2 * padding;
+        let height = top + content.height + padding;
         let shade = if nesting == 0 { 0 } else { 2 - nesting % 2 };
         let frame = format!(
             "<rect class=\"box{shade}\" width=\"{width}\" height=\"{height}\" rx=\"4\"><title>{}: {free}</title>\

@@ -66,7 +66,8 @@ fn renderings_of_a_fleet_of_mixed_depths() {
 
 #[test]
 fn explanations_keep_text_from_a_node_as_text() {
-    let (nodes, now) = (nodes(), "2026-01-01T00:05:00Z".parse().unwrap());
+    let nodes = nodes();
+    let now = "2026-01-01T00:05:00Z".parse().unwrap();
     let explain = |name| explain::explain(explain::find(name, &nodes).unwrap(), &nodes, None, &allowlist(), now);
     assert_snapshot!("explain", ["A1", "node/c1", "denied", "plain"].map(explain).concat());
     assert_eq!(explain::find("denid", &nodes).unwrap_err()[0], "denied");

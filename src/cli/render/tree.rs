@@ -44,8 +44,11 @@ struct Drawing<'a> {
 pub fn render(fleet: &Fleet, fit: Option<&Fit>, options: Options) -> String {
     let chosen: HashSet<_> = fit.iter().flat_map(|fit| &fit.nodes).collect();
     let rows_to = |depth: usize| {
-        let (drawing, mut rows) = (Drawing { nodes: options.nodes, depth, fit, chosen: chosen.clone() }, Vec::new());
-        fleet.zones.iter().for_each(|zone| drawing.draw(zone, "", "", &mut rows));
+        let drawing = Drawing { nodes: options.nodes, depth, fit, chosen: chosen.clone() };
+        let mut rows = Vec::new();
+        for zone in fleet.zones.iter() {
+            drawing.draw(zone, "", "", &mut rows);
+        }
         rows
     };
     let deepest = fleet.switches().map(|switch| switch.layer).max().unwrap_or(0);
@@ -127,9 +130,12 @@ fn lacking(fleet: &Fleet, list_all: bool) -> Vec<String> {
     }
     let mut lines = Vec::new();
     for (reason, names) in by_reason {
-        let (nodes, verb) = (count(names.len(), "Node"), if names.len() == 1 { "lacks" } else { "lack" });
+        let nodes = count(names.len(), "Node");
+        let verb = if names.len() == 1 { "lacks" } else { "lack" };
         lines.push(format!("{YELLOW}{nodes} {verb} layers ({reason}){YELLOW:#}: see aws-ccm explain {}", names[0]));
-        lines.extend(names.iter().filter(|_| list_all).map(|name| format!("   {name}")));
+        if list_all {
+            lines.extend(names.iter().map(|name| format!("   {name}")));
+        }
     }
     lines
 }

@@ -7,16 +7,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::BoxFuture;
 use governor::{DefaultDirectRateLimiter, RateLimiter};
-use http::{Method, header::CONTENT_TYPE};
-use kube::{Client, Config, client::Body, config::AuthInfo};
+use http::Method;
+use kube::Config;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::credentials::{Credentials, Login};
-use crate::{k8s::ApiError, metrics::METRICS, model::quota::Quota, timing};
+use super::{
+    request::{Payload, Ready, parse},
+    session::Sessions,
+};
+use crate::{k8s::ApiError, model::quota::Quota, timing};
 
 /// As good as no limit, and safe from overflow in the limiter.
 const MAX_BURST: u32 = 1_000_000;
@@ -24,47 +26,21 @@ const MAX_BURST: u32 = 1_000_000;
 const MAX_RETRIES: usize = 10;
 const JSON: &str = "application/json";
 
-/// A request's content type and body.
-type Payload<'a> = Option<(&'a str, &'a Value)>;
-
+/// One client of the API server, with a pace and an identity of its own.
 pub struct Connection {
-    config: Config,
-    credentials: Arc<Credentials>,
-    /// A ServiceAccount in `kube-system` to act as, and the connection that obtains its tokens.
-    account: Option<(&'static str, Arc<Connection>)>,
+    pub(super) sessions: Sessions,
+    server: String,
     limiter: Option<DefaultDirectRateLimiter>,
     paused_until: Mutex<Option<Instant>>,
-    session: tokio::sync::Mutex<Option<Session>>,
-}
-
-#[derive(Clone)]
-struct Session {
-    client: Client,
-    identity: Identity,
-}
-
-/// Whom a session's client speaks as.
-#[derive(Clone)]
-enum Identity {
-    Own(Arc<Login>),
-    ServiceAccount { renew_at: Instant },
 }
 
 impl Connection {
-    pub fn new(mut config: Config) -> Self {
-        // kube's retries would outlast our deadlines and our Lease.
-        config.default_retry = false;
-        config.headers.push((
-            http::header::USER_AGENT,
-            http::HeaderValue::from_static(concat!("aws-ccm/", env!("CARGO_PKG_VERSION"))),
-        ));
+    pub fn new(config: Config) -> Self {
         Self {
-            credentials: Credentials::shared(&config),
-            config,
-            account: None,
+            server: config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
+            sessions: Sessions::new(config),
             limiter: None,
             paused_until: Mutex::default(),
-            session: tokio::sync::Mutex::default(),
         }
     }
 
@@ -75,12 +51,14 @@ impl Connection {
         Self { limiter, ..self }
     }
 
+    /// Acts as a ServiceAccount in `kube-system`, whose tokens `issuer` obtains.
     pub fn acting_as(self, account: &'static str, issuer: Arc<Self>) -> Self {
-        Self { account: Some((account, issuer)), ..self }
+        Self { sessions: self.sessions.acting_as(account, issuer), ..self }
     }
 
-    pub fn server(&self) -> String {
-        self.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default()
+    /// The host and the port.
+    pub fn server(&self) -> &str {
+        &self.server
     }
 
     /// Waits until a request may be sent. Apart from sending, so that a writer can check its Lease in between.
@@ -91,64 +69,16 @@ impl Connection {
         while let Some(until) = self.pause() {
             tokio::time::sleep_until(until.into()).await;
         }
-        Ok(Ready { connection: self, session: self.session().await? })
+        Ok(Ready { connection: self, session: self.sessions.current().await? })
+    }
+
+    pub(super) fn pause_for(&self, pause: Duration) {
+        let mut paused_until = self.paused_until.lock();
+        *paused_until = (*paused_until).max(Some(Instant::now() + pause));
     }
 
     fn pause(&self) -> Option<Instant> {
         self.paused_until.lock().filter(|&until| Instant::now() < until)
-    }
-
-    /// The open session, or a new one if its credentials have been replaced or are due.
-    async fn session(&self) -> Result<Session, ApiError> {
-        let mut open = self.session.lock().await;
-        let (user, identity) = match (&self.account, &*open) {
-            (Some(_), Some(session @ Session { identity: Identity::ServiceAccount { renew_at }, .. }))
-                if Instant::now() < *renew_at =>
-            {
-                return Ok(session.clone());
-            }
-            (Some((account, issuer)), _) => {
-                let user = AuthInfo { token: Some(issuer.token_for(account).await?.into()), ..AuthInfo::default() };
-                (
-                    user,
-                    Identity::ServiceAccount {
-                        renew_at: Instant::now() + timing::SERVICE_ACCOUNT_TOKEN_LIFETIME.mul_f64(0.8),
-                    },
-                )
-            }
-            (None, _) => {
-                let login = self.credentials.current().await;
-                let login = login.map_err(|error| ApiError::Credentials(format!("{error:#}")))?;
-                if let Some(Session { client, identity: Identity::Own(used) }) = &*open
-                    && *used == login
-                {
-                    return Ok(Session { client: client.clone(), identity: Identity::Own(login) });
-                }
-                (self.credentials.user_with(&login), Identity::Own(login))
-            }
-        };
-        let mut config = self.config.clone();
-        config.auth_info = user;
-        Ok(open.insert(Session { client: client(config)?, identity }).clone())
-    }
-
-    /// Asks for the token first, because the Go Helm chart's role may not `get` ServiceAccounts.
-    fn token_for<'a>(&'a self, account: &'a str) -> BoxFuture<'a, Result<String, ApiError>> {
-        const ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
-        Box::pin(async move {
-            let path = format!("{ACCOUNTS}/{account}/token");
-            let request = json!({ "spec": { "expirationSeconds": timing::SERVICE_ACCOUNT_TOKEN_LIFETIME.as_secs() } });
-            let granted: Value = match self.post(&path, &request).await {
-                Err(error) if error.status() == Some(404) => {
-                    match self.post::<Value>(ACCOUNTS, &json!({ "metadata": { "name": account } })).await {
-                        Err(error) if error.status() != Some(409) => return Err(error),
-                        _ => self.post(&path, &request).await?,
-                    }
-                }
-                outcome => outcome?,
-            };
-            Ok(granted["status"]["token"].as_str().unwrap_or_default().to_owned())
-        })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
@@ -157,7 +87,10 @@ impl Connection {
 
     /// Like `get`, with `None` for an object that does not exist.
     pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
-        self.get(path).await.map(Some).or_else(|error| if error.status() == Some(404) { Ok(None) } else { Err(error) })
+        match self.get(path).await {
+            Err(error) if error.status() == Some(404) => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T, ApiError> {
@@ -180,119 +113,4 @@ impl Connection {
             }
         }
     }
-}
-
-fn client(config: Config) -> Result<Client, ApiError> {
-    Client::try_from(config).map_err(|error| {
-        let cause = anyhow::Error::new(error).root_cause().to_string();
-        // rustls has no public name for this error.
-        if cause.contains("UnsupportedCertVersion") {
-            let cause = "the client certificate is X.509 v1, and only v3 is supported; \
-                         have it issued again with an extension, such as extendedKeyUsage=clientAuth";
-            return ApiError::Credentials(cause.into());
-        }
-        ApiError::Credentials(cause)
-    })
-}
-
-/// A connection whose turn has come.
-pub struct Ready<'a> {
-    connection: &'a Connection,
-    session: Session,
-}
-
-impl Ready<'_> {
-    /// The server gets the deadline too, so that a write which we gave up on does not land much later.
-    pub async fn write<T: DeserializeOwned>(
-        self,
-        method: Method,
-        path: &str,
-        content_type: &str,
-        body: &Value,
-    ) -> Result<T, ApiError> {
-        let path = format!("{path}?timeout={}s", timing::API_DEADLINE.as_secs());
-        self.send(method, &path, Some((content_type, body)), timing::API_DEADLINE).await
-    }
-
-    pub async fn send<T: DeserializeOwned>(
-        self,
-        method: Method,
-        path: &str,
-        payload: Payload<'_>,
-        deadline: Duration,
-    ) -> Result<T, ApiError> {
-        parse(&self.exchange(method, path, payload, deadline).await?)
-    }
-
-    async fn exchange(
-        self,
-        method: Method,
-        path: &str,
-        payload: Payload<'_>,
-        deadline: Duration,
-    ) -> Result<Vec<u8>, ApiError> {
-        let started = Instant::now();
-        let read = async {
-            let body = self.open(method.clone(), path, payload).await?;
-            body.collect_bytes().await.map(Vec::from).map_err(ApiError::broken)
-        };
-        let reply = self.within(deadline, read).await;
-
-        let success = if method == Method::POST { 201 } else { 200 };
-        let status = reply.as_ref().map_or_else(ApiError::status, |_| Some(success));
-        let code = status.map_or("<error>".into(), |status| status.to_string());
-        let host = ("host", self.connection.server());
-        METRICS.kube_requests.get_or_create(&vec![("code", code), host.clone(), ("method", method.to_string())]).inc();
-        METRICS
-            .kube_duration
-            .get_or_create(&vec![host, ("verb", method.to_string())])
-            .observe(started.elapsed().as_secs_f64());
-        reply
-    }
-
-    /// Sends a request, and returns the body of a good reply unread. To be called [`within`](Self::within) a deadline.
-    pub async fn open(&self, method: Method, path: &str, payload: Payload<'_>) -> Result<Body, ApiError> {
-        let request = http::Request::builder().method(method).uri(path);
-        let request = match payload {
-            Some((kind, body)) => request.header(CONTENT_TYPE, kind).body(body.to_string().into_bytes().into()),
-            None => request.body(Body::empty()),
-        };
-        let response = self.session.client.send(request.map_err(ApiError::broken)?).await;
-        let (head, body) = response.map_err(ApiError::broken)?.into_parts();
-        if head.status.is_success() {
-            return Ok(body);
-        }
-        Err(ApiError::from_response(&head, &body.collect_bytes().await.unwrap_or_default()))
-    }
-
-    /// Every request and every watch runs in here, so that the whole connection learns from the failure of any.
-    pub async fn within<T>(
-        &self,
-        deadline: Duration,
-        request: impl Future<Output = Result<T, ApiError>>,
-    ) -> Result<T, ApiError> {
-        let error = match tokio::time::timeout(deadline, request).await {
-            Ok(Ok(reply)) => return Ok(reply),
-            Ok(Err(error)) => error,
-            Err(_) => ApiError::Silent(deadline),
-        };
-        if let Some(pause) = error.retry_after() {
-            let mut paused_until = self.connection.paused_until.lock();
-            *paused_until = (*paused_until).max(Some(Instant::now() + pause));
-        }
-        let is_unauthenticated = error.status() == Some(401);
-        if is_unauthenticated && let Identity::Own(login) = &self.session.identity {
-            self.connection.credentials.reject(login).await;
-        }
-        // A new client reads the certificate's files again. And when one pooled connection has gone silent, the
-        // others usually have too.
-        if is_unauthenticated || matches!(error, ApiError::Silent(_)) {
-            *self.connection.session.lock().await = None;
-        }
-        Err(error)
-    }
-}
-
-pub fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, ApiError> {
-    serde_json::from_slice(reply).map_err(|error| ApiError::Broken(format!("unreadable answer: {error}")))
 }

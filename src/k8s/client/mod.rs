@@ -1,8 +1,10 @@
-//! Reaching the API server. A `kubeconfig` gives the address and the user, `credentials` turns that user into a token
-//! or a certificate, and a `connection` sends requests with them.
+//! Reaching the API server. A `kubeconfig` gives the address and the user, and `credentials` turns that user into a
+//! token or a certificate for a `session`. A `connection` says when each `request` may be sent.
 
 pub mod connection;
 mod credentials;
 pub mod error;
 pub mod kubeconfig;
 mod paging;
+pub mod request;
+mod session;

@@ -3,9 +3,8 @@
 use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 
-use super::connection::parse;
 use crate::{
-    k8s::{ApiError, Connection},
+    k8s::{ApiError, Connection, client::request::parse},
     timing,
 };
 
@@ -36,7 +35,8 @@ impl Connection {
         selectors: &[(&str, &str)],
         mut each: impl FnMut(T),
     ) -> Result<String, ApiError> {
-        let (mut cursor, mut limit) = (String::new(), MIN_ITEMS);
+        let mut cursor = String::new();
+        let mut limit = MIN_ITEMS;
         loop {
             let query = url::form_urlencoded::Serializer::new(format!("limit={limit}"))
                 .extend_pairs(selectors.iter().chain([&("continue", &*cursor)]).filter(|(_, value)| !value.is_empty()))
@@ -45,7 +45,9 @@ impl Connection {
             let Page { metadata, items } = parse(&reply)?;
             let items: Vec<T> = items.unwrap_or_default();
             limit = (items.len() * PAGE_BYTES / reply.len()).clamp(MIN_ITEMS, MAX_ITEMS);
-            items.into_iter().for_each(&mut each);
+            for item in items {
+                each(item);
+            }
             if metadata.r#continue.is_empty() {
                 return Ok(metadata.resource_version);
             }

@@ -8,8 +8,10 @@ use std::{
 
 use parking_lot::{Mutex, RwLock};
 
+use super::NODES;
 use crate::{
-    k8s::Freshness,
+    k8s::{Freshness, watch::WatchSink},
+    metrics::Source,
     model::{
         ids::{InstanceId, NodeName},
         node::{Node, NodeRef},
@@ -19,13 +21,14 @@ use crate::{
     plan::node::claim::Claim,
 };
 
-pub enum Change<'a> {
+/// What an observer hears.
+pub enum CacheEvent<'a> {
     Present(&'a Arc<Node>),
     /// Deleted, or replaced by another Node of the same name.
     Gone(&'a Arc<Node>),
 }
 
-type Observer = Box<dyn Fn(&Change<'_>) + Send>;
+type Observer = Box<dyn Fn(&CacheEvent<'_>) + Send>;
 
 pub struct NodeCache {
     scope: Scope,
@@ -38,24 +41,48 @@ pub struct NodeCache {
 struct State {
     nodes: HashMap<NodeName, Arc<Node>>,
     claims: BTreeSet<(Claim, NodeName)>,
-    /// While a listing is read: the Nodes that we have written to since it began, and so know better than it does.
-    written_since_listing: Option<HashSet<NodeName>>,
+    listing: Option<Listing>,
+}
+
+/// A listing that is being read.
+struct Listing {
+    /// The Nodes that it has not shown yet.
+    unlisted: HashSet<NodeName>,
+    /// The Nodes that we have written to since it began, and so know better than it does.
+    written: HashSet<NodeName>,
 }
 
 impl State {
+    fn insert(&mut self, node: &Arc<Node>) {
+        self.remove(&node.name);
+        if let Some(claim) = Claim::of(node) {
+            self.claims.insert((claim, node.name.clone()));
+        }
+        self.nodes.insert(node.name.clone(), node.clone());
+    }
+
+    fn remove(&mut self, name: &NodeName) -> Option<Arc<Node>> {
+        let node = self.nodes.remove(name)?;
+        if let Some(claim) = Claim::of(&node) {
+            self.claims.remove(&(claim, name.clone()));
+        }
+        Some(node)
+    }
+
     fn note_write(&mut self, name: &NodeName) {
-        if let Some(written) = &mut self.written_since_listing {
-            written.insert(name.clone());
+        if let Some(listing) = &mut self.listing {
+            listing.written.insert(name.clone());
         }
     }
 
-    fn is_ahead_of_listing(&self, name: &NodeName) -> bool {
-        self.written_since_listing.as_ref().is_some_and(|written| written.contains(name))
+    /// Whether `node` takes the place of what is cached under its name.
+    fn accepts(&self, node: &Node, origin: Origin) -> bool {
+        let Some(cached) = self.nodes.get(&node.name).filter(|cached| cached.uid == node.uid) else {
+            return origin != Origin::Reply;
+        };
+        let is_ahead_of_listing = self.listing.as_ref().is_some_and(|listing| listing.written.contains(&node.name));
+        node.version > cached.version || (origin == Origin::List && !is_ahead_of_listing)
     }
-}
-
-fn claim(node: &Node) -> Option<(Claim, NodeName)> {
-    Some((Claim::of(node)?, node.name.clone()))
 }
 
 /// Where a version of a Node comes from decides what it may replace.
@@ -108,56 +135,57 @@ impl NodeCache {
 
     /// Calls `observer` for every Node now, and then for each change as it is stored. A Ready Node's heartbeat is
     /// no change.
-    pub fn observe(&self, observer: impl Fn(&Change<'_>) + Send + 'static) {
-        let mut observers = self.observers.lock();
-        self.all().iter().for_each(|node| observer(&Change::Present(node)));
-        observers.push(Box::new(observer));
+    pub fn observe(&self, observer: impl Fn(&CacheEvent<'_>) + Send + 'static) {
+        for node in self.all() {
+            observer(&CacheEvent::Present(&node));
+        }
+        self.observers.lock().push(Box::new(observer));
     }
 
-    pub fn store(&self, wire: WireNode, origin: Origin) -> Arc<Node> {
-        let observers = self.observers.lock();
+    pub(super) fn store(&self, wire: WireNode, origin: Origin) -> Arc<Node> {
         let node = wire.into_node(&self.scope, Instant::now());
-        let old = self.get(&node.name);
-        let (previous, replaced) = match old.clone() {
+        if !self.state.read().accepts(&node, origin) {
+            return Arc::new(node);
+        }
+        let (previous, replaced) = match self.get(&node.name) {
             Some(old) if old.uid == node.uid => (Some(old), None),
             other => (None, other),
         };
-        let may_go_back = origin == Origin::List && !self.state.read().is_ahead_of_listing(&node.name);
-        let node = match &previous {
-            Some(previous) if !may_go_back && node.version <= previous.version => return Arc::new(node),
-            Some(previous) => Arc::new(node.succeeding(previous)),
-            None if origin == Origin::Reply => return Arc::new(node),
-            None => Arc::new(node),
-        };
-        {
-            let mut state = self.state.write();
-            if let Some(claim) = old.as_deref().and_then(claim) {
-                state.claims.remove(&claim);
-            }
-            state.claims.extend(claim(&node));
-            if origin == Origin::Reply {
-                state.note_write(&node.name);
-            }
-            state.nodes.insert(node.name.clone(), node.clone());
+        let node = Arc::new(match &previous {
+            Some(previous) => node.succeeding(previous),
+            None => node,
+        });
+        self.state.write().insert(&node);
+        if origin == Origin::Reply {
+            self.state.write().note_write(&node.name);
+        }
+
+        if let Some(replaced) = &replaced {
+            self.tell_observers(&CacheEvent::Gone(replaced));
+        }
+        if previous.as_ref().is_none_or(|previous| differs(previous, &node)) {
+            self.tell_observers(&CacheEvent::Present(&node));
         }
         // A Node that gets a twin has news too.
-        let has_new_instance = previous.as_ref().is_none_or(|previous| previous.instance_id() != node.instance_id());
-        let twins = if has_new_instance { self.twins_of(&node) } else { Vec::new() };
-        let changed = previous.is_none_or(|previous| Node { version: node.version, ..Node::clone(&previous) } != *node);
-        let changes = [replaced.as_ref().map(Change::Gone), changed.then_some(Change::Present(&node))];
-        for change in changes.into_iter().flatten().chain(twins.iter().take(1).map(Change::Present)) {
-            observers.iter().for_each(|observer| observer(&change));
+        if previous.is_none_or(|previous| previous.instance_id() != node.instance_id())
+            && let Some(twin) = self.twins_of(&node).first()
+        {
+            self.tell_observers(&CacheEvent::Present(twin));
         }
         node
     }
 
-    pub fn remove(&self, name: &NodeName) {
-        let observers = self.observers.lock();
-        let Some(node) = self.state.write().nodes.remove(name) else { return };
-        if let Some(claim) = claim(&node) {
-            self.state.write().claims.remove(&claim);
+    fn remove(&self, name: &NodeName) {
+        let removed = self.state.write().remove(name);
+        if let Some(node) = removed {
+            self.tell_observers(&CacheEvent::Gone(&node));
         }
-        observers.iter().for_each(|observer| observer(&Change::Gone(&node)));
+    }
+
+    fn tell_observers(&self, event: &CacheEvent<'_>) {
+        for observer in self.observers.lock().iter() {
+            observer(event);
+        }
     }
 
     /// Notes a deletion of ours before the watch shows it, so that it is not planned twice.
@@ -168,14 +196,52 @@ impl NodeCache {
             state.note_write(&node.name);
         }
     }
+}
 
-    pub fn begin_listing(&self) {
-        self.state.write().written_since_listing = Some(HashSet::new());
+/// Whether two versions differ in more than their number.
+fn differs(previous: &Node, node: &Node) -> bool {
+    Node { version: node.version, ..previous.clone() } != *node
+}
+
+impl WatchSink for NodeCache {
+    type Wire = WireNode;
+    const KIND: &str = "Nodes";
+    const PATH: &str = NODES;
+    const SOURCE: Source = Source::Nodes;
+
+    fn resource_version(node: &WireNode) -> &str {
+        node.resource_version()
     }
 
-    pub fn finish_listing(&self, began: Instant) {
-        self.state.write().written_since_listing = None;
-        self.freshness.listing_finished(began);
+    fn freshness(&self) -> &Freshness {
+        &self.freshness
+    }
+
+    fn begin_listing(&self) {
+        let mut state = self.state.write();
+        state.listing = Some(Listing { unlisted: state.nodes.keys().cloned().collect(), written: HashSet::new() });
+    }
+
+    fn listed(&self, node: WireNode) {
+        if let Some(listing) = &mut self.state.write().listing {
+            listing.unlisted.remove(node.name());
+        }
+        self.store(node, Origin::List);
+    }
+
+    fn finish_listing(&self) {
+        let Some(listing) = self.state.write().listing.take() else { return };
+        for name in &listing.unlisted {
+            self.remove(name);
+        }
+    }
+
+    fn changed(&self, node: WireNode) {
+        self.store(node, Origin::Watch);
+    }
+
+    fn deleted(&self, node: WireNode) {
+        self.remove(node.name());
     }
 }
 
@@ -187,12 +253,13 @@ mod tests {
 
     /// What observers hear of these versions of one name, all stored after a listing began.
     fn heard(versions: &[(Origin, &str, u64, bool)]) -> Vec<String> {
-        let (cache, log) = (NodeCache::new(Scope::default()), Arc::new(Mutex::new(Vec::new())));
+        let cache = NodeCache::new(Scope::default());
+        let log = Arc::new(Mutex::new(Vec::new()));
         let sink = log.clone();
         cache.observe(move |change| {
             sink.lock().push(match change {
-                Change::Present(node) => format!("{}@{}", node.uid, node.version),
-                Change::Gone(node) => format!("-{}", node.uid),
+                CacheEvent::Present(node) => format!("{}@{}", node.uid, node.version),
+                CacheEvent::Gone(node) => format!("-{}", node.uid),
             });
         });
         cache.begin_listing();

@@ -2,3 +2,18 @@
 
 pub mod cache;
 pub mod writer;
+
+use std::time::Instant;
+
+use super::{ApiError, Connection};
+use crate::model::{node::Node, scope::Scope, wire::WireNode};
+
+const NODES: &str = "/api/v1/nodes";
+
+/// One listing, for commands that look and leave.
+pub async fn list_nodes(connection: &Connection, scope: &Scope, selector: &str) -> Result<Vec<Node>, ApiError> {
+    let mut nodes = Vec::new();
+    let keep = |node: WireNode| nodes.push(node.into_node(scope, Instant::now()));
+    connection.list(NODES, &[("labelSelector", selector)], keep).await?;
+    Ok(nodes)
+}

@@ -5,23 +5,28 @@ use std::sync::Arc;
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
 use serde::de::IgnoredAny;
-use tracing::{debug, info, warn};
+use tracing::{field::display, info, warn};
 
-use super::cache::Origin;
+use super::{NODES, cache::Origin};
 use crate::{
-    k8s::{ApiError, Connection, Events, NodeCache, watch::NODES},
+    k8s::{ApiError, Connection, Events, NodeCache},
     metrics::METRICS,
     model::{
+        change::{Change, Importance},
         label::Label,
         node::Node,
         problem::Event,
         time,
-        write::{Request, Write},
+        write::{PlannedWrite, Request, Write},
     },
-    runtime::authority::{Authority, NotLeader, Permit},
+    runtime::{
+        authority::{Authority, NotLeader, Permit},
+        change_log,
+    },
     text::printable,
 };
 
+/// One controller's means of changing Nodes.
 pub struct NodeWriter {
     pub connection: Arc<Connection>,
     pub cache: Arc<NodeCache>,
@@ -50,14 +55,24 @@ pub fn write_failed(error: &ApiError) -> Event {
 
 impl NodeWriter {
     /// Each write is guarded by the version that the one before it left.
-    pub async fn apply(&self, mut node: Arc<Node>, writes: Vec<Write>) -> Result<(), WriteError> {
-        for write in writes {
-            if self.authority.permit(format_args!("for Node {}, {write}", node.name))? == Permit::Pretend {
+    pub async fn apply(&self, mut node: Arc<Node>, writes: Vec<PlannedWrite>) -> Result<(), WriteError> {
+        for planned in writes {
+            let change = planned.write.describe(&node);
+            if self.authority.permit(&change)? == Permit::Pretend {
                 continue;
             }
-            match self.send(&node, &write).await {
+            match self.send(&node, &planned.write, &change).await {
                 Ok(written) => {
-                    self.announce(&node, &write);
+                    count(&planned.write, &node);
+                    if planned.write.releases(&node) {
+                        log_release(&written, planned.importance);
+                        change_log::made(&change, Importance::Detail);
+                    } else {
+                        change_log::made(&change, planned.importance);
+                    }
+                    if let Some(event) = &planned.event {
+                        self.events.record(node.reference().into(), event);
+                    }
                     node = written;
                 }
                 Err(WriteError::Api(error)) if matches!(error.status(), Some(404 | 409)) => {
@@ -73,20 +88,20 @@ impl NodeWriter {
         Ok(())
     }
 
-    /// Records the event as an event, and logs it unless the Node's conditions already say the same.
+    /// Records the event, and logs it unless the Node's conditions already say the same.
     pub fn notify(&self, node: &Node, event: &Event) {
-        let is_news = self.events.record(node.reference(), event);
+        let is_news = self.events.record(node.reference().into(), event);
         if is_news && node.conditions.iter().all(|condition| condition.message != event.message) {
             warn!(node = %node.name, reason = event.reason, "{}", event.message);
         }
     }
 
-    async fn send(&self, node: &Arc<Node>, write: &Write) -> Result<Arc<Node>, WriteError> {
+    async fn send(&self, node: &Arc<Node>, write: &Write, change: &Change) -> Result<Arc<Node>, WriteError> {
         const MERGE: &str = "application/merge-patch+json";
         let path = format!("{NODES}/{}", node.name);
         let ready = self.connection.ready().await?;
         // The rate limit or a new token may have taken longer than the Lease lasts.
-        self.authority.permit(write)?;
+        self.authority.permit(change)?;
         let (path, content_type, patch) = match write.request(node, Timestamp::now()) {
             Request::Patch(patch) => (path, MERGE, patch),
             Request::PatchStatus(patch) => (path + "/status", MERGE, patch),
@@ -100,41 +115,40 @@ impl NodeWriter {
         };
         Ok(self.cache.store(ready.write(Method::PATCH, &path, content_type, &patch).await?, Origin::Reply))
     }
+}
 
-    /// Logs and counts a write that `node` has just had, and records the event that goes with it.
-    fn announce(&self, node: &Node, write: &Write) {
-        let age = time::between(node.created, Timestamp::now()).as_secs_f64();
-        match write {
-            _ if write.releases(node) => {
-                info!(node = %node.name, "initialized");
-                debug!(node = %node.name, "did {write}");
-                METRICS.taint_removal_delay.observe(age);
-                METRICS.initial_sync_delay.observe(age);
-                return;
-            }
-            Write::Addresses(_) if node.is_uninitialized() => {
-                return debug!(node = %node.name, "did {}", printable(&write.to_string()));
-            }
-            Write::Update(update) if update.labels.keys().any(|label| label.is_topology()) => {
-                METRICS.label_repairs.inc();
-            }
-            Write::Update(update)
-                if update.labels.contains_key(&Label::TagMarker) && node.label(Label::TagMarker).is_none() =>
-            {
-                METRICS.tagging_delay.observe(age);
-            }
-            Write::Delete { why } => {
-                METRICS.deletions.inc();
-                self.events
-                    .record(node.reference(), &Event::normal("DeletingNode", format!("Deleting the Node: {why}.")));
-            }
-            Write::SetCondition(condition) => {
-                if let Some(event) = condition.event() {
-                    self.events.record(node.reference(), &event);
-                }
-            }
-            _ => {}
+/// Counts a write that `node` has just had.
+fn count(write: &Write, node: &Node) {
+    let age = time::between(node.created, Timestamp::now()).as_secs_f64();
+    match write {
+        Write::Update(_) if write.releases(node) => {
+            METRICS.taint_removal_delay.observe(age);
+            METRICS.initial_sync_delay.observe(age);
         }
-        info!(node = %node.name, "did {}", printable(&write.to_string()));
+        Write::Update(update) if update.labels.keys().any(|label| label.is_topology()) => {
+            METRICS.label_repairs.inc();
+        }
+        Write::Update(update)
+            if update.labels.contains_key(&Label::TagMarker) && node.label(Label::TagMarker).is_none() =>
+        {
+            METRICS.tagging_delay.observe(age);
+        }
+        Write::Delete { .. } => {
+            METRICS.deletions.inc();
+        }
+        _ => {}
+    }
+}
+
+fn log_release(node: &Node, importance: Importance) {
+    let instance = node.instance_id().map(display);
+    let instance_type = node.label(Label::InstanceType).map(display);
+    let wait = time::brief(time::between(node.created, Timestamp::now()));
+    if importance == Importance::Warning {
+        let remedy = "The Node's TopologyUnavailable condition will say why. --topology-gate=labels holds such Nodes.";
+        warn!(node = %node.name, instance, instance_type, %wait, remedy, "initialized without layers");
+    } else {
+        let layers = node.layers().collect::<Vec<_>>().join("/");
+        info!(node = %node.name, instance, instance_type, %wait, layers, "initialized");
     }
 }

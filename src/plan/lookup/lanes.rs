@@ -247,7 +247,9 @@ mod tests {
 
     fn lanes(keys: impl Iterator<Item = usize>, urgency: Urgency) -> Lanes<usize> {
         let mut lanes = Lanes::default();
-        keys.for_each(|key| lanes.add(key, urgency, Lane::Fresh));
+        for key in keys {
+            lanes.add(key, urgency, Lane::Fresh);
+        }
         lanes
     }
 
@@ -270,7 +272,8 @@ mod tests {
 
     #[test]
     fn the_urgent_go_first_and_a_throttled_batch_keeps_its_place() {
-        let (mut lanes, now) = (lanes(0..3, Urgency::Routine), Instant::now());
+        let mut lanes = lanes(0..3, Urgency::Routine);
+        let now = Instant::now();
         lanes.add(2, Urgency::Blocking, Lane::Fresh);
         let batch = lanes.take(2, now);
         lanes.fail(&batch, &error("RequestLimitExceeded"), now);
@@ -279,7 +282,8 @@ mod tests {
 
     #[test]
     fn a_blocked_suspect_goes_alone_but_before_routine_checks() {
-        let (mut lanes, now) = (lanes(0..3, Urgency::Routine), Instant::now());
+        let mut lanes = lanes(0..3, Urgency::Routine);
+        let now = Instant::now();
         lanes.add(9, Urgency::Blocking, Lane::Suspect);
         assert_eq!([lanes.take(9, now), lanes.take(9, now)], [vec![9], vec![0, 1, 2]]);
     }
@@ -287,8 +291,11 @@ mod tests {
     #[test]
     fn a_fresh_question_never_waits_for_those_that_keep_failing() {
         for code in ["Unavailable", "Timeout", "UnauthorizedOperation", "NeverHeardOfIt"] {
-            let (mut lanes, mut now) = (lanes(0..500, Urgency::Blocking), Instant::now());
-            (0..50).for_each(|_| drop(call(&mut lanes, &mut now, |_| Some(code))));
+            let mut lanes = lanes(0..500, Urgency::Blocking);
+            let mut now = Instant::now();
+            for _ in 0..50 {
+                call(&mut lanes, &mut now, |_| Some(code));
+            }
             lanes.add(999, Urgency::Blocking, Lane::Fresh);
             assert_eq!(lanes.take(100, now), [999], "{code}");
         }
@@ -296,9 +303,12 @@ mod tests {
 
     #[test]
     fn a_long_outage_is_tried_seldom_and_costs_few_calls_once_it_is_over() {
-        let (mut lanes, start) = (lanes(0..1000, Urgency::Blocking), Instant::now());
+        let mut lanes = lanes(0..1000, Urgency::Blocking);
+        let start = Instant::now();
         let mut now = start;
-        (0..160).for_each(|_| drop(call(&mut lanes, &mut now, |_| Some("InternalError"))));
+        for _ in 0..160 {
+            call(&mut lanes, &mut now, |_| Some("InternalError"));
+        }
         assert!(now - start > Duration::from_mins(9));
         let mut calls = 0;
         while !lanes.positions.is_empty() {
@@ -316,9 +326,10 @@ mod tests {
             guilty in prop::collection::btree_set(0..300usize, 1..5),
             code in prop::sample::select(vec!["UnauthorizedOperation", "Timeout", "InternalError"]),
         ) {
-            let (mut lanes, mut now) = (lanes(0..300, Urgency::Lacking), Instant::now());
+            let mut lanes = lanes(0..300, Urgency::Lacking);
+            let mut now = Instant::now();
             let fault = |batch: &[usize]| batch.iter().any(|key| guilty.contains(key)).then_some(code);
-            (0..30 * guilty.len()).for_each(|_| drop(call(&mut lanes, &mut now, fault)));
+            for _ in 0..30 * guilty.len() { call(&mut lanes, &mut now, fault); }
             prop_assert_eq!(&lanes.positions.keys().copied().collect::<BTreeSet<_>>(), &guilty);
 
             let tried: BTreeSet<_> = (0..2 * guilty.len()).flat_map(|_| call(&mut lanes, &mut now, fault)).collect();

@@ -4,10 +4,7 @@
 //! that nobody asked about, and how many shows only by trying. So one is started when it could pay, and is given up
 //! when it does not.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, time::Instant};
 
 use crate::{
     model::{
@@ -131,6 +128,7 @@ mod tests {
     use super::*;
     use crate::model::instance::Instance;
     use crate::testing;
+    use std::time::Duration;
 
     fn backlog(count: usize, instance_type: &str, zone: &str) -> Vec<AskedState> {
         let instance = Instance { instance_type: instance_type.into(), zone: zone.into(), ..testing::instance(1) };

@@ -4,7 +4,6 @@
 
 use ipnet::IpNet;
 
-use super::route_queue::{Failure, RouteQueue};
 use crate::{
     model::{
         aws_error::ErrorKind,
@@ -12,8 +11,12 @@ use crate::{
         node::Node,
         problem::{Condition, ConditionType::NetworkUnavailable, Event},
         route::{RouteChange, RouteTable, Target},
+        write::Write,
     },
-    plan::Plan,
+    plan::{
+        Plan,
+        change_queue::{ChangeQueue, Failure},
+    },
 };
 
 /// The reason of our own `False`, and of the Go CCM's before us.
@@ -29,7 +32,7 @@ enum Progress<'a> {
     Failed(String, &'a Failure),
 }
 
-pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &RouteQueue) -> Plan {
+pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &ChangeQueue<RouteChange>) -> Plan {
     let mut plan = Plan::default();
     if node.pod_cidrs.is_empty() || tables.is_empty() {
         return plan;
@@ -62,11 +65,19 @@ pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &Rou
         }
         (None, _) => return plan,
     };
-    plan.set_condition(node, Condition { kind: NetworkUnavailable, holds, reason: reason.into(), message });
+    let condition = Condition { kind: NetworkUnavailable, holds, reason: reason.into(), message };
+    if node.condition(NetworkUnavailable) != Some(&condition) {
+        plan.write(Write::SetCondition(condition));
+    }
     plan
 }
 
-fn route<'a>(cidr: IpNet, instance: &Instance, table: &RouteTable, queue: &'a RouteQueue) -> Progress<'a> {
+fn route<'a>(
+    cidr: IpNet,
+    instance: &Instance,
+    table: &RouteTable,
+    queue: &'a ChangeQueue<RouteChange>,
+) -> Progress<'a> {
     let present = table.routes.get(&cidr);
     let what = match present {
         Some(route) if route.leads_to(instance) && route.blackhole => {
@@ -85,8 +96,8 @@ fn route<'a>(cidr: IpNet, instance: &Instance, table: &RouteTable, queue: &'a Ro
     }
 }
 
-fn forwarding<'a>(instance: &Instance, queue: &'a RouteQueue) -> Progress<'a> {
-    match RouteChange::forward(instance) {
+fn forwarding<'a>(instance: &Instance, queue: &'a ChangeQueue<RouteChange>) -> Progress<'a> {
+    match RouteChange::disable_source_dest_check(instance) {
         Some(change) => unless_passing("The source/destination check is on.".into(), queue.failure(&change)),
         None => Progress::Done,
     }
@@ -109,8 +120,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::plan::change_queue::Queued;
     use crate::{
-        model::{aws_error::AwsError, route::Route, write::Write},
+        model::{aws_error::AwsError, route::Route, write::PlannedWrite},
         testing,
     };
 
@@ -122,7 +134,8 @@ mod tests {
         let kind = if before.is_empty() { "Other" } else { "NetworkUnavailable" };
         let conditions = json!([{ "type": kind, "status": status, "reason": reason }]);
         let node = testing::node(&json!({ "spec": { "podCIDRs": [CIDR] }, "status": { "conditions": conditions } }));
-        let (instance, cidr) = (testing::instance(1), CIDR.parse().unwrap());
+        let instance = testing::instance(1);
+        let cidr = CIDR.parse().unwrap();
         let interface = Some(if route.starts_with("own") { "eni-1" } else { "eni-2" }.into());
         let present = Route { interface, blackhole: route.ends_with("blackhole"), ..Route::default() };
         let table = RouteTable {
@@ -130,13 +143,13 @@ mod tests {
             routes: (route != "none").then_some((cidr, present)).into_iter().collect(),
         };
 
-        let mut queue = RouteQueue::default();
+        let mut queue = ChangeQueue::default();
         let change = RouteChange::Create { table: table.id.clone(), cidr, target: Target::of(&instance).unwrap() };
         for code in errors {
             queue.fail(&change, AwsError::new(change.action(), code, ""), Instant::now());
         }
         match &plan(&node, &instance, &[table], &queue).writes[..] {
-            [Write::SetCondition(condition)] => Some(condition.holds),
+            [PlannedWrite { write: Write::SetCondition(condition), .. }] => Some(condition.holds),
             _ => None,
         }
     }

@@ -9,13 +9,7 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
-    model::{
-        ids::Uid,
-        node::Node,
-        problem::{Condition, ConditionType::PodCidrUnavailable},
-        time::Now,
-        write::Write,
-    },
+    model::{ids::Uid, node::Node, problem::ConditionType::PodCidrUnavailable, time::Now, write::Write},
     plan::Plan,
     timing,
 };
@@ -61,7 +55,8 @@ impl Pool {
         if !(cidr.prefix_len()..=cidr.max_prefix_len()).contains(&block_prefix) {
             return Err(InvalidMask::DoesNotFit(block_prefix, cidr));
         }
-        let (bits, most) = (block_prefix - cidr.prefix_len(), if cidr.addr().is_ipv4() { 24 } else { 16 });
+        let bits = block_prefix - cidr.prefix_len();
+        let most = if cidr.addr().is_ipv4() { 24 } else { 16 };
         if bits > most {
             return Err(InvalidMask::TooManyBlocks(block_prefix, cidr, most));
         }
@@ -128,6 +123,7 @@ impl Pool {
     }
 }
 
+/// Which blocks are taken, and by which Nodes.
 #[derive(Clone, Debug)]
 pub struct Allocator {
     pub pools: Vec<Pool>,
@@ -139,7 +135,9 @@ pub struct Allocator {
 impl Allocator {
     pub fn new(mut pools: Vec<Pool>, reserved: &[IpNet]) -> Self {
         for pool in &mut pools {
-            reserved.iter().for_each(|cidr| pool.hold(cidr));
+            for cidr in reserved {
+                pool.hold(cidr);
+            }
         }
         Self { pools, held: HashMap::new() }
     }
@@ -147,7 +145,9 @@ impl Allocator {
     /// Records the CIDRs that a Node has, in place of any that it was promised.
     pub fn mark(&mut self, node: &Uid, cidrs: &[IpNet]) {
         for pool in &mut self.pools {
-            cidrs.iter().for_each(|cidr| pool.hold(cidr));
+            for cidr in cidrs {
+                pool.hold(cidr);
+            }
         }
         self.release(node);
         self.held.insert(node.clone(), cidrs.to_vec());
@@ -155,7 +155,9 @@ impl Allocator {
 
     pub fn release(&mut self, node: &Uid) {
         for cidr in self.held.remove(node).unwrap_or_default() {
-            self.pools.iter_mut().for_each(|pool| pool.release(&cidr));
+            for pool in &mut self.pools {
+                pool.release(&cidr);
+            }
         }
     }
 
@@ -183,16 +185,19 @@ pub fn needs_cidrs(node: &Node) -> bool {
 
 pub fn plan(node: &Node, allocator: &mut Allocator, now: Now) -> Plan {
     let mut plan = Plan::default();
-    match needs_cidrs(node).then(|| allocator.promise(&node.uid)) {
-        Some(Ok(cidrs)) => plan.writes.push(Write::PodCidrs(cidrs)),
-        Some(Err(full)) => {
+    if !needs_cidrs(node) {
+        if node.is_ours() {
+            plan.clear_condition(node, PodCidrUnavailable);
+        }
+        return plan;
+    }
+    match allocator.promise(&node.uid) {
+        Ok(cidrs) => plan.write(Write::PodCidrs(cidrs)),
+        Err(full) => {
             let message = format!("Every block of {full} is taken. Remove Nodes, or widen --cluster-cidr.");
-            let reason = "CIDRNotAvailable".into();
-            plan.set_condition(node, Condition { kind: PodCidrUnavailable, holds: true, reason, message });
+            plan.set_problem(node, PodCidrUnavailable, "CIDRNotAvailable", message);
             plan.every(timing::POD_CIDR_RETRY, now);
         }
-        None if node.is_ours() => plan.clear_condition(node, PodCidrUnavailable),
-        None => {}
     }
     plan
 }

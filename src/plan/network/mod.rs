@@ -3,6 +3,5 @@
 
 pub mod condition;
 pub mod ipam;
-pub mod route_queue;
 pub mod routes;
 pub mod view;

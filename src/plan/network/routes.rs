@@ -7,12 +7,20 @@ use std::{
 
 use ipnet::IpNet;
 
-use crate::model::{
-    ids::InstanceId,
-    instance::{Instance, State},
-    node::Node,
-    problem::ConditionType::NetworkUnavailable,
-    route::{Route, RouteChange, RouteTable, Target},
+use crate::{
+    model::{
+        action::Action,
+        family::Family,
+        ids::{InstanceId, RouteTableId, Uid},
+        instance::{Instance, State},
+        lookup::{Finding, Lookup},
+        node::Node,
+        problem::ConditionType::NetworkUnavailable,
+        route::{Route, RouteChange, RouteTable, Target},
+        time::Now,
+    },
+    plan::change_queue::Queued,
+    timing,
 };
 
 /// A Node with pod CIDRs, and its instance if the Node is ours and EC2 has described it.
@@ -22,9 +30,20 @@ pub struct Host {
     pub instance: Option<Arc<Instance>>,
 }
 
+/// All that a Node's routes depend on. While this stays the same, a change to the Node is no reason for a pass.
+#[derive(PartialEq)]
+pub struct RouteInputs {
+    node: Uid,
+    pod_cidrs: Vec<IpNet>,
+    target: Option<Target>,
+    state: Option<State>,
+    checks_source_dest: bool,
+}
+
 /// Whether an instance has our cluster's tag, for those that EC2 has been asked about.
 pub type Membership = HashMap<InstanceId, bool>;
 
+/// The changes to make, and what has to be found out for the rest.
 #[derive(Debug, Default)]
 pub struct RoutePlan {
     pub changes: Vec<RouteChange>,
@@ -43,11 +62,15 @@ enum Fate {
 }
 
 impl Host {
-    /// All that its routes depend on. While this stays the same, a change to the Node is no reason for a pass.
-    pub fn route_inputs(&self) -> impl PartialEq {
-        let instance =
-            self.instance.as_ref().map(|instance| (Target::of(instance), instance.state, instance.checks_source_dest));
-        (&self.node.uid, &self.node.pod_cidrs, instance)
+    pub fn route_inputs(&self) -> RouteInputs {
+        let instance = self.instance.as_deref();
+        RouteInputs {
+            node: self.node.uid.clone(),
+            pod_cidrs: self.node.pod_cidrs.clone(),
+            target: instance.and_then(Target::of),
+            state: instance.map(|instance| instance.state),
+            checks_source_dest: instance.is_some_and(|instance| instance.checks_source_dest),
+        }
     }
 
     /// Without its instance we cannot tell that a Node's route is wrong. A stopped one's route revives by itself.
@@ -56,13 +79,54 @@ impl Host {
     }
 }
 
+impl Queued for RouteChange {
+    /// A table has a limit for each IP family.
+    type Container = (RouteTableId, Family);
+
+    fn action(&self) -> Action {
+        match self {
+            Self::Delete { .. } => Action::DeleteRoute,
+            Self::DisableSourceDestCheck { only_interface: true, .. } => Action::ModifyInstanceAttribute,
+            Self::DisableSourceDestCheck { only_interface: false, .. } => Action::ModifyNetworkInterfaceAttribute,
+            Self::Create { .. } => Action::CreateRoute,
+        }
+    }
+
+    fn container(&self) -> Option<Self::Container> {
+        let Self::Create { table, cidr, .. } = self else { return None };
+        Some((table.clone(), Family::of(cidr.addr())))
+    }
+
+    fn is_removal(&self) -> bool {
+        matches!(self, Self::Delete { .. })
+    }
+}
+
+/// Whether the Node's instance is needed for routes. One without a providerID has not been identified yet.
+pub fn needs_instance(node: &Node) -> bool {
+    node.query().is_some() && node.provider.is_some() && !node.pod_cidrs.is_empty()
+}
+
+/// Whether what is known of the Node's instance is too old to route by.
+pub fn is_instance_due(node: &Node, lookup: &Lookup<Finding>, now: Now) -> bool {
+    let is_running = lookup.found().is_some_and(|instance| instance.is_running());
+    let period = if is_running { timing::RUNNING_INSTANCE_AGE } else { timing::IDLE_INSTANCE_AGE };
+    let fresh = now.slot(now.at, period).max(node.history.readiness_changed);
+    lookup.since(fresh).is_none()
+}
+
 /// The changes that bring `tables` in line with `hosts`.
 ///
 /// A wrong route is deleted now and created by a later plan: existing IAM policies do not allow ReplaceRoute.
 pub fn plan(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet], membership: &Membership) -> RoutePlan {
+    if tables.is_empty() {
+        return RoutePlan::default();
+    }
     let mut owners: HashMap<IpNet, Vec<&Host>> = HashMap::new();
     for host in hosts {
-        host.node.pod_cidrs.iter().for_each(|cidr| owners.entry(cidr.trunc()).or_default().push(host));
+        for cidr in &host.node.pod_cidrs {
+            owners.entry(cidr.trunc()).or_default().push(host);
+        }
     }
     let mut plan = RoutePlan::default();
     let mut fate = |cidr: &IpNet, route: &Route| {
@@ -90,10 +154,12 @@ pub fn plan(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet], membership
         let obsolete = table.routes.iter().filter(|(cidr, route)| matches!(fate(cidr, route), Fate::Deleted));
         changes.extend(obsolete.map(|(&cidr, _)| RouteChange::Delete { table: table.id.clone(), cidr }));
     }
-    for Host { node, instance } in hosts.iter().filter(|_| !tables.is_empty()) {
+    for Host { node, instance } in hosts {
         let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) else { continue };
         let Some(target) = Target::of(instance) else { continue };
-        changes.extend(RouteChange::forward(instance));
+        if let Some(change) = RouteChange::disable_source_dest_check(instance) {
+            changes.push(change);
+        }
         for table in tables {
             for cidr in node.pod_cidrs.iter().map(IpNet::trunc) {
                 // A static route overrides a propagated one. For any other in the way, EC2's refusal tells the Node.
@@ -114,16 +180,15 @@ pub fn was_serving(node: &Node) -> bool {
 
 /// A warning if we would start to route where nothing does today. Routes are on by default, and the Go CCM sits idle
 /// for several reasons, so a cluster with an overlay network may have them on without anybody knowing.
-pub fn first_routes_warning<'a>(
-    tables: &[RouteTable],
-    nodes: impl Iterator<Item = &'a Node> + Clone,
-) -> Option<String> {
-    let cidrs = || nodes.clone().flat_map(|node| &node.pod_cidrs);
-    let is_unused = |table: &&RouteTable| cidrs().all(|cidr| !table.routes.contains_key(&cidr.trunc()));
+pub fn first_routes_warning(tables: &[RouteTable], nodes: &[&Node]) -> Option<String> {
+    let cidrs: Vec<IpNet> = nodes.iter().flat_map(|node| &node.pod_cidrs).map(IpNet::trunc).collect();
+    let is_unused = |table: &&RouteTable| cidrs.iter().all(|cidr| !table.routes.contains_key(cidr));
     let unused: Vec<&str> = tables.iter().filter(is_unused).map(|table| &*table.id).collect();
+    if unused.is_empty() {
+        return None;
+    }
     let why = match tables.len() {
-        _ if unused.is_empty() => return None,
-        1 if nodes.clone().any(was_serving) => "although Nodes are in service",
+        1 if nodes.iter().any(|node| was_serving(node)) => "although Nodes are in service",
         1 => return None,
         _ => "and the Go CCM sits idle when several tables have the cluster's tag",
     };
@@ -136,8 +201,10 @@ pub const FIRST_ROUTES_REMEDY: &str = "If your CNI needs no VPC routes, set --co
 mod tests {
     use proptest::{collection, option, prelude::*};
     use serde_json::json;
+    use std::time::Duration;
 
     use super::*;
+    use crate::model::lookup::Answer;
     use crate::testing;
 
     fn cidr() -> impl Strategy<Value = IpNet> {
@@ -165,6 +232,24 @@ mod tests {
             };
             hosts.into_iter().enumerate().map(host).collect()
         })
+    }
+
+    #[test]
+    fn an_instance_is_asked_about_sooner_while_it_is_not_running_and_when_its_node_changes_readiness() {
+        let node = testing::node(&json!({}));
+        let origin = node.history.first_seen;
+        let is_due = |node: &Node, state, seconds| {
+            let instance = Arc::new(Instance { state, ..testing::instance(1) });
+            let answer = Answer { at: origin, value: Finding::Found { instance, since: origin } };
+            let now = Now { at: origin + Duration::from_secs(seconds), wall: Default::default(), origin };
+            is_instance_due(node, &Lookup { answer: Some(answer), failure: None }, now)
+        };
+        assert_eq!([9, 10].map(|seconds| is_due(&node, State::Stopped, seconds)), [false, true]);
+        assert_eq!([299, 300].map(|seconds| is_due(&node, State::Running, seconds)), [false, true]);
+
+        let mut restarted = node.clone();
+        restarted.history.readiness_changed += Duration::from_secs(1);
+        assert!(is_due(&restarted, State::Running, 1));
     }
 
     /// Makes the changes that EC2 would accept, and returns how many those are.
@@ -209,7 +294,8 @@ mod tests {
             }
             for Host { node, instance } in &hosts {
                 if let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) {
-                    let (cidr, route) = (&node.pod_cidrs[0], &after[&node.pod_cidrs[0]]);
+                    let cidr = &node.pod_cidrs[0];
+                    let route = &after[&node.pod_cidrs[0]];
                     prop_assert!(route.leads_to(instance) || !may_go(cidr, route));
                 }
             }

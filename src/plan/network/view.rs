@@ -9,7 +9,7 @@ use std::{
 use super::routes::Membership;
 use crate::{
     model::{
-        ids::InstanceId,
+        ids::{ClusterId, InstanceId},
         instance::Instance,
         route::{RouteChange, RouteTable},
     },
@@ -36,15 +36,24 @@ impl View {
         self.recent.retain(|&(at, _)| began < at + timing::ROUTE_LISTING_LAG);
         self.forwarding.retain(|_, at| began < *at + timing::SOURCE_DEST_MEMORY);
         for (_, change) in &self.recent {
-            self.tables.iter_mut().for_each(|table| change.apply_to(table));
+            for table in &mut self.tables {
+                change.apply_to(table);
+            }
         }
+    }
+
+    /// Whether the listing is recent enough to delete a route by.
+    pub fn is_fresh(&self, now: Instant) -> bool {
+        self.listed.is_some_and(|listed| now < listed + timing::MAX_ROUTE_LISTING_AGE)
     }
 
     pub fn note_change(&mut self, change: RouteChange, now: Instant) {
         if let RouteChange::DisableSourceDestCheck { target, .. } = &change {
             self.forwarding.insert(target.instance.clone(), now);
         }
-        self.tables.iter_mut().for_each(|table| change.apply_to(table));
+        for table in &mut self.tables {
+            change.apply_to(table);
+        }
         self.recent.push((now, change));
     }
 
@@ -72,7 +81,11 @@ impl View {
         relevant.iter().filter(is_due).cloned().collect()
     }
 
-    pub fn note_membership(&mut self, instance: InstanceId, is_ours: bool, at: Instant) {
-        self.membership.insert(instance, (is_ours, at));
+    /// Takes EC2's reply about the `asked` instances. One that it has not `found` is not the cluster's.
+    pub fn note_membership(&mut self, asked: &[InstanceId], found: &[Arc<Instance>], cluster: &ClusterId, at: Instant) {
+        for id in asked {
+            let is_ours = found.iter().any(|instance| instance.id == *id && instance.clusters.contains(cluster));
+            self.membership.insert(id.clone(), (is_ours, at));
+        }
     }
 }

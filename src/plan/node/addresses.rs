@@ -80,9 +80,13 @@ fn listed(node: &Node, instance: &Instance, policy: &Policy) -> Vec<Address> {
         match family {
             Family::Ipv4 => {
                 list.extend(interfaces().flat_map(|eni| eni.ipv4.iter().take(most)).map(|&ip| internal(ip.into())));
-                list.extend(instance.public_ip.map(|ip| address(AddressType::ExternalIP, ip)));
+                if let Some(ip) = instance.public_ip {
+                    list.push(address(AddressType::ExternalIP, ip));
+                }
                 list.extend(private_names.iter().flatten().cloned());
-                list.extend(instance.public_dns.as_ref().map(|name| address(AddressType::ExternalDNS, name)));
+                if let Some(name) = &instance.public_dns {
+                    list.push(address(AddressType::ExternalDNS, name));
+                }
             }
             Family::Ipv6 => list.extend(interfaces().filter_map(|eni| one_ipv6(eni, node)).map(internal)),
         }

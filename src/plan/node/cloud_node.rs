@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::{
     addresses, gate,
-    identity::{identify, is_not_on_ec2, not_running},
+    identity::{Seen, identify, is_not_on_ec2, not_running},
     labels::Labeller,
     mismatches,
 };
 use crate::{
     model::{
+        change::Importance,
         ids::Region,
         instance::{Instance, State},
         lookup::Facts,
@@ -17,7 +18,7 @@ use crate::{
         problem::{ConditionType::CloudInitializationBlocked, Event, Problem},
         provider_id::ProviderId,
         time::Now,
-        write::{Update, Write},
+        write::{PlannedWrite, Update, Write},
     },
     plan::{Hold, Plan},
 };
@@ -45,22 +46,23 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
 }
 
 fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Result<(), Hold> {
-    // Addresses go out at once, so that they are in place before the untaint and their write overlaps the wait.
-    let addressed = identify(node, facts).and_then(|seen| {
-        if seen.instance.state == State::Terminated {
-            return Err(Hold::Lasting(not_running(seen.instance)));
+    let seen = match address(plan, node, facts, policy) {
+        Ok(seen) => seen,
+        Err(hold) => {
+            retry(plan, node, facts, now);
+            return Err(hold);
         }
-        write_addresses(plan, node, seen.instance, policy).map_err(Hold::Lasting)?;
-        Ok(seen)
-    });
-    let seen = addressed.inspect_err(|_| retry(plan, node, facts, now))?;
+    };
 
     let wait = gate::Wait { since: node.history.first_seen, length: node.age(now) };
-    let topology =
+    let passed =
         if node.has_layers() { Ok(None) } else { plan.pass_gate(node, &seen, facts, &policy.topology, wait, now) };
+    // The zone ID is asked for even while the gate holds the Node, so that the two waits overlap.
     let mut labeller = Labeller::new(node);
-    let zone_id_awaited = labeller.zone_id(plan, seen.instance, facts, topology.as_ref().ok().copied().flatten(), now);
-    labeller.topology(seen.instance, topology?, &policy.topology.extra_labels);
+    let known_topology = if let Ok(topology) = passed { topology } else { None };
+    let zone_id_awaited = labeller.zone_id(plan, seen.instance, facts, known_topology, now);
+    let topology = passed?;
+    labeller.topology(seen.instance, topology, &policy.topology.extra_labels);
     if zone_id_awaited {
         plan.wait_briefly(seen.since, now)?;
     }
@@ -70,8 +72,21 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
     let update =
         Update { provider_id: provider_id(node, seen.instance), taints: Some(taints), ..labeller.finish(plan) };
     plan.clear_condition(node, CloudInitializationBlocked);
-    plan.update(update);
+    let lacks_layers = topology.is_none() && !node.has_layers();
+    let is_gated = policy.topology.gates(&seen.instance.instance_type);
+    let importance = if lacks_layers && is_gated { Importance::Warning } else { Importance::Normal };
+    plan.writes.push(PlannedWrite { importance, ..Write::Update(update).into() });
     Ok(())
+}
+
+/// Addresses go out at once, so that they are in place before the untaint and their write overlaps the wait.
+fn address<'a>(plan: &mut Plan, node: &Node, facts: &'a Facts, policy: &Policy) -> Result<Seen<'a>, Hold> {
+    let seen = identify(node, facts)?;
+    if seen.instance.state == State::Terminated {
+        return Err(Hold::Lasting(not_running(seen.instance)));
+    }
+    write_addresses(plan, node, seen.instance, policy).map_err(Hold::Lasting)?;
+    Ok(seen)
 }
 
 fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: Now) {
@@ -108,9 +123,12 @@ fn retry(plan: &mut Plan, node: &Node, facts: &Facts, now: Now) {
 
 fn write_addresses(plan: &mut Plan, node: &Node, instance: &Instance, policy: &Policy) -> Result<(), Problem> {
     let addresses = addresses::desired(node, instance, &policy.addresses)?;
-    plan.events.extend(addresses::missing_family(instance, &policy.addresses));
+    if let Some(warning) = addresses::missing_family(instance, &policy.addresses) {
+        plan.events.push(warning);
+    }
     if !addresses.is_empty() && addresses != node.addresses {
-        plan.writes.push(Write::Addresses(addresses));
+        let importance = if node.is_uninitialized() { Importance::Detail } else { Importance::Normal };
+        plan.writes.push(PlannedWrite { importance, ..Write::Addresses(addresses).into() });
     }
     Ok(())
 }

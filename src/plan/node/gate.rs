@@ -1,15 +1,16 @@
-//! The topology gate: what EC2's replies amount to, and whether a Node may go into service on them.
+//! The topology gate: whether a Node may go into service on what EC2 has said.
 
 use std::time::{Duration, Instant};
 
-use super::identity::{Seen, not_running};
+use super::{
+    identity::Seen,
+    topology_status::{Inquiry, TopologyStatus},
+};
 use crate::{
     model::{
         allowlist::Allowlist,
-        instance::Instance,
-        lookup::{Answer, Ask, Facts, Urgency},
+        lookup::{Answer, Facts, Urgency},
         node::Node,
-        problem::{Problem, Reason},
         time::Now,
         topology::{Outcome, Topology, TopologyAnswer},
     },
@@ -17,6 +18,7 @@ use crate::{
     timing,
 };
 
+/// What the operator has said about topology.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub allowlist: Allowlist,
@@ -27,11 +29,14 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Whether a Node of this type, having waited so far, must go on waiting for EC2.
+    /// Whether Nodes of this type wait for EC2.
+    pub(super) fn gates(&self, instance_type: &str) -> bool {
+        self.gate != Gate::None && self.allowlist.covers(instance_type)
+    }
+
+    /// Whether a Node of this type, having waited so far, must go on waiting.
     pub(super) fn holds(&self, instance_type: &str, wait: Wait) -> bool {
-        self.gate != Gate::None
-            && self.allowlist.covers(instance_type)
-            && self.wait_timeout.is_none_or(|limit| wait.length < limit)
+        self.gates(instance_type) && self.wait_timeout.is_none_or(|limit| wait.length < limit)
     }
 }
 
@@ -60,72 +65,35 @@ pub enum ExtraLabel {
     PlacementGroup,
 }
 
-/// What is known of an instance's topology.
-#[derive(Debug)]
-pub(super) enum TopologyStatus<'a> {
-    Layers(&'a Topology),
-    /// EC2 has said definitively that it has none to give.
-    Absent(Problem),
-    /// EC2 has replied or failed in a way that proves nothing.
-    Inconclusive(Hold),
-    Awaited,
+/// What becomes of a Node at the gate.
+enum Verdict<'a> {
+    Pass(Option<&'a Topology>),
+    /// It passes without layers, unless they come in a moment.
+    PassSoon,
+    Hold(Hold),
 }
 
-/// What the caller wants of [`Plan::consult`].
-pub(super) struct Inquiry {
-    /// Older replies are ignored.
-    pub valid: Instant,
-    /// Older replies are used, but the question is put again.
-    pub fresh: Instant,
-    pub urgency: Urgency,
+/// The table in `docs/gate.md`, row by row. A Node that is not gated has [`Gate::None`].
+fn decide(status: TopologyStatus<'_>, gate: Gate) -> Verdict<'_> {
+    use TopologyStatus::{Awaited, Failed, Layers, NotRunning, Nothing, Refused};
+    match (status, gate) {
+        // The labels and the untaint go out in one write.
+        (Layers(topology), _) => Verdict::Pass(Some(topology)),
+        // The operator would rather have an idle Node than one without layers.
+        (Nothing(problem) | Refused(problem), Gate::Labels) => Verdict::Hold(Hold::Lasting(problem)),
+        // These answers are definitive: waiting would change nothing.
+        (Nothing(_) | Refused(_), Gate::Definitive | Gate::None) => Verdict::Pass(None),
+        // An instance has no topology until it runs, and an error is never an answer.
+        (NotRunning(hold) | Failed(hold), Gate::Definitive | Gate::Labels) => Verdict::Hold(hold),
+        // The topology controller adds the layers later, if there are any.
+        (NotRunning(_) | Failed(_), Gate::None) => Verdict::Pass(None),
+        // The question waits for its turn in a call.
+        (Awaited, Gate::Definitive | Gate::Labels) => Verdict::Hold(Hold::Waiting),
+        (Awaited, Gate::None) => Verdict::PassSoon,
+    }
 }
 
 impl Plan {
-    /// Interprets the facts, and asks for those that are missing or due.
-    pub(super) fn consult<'a>(
-        &mut self,
-        node: &Node,
-        seen: &Seen<'_>,
-        facts: &'a Facts,
-        policy: &Policy,
-        inquiry: &Inquiry,
-    ) -> TopologyStatus<'a> {
-        let instance = seen.instance;
-        let allowlisted = policy.allowlist.covers(&instance.instance_type);
-        let answer = facts.topology.since(inquiry.valid).filter(|answer| still_applies(answer, seen));
-        let written_off = facts.type_unsupported && !allowlisted;
-        // Asking again about an instance that is still not running would spend a call on a known answer.
-        let is_due = |answer: &Answer<TopologyAnswer>| answer.at < inquiry.fresh && instance.is_running();
-        if let Some(refusal) = &facts.refusal {
-            self.wake_by(refusal.until);
-        } else if !written_off && answer.is_none_or(is_due) {
-            self.asks.push(Ask::Topology(instance.id.clone(), instance.into(), inquiry.urgency));
-        }
-
-        match (answer.map(|answer| &answer.value.outcome), &facts.refusal) {
-            (Some(Outcome::Layers(topology)), _) => TopologyStatus::Layers(topology),
-            (_, Some(refusal)) => TopologyStatus::Absent(Problem::from(&*refusal.error)),
-            _ if written_off => TopologyStatus::Absent(no_topology(instance)),
-            (Some(Outcome::Nothing { .. }), _) if !instance.is_running() => {
-                TopologyStatus::Inconclusive(Hold::Passing(not_running(instance), inquiry.valid))
-            }
-            // The instance may have stopped while the question waited its turn. Only seeing it running both before
-            // and after makes "nothing" final.
-            (Some(&Outcome::Nothing { received }), _) if allowlisted && seen.at < received => {
-                self.look_up(node, facts, received);
-                TopologyStatus::Inconclusive(facts.instance.failure.as_ref().into())
-            }
-            (Some(Outcome::Nothing { .. }), _) => TopologyStatus::Absent(no_topology(instance)),
-            (Some(Outcome::Rejected(error)), _) => {
-                TopologyStatus::Inconclusive(Hold::Passing(Problem::from(&**error), inquiry.valid))
-            }
-            (None, _) if facts.topology.failure.is_some() => {
-                TopologyStatus::Inconclusive(facts.topology.failure.as_ref().into())
-            }
-            (None, _) => TopologyStatus::Awaited,
-        }
-    }
-
     /// Lets a Node pass, with its topology if there is one, or holds it.
     pub(super) fn pass_gate<'a>(
         &mut self,
@@ -139,27 +107,28 @@ impl Plan {
         let gated = policy.holds(&seen.instance.instance_type, wait);
         let retry_period = now.retry_period(wait.since);
         let retry_slot = now.slot(now.at, retry_period);
-        // Only a outcome that can never release the Node is asked for again.
+        // Only an answer that can never release the Node is asked for again.
         let will_do = |answer: &Answer<TopologyAnswer>| match answer.value.outcome {
             Outcome::Layers(_) => true,
             Outcome::Nothing { .. } => policy.gate != Gate::Labels,
             Outcome::Rejected(_) => false,
         };
-        let insist = gated && facts.topology.answer.as_ref().is_some_and(|answer| !will_do(answer));
+        let asks_again = gated && facts.topology.answer.as_ref().is_some_and(|answer| !will_do(answer));
         let inquiry = Inquiry {
             valid: wait.since,
-            fresh: if insist { retry_slot } else { wait.since },
+            fresh: if asks_again { retry_slot } else { wait.since },
             urgency: if gated { Urgency::Blocking } else { Urgency::Lacking },
         };
-        let hold = match (self.consult(node, seen, facts, policy, &inquiry), gated) {
-            (TopologyStatus::Layers(topology), _) => return Ok(Some(topology)),
-            (TopologyStatus::Absent(problem), true) if policy.gate == Gate::Labels => Hold::Lasting(problem),
-            (TopologyStatus::Inconclusive(hold), true) => hold,
-            (TopologyStatus::Awaited, true) => Hold::Waiting,
-            (TopologyStatus::Awaited, false) => return self.wait_briefly(wait.since, now).map(|()| None),
-            (TopologyStatus::Absent(_) | TopologyStatus::Inconclusive(_), _) => return Ok(None),
+        let status = self.consult(node, seen, facts, &policy.allowlist, &inquiry);
+        let hold = match decide(status, if gated { policy.gate } else { Gate::None }) {
+            Verdict::Pass(topology) => return Ok(topology),
+            Verdict::PassSoon => {
+                self.wait_briefly(wait.since, now)?;
+                return Ok(None);
+            }
+            Verdict::Hold(hold) => hold,
         };
-        if insist || !seen.instance.is_running() {
+        if asks_again || !seen.instance.is_running() {
             let slot = self.every(retry_period, now);
             self.look_up(node, facts, slot);
         }
@@ -173,6 +142,7 @@ impl Plan {
         }
     }
 
+    /// Holds a Node that is not gated for a moment after `from`, for an answer that is on its way.
     pub(super) fn wait_briefly(&mut self, from: Instant, now: Now) -> Result<(), Hold> {
         let deadline = from.max(now.origin) + timing::UNGATED_WAIT;
         if now.at >= deadline {
@@ -183,22 +153,95 @@ impl Plan {
     }
 }
 
-/// A restart moves an instance. And "nothing" is void if the instance has come up since, or if EC2 was not listing it
-/// steadily at the time.
-fn still_applies(answer: &Answer<TopologyAnswer>, &Seen { instance, since, .. }: &Seen<'_>) -> bool {
-    let TopologyAnswer { asked, outcome } = &answer.value;
-    let premature = (!asked.running && instance.is_running()) || answer.at < since;
-    asked.launched == instance.launched
-        && asked.instance_type == instance.instance_type
-        && !(premature && matches!(outcome, Outcome::Nothing { .. }))
-}
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
 
-fn no_topology(Instance { id, instance_type, .. }: &Instance) -> Problem {
-    Problem::new(
-        Reason::NoTopology,
-        format!(
-            "EC2 reports no topology for the running instance {id}. \
-             If {instance_type} has none, take it out of --topology-instance-types."
-        ),
-    )
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        model::{
+            action::Action,
+            aws_error::AwsError,
+            instance::{Instance, State},
+            lookup::{Failure, Lookup},
+            topology::Refusal,
+        },
+        testing,
+    };
+
+    /// What EC2 says about the topology.
+    #[derive(Clone, Copy, Debug)]
+    enum Says {
+        Layers,
+        Nothing(State),
+        Refusal(&'static str),
+        Error(&'static str),
+        NotYet,
+    }
+
+    /// What becomes of a Node that has been at the gate for `seconds`.
+    fn outcome(says: Says, instance_type: &str, gate: Gate, seconds: u64) -> &'static str {
+        let node = testing::node(&json!({}));
+        let at = node.history.first_seen;
+        let state = if let Says::Nothing(state) = says { state } else { State::Running };
+        let instance = Instance { state, instance_type: instance_type.into(), ..testing::instance(1) };
+        let error = |code| Arc::new(AwsError::new(Action::DescribeInstanceTopology, code, ""));
+        let answer = |outcome| Some(Answer { at, value: TopologyAnswer { asked: (&instance).into(), outcome } });
+        let mut facts = Facts::default();
+        match says {
+            Says::Layers => facts.topology.answer = answer(Outcome::Layers(Arc::default())),
+            Says::Nothing(_) => facts.topology.answer = answer(Outcome::Nothing { received: at }),
+            Says::Refusal(code) => facts.refusal = Some(Refusal { error: error(code), until: at }),
+            Says::Error(code) => {
+                facts.topology = Lookup { answer: None, failure: Some(Failure { error: error(code), since: at }) }
+            }
+            Says::NotYet => {}
+        }
+        let policy = Policy {
+            allowlist: Allowlist::DEFAULT.parse().unwrap(),
+            gate,
+            wait_timeout: Some(Duration::from_secs(60)),
+            sync_period: Duration::from_secs(900),
+            extra_labels: Vec::new(),
+        };
+        let wait = Wait { since: at, length: Duration::from_secs(seconds) };
+        let now = Now { at: at + wait.length, wall: Default::default(), origin: at };
+        let seen = Seen { instance: &instance, at, since: at };
+        match Plan::default().pass_gate(&node, &seen, &facts, &policy, wait, now) {
+            Ok(Some(_)) => "layers",
+            Ok(None) => "passes",
+            Err(_) => "waits",
+        }
+    }
+
+    #[test]
+    fn the_gate_follows_its_table() {
+        #[rustfmt::skip]
+        let table = [
+            // EC2 says                               definitive  labels    not gated
+            (Says::Layers,                           ["layers",   "layers", "layers"]),
+            (Says::Nothing(State::Running),          ["passes",   "waits",  "passes"]),
+            (Says::Nothing(State::Pending),          ["waits",    "waits",  "passes"]),
+            (Says::Refusal("UnsupportedOperation"),  ["passes",   "waits",  "passes"]),
+            (Says::Refusal("UnauthorizedOperation"), ["passes",   "waits",  "passes"]),
+            (Says::Error("RequestLimitExceeded"),    ["waits",    "waits",  "passes"]),
+            (Says::Error("InternalError"),           ["waits",    "waits",  "passes"]),
+            (Says::NotYet,                           ["waits",    "waits",  "passes"]),
+        ];
+        for (says, [definitive, labels, not_gated]) in table {
+            assert_eq!(outcome(says, "p5.48xlarge", Gate::Definitive, 59), definitive, "{says:?}");
+            assert_eq!(outcome(says, "p5.48xlarge", Gate::Labels, 59), labels, "{says:?}");
+            assert_eq!(outcome(says, "p5.48xlarge", Gate::None, 2), not_gated, "{says:?} with no gate");
+            assert_eq!(outcome(says, "m5.large", Gate::Labels, 2), not_gated, "{says:?} for another type");
+            assert_eq!(outcome(says, "p5.48xlarge", Gate::Labels, 60), not_gated, "{says:?} after the timeout");
+        }
+    }
+
+    #[test]
+    fn a_node_that_is_not_gated_waits_a_moment_for_an_answer_but_not_after_an_error() {
+        assert_eq!(outcome(Says::NotYet, "m5.large", Gate::Definitive, 1), "waits");
+        assert_eq!(outcome(Says::Error("InternalError"), "m5.large", Gate::Definitive, 1), "passes");
+    }
 }

@@ -35,7 +35,9 @@ impl Plan {
         if facts.instance.since(fresh.max(node.history.first_seen)).is_none() {
             let is_held = node.is_uninitialized() || (node.ready && node.has_taint(SHUTDOWN));
             let urgency = if is_held { Urgency::Blocking } else { Urgency::Routine };
-            self.asks.extend(node.query().map(|query| Ask::Instance(query, urgency)));
+            if let Some(query) = node.query() {
+                self.asks.push(Ask::Instance(query, urgency));
+            }
         }
     }
 }

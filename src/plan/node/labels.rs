@@ -17,6 +17,7 @@ use crate::{
     text::printable,
 };
 
+/// Collects the changes to one Node's labels.
 pub(super) struct Labeller<'a> {
     node: &'a Node,
     update: Update,
@@ -53,7 +54,9 @@ impl<'a> Labeller<'a> {
             ([Label::Region, Label::BetaRegion], region),
         ];
         for (labels, value) in pairs.into_iter().filter(|(_, value)| !value.is_empty()) {
-            labels.into_iter().for_each(|label| self.set(label, Some(value)));
+            for label in labels {
+                self.set(label, Some(value));
+            }
         }
     }
 

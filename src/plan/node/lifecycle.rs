@@ -10,7 +10,7 @@ use crate::{
         node::{Node, OUT_OF_SERVICE, SHUTDOWN, Taint},
         problem::{ConditionType::TopologyUnavailable, Event},
         time::{self, Now},
-        write::{Update, Write},
+        write::{PlannedWrite, Update, Write},
     },
     plan::Plan,
 };
@@ -47,10 +47,13 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     if slot >= unready_since {
         plan.look_up(node, facts, slot);
     }
-    let Some(answer) = facts.instance.since(unready_since).filter(|_| facts.rival.is_none()) else { return plan };
+    if facts.rival.is_some() {
+        return plan;
+    }
+    let Some(answer) = facts.instance.since(unready_since) else { return plan };
     match &answer.value {
         Finding::Found { instance, .. } => match instance.state {
-            State::Terminated => plan.writes.push(Write::Delete { why: terminated(instance) }),
+            State::Terminated => delete(&mut plan, terminated(instance)),
             State::Stopped => set_taints(&mut plan, node, stopped_taints(node, policy, now)),
             State::Stopping | State::ShuttingDown => {
                 set_taints(&mut plan, node, with_shutdown(without_out_of_service(node)));
@@ -72,6 +75,11 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     plan
 }
 
+fn delete(plan: &mut Plan, why: String) {
+    let event = Event::normal("DeletingNode", format!("Deleting the Node: {why}."));
+    plan.writes.push(PlannedWrite { event: Some(event), ..Write::Delete { why }.into() });
+}
+
 fn terminated(Instance { id, state_reason, .. }: &Instance) -> String {
     match state_reason {
         Some(reason) => format!("instance {id} is terminated ({reason})"),
@@ -88,7 +96,8 @@ fn delete_if_proven(plan: &mut Plan, node: &Node, absence: &Absence, policy: &Po
          Check that the controller's credentials are for the cluster's account."
     } else {
         let why = format!("EC2 has not known its instance for {}", time::brief(policy.missing_grace));
-        return plan.writes.push(Write::Delete { why });
+        delete(plan, why);
+        return;
     };
     plan.events.push(Event::warning(DELETION_WITHHELD, doubt));
 }

@@ -1,7 +1,7 @@
 //! The planners of the three controllers that look after Nodes: `cloud_node`, `lifecycle` and `topology`.
 //!
-//! Each first finds the Node's instance (`identity`). The `gate` then decides whether the Node may take work, both when
-//! it joins and after a `restart`. `addresses` and `labels` say what it should carry.
+//! Each first finds the Node's instance (`identity`). From its `topology_status`, the `gate` decides whether the Node
+//! may take work, both when it joins and after a `restart`. `addresses` and `labels` say what it should carry.
 
 pub mod addresses;
 pub mod claim;
@@ -15,3 +15,4 @@ mod mismatches;
 mod properties;
 mod restart;
 pub mod topology;
+mod topology_status;

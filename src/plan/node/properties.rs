@@ -22,7 +22,7 @@ use crate::{
         node::{Node, SHUTDOWN, UNINITIALIZED},
         time::Now,
         topology::{Outcome, Refusal, Topology, TopologyAnswer},
-        write::Request,
+        write::{PlannedWrite, Request},
     },
     plan::Plan,
     testing,
@@ -130,7 +130,8 @@ impl World {
             topology,
             refresh_period: Duration::from_secs(50),
         };
-        let (node, now) = (testing::node_seen_at(&json, at), Now { at, wall: Default::default(), origin: at });
+        let node = testing::node_seen_at(&json, at);
+        let now = Now { at, wall: Default::default(), origin: at };
         Self { json, node, facts: Facts::default(), asks: Vec::new(), now, instance_type, init, deleted: false }
     }
 
@@ -154,12 +155,12 @@ impl World {
 
     fn apply(&mut self, plan: Plan) {
         self.asks.extend(plan.asks);
-        for write in plan.writes {
+        for PlannedWrite { write, .. } in plan.writes {
             match write.request(&self.node, self.now.wall) {
                 Request::Patch(patch) | Request::PatchStatus(patch) => merge(&mut self.json, &patch),
                 Request::PatchConditions(patch) => {
-                    let (new, all) =
-                        (&patch["status"]["conditions"][0], self.json["status"]["conditions"].as_array_mut().unwrap());
+                    let new = &patch["status"]["conditions"][0];
+                    let all = self.json["status"]["conditions"].as_array_mut().unwrap();
                     all.retain(|condition| condition["type"] != new["type"]);
                     all.extend(new.get("$patch").is_none().then(|| new.clone()));
                 }
@@ -213,7 +214,9 @@ impl World {
     }
 
     fn run(&mut self, steps: &[Step]) {
-        steps.iter().for_each(|step| self.step(step));
+        for step in steps.iter() {
+            self.step(step);
+        }
     }
 
     fn find(&mut self, instance: Option<Instance>, witnessed: bool) {
@@ -222,7 +225,8 @@ impl World {
             self.facts.instance.failure.as_ref().map_or(Duration::ZERO, |failure| self.now.since(failure.since));
         let check = Check { at: self.now.at, waited, witnessed };
         let value = Finding::after(previous, instance.map(|instance| Ok(Arc::new(instance))), check);
-        (self.facts.instance.answer, self.facts.instance.failure) = (Some(Answer { at: self.now.at, value }), None);
+        self.facts.instance.answer = Some(Answer { at: self.now.at, value });
+        self.facts.instance.failure = None;
     }
 
     fn outcome(&mut self, outcome: Outcome) {
@@ -252,9 +256,13 @@ fn a_node_released_without_layers_is_asked_about_again_soon_however_long_it_wait
         running(),
         Step::Layers(vec!["nn-a".into()]),
     ];
-    steps[..4].iter().for_each(|step| world.step(step));
+    for step in steps[..4].iter() {
+        world.step(step);
+    }
     assert!(!world.node.is_uninitialized());
-    steps[4..].iter().for_each(|step| world.step(step));
+    for step in steps[4..].iter() {
+        world.step(step);
+    }
     assert!(world.node.has_layers());
 }
 
@@ -298,7 +306,8 @@ fn a_heartbeat_protects_a_node_for_ten_minutes() {
 
 #[test]
 fn a_ready_node_is_reported_even_once_ec2_has_forgotten_its_instance() {
-    let (mut world, miss) = (serving(), || Step::InstanceMissing { witnessed: true });
+    let mut world = serving();
+    let miss = || Step::InstanceMissing { witnessed: true };
     for (steps, expected) in [
         (vec![Step::InstanceIs(State::Terminated)], Some("InstanceTerminated")),
         (vec![miss()], None),
@@ -356,7 +365,9 @@ proptest! {
     #[test]
     fn an_allowlisted_node_is_released_only_on_a_definitive_answer(steps in vec(any_step(), 0..40)) {
         let mut world = World::new("p5.48xlarge", &[]);
-        let (mut running, mut definitive, mut empty_while_running) = (false, false, false);
+        let mut running = false;
+        let mut definitive = false;
+        let mut empty_while_running = false;
         for step in &steps {
             match *step {
                 Step::InstanceIs(state) => running = state == State::Running,
@@ -375,7 +386,7 @@ proptest! {
     fn layers_for_a_running_instance_release_the_node_whatever_failed_before(steps in vec(error_step(), 0..30)) {
         let mut world = World::new("p5.48xlarge", &[]);
         let recovery = [Step::InstanceIs(State::Running), Step::Pass(20), Step::Layers(vec!["nn-a".into()])];
-        steps.iter().chain(&recovery).for_each(|step| world.step(step));
+        for step in steps.iter().chain(&recovery) { world.step(step); }
         prop_assert!(!world.node.is_uninitialized() && world.node.conditions.is_empty());
         prop_assert_eq!(world.node.label(Label::Layer(1)), Some("nn-a"));
     }
@@ -416,7 +427,8 @@ proptest! {
     #[test]
     fn a_node_is_deleted_only_when_unready_and_terminated_or_long_missing(steps in vec(any_step(), 0..60)) {
         let mut world = World::new("m5.large", &[]);
-        let (mut missing_since, mut is_long_missing) = (None, false);
+        let mut missing_since = None;
+        let mut is_long_missing = false;
         for step in &steps {
             world.step(step);
             match *step {

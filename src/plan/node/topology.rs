@@ -1,9 +1,12 @@
 //! Keeping the topology labels of a Node in service true.
 
+use std::time::Duration;
+
 use super::{
-    gate::{Inquiry, Policy, TopologyStatus},
-    identity::{identify, is_not_on_ec2},
+    gate::Policy,
+    identity::{Seen, identify, is_not_on_ec2},
     labels::{Labeller, was_resized},
+    topology_status::{Inquiry, TopologyStatus},
 };
 use crate::{
     model::{
@@ -24,61 +27,91 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
         return plan;
     }
     let seen = identify(node, facts);
-    let instance_type =
-        seen.as_ref().map_or_else(|_| node.label(Label::InstanceType), |seen| Some(&*seen.instance.instance_type));
-    let owed_layers =
+    let instance_type = match &seen {
+        Ok(seen) => Some(&*seen.instance.instance_type),
+        Err(_) => node.label(Label::InstanceType),
+    };
+    let is_owed_layers =
         !node.has_layers() && instance_type.is_some_and(|instance_type| policy.allowlist.covers(instance_type));
-
-    let unsettled = node.history.unsettled;
-    let lagging = !seen.as_ref().is_ok_and(|seen| seen.instance.is_running())
-        || (facts.topology.answer.as_ref()).is_some_and(|answer| match answer.value.outcome {
-            Outcome::Layers(_) => false,
-            Outcome::Nothing { .. } => owed_layers || node.has_layers(),
-            Outcome::Rejected(_) => true,
-        });
-    let settling_since = node.history.taint_changed.unwrap_or(unsettled).max(unsettled).max(now.origin);
-    let period = if lagging && now.since(settling_since) < timing::CATCH_UP_TIME {
-        (now.retry_period(settling_since) * 2).max(timing::MIN_RECHECK).min(policy.sync_period)
+    let is_running = seen.as_ref().is_ok_and(|seen| seen.instance.is_running());
+    let period = if !is_running || may_lag(node, facts, is_owed_layers) {
+        catch_up_period(node, policy, now)
     } else {
         policy.sync_period
     };
     let slot = plan.every(period, now);
-    plan.look_up(node, facts, slot.max(unsettled));
+    plan.look_up(node, facts, slot.max(node.history.unsettled));
 
     let outcome = seen.and_then(|seen| {
-        if seen.at < unsettled {
-            return Err(facts.instance.failure.as_ref().into());
-        }
         let inquiry = Inquiry {
-            valid: unsettled,
+            valid: node.history.unsettled,
             // The instance is refreshed first, so that the question goes out with its present state.
             fresh: now.slot(seen.at, period),
-            urgency: if owed_layers { Urgency::Lacking } else { Urgency::Routine },
+            urgency: if is_owed_layers { Urgency::Lacking } else { Urgency::Routine },
         };
-        let outcome = match plan.consult(node, &seen, facts, policy, &inquiry) {
-            TopologyStatus::Layers(topology) => Ok(topology),
-            TopologyStatus::Absent(problem) => Err(Hold::Lasting(problem)),
-            TopologyStatus::Inconclusive(hold) => Err(hold),
-            TopologyStatus::Awaited => Err(Hold::Waiting),
-        };
-        let topology = outcome.as_ref().ok().copied();
-        let mut labeller = Labeller::new(node);
-        labeller.zone_id(&mut plan, seen.instance, facts, topology, now);
-        labeller.topology(seen.instance, topology, &policy.extra_labels);
-        // A denial says nothing about the instance.
-        let has_none = matches!(&outcome, Err(Hold::Lasting(problem)) if problem.reason != Reason::Unauthorized);
-        if has_none && was_resized(node, seen.instance) {
-            labeller.remove_topology(&policy.extra_labels);
-        }
-        let update = labeller.finish(&mut plan);
-        plan.update(update);
-        outcome
+        relabel(&mut plan, node, &seen, facts, policy, &inquiry, now)
     });
     match outcome {
         // The lifecycle controller reports on a Node that it holds after a stop.
         _ if node.has_taint(SHUTDOWN) => {}
-        Err(hold) if owed_layers => plan.report(node, TopologyUnavailable, hold, now),
+        Err(hold) if is_owed_layers => plan.report(node, TopologyUnavailable, hold, now),
         _ => plan.clear_condition(node, TopologyUnavailable),
     }
     plan
+}
+
+/// Whether the latest answer is one that EC2 may soon improve on.
+fn may_lag(node: &Node, facts: &Facts, is_owed_layers: bool) -> bool {
+    match facts.topology.answer.as_ref().map(|answer| &answer.value.outcome) {
+        None | Some(Outcome::Layers(_)) => false,
+        Some(Outcome::Nothing { .. }) => is_owed_layers || node.has_layers(),
+        Some(Outcome::Rejected(_)) => true,
+    }
+}
+
+/// Short for a Node that has just gone into service or restarted, and then growing.
+fn catch_up_period(node: &Node, policy: &Policy, now: Now) -> Duration {
+    let unsettled = node.history.unsettled;
+    let since = node.history.taint_changed.unwrap_or(unsettled).max(unsettled).max(now.origin);
+    if now.since(since) >= timing::CATCH_UP_TIME {
+        return policy.sync_period;
+    }
+    (now.retry_period(since) * 2).max(timing::MIN_RECHECK).min(policy.sync_period)
+}
+
+/// Brings the labels in line with EC2's answer. The error says why that has no layers.
+fn relabel(
+    plan: &mut Plan,
+    node: &Node,
+    seen: &Seen<'_>,
+    facts: &Facts,
+    policy: &Policy,
+    inquiry: &Inquiry,
+    now: Now,
+) -> Result<(), Hold> {
+    if seen.at < inquiry.valid {
+        return Err(facts.instance.failure.as_ref().into());
+    }
+    let status = plan.consult(node, seen, facts, &policy.allowlist, inquiry);
+    let topology = if let TopologyStatus::Layers(topology) = status { Some(topology) } else { None };
+    let mut labeller = Labeller::new(node);
+    labeller.zone_id(plan, seen.instance, facts, topology, now);
+    labeller.topology(seen.instance, topology, &policy.extra_labels);
+    let has_none = match &status {
+        TopologyStatus::Nothing(_) => true,
+        // A denial says nothing about the instance.
+        TopologyStatus::Refused(problem) => problem.reason != Reason::Unauthorized,
+        _ => false,
+    };
+    if has_none && was_resized(node, seen.instance) {
+        labeller.remove_topology(&policy.extra_labels);
+    }
+    let update = labeller.finish(plan);
+    plan.update(update);
+    match status {
+        TopologyStatus::Layers(_) => Ok(()),
+        TopologyStatus::Nothing(problem) | TopologyStatus::Refused(problem) => Err(Hold::Lasting(problem)),
+        TopologyStatus::NotRunning(hold) | TopologyStatus::Failed(hold) => Err(hold),
+        TopologyStatus::Awaited => Err(Hold::Waiting),
+    }
 }

@@ -255,8 +255,10 @@ impl Cloud {
     }
 
     fn create_route(&mut self, query: &Query) -> Answer {
-        let (cidr, target) = (destination(query)?, self.interface(query)?);
-        let (limit, lenient) = (self.routes_per_table, self.quirks.identical_route_succeeds);
+        let cidr = destination(query)?;
+        let target = self.interface(query)?;
+        let limit = self.routes_per_table;
+        let lenient = self.quirks.identical_route_succeeds;
         let routes = &mut self.table(query)?.routes;
         let of_family = routes.keys().filter(|other| other.contains(':') == cidr.contains(':')).count();
         match routes.get(cidr) {

@@ -182,8 +182,9 @@ impl Instance {
 
     /// Starts it again after a stop, on another host.
     pub fn restart_under(&mut self, layers: &[&str]) {
-        (self.state, self.launches, self.layers) =
-            ("running", self.launches + 1, layers.iter().map(|&layer| layer.into()).collect());
+        self.state = "running";
+        self.launches = self.launches + 1;
+        self.layers = layers.iter().map(|&layer| layer.into()).collect();
     }
 }
 

@@ -49,7 +49,7 @@ pub async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Che
             ),
             found => ok("route tables", format!("{found} with {selector}")),
         });
-        if let Some(warning) = first_routes_warning(&tables, nodes.iter()) {
+        if let Some(warning) = first_routes_warning(&tables, &Vec::from_iter(nodes)) {
             checks.push(finding(Status::Warn, "routes", warning, FIRST_ROUTES_REMEDY));
         }
     }

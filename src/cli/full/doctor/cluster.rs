@@ -15,11 +15,14 @@ use crate::{
 };
 
 pub async fn permissions(settings: &Settings, connection: &Connection, user: Option<&str>) -> Check {
-    let (needed, who) = (rbac::needed(settings), user.unwrap_or("the current user"));
-    let (mut missing, mut unknown) = (Vec::new(), None);
+    let needed = rbac::needed(settings);
+    let who = user.unwrap_or("the current user");
+    let mut missing = Vec::new();
+    let mut unknown = None;
     for permission in &needed {
         match permission.is_granted(connection, user).await {
-            Ok(granted) => missing.extend((!granted).then_some(permission)),
+            Ok(true) => {}
+            Ok(false) => missing.push(permission),
             Err(error) => unknown = Some(error),
         }
     }
@@ -78,7 +81,8 @@ pub fn shared_instances(nodes: &[Node]) -> Option<Check> {
 pub fn stuck_nodes(nodes: &[Node], now: Timestamp) -> Vec<Check> {
     let mut groups: BTreeMap<(&str, &str), Vec<&Node>> = BTreeMap::new();
     for node in nodes {
-        let (waiting, blocked) = (node.is_uninitialized(), node.condition(ConditionType::CloudInitializationBlocked));
+        let waiting = node.is_uninitialized();
+        let blocked = node.condition(ConditionType::CloudInitializationBlocked);
         let group = match (blocked, node.condition(ConditionType::TopologyUnavailable)) {
             (Some(blocked), _) if waiting => ("stuck Nodes", &*blocked.reason),
             _ if waiting && time::between(node.created, now) > timing::STUCK_AFTER => {

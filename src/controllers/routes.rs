@@ -1,0 +1,208 @@
+//! `node-route-controller`: a VPC route for each pod CIDR, in each of the cluster's route tables.
+//!
+//! A sync loop keeps the tables right. Beside it, a Node loop tells each Node as soon as its own changes are done.
+
+use std::{sync::Arc, time::Instant};
+
+use ipnet::IpNet;
+use parking_lot::Mutex;
+use tracing::warn;
+
+use super::{Context, node_loop::NodeLoop};
+use crate::{
+    aws::{TableSelector, Token},
+    k8s::NodeWriter,
+    metrics::METRICS,
+    model::{
+        action::Action,
+        aws_error::AwsError,
+        change::Change,
+        ids::{ClusterId, InstanceId, NodeName},
+        instance::Instance,
+        lookup::{Ask, Urgency},
+        node::Node,
+        route::{RouteChange, RouteTable},
+    },
+    plan::{
+        Plan,
+        network::{
+            condition,
+            routes::{self, FIRST_ROUTES_REMEDY, Host, RouteInputs},
+            view::View,
+        },
+    },
+    runtime::{
+        inbox::Inbox,
+        sync_loop::{SyncLoop, Synced},
+    },
+    timing,
+};
+
+/// What the sync loop and the Node loop share.
+struct Router<'a> {
+    context: &'a Context,
+    selector: TableSelector,
+    cluster_id: ClusterId,
+    cluster_cidrs: &'a [IpNet],
+    sync: SyncLoop<RouteChange>,
+    view: Mutex<View>,
+    /// The Nodes that may need other routes.
+    news: Arc<Inbox<NodeName>>,
+    /// The Nodes whose condition may have to change.
+    to_report: Arc<Inbox<NodeName>>,
+    /// The instances whose tags are to be read.
+    to_check: Mutex<Vec<InstanceId>>,
+}
+
+pub async fn run(context: &Context, writer: &NodeWriter) {
+    let Some(settings) = &context.settings.routes else { return };
+    let Some(selector) = TableSelector::new(&context.settings, &context.site) else { return };
+    let Some(cluster) = context.site.location.cluster() else { return };
+    let router = Router {
+        context,
+        selector,
+        cluster_id: cluster.id,
+        cluster_cidrs: &settings.cluster_cidrs,
+        sync: SyncLoop::default(),
+        view: Mutex::default(),
+        news: context.inbox(),
+        to_report: context.inbox(),
+        to_check: Mutex::default(),
+    };
+    let reporter = NodeLoop::new("node-route", context, writer, |node: &Node, _| router.report(node));
+    tokio::join!(
+        router.sync.run(&router, settings.period),
+        router.check_membership(),
+        reporter.run_on(&router.to_report, context.settings.nodes.concurrency),
+    );
+}
+
+impl Synced for Router<'_> {
+    type Change = RouteChange;
+    type Inputs = Vec<RouteInputs>;
+    type Token = Token;
+    const ACTIONS: &'static [Action] = &[
+        Action::DeleteRoute,
+        Action::ModifyInstanceAttribute,
+        Action::ModifyNetworkInterfaceAttribute,
+        Action::CreateRoute,
+    ];
+
+    fn inputs(&self) -> Vec<RouteInputs> {
+        self.hosts().iter().map(Host::route_inputs).collect()
+    }
+
+    async fn until_news(&self) {
+        self.news.take().await;
+    }
+
+    async fn observe(&self) -> Result<(), AwsError> {
+        METRICS.route_syncs.inc();
+        let began = Instant::now();
+        let tables = self.context.site.ec2.route_tables(&self.selector).await?;
+        let nodes = self.nodes();
+        self.warn_of(&tables, &nodes);
+        self.view.lock().set_tables(tables, began);
+        for node in &nodes {
+            self.to_report.put(&node.name);
+        }
+        Ok(())
+    }
+
+    fn diff(&self) -> Vec<RouteChange> {
+        let hosts = self.hosts();
+        let now = Instant::now();
+        let mut view = self.view.lock();
+        let plan = routes::plan(&view.tables, &hosts, self.cluster_cidrs, &view.membership(now));
+        *self.to_check.lock() = view.due_for_check(&plan.to_check, now);
+        plan.changes
+    }
+
+    fn is_fresh(&self) -> bool {
+        self.view.lock().is_fresh(Instant::now()) && self.context.nodes.freshness.is_current()
+    }
+
+    async fn token(&self, action: Action) -> Token {
+        self.context.site.ec2.caller.token_for_change(action).await
+    }
+
+    async fn apply(&self, token: Token, change: &RouteChange) -> Result<(), AwsError> {
+        let outcome = self.context.site.ec2.change_route(token, change).await;
+        if outcome.is_ok() {
+            self.view.lock().note_change(change.clone(), Instant::now());
+        }
+        if let Some(node) = change.instance().and_then(|instance| self.context.nodes.holder_of(instance)) {
+            self.to_report.put(&node.name);
+        }
+        outcome
+    }
+
+    fn describe(change: &RouteChange) -> Change {
+        change.describe()
+    }
+}
+
+impl Router<'_> {
+    /// Every Node with pod CIDRs, ours or not, the newest first so that a new one does not queue behind a backlog.
+    fn nodes(&self) -> Vec<Arc<Node>> {
+        let mut nodes = self.context.nodes.all();
+        nodes.retain(|node| !node.pod_cidrs.is_empty());
+        nodes.sort_by(|a, b| b.created.cmp(&a.created).then_with(|| b.name.cmp(&a.name)));
+        nodes
+    }
+
+    fn hosts(&self) -> Vec<Host> {
+        self.nodes().into_iter().map(|node| Host { instance: self.instance(&node), node }).collect()
+    }
+
+    /// Also asks for it, if what is known is too old.
+    fn instance(&self, node: &Node) -> Option<Arc<Instance>> {
+        if !routes::needs_instance(node) {
+            return None;
+        }
+        let lookup = self.context.site.instance(node);
+        if routes::is_instance_due(node, &lookup, self.context.now()) {
+            self.context.site.ask(Ask::Instance(node.query()?, Urgency::Lacking), node.reference());
+        }
+        Some(self.view.lock().corrected(lookup.found()?, lookup.answer.as_ref()?.at))
+    }
+
+    fn report(&self, node: &Node) -> Plan {
+        let Some(instance) = self.instance(node) else { return Plan::default() };
+        condition::plan(node, &instance, &self.view.lock().tables, &self.sync.queue())
+    }
+
+    /// Logs what is new and odd about a listing.
+    fn warn_of(&self, tables: &[RouteTable], nodes: &[Arc<Node>]) {
+        let view = self.view.lock();
+        let is_first_listing = view.listed.is_none();
+        if tables.is_empty() && (is_first_listing || !view.tables.is_empty()) {
+            let remedy = "Tag the cluster's tables, or set RouteTableID in the cloud config.";
+            warn!(remedy, "no route table has {}", self.selector);
+        }
+        let nodes: Vec<&Node> = nodes.iter().map(|node| &**node).collect();
+        if is_first_listing
+            && nodes.iter().any(|node| routes::was_serving(node))
+            && let Some(warning) = routes::first_routes_warning(tables, &nodes)
+        {
+            warn!(remedy = FIRST_ROUTES_REMEDY, "{warning}");
+        }
+    }
+
+    /// Where a route leads to an instance and no Node wants it, finds out whether that instance is the cluster's.
+    async fn check_membership(&self) {
+        loop {
+            let due = std::mem::take(&mut *self.to_check.lock());
+            if due.is_empty() {
+                self.sync.until_diffed().await;
+                continue;
+            }
+            let at = Instant::now();
+            match self.context.site.ec2.instances(&due).await {
+                Ok(found) => self.view.lock().note_membership(&due, &found, &self.cluster_id, at),
+                Err(_) => tokio::time::sleep(timing::SYNC_RETRY).await,
+            }
+            self.sync.diff_again(self);
+        }
+    }
+}

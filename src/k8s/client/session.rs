@@ -1,0 +1,132 @@
+//! Whom a connection speaks as: ourselves, or a controller's ServiceAccount.
+
+use std::{sync::Arc, time::Instant};
+
+use futures::future::BoxFuture;
+use kube::{Client, Config, config::AuthInfo};
+use serde_json::{Value, json};
+
+use super::{
+    connection::Connection,
+    credentials::{Credentials, Login},
+};
+use crate::{k8s::ApiError, timing};
+
+/// Makes a new HTTP client whenever the credentials of the last have been replaced, or have expired.
+pub struct Sessions {
+    config: Config,
+    credentials: Arc<Credentials>,
+    /// A ServiceAccount in `kube-system` to act as, and the connection that obtains its tokens.
+    account: Option<(&'static str, Arc<Connection>)>,
+    open: tokio::sync::Mutex<Option<Session>>,
+}
+
+/// An HTTP client with one set of credentials.
+#[derive(Clone)]
+pub struct Session {
+    pub client: Client,
+    identity: Identity,
+}
+
+#[derive(Clone)]
+enum Identity {
+    Own(Arc<Login>),
+    ServiceAccount { renew_at: Instant },
+}
+
+impl Sessions {
+    pub fn new(mut config: Config) -> Self {
+        // kube's retries would outlast our deadlines and our Lease.
+        config.default_retry = false;
+        let user_agent = http::HeaderValue::from_static(concat!("aws-ccm/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((http::header::USER_AGENT, user_agent));
+        Self { credentials: Credentials::shared(&config), config, account: None, open: tokio::sync::Mutex::default() }
+    }
+
+    pub fn acting_as(self, account: &'static str, issuer: Arc<Connection>) -> Self {
+        Self { account: Some((account, issuer)), ..self }
+    }
+
+    /// The open session, or a new one if its credentials have been replaced or are due.
+    pub async fn current(&self) -> Result<Session, ApiError> {
+        let mut open = self.open.lock().await;
+        let session = match &self.account {
+            Some((account, issuer)) => self.as_service_account(open.as_ref(), account, issuer).await?,
+            None => self.as_ourselves(open.as_ref()).await?,
+        };
+        *open = Some(session.clone());
+        Ok(session)
+    }
+
+    /// Takes note that a request in `session` has failed.
+    pub async fn learn_from(&self, error: &ApiError, session: &Session) {
+        let is_unauthenticated = error.status() == Some(401);
+        if is_unauthenticated && let Identity::Own(login) = &session.identity {
+            self.credentials.reject(login).await;
+        }
+        // A new client reads the certificate's files again. And when one pooled connection has gone silent, the
+        // others usually have too.
+        if is_unauthenticated || matches!(error, ApiError::Silent(_)) {
+            *self.open.lock().await = None;
+        }
+    }
+
+    async fn as_ourselves(&self, open: Option<&Session>) -> Result<Session, ApiError> {
+        let login = self.credentials.current().await.map_err(|error| ApiError::Credentials(format!("{error:#}")))?;
+        let client = match open {
+            Some(Session { client, identity: Identity::Own(used) }) if *used == login => client.clone(),
+            _ => self.client(self.credentials.user_with(&login))?,
+        };
+        Ok(Session { client, identity: Identity::Own(login) })
+    }
+
+    async fn as_service_account(
+        &self,
+        open: Option<&Session>,
+        account: &str,
+        issuer: &Connection,
+    ) -> Result<Session, ApiError> {
+        if let Some(session @ Session { identity: Identity::ServiceAccount { renew_at }, .. }) = open
+            && Instant::now() < *renew_at
+        {
+            return Ok(session.clone());
+        }
+        let user = AuthInfo { token: Some(request_token(issuer, account).await?.into()), ..AuthInfo::default() };
+        let renew_at = Instant::now() + timing::SERVICE_ACCOUNT_TOKEN_LIFETIME.mul_f64(0.8);
+        Ok(Session { client: self.client(user)?, identity: Identity::ServiceAccount { renew_at } })
+    }
+
+    fn client(&self, user: AuthInfo) -> Result<Client, ApiError> {
+        let mut config = self.config.clone();
+        config.auth_info = user;
+        Client::try_from(config).map_err(|error| {
+            let cause = anyhow::Error::new(error).root_cause().to_string();
+            // rustls has no public name for this error.
+            if cause.contains("UnsupportedCertVersion") {
+                let cause = "the client certificate is X.509 v1, and only v3 is supported; \
+                         have it issued again with an extension, such as extendedKeyUsage=clientAuth";
+                return ApiError::Credentials(cause.into());
+            }
+            ApiError::Credentials(cause)
+        })
+    }
+}
+
+/// Asks for the token first, because the Go Helm chart's role may not `get` ServiceAccounts.
+fn request_token<'a>(issuer: &'a Connection, account: &'a str) -> BoxFuture<'a, Result<String, ApiError>> {
+    const ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
+    Box::pin(async move {
+        let path = format!("{ACCOUNTS}/{account}/token");
+        let request = json!({ "spec": { "expirationSeconds": timing::SERVICE_ACCOUNT_TOKEN_LIFETIME.as_secs() } });
+        let granted: Value = match issuer.post(&path, &request).await {
+            Err(error) if error.status() == Some(404) => {
+                match issuer.post::<Value>(ACCOUNTS, &json!({ "metadata": { "name": account } })).await {
+                    Err(error) if error.status() != Some(409) => return Err(error),
+                    _ => issuer.post(&path, &request).await?,
+                }
+            }
+            outcome => outcome?,
+        };
+        Ok(granted["status"]["token"].as_str().unwrap_or_default().to_owned())
+    })
+}

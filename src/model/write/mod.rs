@@ -1,0 +1,71 @@
+//! The changes that we make to a Node, as values.
+
+mod describe;
+mod request;
+
+pub use request::Request;
+
+use std::collections::BTreeMap;
+
+use ipnet::IpNet;
+
+use super::{
+    change::Importance,
+    label::Label,
+    node::{Address, Node, Taint, UNINITIALIZED},
+    problem::{Condition, ConditionType, Event},
+};
+
+/// Set on a Node that awaits its pod CIDRs when an allocator starts, and removed when it gets them.
+const ALLOCATOR_ANNOTATION: &str = "aws-ccm.k8s.aws/allocator";
+
+/// One request's worth of change.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    Addresses(Vec<Address>),
+    SetCondition(Condition),
+    ClearCondition(ConditionType),
+    Update(Update),
+    PodCidrs(Vec<IpNet>),
+    /// Moves the Node to a new resourceVersion, so that no write by an earlier allocator can still land.
+    Supersede {
+        allocator: String,
+    },
+    Delete {
+        why: String,
+    },
+}
+
+/// A write, and how it is made known once it has succeeded.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PlannedWrite {
+    pub write: Write,
+    pub event: Option<Event>,
+    pub importance: Importance,
+}
+
+impl From<Write> for PlannedWrite {
+    fn from(write: Write) -> Self {
+        Self { write, event: None, importance: Importance::Normal }
+    }
+}
+
+/// Changes to metadata and spec, which become visible together.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Update {
+    pub provider_id: Option<String>,
+    /// `None` removes the label.
+    pub labels: BTreeMap<Label, Option<String>>,
+    /// `None` removes the annotation.
+    pub annotations: BTreeMap<&'static str, Option<String>>,
+    /// The whole list: taints cannot be patched one by one.
+    pub taints: Option<Vec<Taint>>,
+}
+
+impl Write {
+    /// Whether this write puts `node` into service.
+    pub fn releases(&self, node: &Node) -> bool {
+        let Self::Update(Update { taints: Some(taints), .. }) = self else { return false };
+        node.is_uninitialized() && taints.iter().all(|taint| taint.key != UNINITIALIZED)
+    }
+}

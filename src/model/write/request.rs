@@ -1,0 +1,83 @@
+//! The request that a write is sent as.
+
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{ALLOCATOR_ANNOTATION, Update, Write};
+use crate::model::{node::Node, problem::Condition};
+
+#[derive(Debug, PartialEq)]
+pub enum Request {
+    /// A JSON merge patch of the Node.
+    Patch(Value),
+    /// A JSON merge patch of its status. A strategic one would merge addresses of the same type into one.
+    PatchStatus(Value),
+    /// A strategic merge patch of its status, which leaves other owners' conditions alone.
+    PatchConditions(Value),
+    /// DeleteOptions.
+    Delete(Value),
+}
+
+impl Write {
+    /// Every request names the version of the Node that it was planned for, and fails on any other.
+    pub fn request(&self, node: &Node, now: Timestamp) -> Request {
+        let version = node.version.to_string();
+        let mut patch = json!({ "metadata": { "resourceVersion": version } });
+        match self {
+            Self::Addresses(addresses) => {
+                patch["status"]["addresses"] = json!(addresses);
+                Request::PatchStatus(patch)
+            }
+            Self::SetCondition(condition) => {
+                patch["status"]["conditions"] = json!([condition_patch(condition, node, now)]);
+                Request::PatchConditions(patch)
+            }
+            Self::ClearCondition(kind) => {
+                patch["status"]["conditions"] = json!([{ "type": kind.to_string(), "$patch": "delete" }]);
+                Request::PatchConditions(patch)
+            }
+            Self::Update(Update { provider_id, labels, annotations, taints }) => {
+                for (label, value) in labels {
+                    patch["metadata"]["labels"][&*label.key()] = json!(value);
+                }
+                for (key, value) in annotations {
+                    patch["metadata"]["annotations"][key] = json!(value);
+                }
+                if let Some(provider_id) = provider_id {
+                    patch["spec"]["providerID"] = json!(provider_id);
+                }
+                if let Some(taints) = taints {
+                    patch["spec"]["taints"] = json!(taints);
+                }
+                Request::Patch(patch)
+            }
+            Self::PodCidrs(cidrs) => {
+                patch["metadata"]["annotations"][ALLOCATOR_ANNOTATION] = Value::Null;
+                patch["spec"] = json!({ "podCIDR": cidrs.first(), "podCIDRs": cidrs });
+                Request::Patch(patch)
+            }
+            Self::Supersede { allocator } => {
+                patch["metadata"]["annotations"][ALLOCATOR_ANNOTATION] = json!(allocator);
+                Request::Patch(patch)
+            }
+            Self::Delete { .. } => {
+                Request::Delete(json!({ "preconditions": { "uid": node.uid, "resourceVersion": version } }))
+            }
+        }
+    }
+}
+
+fn condition_patch(condition: &Condition, node: &Node, now: Timestamp) -> Value {
+    let now = format!("{now:.0}");
+    let mut patch = json!({
+        "type": condition.kind.to_string(),
+        "status": if condition.holds { "True" } else { "False" },
+        "reason": condition.reason,
+        "message": condition.message,
+        "lastHeartbeatTime": now,
+    });
+    if node.condition(condition.kind).is_none_or(|old| old.holds != condition.holds) {
+        patch["lastTransitionTime"] = json!(now);
+    }
+    patch
+}

@@ -1,0 +1,193 @@
+//! Which change to make in AWS next, so that those that keep failing neither hold up others nor drain the quota.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::Hash,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    model::{action::Action, aws_error::AwsError},
+    timing,
+};
+
+/// A change that takes one call.
+pub trait Queued: Clone + Eq + Hash {
+    /// Something that holds only so many entries, such as a route table.
+    type Container: Eq + Hash;
+
+    fn action(&self) -> Action;
+
+    /// Where the change needs room, if it adds an entry.
+    fn container(&self) -> Option<Self::Container>;
+
+    /// Whether it takes something away, and so may cut traffic.
+    fn is_removal(&self) -> bool;
+}
+
+/// The changes that are wanted, and how the tries of each have gone.
+pub struct ChangeQueue<C: Queued> {
+    wanted: Vec<C>,
+    in_flight: HashSet<C>,
+    failures: HashMap<C, Failure>,
+    /// What has been found full since AWS was last read.
+    full: HashSet<C::Container>,
+    retries_paused_until: HashMap<Action, Instant>,
+}
+
+/// A run of failed tries of one change.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub error: AwsError,
+    pub tries: u32,
+    at: Instant,
+    delay: Duration,
+}
+
+impl<C: Queued> Default for ChangeQueue<C> {
+    fn default() -> Self {
+        Self {
+            wanted: Vec::new(),
+            in_flight: HashSet::new(),
+            failures: HashMap::new(),
+            full: HashSet::new(),
+            retries_paused_until: HashMap::new(),
+        }
+    }
+}
+
+impl<C: Queued> ChangeQueue<C> {
+    /// Replaces the changes to make. Those that have never failed are tried in this order.
+    pub fn set_wanted(&mut self, wanted: Vec<C>) {
+        self.failures = wanted.iter().filter_map(|change| self.failures.remove_entry(change)).collect();
+        self.wanted = wanted;
+    }
+
+    /// Lets each full container be tried once more. One try is enough to find out whether there is room by now.
+    pub fn forget_full_containers(&mut self) {
+        self.full.clear();
+    }
+
+    pub fn failure(&self, change: &C) -> Option<&Failure> {
+        self.failures.get(change)
+    }
+
+    /// The next change of this action, and when it can be taken.
+    pub fn next(&self, action: Action, now: Instant) -> Option<(Instant, &C)> {
+        let waiting =
+            || self.wanted.iter().filter(|change| change.action() == action && !self.in_flight.contains(change));
+        if let Some(untried) = waiting().find(|change| !self.failures.contains_key(change)) {
+            return Some((now, untried));
+        }
+        // One retry at a time, so that calls which hang leave room for new changes.
+        if self.in_flight.iter().any(|change| change.action() == action && self.failures.contains_key(change)) {
+            return None;
+        }
+        let retries = waiting().filter_map(|change| Some((self.retry_at(change)?, change)));
+        let (due, change) = retries.min_by_key(|&(due, _)| due)?;
+        let paused_until = self.retries_paused_until.get(&action).copied().unwrap_or(due);
+        Some((due.max(paused_until), change))
+    }
+
+    /// The change must be passed to `succeed` or `fail`.
+    pub fn take(&mut self, action: Action, now: Instant) -> Option<C> {
+        let (due, change) = self.next(action, now)?;
+        if due > now {
+            return None;
+        }
+        let change = change.clone();
+        self.in_flight.insert(change.clone());
+        Some(change)
+    }
+
+    pub fn succeed(&mut self, change: &C) {
+        self.in_flight.remove(change);
+        self.failures.remove(change);
+        self.wanted.retain(|wanted| wanted != change);
+    }
+
+    pub fn fail(&mut self, change: &C, error: AwsError, now: Instant) -> &Failure {
+        self.in_flight.remove(change);
+        if error.is_for_lack_of_room()
+            && let Some(container) = change.container()
+        {
+            self.full.insert(container);
+        }
+        let (tries, delay) = match self.failures.get(change) {
+            Some(earlier) => {
+                self.retries_paused_until.insert(change.action(), now + timing::CHANGE_RETRY_PAUSE);
+                (earlier.tries.saturating_add(1), timing::CHANGE_BACKOFF.next(earlier.delay))
+            }
+            None => (1, timing::CHANGE_BACKOFF.first),
+        };
+        self.failures.entry(change.clone()).insert_entry(Failure { error, tries, at: now, delay }).into_mut()
+    }
+
+    /// `None` while it waits for room.
+    fn retry_at(&self, change: &C) -> Option<Instant> {
+        let failure = self.failures.get(change)?;
+        if !failure.error.is_for_lack_of_room() {
+            return Some(failure.at + failure.delay);
+        }
+        let is_full = change.container().is_some_and(|container| self.full.contains(&container));
+        if is_full { None } else { Some(failure.at) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::route::{RouteChange, Target};
+
+    fn create(table: &str, number: u8) -> RouteChange {
+        let cidr = format!("10.0.{number}.0/24").parse().unwrap();
+        RouteChange::Create {
+            table: table.into(),
+            cidr,
+            target: Target { instance: "i".into(), interface: "e".into() },
+        }
+    }
+
+    /// Fails every change that is due, and returns those.
+    fn fail_all(queue: &mut ChangeQueue<RouteChange>, code: &str, now: Instant) -> Vec<RouteChange> {
+        let mut tried = Vec::new();
+        while let Some(change) = queue.take(Action::CreateRoute, now) {
+            queue.fail(&change, AwsError::new(Action::CreateRoute, code, ""), now);
+            tried.push(change);
+        }
+        tried
+    }
+
+    #[test]
+    fn a_new_change_goes_before_all_that_have_failed_and_those_share_one_call_a_second() {
+        let mut queue = ChangeQueue::default();
+        let now = Instant::now();
+        let denied: Vec<_> = (0..20).map(|number| create("rtb-1", number)).collect();
+        queue.set_wanted(denied.clone());
+        assert_eq!(fail_all(&mut queue, "UnauthorizedOperation", now), denied);
+        for second in 1..4 {
+            let tried = fail_all(&mut queue, "UnauthorizedOperation", now + Duration::from_secs(second));
+            assert_eq!(tried, [create("rtb-1", second as u8 - 1)]);
+        }
+        queue.set_wanted([denied, vec![create("rtb-1", 99)]].concat());
+        assert_eq!(queue.take(Action::CreateRoute, now + Duration::from_secs(3)), Some(create("rtb-1", 99)));
+    }
+
+    #[test]
+    fn a_full_table_costs_one_call_for_each_listing_and_does_not_stand_for_another() {
+        let mut queue = ChangeQueue::default();
+        let now = Instant::now();
+        queue.set_wanted(vec![create("full", 1), create("full", 2), create("freed", 1), create("freed", 2)]);
+        fail_all(&mut queue, "RouteLimitExceeded", now);
+        assert_eq!(queue.next(Action::CreateRoute, now), None);
+
+        queue.forget_full_containers();
+        assert_eq!(fail_all(&mut queue, "RouteLimitExceeded", now), [create("full", 1)]);
+        for number in [1, 2] {
+            let change = queue.take(Action::CreateRoute, now + timing::CHANGE_RETRY_PAUSE).unwrap();
+            assert_eq!(change, create("freed", number));
+            queue.succeed(&change);
+        }
+        assert_eq!(queue.next(Action::CreateRoute, now), None);
+    }
+}
