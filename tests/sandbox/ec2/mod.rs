@@ -183,7 +183,7 @@ impl Instance {
     /// Starts it again after a stop, on another host.
     pub fn restart_under(&mut self, layers: &[&str]) {
         self.state = "running";
-        self.launches = self.launches + 1;
+        self.launches += 1;
         self.layers = layers.iter().map(|&layer| layer.into()).collect();
     }
 }
