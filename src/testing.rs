@@ -14,6 +14,7 @@ use crate::{
         node::Node,
         scope::Scope,
         wire::WireNode,
+        write::Request,
     },
 };
 
@@ -62,7 +63,10 @@ pub fn placed_node_json(name: &str, instance_type: &str, path: &str) -> Value {
 
 pub fn member(number: usize, path: &str, free: bool) -> Member {
     let node = node(&placed_node_json(&format!("n{number}"), "p5.48xlarge", path));
-    Member { state: if free { Occupancy::Free } else { Occupancy::Busy }, ..Member::new(&node, Default::default()) }
+    Member {
+        state: if free { Occupancy::Free } else { Occupancy::Busy },
+        ..Member::new(&node, Default::default(), None)
+    }
 }
 
 /// Checks the part of a page of the manual that is made from the code. `INSTA_UPDATE=always` rewrites it.
@@ -77,5 +81,34 @@ pub fn assert_generated(page: &str, expected: &str) {
         std::fs::write(path, [before, BEGIN, expected, END, after].concat()).unwrap();
     } else {
         assert_eq!(generated, expected, "{page} is out of date: run INSTA_UPDATE=always make quick");
+    }
+}
+
+/// Changes a Node's JSON as the API server would.
+pub fn apply(node: &mut Value, request: &Request) {
+    match request {
+        Request::Patch(patch) | Request::PatchStatus(patch) => merge(node, patch),
+        Request::PatchConditions(patch) => {
+            let new = &patch["status"]["conditions"][0];
+            let all = node["status"]["conditions"].as_array_mut().unwrap();
+            let old = all.extract_if(.., |condition| condition["type"] == new["type"]).next();
+            if new.get("$patch").is_none() {
+                let mut merged = old.unwrap_or_default();
+                merge(&mut merged, new);
+                all.push(merged);
+            }
+        }
+        Request::Delete(_) => node["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z"),
+    }
+}
+
+/// RFC 7386.
+fn merge(target: &mut Value, patch: &Value) {
+    let Some(fields) = patch.as_object() else { return *target = patch.clone() };
+    for (key, value) in fields {
+        match value {
+            Value::Null => drop(target.as_object_mut().map(|target| target.remove(key))),
+            _ => merge(&mut target[key], value),
+        }
     }
 }

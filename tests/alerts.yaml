@@ -42,3 +42,38 @@ tests:
             exp_annotations: {summary: 2 uninitialized Nodes are ignored for their region. aws-ccm doctor names it.}
       - {eval_time: 28m, alertname: AwsCcmAllNodesIgnored, exp_alerts: []}
       - {eval_time: 28m, alertname: AwsCcmNodesOfAnotherRegionWaiting, exp_alerts: []}
+  - interval: 1m
+    input_series:
+      - {series: 'aws_ccm_impaired_nodes{pod="a", check="system"}', values: 2x19}
+      - {series: 'aws_ccm_impaired_nodes{pod="a", check="storage"}', values: 0x19}
+      - {series: 'aws_ccm_next_maintenance_timestamp_seconds{pod="a"}', values: 0x4 259800x14}
+      - {series: 'aws_ccm_capacity_block_end_timestamp_seconds{pod="a", reservation="cr-1"}', values: 87000x19}
+      - {series: 'aws_ccm_failed_health_polls{pod="a", listing="system"}', values: 0+1x19}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: AwsCcmNodesImpaired, exp_alerts: []}
+      - {eval_time: 3m, alertname: AwsCcmMaintenanceAhead, exp_alerts: []}
+      - {eval_time: 8m, alertname: AwsCcmMaintenanceAhead, exp_alerts: []}
+      - {eval_time: 8m, alertname: AwsCcmCapacityBlockEnding, exp_alerts: []}
+      - {eval_time: 4m, alertname: AwsCcmHealthPollStale, exp_alerts: []}
+      - eval_time: 12m
+        alertname: AwsCcmNodesImpaired
+        exp_alerts:
+          - exp_labels: {severity: warning, check: system}
+            exp_annotations: {summary: 2 Nodes fail EC2's system check. aws-ccm topology shows where they are.}
+      - eval_time: 12m
+        alertname: AwsCcmMaintenanceAhead
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: EC2 has scheduled maintenance for a Node within three days. aws-ccm topology --nodes shows which.
+      - eval_time: 12m
+        alertname: AwsCcmCapacityBlockEnding
+        exp_alerts:
+          - exp_labels: {severity: warning, reservation: cr-1}
+            exp_annotations:
+              summary: The Nodes of cr-1 are terminated within a day. Extend the block, or finish their jobs.
+      - eval_time: 12m
+        alertname: AwsCcmHealthPollStale
+        exp_alerts:
+          - exp_labels: {severity: warning, listing: system}
+            exp_annotations: {summary: The health poll for system keeps failing. The controller's log has the error.}

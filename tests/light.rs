@@ -18,7 +18,7 @@ fn the_help_offers_only_what_works() {
     for offered in ["topology", "explain", "completions", "--version"] {
         assert!(help.contains(offered), "{offered} is not in:\n{help}");
     }
-    for hidden in ["doctor", "--cloud-config", "Leader election"] {
+    for hidden in ["doctor", "capacity", "--cloud-config", "Leader election"] {
         assert!(!help.contains(hidden), "{hidden} is in:\n{help}");
     }
     assert!(run(&["completions", "bash"]).1.contains("--fit"));
@@ -26,7 +26,7 @@ fn the_help_offers_only_what_works() {
 
 #[test]
 fn the_controllers_and_doctor_say_how_to_get_them() {
-    for args in [&[][..], &["--cloud-provider=aws"], &["doctor"]] {
+    for args in [&[][..], &["--cloud-provider=aws"], &["doctor"], &["capacity"]] {
         let (succeeded, error) = run(args);
         assert!(!succeeded && error.contains("without --no-default-features"), "{args:?} gave {error}");
     }

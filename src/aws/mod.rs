@@ -21,5 +21,5 @@ mod trouble;
 
 pub use caller::Token;
 pub use discovery::{allowlist_warning, discover};
-pub use ec2::{dry_run::SampleResources, routes::TableSelector};
+pub use ec2::{capacity::Reservations, dry_run::SampleResources, routes::TableSelector};
 pub use site::Site;

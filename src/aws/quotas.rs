@@ -14,7 +14,13 @@ const CHANGING: Quota = Quota { per_second: 5.0, burst: 45 };
 pub fn quota(action: Action, settings: &Settings) -> Quota {
     match action {
         Action::DescribeInstanceTopology => settings.topology.quota,
-        Action::DescribeInstances | Action::DescribeAvailabilityZones | Action::DescribeRouteTables => DESCRIBING,
+        Action::DescribeInstances
+        | Action::DescribeAvailabilityZones
+        | Action::DescribeRouteTables
+        | Action::DescribeInstanceStatus
+        | Action::DescribeCapacityReservations
+        | Action::DescribeCapacityBlocks
+        | Action::DescribeCapacityBlockStatus => DESCRIBING,
         Action::CreateTags | Action::DeleteTags => {
             settings.tagging.as_ref().and_then(|tagging| tagging.quota).unwrap_or(TAGGING)
         }

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 
-use super::DoctorOptions;
+use super::{AccountOptions, DoctorOptions};
 use crate::config::flags::Flags;
 
 const REMEDY: &str = "this build has only the commands topology, explain and completions; \
-                      for the controllers and doctor, install aws-ccm without --no-default-features";
+                      for the controllers, doctor and capacity, install aws-ccm without --no-default-features";
 
 /// Hides what this build cannot do.
 pub fn adapt_help(command: clap::Command) -> clap::Command {
@@ -18,6 +18,7 @@ pub fn adapt_help(command: clap::Command) -> clap::Command {
         .after_help(None)
         .mut_args(|arg| if arg.get_id() == "version" { arg } else { arg.hide(true) })
         .mut_subcommand("doctor", |doctor| doctor.hide(true))
+        .mut_subcommand("capacity", |capacity| capacity.hide(true))
 }
 
 pub async fn run_controllers(_: Flags, _: &[&str]) -> anyhow::Result<()> {
@@ -25,5 +26,9 @@ pub async fn run_controllers(_: Flags, _: &[&str]) -> anyhow::Result<()> {
 }
 
 pub async fn run_doctor(_: DoctorOptions) -> anyhow::Result<ExitCode> {
+    bail!(REMEDY)
+}
+
+pub async fn run_capacity(_: &AccountOptions) -> anyhow::Result<()> {
     bail!(REMEDY)
 }

@@ -59,27 +59,36 @@ enum Command {
     Explain(explain::Options),
     /// Check the configuration, the permissions and the cluster, changing nothing. Takes the controller's flags
     Doctor(Box<DoctorOptions>),
+    /// List the reservations and Capacity Blocks behind the Nodes, and what runs in them. Takes the controller's flags
+    Capacity(Box<AccountOptions>),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
 struct DoctorOptions {
-    /// The format
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
-    output: DoctorFormat,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
     /// Check the RBAC of this user, such as system:serviceaccount:kube-system:aws-ccm [default: your own]
     #[arg(long = "as", value_name = "USER")]
     user: Option<String>,
+    #[command(flatten)]
+    account: AccountOptions,
+}
+
+/// The flags of the commands that read AWS as the controller would.
+#[derive(Args)]
+struct AccountOptions {
+    /// The format
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    output: TextFormat,
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
     #[command(flatten)]
     flags: Flags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum DoctorFormat {
+enum TextFormat {
     Text,
     Json,
 }
@@ -115,7 +124,9 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
 }
 
 fn command() -> clap::Command {
-    go_style::adapt(Cli::command()).mut_subcommand("doctor", go_style::adapt)
+    go_style::adapt(Cli::command())
+        .mut_subcommand("doctor", go_style::adapt)
+        .mut_subcommand("capacity", go_style::adapt)
 }
 
 /// The command line, and the flags on it that have no effect.
@@ -144,6 +155,7 @@ async fn dispatch(cli: Cli, ignored: &[&str]) -> anyhow::Result<ExitCode> {
         Some(Command::Topology(options)) => topology::run(options).await?,
         Some(Command::Explain(options)) => explain::run(options).await?,
         Some(Command::Doctor(options)) => return build::run_doctor(*options).await,
+        Some(Command::Capacity(options)) => build::run_capacity(&options).await?,
         Some(Command::Completions { shell }) => print_completions(shell)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -172,4 +184,10 @@ fn print(text: &str) -> anyhow::Result<()> {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// A remark on standard error, which leaves the output fit for a pipe.
+fn note(text: &str) {
+    // With standard error closed, the output is still worth having.
+    let _ = writeln!(std::io::stderr(), "{}", printable(text));
 }

@@ -67,6 +67,8 @@ fn a_bad_flag_is_one_line_that_names_it() {
         ("--topology-api-qps=0", "--topology-api-qps"),
         ("--topology-api-qps=NaN", "--topology-api-qps"),
         ("--topology-extra-labels=rack", "--topology-extra-labels"),
+        ("--controllers=node-health --health-taints=sick", "--health-taints"),
+        ("--health-taint-limit=101%", "--health-taint-limit"),
         ("--node-selector=a=b=c", "--node-selector"),
         ("--cloud-config=/no/such/file", "--cloud-config /no/such/file"),
         ("--cloud-config=/dev/zero", "larger than 1 MiB"),
@@ -94,6 +96,8 @@ fn a_bad_flag_is_one_line_that_names_it() {
 fn the_labeler_alone_has_a_lease_of_its_own_and_a_dry_run_has_none() {
     let lease = |line| settings(line).unwrap().election.map(|election| election.name);
     assert_eq!(lease("--controllers=node-topology").unwrap(), "aws-ccm-topology");
+    assert_eq!(lease("--controllers=node-health,node-topology").unwrap(), "aws-ccm-topology");
+    assert_eq!(lease("--controllers=node-health").unwrap(), "aws-ccm-health");
     assert_eq!(lease("--controllers=*").unwrap(), "cloud-controller-manager");
     assert_eq!(lease("--dry-run"), None);
 }

@@ -3,9 +3,11 @@
 use std::{
     collections::{HashMap, HashSet},
     num::NonZeroUsize,
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
@@ -13,6 +15,7 @@ use super::{
     render::{svg, tree},
 };
 use crate::{
+    config::go_values,
     fleet::{
         exports,
         fit::{self, Fit},
@@ -30,6 +33,9 @@ pub struct Options {
     /// Pick the N free Nodes that lie closest together
     #[arg(long, value_name = "N", required_if_eq("output", "affinity"))]
     fit: Option<NonZeroUsize>,
+    /// Count a Node as free only if EC2 leaves it to you for this long, such as 72h
+    #[arg(long = "for", value_name = "DURATION", value_parser = go_values::duration)]
+    lasting: Option<Duration>,
     /// Only these instance types or families, such as p5.48xlarge or p5
     #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
     instance_types: Vec<String>,
@@ -73,6 +79,12 @@ struct Report<'a> {
     fit: Option<&'a Fit>,
 }
 
+impl Options {
+    fn needed_until(&self, now: Timestamp) -> Option<Timestamp> {
+        Some(now.saturating_add(self.lasting?).unwrap_or(Timestamp::MAX))
+    }
+}
+
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let connection = options.cluster.connect()?;
     let nodes = k8s::list_nodes(&connection, &Scope::default(), &options.selector).await;
@@ -90,13 +102,14 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             connection.list("/api/v1/pods", &[("fieldSelector", Pod::ACTIVE)], |pod: Pod| pod.add_to(&mut usage)).await;
         listed.context("cannot list pods to see which Nodes are free; --ignore-pods does without")?;
     }
-    let fleet = Fleet::new(&nodes, &usage, &options.cluster.topology_instance_types);
+    let now = Timestamp::now();
+    let fleet = Fleet::new(&nodes, &usage, &options.cluster.topology_instance_types, options.needed_until(now));
     let fit = options.fit.map(|wanted| {
         let free = fleet.totals().free_nodes;
         fit::best(&fleet, wanted.get())
             .with_context(|| format!("no room for {}: at most {free} would fit", count(wanted.get(), "Node")))
     });
-    print(&render(&fleet, fit.transpose()?.as_ref(), &options)?)
+    print(&render(&fleet, fit.transpose()?.as_ref(), &options, now)?)
 }
 
 fn is_of_type(node: &Node, wanted: &str) -> bool {
@@ -106,7 +119,7 @@ fn is_of_type(node: &Node, wanted: &str) -> bool {
         .any(|name| name.eq_ignore_ascii_case(wanted.trim()))
 }
 
-fn render(fleet: &Fleet, fit: Option<&Fit>, options: &Options) -> anyhow::Result<String> {
+fn render(fleet: &Fleet, fit: Option<&Fit>, options: &Options, now: Timestamp) -> anyhow::Result<String> {
     let exported = || {
         let chosen: Option<HashSet<_>> = fit.map(|fit| fit.nodes.iter().collect());
         let members =
@@ -116,11 +129,13 @@ fn render(fleet: &Fleet, fit: Option<&Fit>, options: &Options) -> anyhow::Result
         Ok(exported)
     };
     Ok(match options.output {
-        Format::Tree => tree::render(fleet, fit, tree::Options { nodes: options.nodes, depth: options.depth }),
+        Format::Tree => tree::render(fleet, fit, tree::Options { nodes: options.nodes, depth: options.depth }, now),
         Format::Json => serde_json::to_string_pretty(&Report { fleet, fit })? + "\n",
         Format::Yaml => serde_saphyr::to_string(&Report { fleet, fit })?,
-        Format::Svg => svg::render(fleet, fit),
-        Format::Affinity => serde_saphyr::to_string(&exports::affinity(&exported()?))?,
+        Format::Svg => svg::render(fleet, fit, now),
+        Format::Affinity => {
+            serde_saphyr::to_string(&exports::affinity(&exported()?, fleet, options.needed_until(now)))?
+        }
         Format::Hostfile => exports::hostfile(&exported()?),
         Format::Slurm => exports::slurm(&exported()?),
         Format::Kueue => serde_saphyr::to_string_multiple(&exports::kueue(&exported()?))?,

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     model::{allowlist::Allowlist, selector::Selector},
-    plan::node::{addresses::Extent, gate::Gate},
+    plan::node::{addresses::Extent, gate::Gate, health::taints::Limit},
 };
 
 /// A text flag, which Go programs treat as unset when it is empty.
@@ -27,7 +27,7 @@ pub struct Flags {
     /// The controllers to run: * for the default ones, NAME for one more, -NAME for one less
     ///
     /// On by default: cloud-node-controller, cloud-node-lifecycle-controller, node-topology-controller, and with a
-    /// --cluster-cidr, node-route-controller. Off by default: node-ipam-controller, tagging.
+    /// --cluster-cidr, node-route-controller. Off by default: node-health-controller, node-ipam-controller, tagging.
     #[arg(long, value_name = "LIST", default_value = "*", value_parser = go::list)]
     pub controllers: Vec<List>,
     /// The cloud config file
@@ -52,6 +52,8 @@ pub struct Flags {
     pub topology: TopologyFlags,
     #[command(flatten, next_help_heading = "Nodes")]
     pub nodes: NodeFlags,
+    #[command(flatten, next_help_heading = "Node health")]
+    pub health: HealthFlags,
     #[command(flatten, next_help_heading = "Pod CIDRs and routes")]
     pub network: NetworkFlags,
     #[command(flatten, next_help_heading = "Tagging")]
@@ -60,7 +62,7 @@ pub struct Flags {
     pub kube: KubeFlags,
     #[command(flatten, next_help_heading = "Leader election")]
     pub election: ElectionFlags,
-    #[command(flatten, next_help_heading = "Health and metrics")]
+    #[command(flatten, next_help_heading = "Probes and metrics")]
     pub serving: ServingFlags,
 }
 
@@ -124,6 +126,22 @@ pub struct NodeFlags {
     /// The same for refreshing Nodes in service; 0 for the value above
     #[arg(long, value_name = "N", default_value = "0", value_parser = go::integer)]
     pub concurrent_node_status_updates: i64,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct HealthFlags {
+    /// How often node-health-controller asks EC2 for faults and dates
+    #[arg(long, default_value = "1m", value_parser = go::period)]
+    pub health_poll_period: Duration,
+    /// The NoSchedule taints that it sets: impaired, maintenance [default: none]
+    #[arg(long, value_name = "LIST", value_parser = go::list)]
+    pub health_taints: Vec<List>,
+    /// How many Nodes may have those taints at once, as a number or a share; at least one
+    #[arg(long, value_name = "N|PERCENT", default_value = "10%")]
+    pub health_taint_limit: Limit,
+    /// How long before its date a Node gets the maintenance taint
+    #[arg(long, default_value = "1h", value_parser = go::duration)]
+    pub maintenance_lead_time: Duration,
 }
 
 #[derive(Args, Clone, Debug)]
@@ -209,7 +227,7 @@ pub struct ElectionFlags {
     /// The time between renewals, and between a standby's attempts
     #[arg(long, default_value = "2s", value_parser = go::duration)]
     pub leader_elect_retry_period: Duration,
-    /// The Lease [default: cloud-controller-manager; aws-ccm-topology for node-topology-controller alone]
+    /// The Lease [default: cloud-controller-manager; beside another CCM, aws-ccm-topology or aws-ccm-health]
     #[arg(long, value_name = "NAME")]
     pub leader_elect_resource_name: Option<String>,
     /// The Lease's namespace

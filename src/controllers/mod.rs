@@ -1,6 +1,7 @@
 //! The controllers. Each gathers facts, has `plan` decide, and applies the result.
 
 mod cloud_node;
+mod health;
 mod ipam;
 mod lifecycle;
 mod node_loop;
@@ -28,6 +29,7 @@ pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter)
         Controller::CloudNode => cloud_node::run(context, writer).await,
         Controller::Lifecycle => lifecycle::run(context, writer).await,
         Controller::Topology => topology::run(context, writer).await,
+        Controller::Health => health::run(context, writer).await,
         Controller::Route => routes::run(context, writer).await,
         Controller::Ipam => ipam::run(context, writer).await,
         Controller::Tagging => tagging::run(context, writer).await,

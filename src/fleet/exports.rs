@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::tree::{Fleet, Switch};
-use crate::model::{ids::NodeName, label::Label};
+use crate::{
+    fleet::tree::{Member, Occupancy},
+    model::{ids::NodeName, label::Label},
+};
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 
@@ -18,10 +22,11 @@ pub fn hostfile(fleet: &Fleet) -> String {
     fleet.members().map(|member| format!("{} slots={}\n", member.name, member.accelerators.max(1))).collect()
 }
 
-/// A pod's `affinity`, which confines it to the switches and instance types of these Nodes.
-pub fn affinity(fleet: &Fleet) -> Value {
+/// A pod's `affinity`, which confines it to the switches and instance types of the `chosen` Nodes. It rules out the
+/// unavailable Nodes there by name, because nothing else keeps a scheduler off an impaired one.
+pub fn affinity(chosen: &Fleet, whole: &Fleet, needed_until: Option<Timestamp>) -> Value {
     let mut by_depth: BTreeMap<usize, (BTreeSet<&str>, BTreeSet<&str>)> = BTreeMap::new();
-    for member in fleet.members() {
+    for member in chosen.members() {
         let (switches, types) = by_depth.entry(member.layers.len()).or_default();
         if let Some(switch) = member.layers.last() {
             switches.insert(switch);
@@ -29,13 +34,38 @@ pub fn affinity(fleet: &Fleet) -> Value {
         types.insert(&member.instance_type);
     }
     let among = |key: String, values: &BTreeSet<&str>| json!({ "key": key, "operator": "In", "values": values });
-    let terms = by_depth.iter().map(|(&depth, (switches, types))| {
-        let types = (!types.contains("")).then(|| among(Label::InstanceType.to_string(), types));
-        let expressions: Vec<_> = [among(layer_key(depth), switches)].into_iter().chain(types).collect();
-        json!({ "matchExpressions": expressions })
-    });
-    let required = json!({ "nodeSelectorTerms": terms.collect::<Vec<_>>() });
-    json!({ "affinity": { "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": required } } })
+    let mut terms = Vec::new();
+    for (depth, (switches, types)) in by_depth {
+        let mut expressions = vec![among(layer_key(depth), &switches)];
+        if !types.contains("") {
+            expressions.push(among(Label::InstanceType.to_string(), &types));
+        }
+        let is_excluded = |member: &&Member| {
+            member.state == Occupancy::Unavailable
+                && member.layers.get(depth - 1).is_some_and(|switch| switches.contains(&**switch))
+        };
+        let exclusion =
+            |member: &Member| json!({ "key": "metadata.name", "operator": "NotIn", "values": [member.name] });
+        let exclusions: Vec<_> = whole.members().filter(is_excluded).map(exclusion).collect();
+        for lasting in ways_to_last(needed_until) {
+            let mut term = json!({ "matchExpressions": ([expressions.clone(), lasting].concat()) });
+            if !exclusions.is_empty() {
+                term["matchFields"] = json!(exclusions);
+            }
+            terms.push(term);
+        }
+    }
+    json!({ "affinity": { "nodeAffinity": { "requiredDuringSchedulingIgnoredDuringExecution": { "nodeSelectorTerms": terms } } } })
+}
+
+/// A Node lasts if it has no date or a later one. Only separate terms can say "or".
+fn ways_to_last(needed_until: Option<Timestamp>) -> Vec<Vec<Value>> {
+    let Some(until) = needed_until else { return vec![Vec::new()] };
+    let key = Label::AvailableUntil.key();
+    vec![
+        vec![json!({ "key": key, "operator": "DoesNotExist" })],
+        vec![json!({ "key": key, "operator": "Gt", "values": [until.as_second().to_string()] })],
+    ]
 }
 
 fn topology_name(depth: usize) -> String {

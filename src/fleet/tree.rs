@@ -5,11 +5,12 @@ use std::{
     ops::Add,
 };
 
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use super::pods::Usage;
 use crate::{
-    model::{allowlist::Allowlist, ids::NodeName, label::Label, node::Node, problem::ConditionType},
+    model::{allowlist::Allowlist, health::Check, ids::NodeName, label::Label, node::Node, problem::ConditionType},
     text::printable,
 };
 
@@ -41,6 +42,11 @@ pub struct Totals {
     pub free_nodes: usize,
     pub accelerators: u64,
     pub free_accelerators: u64,
+    /// Those that fail one of EC2's checks.
+    pub impaired_nodes: usize,
+    /// Those that EC2 will take away, and when it takes the first.
+    pub dated_nodes: usize,
+    pub available_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -53,6 +59,8 @@ pub struct Member {
     pub state: Occupancy,
     pub accelerators: u32,
     pub free_accelerators: u32,
+    pub faults: Vec<Check>,
+    pub available_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
@@ -62,7 +70,7 @@ pub enum Occupancy {
     Free,
     Partial,
     Busy,
-    /// Cordoned, not Ready, uninitialized or being deleted.
+    /// Cordoned, not Ready, uninitialized, being deleted, impaired, or gone too soon.
     Unavailable,
 }
 
@@ -83,15 +91,23 @@ impl Add for Totals {
             free_nodes: self.free_nodes + other.free_nodes,
             accelerators: self.accelerators + other.accelerators,
             free_accelerators: self.free_accelerators + other.free_accelerators,
+            impaired_nodes: self.impaired_nodes + other.impaired_nodes,
+            dated_nodes: self.dated_nodes + other.dated_nodes,
+            available_until: [self.available_until, other.available_until].into_iter().flatten().min(),
         }
     }
 }
 
 impl Member {
-    pub fn new(node: &Node, usage: Usage) -> Self {
+    /// `needed_until` is how long a job needs it.
+    pub fn new(node: &Node, usage: Usage, needed_until: Option<Timestamp>) -> Self {
+        let faults: Vec<_> = node.faults().collect();
+        let available_until = node.available_until();
+        let ends_too_soon = available_until.zip(needed_until).is_some_and(|(available, needed)| available <= needed);
         let left = node.accelerators.saturating_sub(usage.accelerators);
         let state = match (node.accelerators, usage) {
             _ if !node.ready || node.cordoned || node.deleting || node.is_uninitialized() => Occupancy::Unavailable,
+            _ if !faults.is_empty() || ends_too_soon => Occupancy::Unavailable,
             (0, Usage { workloads: 0, .. }) | (1.., Usage { accelerators: 0, .. }) => Occupancy::Free,
             _ if left > 0 => Occupancy::Partial,
             _ => Occupancy::Busy,
@@ -104,6 +120,8 @@ impl Member {
             state,
             accelerators: node.accelerators,
             free_accelerators: if state == Occupancy::Unavailable { 0 } else { left },
+            faults,
+            available_until,
         }
     }
 
@@ -117,6 +135,9 @@ impl Member {
             free_nodes: self.is_free().into(),
             accelerators: self.accelerators.into(),
             free_accelerators: self.free_accelerators.into(),
+            impaired_nodes: usize::from(!self.faults.is_empty()),
+            dated_nodes: usize::from(self.available_until.is_some()),
+            available_until: self.available_until,
         }
     }
 
@@ -166,9 +187,16 @@ impl Switch {
 }
 
 impl Fleet {
-    pub fn new(nodes: &[Node], usage: &HashMap<NodeName, Usage>, allowlist: &Allowlist) -> Self {
+    pub fn new(
+        nodes: &[Node],
+        usage: &HashMap<NodeName, Usage>,
+        allowlist: &Allowlist,
+        needed_until: Option<Timestamp>,
+    ) -> Self {
         let (placed, unplaced): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.has_layers());
-        let members = placed.iter().map(|node| Member::new(node, usage.get(&node.name).copied().unwrap_or_default()));
+        let members = placed
+            .iter()
+            .map(|node| Member::new(node, usage.get(&node.name).copied().unwrap_or_default(), needed_until));
         let mut lacking: Vec<_> = unplaced.iter().filter_map(|node| Lacking::new(node, allowlist)).collect();
         lacking.sort_by(|a, b| a.name.cmp(&b.name));
         Self {

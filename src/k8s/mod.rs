@@ -11,7 +11,7 @@ mod watch;
 pub use client::{
     connection::Connection,
     error::ApiError,
-    kubeconfig::{for_controller, for_user},
+    kubeconfig::{for_controller, for_tool, for_user},
 };
 pub use events::Events;
 pub use freshness::Freshness;

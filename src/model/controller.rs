@@ -9,6 +9,7 @@ pub enum Controller {
     CloudNode,
     Lifecycle,
     Topology,
+    Health,
     Route,
     Ipam,
     Tagging,
@@ -71,6 +72,22 @@ const TOPOLOGY: Descriptor = Descriptor {
     needs_cluster_id: false,
 };
 
+const HEALTH: Descriptor = Descriptor {
+    name: "node-health-controller",
+    alias: "node-health",
+    is_default: false,
+    service_account: "node-controller",
+    rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
+    iam: &[
+        Action::DescribeInstances,
+        Action::DescribeInstanceStatus,
+        Action::DescribeCapacityReservations,
+        Action::DescribeCapacityBlocks,
+        Action::DescribeCapacityBlockStatus,
+    ],
+    needs_cluster_id: false,
+};
+
 const ROUTE: Descriptor = Descriptor {
     name: "node-route-controller",
     alias: "route",
@@ -114,6 +131,7 @@ impl Controller {
             Self::CloudNode => &CLOUD_NODE,
             Self::Lifecycle => &LIFECYCLE,
             Self::Topology => &TOPOLOGY,
+            Self::Health => &HEALTH,
             Self::Route => &ROUTE,
             Self::Ipam => &IPAM,
             Self::Tagging => &TAGGING,

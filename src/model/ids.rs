@@ -38,6 +38,9 @@ names! {
     InterfaceId;
     RouteTableId;
     VpcId;
+    ReservationId;
+    /// A Capacity Block.
+    BlockId;
     /// The `<ID>` of the tag `kubernetes.io/cluster/<ID>`.
     ClusterId;
     Region;

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use k8s_openapi::jiff::Timestamp;
 
 use super::ids::{ClusterId, InstanceId, InstanceType, InterfaceId, VpcId, Zone};
+use crate::model::capacity::Purchase;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
@@ -19,7 +20,7 @@ pub struct Instance {
     pub zone_id: Option<String>,
     pub vpc: Option<VpcId>,
     pub placement_group: Option<String>,
-    pub in_capacity_block: bool,
+    pub purchase: Purchase,
     pub private_dns: Option<String>,
     pub public_dns: Option<String>,
     pub public_ip: Option<IpAddr>,

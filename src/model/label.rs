@@ -15,6 +15,10 @@ pub enum Label {
     Layer(u8),
     CapacityBlock,
     PlacementGroup,
+    /// In seconds since 1970, so that a node affinity can compare it.
+    AvailableUntil,
+    CapacityType,
+    Reservation,
     /// The digest of the tags that the Node's instance was given.
     TagMarker,
 }
@@ -34,6 +38,9 @@ impl Label {
             Self::Layer(number) => return format!("{LAYER_PREFIX}{number}").into(),
             Self::CapacityBlock => "topology.k8s.aws/capacity-block-id",
             Self::PlacementGroup => "topology.k8s.aws/placement-group",
+            Self::AvailableUntil => "aws-ccm.k8s.aws/available-until",
+            Self::CapacityType => "aws-ccm.k8s.aws/capacity-type",
+            Self::Reservation => "aws-ccm.k8s.aws/capacity-reservation-id",
             Self::TagMarker => "k8s.io/cloud-provider-aws",
         })
     }
@@ -43,7 +50,7 @@ impl Label {
         let layer = key.strip_prefix(LAYER_PREFIX).and_then(|number| number.parse().ok()).filter(|&number| number > 0);
         [InstanceType, BetaInstanceType, Zone, BetaZone, Region, BetaRegion]
             .into_iter()
-            .chain([ZoneId, CapacityBlock, PlacementGroup, TagMarker])
+            .chain([ZoneId, CapacityBlock, PlacementGroup, AvailableUntil, CapacityType, Reservation, TagMarker])
             .chain(layer.map(Layer))
             .find(|label| label.key() == key)
     }

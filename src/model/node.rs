@@ -9,6 +9,7 @@ use std::{
 use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use strum::IntoEnumIterator;
 
 use super::{
     allowlist::Allowlist,
@@ -21,11 +22,16 @@ use super::{
     search::Search,
     time::{self, Now},
 };
-use crate::timing;
+use crate::{
+    model::{capacity::Dates, health::Check},
+    timing,
+};
 
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+pub const IMPAIRED: &str = "aws-ccm.k8s.aws/impaired";
+pub const MAINTENANCE: &str = "aws-ccm.k8s.aws/maintenance";
 pub const NODE_IP_ANNOTATION: &str = "alpha.kubernetes.io/provided-node-ip";
 /// Names the instance type that the Node's layers date from, until they have been checked for its new one.
 pub const RESIZED_ANNOTATION: &str = "aws-ccm.k8s.aws/resized-from";
@@ -49,6 +55,7 @@ pub struct Node {
     pub unready_heartbeat: Option<Timestamp>,
     /// Whether it has the [`RESIZED_ANNOTATION`].
     pub resized: bool,
+    pub dates: Dates,
     pub addresses: Vec<Address>,
     pub conditions: Vec<Condition>,
     /// Allocatable GPUs and the like.
@@ -62,7 +69,8 @@ pub struct History {
     pub first_seen: Instant,
     /// When the Ready condition last changed between `True`, `False` and `Unknown`.
     pub readiness_changed: Instant,
-    /// The last time it turned Ready or lost a topology label: earlier answers may describe another host.
+    /// The last time it turned Ready, lost a topology label or came out of maintenance: earlier answers may describe
+    /// another host.
     pub unsettled: Instant,
     /// When the uninitialized taint last came or went. `None` if we have never seen it.
     pub taint_changed: Option<Instant>,
@@ -152,6 +160,23 @@ impl Node {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    /// Whether it has a condition that says the same, since whenever.
+    pub fn has_condition(&self, wanted: &Condition) -> bool {
+        self.condition(wanted.kind).is_some_and(|present| {
+            (present.status, &present.reason, &present.message) == (wanted.status, &wanted.reason, &wanted.message)
+        })
+    }
+
+    /// The checks that its conditions say are failing.
+    pub fn faults(&self) -> impl Iterator<Item = Check> {
+        Check::iter().filter(|check| self.condition(check.condition()).is_some_and(Condition::holds))
+    }
+
+    /// When EC2 may take it away.
+    pub fn available_until(&self) -> Option<Timestamp> {
+        Timestamp::from_second(self.label(Label::AvailableUntil)?.parse().ok()?).ok()
+    }
+
     /// The instance that the providerID names.
     pub fn instance_id(&self) -> Option<&InstanceId> {
         match &self.provider {
@@ -193,11 +218,13 @@ impl Node {
         let now = self.history.first_seen;
         let before = previous.history;
         let lost_label = previous.labels.keys().any(|label| label.is_topology() && !self.labels.contains_key(label));
+        let had_maintenance = previous.dates.maintenance.is_some() && self.dates.maintenance.is_none();
+        let may_have_moved = lost_label || had_maintenance || (self.ready && !previous.ready);
         let readiness = |node: &Self| (node.ready, node.unready_heartbeat.is_some());
         self.history = History {
             first_seen: before.first_seen,
             readiness_changed: if readiness(&self) == readiness(previous) { before.readiness_changed } else { now },
-            unsettled: if lost_label || (self.ready && !previous.ready) { now } else { before.unsettled },
+            unsettled: if may_have_moved { now } else { before.unsettled },
             taint_changed: if self.is_uninitialized() == previous.is_uninitialized() {
                 before.taint_changed
             } else {

@@ -1,5 +1,6 @@
 //! What a Node is told when something is wrong with it.
 
+use k8s_openapi::jiff::Timestamp;
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
 use super::aws_error::{AwsError, ErrorKind};
@@ -12,6 +13,17 @@ pub enum ConditionType {
     #[strum(serialize = "PodCIDRUnavailable")]
     PodCidrUnavailable,
     NetworkUnavailable,
+    #[strum(serialize = "EC2SystemImpaired")]
+    SystemImpaired,
+    #[strum(serialize = "EC2InstanceImpaired")]
+    InstanceImpaired,
+    #[strum(serialize = "EC2StorageImpaired")]
+    StorageImpaired,
+    #[strum(serialize = "EC2AcceleratorImpaired")]
+    AcceleratorImpaired,
+    #[strum(serialize = "EC2InterconnectImpaired")]
+    InterconnectImpaired,
+    MaintenancePlanned,
 }
 
 /// Why a Node is blocked, or lacks layers. Alerts and scripts match on these names.
@@ -67,9 +79,28 @@ impl From<&AwsError> for Problem {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
     pub kind: ConditionType,
-    pub holds: bool,
+    pub status: Status,
     pub reason: String,
     pub message: String,
+    /// When the status last changed. In a write, `None` stands for the time of that write.
+    pub since: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]
+pub enum Status {
+    True,
+    False,
+    Unknown,
+}
+
+impl Condition {
+    pub fn new(kind: ConditionType, status: Status, reason: &str, message: impl Into<String>) -> Self {
+        Self { kind, status, reason: reason.into(), message: message.into(), since: None }
+    }
+
+    pub fn holds(&self) -> bool {
+        self.status == Status::True
+    }
 }
 
 /// The reasons of the events about a Ready Node whose instance is not there.

@@ -9,13 +9,14 @@ use super::{
     ids::{InstanceType, Zone},
     instance::Instance,
 };
+use crate::model::ids::BlockId;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Topology {
     /// From the top of the network down to the switch that the instance hangs on. Never empty.
     pub layers: Vec<String>,
     pub zone_id: Option<String>,
-    pub capacity_block: Option<String>,
+    pub capacity_block: Option<BlockId>,
     pub placement_group: Option<String>,
 }
 

@@ -13,6 +13,7 @@ use super::{
     provider_id::ProviderId,
     scope::Scope,
 };
+use crate::model::{capacity::Dates, problem};
 
 /// The parts of the JSON that [`Node`] is made from.
 #[derive(Clone, Default, Deserialize)]
@@ -41,6 +42,10 @@ struct Annotations {
     node_ip: Option<String>,
     #[serde(rename = "aws-ccm.k8s.aws/resized-from")]
     resized_from: Option<String>,
+    #[serde(rename = "aws-ccm.k8s.aws/maintenance-start")]
+    maintenance_start: Option<String>,
+    #[serde(rename = "aws-ccm.k8s.aws/termination-start")]
+    termination_start: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -70,6 +75,7 @@ struct WireCondition {
     reason: String,
     message: String,
     last_heartbeat_time: Option<String>,
+    last_transition_time: Option<String>,
 }
 
 /// The accelerators in a Node's allocatable resources, or in a container's requests.
@@ -105,9 +111,8 @@ impl WireNode {
         let Self { metadata, mut spec, mut status } = self;
         let provider = (!spec.provider_id.is_empty()).then(|| spec.provider_id.parse::<ProviderId>());
         let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
-        let unready_heartbeat = ready
-            .filter(|ready| ready.status == "False")
-            .and_then(|ready| ready.last_heartbeat_time.as_ref()?.parse().ok());
+        let unready_heartbeat =
+            ready.filter(|ready| ready.status == "False").and_then(|ready| time(&ready.last_heartbeat_time));
         let taint_changed = spec.taints.iter().any(|taint| taint.key == UNINITIALIZED).then_some(now);
         spec.taints.shrink_to_fit();
         status.addresses.shrink_to_fit();
@@ -129,6 +134,10 @@ impl WireNode {
             ready: ready.is_some_and(|ready| ready.status == "True"),
             unready_heartbeat,
             resized: metadata.annotations.resized_from.is_some(),
+            dates: Dates {
+                maintenance: time(&metadata.annotations.maintenance_start),
+                termination: time(&metadata.annotations.termination_start),
+            },
             addresses: status.addresses,
             conditions: status.conditions.iter().filter_map(WireCondition::ours).collect(),
             accelerators: status.allocatable.count(),
@@ -141,9 +150,15 @@ impl WireCondition {
     fn ours(&self) -> Option<Condition> {
         Some(Condition {
             kind: self.r#type.parse().ok()?,
-            holds: self.status == "True",
+            status: self.status.parse().unwrap_or(problem::Status::Unknown),
+            since: time(&self.last_transition_time),
             reason: self.reason.clone(),
             message: self.message.clone(),
         })
     }
+}
+
+/// Anybody can write these, so one that is no time must not make the whole Node unreadable.
+fn time(text: &Option<String>) -> Option<Timestamp> {
+    text.as_ref()?.parse().ok()
 }

@@ -15,7 +15,7 @@ use crate::{
         change::Importance,
         lookup::{Ask, Failure},
         node::Node,
-        problem::{Condition, ConditionType, Event, Problem, Reason},
+        problem::{Condition, ConditionType, Event, Problem, Reason, Status},
         time::Now,
         write::{PlannedWrite, Update, Write},
     },
@@ -92,8 +92,8 @@ impl Plan {
     /// Sets a condition that says what is wrong, with a Warning event for as long as it holds.
     fn set_problem(&mut self, node: &Node, kind: ConditionType, reason: &str, message: String) {
         let event = Event::warning(reason, &message);
-        let condition = Condition { kind, holds: true, reason: reason.into(), message };
-        if node.condition(kind) == Some(&condition) {
+        let condition = Condition::new(kind, Status::True, reason, message);
+        if node.has_condition(&condition) {
             self.events.push(event);
         } else {
             let importance = importance_of(&condition);

@@ -27,6 +27,20 @@ pub const HEARTBEAT_LIMIT: Duration = Duration::from_mins(10);
 /// When `doctor` calls an uninitialized Node stuck. 20,000 Nodes pass the gate sooner at the default quota.
 pub const STUCK_AFTER: Duration = Duration::from_mins(5);
 
+// ---- Health and capacity
+
+/// How long a check must have failed before its Node is tainted. EC2 checks once a minute, and a reboot fails one.
+pub const FAULT_BEFORE_TAINT: Duration = Duration::from_mins(2);
+/// How often the places under the taint limit are handed out. It takes a look at every Node.
+pub const TAINT_PERIOD: Duration = Duration::from_secs(5);
+/// How long a place stays taken for a taint that may still be on its way. It outlasts [`API_DEADLINE`].
+pub const TAINT_PROMISE: Duration = Duration::from_secs(15);
+/// From the first Node of a Capacity Block to the poll for its date, so that several new blocks share one.
+pub const NEW_BLOCK_DELAY: Duration = Duration::from_millis(500);
+/// How long before a Capacity Block's end EC2 begins to terminate its instances. Both are documented.
+pub const BLOCK_TERMINATION_LEAD: Duration = Duration::from_mins(30);
+pub const ULTRASERVER_TERMINATION_LEAD: Duration = Duration::from_hours(1);
+
 // ---- Pod CIDRs, routes and tags
 
 /// How often a Node that found no free pod CIDR looks again. Nothing tells it when another Node's is released.

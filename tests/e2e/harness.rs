@@ -47,7 +47,17 @@ fn the_demo_runs_and_leaves_nothing_behind_even_when_it_is_killed() {
     let mut demo = Process::spawn(Command::new(program).args(["demo", "--stay"]), &scratch);
     wait::within(180, "the demo to finish", || demo.log().contains("topology --nodes") || demo.exit_status().is_some());
     let log = demo.log();
-    assert_has(&log, &["6 m5 Nodes, 0 GPU Nodes", THROTTLED, "← best fit", "KUBECONFIG="]);
+    assert_has(
+        &log,
+        &[
+            "6 m5 Nodes, 0 GPU Nodes",
+            THROTTLED,
+            "← best fit",
+            "1 impaired (accelerator)",
+            "1 ends in 5d",
+            "KUBECONFIG=",
+        ],
+    );
 
     let kubeconfig = log.split("KUBECONFIG=").nth(1).unwrap().lines().next().unwrap();
     let dir = Path::new(kubeconfig).parent().unwrap();

@@ -13,6 +13,7 @@ mod election;
 mod faults;
 mod gate;
 mod harness;
+mod health;
 mod init;
 mod inspect;
 mod ipam;

@@ -114,6 +114,28 @@ fn the_labeler_runs_on_a_lease_of_its_own_and_may_delete_nothing() {
 }
 
 #[test]
+fn health_and_topology_run_beside_another_ccm() {
+    let values = json!({ "controllers.cloudNode": false, "controllers.lifecycle": false, "controllers.health": true, "health.taints": ["impaired"] });
+    for from_chart in [false, true] {
+        let sandbox = Sandbox::default();
+        let sick = sandbox.ec2.launch(P5);
+        sandbox.ec2.impair(&sick, "system-status");
+        sandbox.register(Node::of(&sick).in_service());
+        let ccm = if from_chart {
+            deploy_chart(&sandbox, &values)
+        } else {
+            deploy(&sandbox, "-k", &manifests("overlays/health-and-topology"))
+        };
+        exercise_labeler(&sandbox);
+        sandbox.event(&sick.dns, "Warning EC2SystemImpaired");
+        sandbox.node_until(&sick.dns, "the taint, if it is wanted", |node| {
+            node.has_taint("aws-ccm.k8s.aws/impaired") == from_chart
+        });
+        assert_nothing_forbidden(&sandbox, ccm);
+    }
+}
+
+#[test]
 fn the_chart_runs_with_every_controller_switched_on() {
     let sandbox = Sandbox::default();
     let values = json!({

@@ -11,7 +11,10 @@ use crate::{
     progress,
     sandbox::{
         Ccm, Sandbox,
-        ec2::{Bucket, Instance, THROTTLED, TOPOLOGY},
+        ec2::{
+            Bucket, Instance, THROTTLED, TOPOLOGY,
+            health::{Bought, CHECKS, RESERVATIONS, from_now},
+        },
         in_parallel,
         node::Node,
         process::free_port,
@@ -48,6 +51,9 @@ pub struct Options {
     /// Afterwards, restart the API server so that the controller lists all Nodes again
     #[arg(long)]
     relist: bool,
+    /// Also run node-health-controller, with one Node in a hundred impaired and all in Capacity Blocks, and count a poll
+    #[arg(long)]
+    health: bool,
     /// More flags for the controller
     #[arg(last = true)]
     flags: Vec<String>,
@@ -79,6 +85,10 @@ pub fn run(options: &Options) {
         "--kubeconfig",
         &sandbox.plane.kubeconfig_for(port, "ccm"),
     ]);
+    if options.health {
+        make_eventful(sandbox, &fleet);
+        command.args(["--controllers=node-health", "--health-poll-period=5s"]);
+    }
     let started = Instant::now();
     let mut controller = sandbox.spawn(command.args(&options.flags));
     await_fleet(sandbox, &mut controller, &fleet);
@@ -97,6 +107,9 @@ pub fn run(options: &Options) {
         "single_node_ms": single_node_ms(sandbox),
     });
 
+    if options.health {
+        figures["calls_for_one_poll"] = calls_for_one_poll(sandbox).into();
+    }
     if let Some(server) = server {
         let lists = || {
             sandbox
@@ -171,4 +184,27 @@ fn peak_mib(controller: &Ccm) -> Value {
     let kib =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<u64>().ok());
     json!(kib.map(|kib| (kib + 512) / 1024))
+}
+
+fn make_eventful(sandbox: &Sandbox, fleet: &[Instance]) {
+    let week = Duration::from_hours(7 * 24);
+    for block in fleet.chunks(64) {
+        sandbox.ec2.reserve(block, Bought::UltraServer, from_now(week));
+    }
+    for instance in fleet.iter().step_by(100) {
+        sandbox.ec2.impair(instance, CHECKS[0]);
+        sandbox.ec2.schedule(instance, "instance-retirement", week / 2);
+    }
+}
+
+/// All calls from one poll up to the next.
+fn calls_for_one_poll(sandbox: &Sandbox) -> usize {
+    let after_next_poll = || {
+        let polls = sandbox.ec2.calls(RESERVATIONS).len();
+        wait::until("a poll", || sandbox.ec2.calls(RESERVATIONS).len() > polls);
+        std::thread::sleep(Duration::from_secs(2));
+        sandbox.ec2.cloud().calls.len()
+    };
+    let before = after_next_poll();
+    after_next_poll() - before
 }

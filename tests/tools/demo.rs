@@ -1,6 +1,6 @@
 //! A mixed fleet goes into service while EC2 throttles for a moment.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use crate::{
     progress,
@@ -80,7 +80,7 @@ pub fn run(options: &Options) {
         plain.len()
     );
     sandbox.ec2.fail(TOPOLOGY, THROTTLED);
-    let _controller = sandbox.start(&[]);
+    let _controller = sandbox.start(&["--controllers=*,node-health", "--health-poll-period=2s"]);
     follow("m5 Nodes", &plain);
     sandbox.reported(&gpus[0].dns, BLOCKED, "True Throttled");
     println!("In service: {} m5 Nodes, {} GPU Nodes. A waiting Node says why:", in_service(&plain), in_service(&gpus));
@@ -102,6 +102,12 @@ pub fn run(options: &Options) {
 
     println!("\nSome jobs start, and a Node is cordoned.");
     occupy(&sandbox, &gpus);
+    println!("EC2 finds a fault in one Node's GPUs, and schedules another's retirement.");
+    sandbox.ec2.impair(&gpus[9], "performance-status");
+    sandbox.ec2.schedule(&gpus[12], "instance-retirement", Duration::from_hours(5 * 24 + 1));
+    sandbox.reported(&gpus[9].dns, "EC2AcceleratorImpaired", "True");
+    sandbox.reported(&gpus[12].dns, "MaintenancePlanned", "True");
+    show(&["explain", &gpus[9].id]);
     if let Some(path) = &options.svg {
         std::fs::write(path, stdout_of(sandbox.command().args(["topology", "-o", "svg"]))).unwrap();
     }

@@ -56,3 +56,24 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A replica has not heard from the API server for minutes.
+      - alert: AwsCcmNodesImpaired
+        expr: max by (check) (aws_ccm_impaired_nodes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} Nodes fail EC2's {{ $labels.check }} check. aws-ccm topology shows where they are."
+      - alert: AwsCcmMaintenanceAhead
+        expr: min(aws_ccm_next_maintenance_timestamp_seconds > 0) - time() < 3 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: EC2 has scheduled maintenance for a Node within three days. aws-ccm topology --nodes shows which.
+      - alert: AwsCcmCapacityBlockEnding
+        expr: min by (reservation) (aws_ccm_capacity_block_end_timestamp_seconds) - time() < 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "The Nodes of {{ $labels.reservation }} are terminated within a day. Extend the block, or finish their jobs."
+      - alert: AwsCcmHealthPollStale
+        expr: max by (listing) (aws_ccm_failed_health_polls) >= 5
+        labels: {severity: warning}
+        annotations:
+          summary: "The health poll for {{ $labels.listing }} keeps failing. The controller's log has the error."

@@ -11,7 +11,7 @@ labels:
 {{- end }}
 
 {{- define "aws-ccm.controllers" -}}
-{{- $names := dict "cloudNode" "cloud-node" "lifecycle" "cloud-node-lifecycle" "topology" "node-topology" "route" "route" "ipam" "nodeipam" "tagging" "tagging" }}
+{{- $names := dict "cloudNode" "cloud-node" "lifecycle" "cloud-node-lifecycle" "topology" "node-topology" "health" "node-health" "route" "route" "ipam" "nodeipam" "tagging" "tagging" }}
 {{- $enabled := list }}
 {{- range $switch, $on := .Values.controllers }}
 {{- if $on }}{{ $enabled = append $enabled (get $names $switch) }}{{ end }}
@@ -20,7 +20,8 @@ labels:
 {{- end }}
 
 {{- define "aws-ccm.lease" -}}
-{{- .Values.leaseName | default (eq (include "aws-ccm.controllers" .) "node-topology" | ternary "aws-ccm-topology" "cloud-controller-manager") }}
+{{- $beside := dict "node-topology" "aws-ccm-topology" "node-health,node-topology" "aws-ccm-topology" "node-health" "aws-ccm-health" }}
+{{- .Values.leaseName | default (get $beside (include "aws-ccm.controllers" .)) | default "cloud-controller-manager" }}
 {{- end }}
 
 {{- define "aws-ccm.probe" -}}

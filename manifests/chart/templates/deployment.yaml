@@ -45,6 +45,10 @@ spec:
             - --allocate-node-cidrs=true
             - {{ print "--service-cluster-ip-range=" .Values.serviceCIDR | quote }}
             {{- end }}
+            {{- if .Values.controllers.health }}
+            - --health-taints={{ join "," .Values.health.taints }}
+            - --health-taint-limit={{ .Values.health.taintLimit }}
+            {{- end }}
             {{- if .Values.controllers.tagging }}
             {{- if not .Values.tags }}{{ fail "controllers.tagging needs tags" }}{{ end }}
             {{- range $key, $value := .Values.tags }}

@@ -18,10 +18,10 @@ rules:
   {{- end }}
   {{- if not $.Values.dryRun }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
-  {{- if or .cloudNode .lifecycle .topology .ipam .tagging }}
+  {{- if or .cloudNode .lifecycle .topology .health .ipam .tagging }}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
-  {{- if or .cloudNode .topology .route .ipam }}
+  {{- if or .cloudNode .topology .health .route .ipam }}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   {{- end }}
   {{- if .lifecycle }}

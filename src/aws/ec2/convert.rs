@@ -3,11 +3,13 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use aws_sdk_ec2::types as sdk;
+use aws_smithy_types::DateTime;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     model::{
-        ids::{ClusterId, InstanceId, Zone},
+        capacity::{CapacityType, Purchase},
+        ids::{BlockId, ClusterId, InstanceId, Zone},
         instance::{Instance, Interface},
         route::{Route, RouteTable},
         topology::Topology,
@@ -15,8 +17,22 @@ use crate::{
     text::printable,
 };
 
-fn text(value: Option<&str>) -> Option<String> {
+pub fn text(value: Option<&str>) -> Option<String> {
     value.filter(|value| !value.is_empty()).map(str::to_owned)
+}
+
+pub fn time(time: Option<&DateTime>) -> Option<Timestamp> {
+    Timestamp::from_second(time?.secs()).ok()
+}
+
+/// Free text from EC2, made fit for a condition or an event.
+pub fn prose(text: &str) -> String {
+    printable(&format!("{text:.200}"))
+}
+
+/// AWS's guide shows the word `null` in place of an absent ID.
+pub fn block_id(id: Option<&str>) -> Option<BlockId> {
+    id.filter(|id| !matches!(*id, "" | "null")).map(Into::into)
 }
 
 pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
@@ -27,12 +43,12 @@ pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
         instance_type: instance.instance_type().map_or("", |instance_type| instance_type.as_str()).into(),
         state: state.unwrap_or_default(),
         state_reason: instance.state_reason().and_then(state_reason),
-        launched: instance.launch_time().and_then(|time| Timestamp::from_second(time.secs()).ok()),
+        launched: time(instance.launch_time()),
         zone: placement.and_then(|placement| placement.availability_zone()).unwrap_or_default().into(),
         zone_id: text(placement.and_then(|placement| placement.availability_zone_id())),
         vpc: instance.vpc_id().map(Into::into),
         placement_group: text(placement.and_then(|placement| placement.group_name())),
-        in_capacity_block: text(instance.capacity_block_id()).is_some(),
+        purchase: purchase(instance),
         private_dns: text(instance.private_dns_name()),
         public_dns: text(instance.public_dns_name()),
         public_ip: instance.public_ip_address().and_then(|ip| ip.parse().ok()),
@@ -42,13 +58,26 @@ pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
     })
 }
 
+fn purchase(instance: &sdk::Instance) -> Purchase {
+    let reservation = text(instance.capacity_reservation_id()).as_deref().map(Into::into);
+    let block = block_id(instance.capacity_block_id());
+    let capacity_type = match instance.instance_lifecycle() {
+        Some(sdk::InstanceLifecycleType::Spot) => CapacityType::Spot,
+        Some(sdk::InstanceLifecycleType::CapacityBlock) => CapacityType::CapacityBlock,
+        _ if block.is_some() => CapacityType::CapacityBlock,
+        _ if reservation.is_some() => CapacityType::Reserved,
+        _ => CapacityType::OnDemand,
+    };
+    Purchase { capacity_type, reservation, block }
+}
+
 /// EC2's message usually starts with the code.
 fn state_reason(reason: &sdk::StateReason) -> Option<Box<str>> {
     let words = match (text(reason.code()), text(reason.message())) {
         (Some(code), Some(message)) if !message.contains(&code) => format!("{code}: {message}"),
         (code, message) => message.or(code)?,
     };
-    Some(printable(&format!("{words:.200}")).into())
+    Some(prose(&words).into())
 }
 
 pub fn clusters(tags: &[sdk::Tag]) -> Vec<ClusterId> {
@@ -96,8 +125,7 @@ pub fn topology(entry: &sdk::InstanceTopology) -> Option<(InstanceId, Topology)>
     let topology = Topology {
         layers: entry.network_nodes().to_vec(),
         zone_id: text(entry.zone_id()),
-        // AWS's guide shows the word in place of an absent ID.
-        capacity_block: text(entry.capacity_block_id()).filter(|id| id != "null"),
+        capacity_block: block_id(entry.capacity_block_id()),
         placement_group: text(entry.group_name()),
     };
     Some((entry.instance_id()?.into(), topology))

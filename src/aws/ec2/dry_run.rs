@@ -39,6 +39,10 @@ impl Ec2 {
             Action::DescribeInstances => dry!(sdk.describe_instances().max_results(5)),
             Action::DescribeInstanceTopology => dry!(sdk.describe_instance_topology()),
             Action::DescribeAvailabilityZones => dry!(sdk.describe_availability_zones()),
+            Action::DescribeInstanceStatus => dry!(sdk.describe_instance_status().max_results(5)),
+            Action::DescribeCapacityReservations => dry!(sdk.describe_capacity_reservations()),
+            Action::DescribeCapacityBlocks => dry!(sdk.describe_capacity_blocks()),
+            Action::DescribeCapacityBlockStatus => dry!(sdk.describe_capacity_block_status()),
             Action::DescribeRouteTables => dry!(sdk.describe_route_tables()),
             Action::CreateRoute => {
                 dry!(

@@ -5,6 +5,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    fmt::Display,
     hash::Hash,
     net::IpAddr,
     sync::Arc,
@@ -14,7 +15,6 @@ use std::{
 use aws_sdk_ec2::{operation::describe_instances::builders::DescribeInstancesFluentBuilder as Request, types::Filter};
 use futures::future::join_all;
 use parking_lot::Mutex;
-use tracing::info;
 
 use super::{Ec2, convert, filter, texts};
 use crate::{
@@ -23,14 +23,13 @@ use crate::{
     model::{
         action::Action::DescribeInstances,
         aws_error::{AwsError, ErrorKind},
-        ids::{InstanceId, NodeName, Zone},
+        ids::{ClusterId, InstanceId, NodeName, ReservationId, Zone},
         instance::Instance,
         lookup::{Check, Finding, Match},
         search::{Cluster, Search},
     },
     plan::lookup::{search::pick, witnesses},
     runtime::inbox::Subscribers,
-    timing,
 };
 
 /// EC2's limit for all filters of a call together.
@@ -58,28 +57,33 @@ impl Ec2 {
 
     /// Instances that are no Node's, and so have no place in a look-up queue.
     pub async fn instances(&self, ids: &[InstanceId]) -> Result<Vec<Arc<Instance>>, AwsError> {
+        self.instances_by("instance-id", ids).await
+    }
+
+    pub async fn instances_in(&self, reservations: &[ReservationId]) -> Result<Vec<Arc<Instance>>, AwsError> {
+        self.instances_by("capacity-reservation-id", reservations).await
+    }
+
+    pub async fn instances_tagged_for(&self, cluster: &ClusterId) -> Result<Vec<Arc<Instance>>, AwsError> {
+        let mut found = self.instances_by("tag-key", &[&cluster.tag(), ClusterId::LEGACY_TAG]).await?;
+        found.retain(|instance| instance.clusters.contains(cluster));
+        Ok(found)
+    }
+
+    async fn instances_by(&self, name: &str, values: &[impl Display]) -> Result<Vec<Arc<Instance>>, AwsError> {
         let mut found = Vec::new();
-        for batch in ids.chunks(MAX_FILTER_VALUES) {
-            found.extend(describe_any(self, "instance-id", batch.to_vec()).await?);
+        for batch in values.chunks(MAX_FILTER_VALUES) {
+            found.extend(describe_any(self, name, batch.iter().collect()).await?);
         }
         Ok(found)
     }
 
     async fn describe_instances(&self, token: Token, filters: &[Filter]) -> Result<Vec<Arc<Instance>>, AwsError> {
         let request = self.sdk.describe_instances().set_filters(Some(filters.to_vec())).max_results(1000);
-        if self.skip_managed_until.lock().is_some_and(|until| Instant::now() < until) {
-            return self.fetch_instances(token, request).await;
-        }
-        // A filter does not find the instances that AWS services manage, unless we ask for those too.
-        match self.fetch_instances(token, request.clone().include_managed_resources(true)).await {
-            Err(error) if error.is_about_a_parameter() => {
-                let found = self.fetch_instances(self.caller.token(DescribeInstances).await, request).await?;
-                info!("EC2 does not take the parameter IncludeManagedResources; doing without it");
-                *self.skip_managed_until.lock() = Some(Instant::now() + timing::REJECTED_PARAMETER_MEMORY);
-                Ok(found)
-            }
-            outcome => outcome,
-        }
+        let list = async |token, managed| {
+            self.fetch_instances(token, request.clone().set_include_managed_resources(managed)).await
+        };
+        self.with_managed_instances(token, list).await
     }
 
     async fn fetch_instances(&self, token: Token, request: Request) -> Result<Vec<Arc<Instance>>, AwsError> {

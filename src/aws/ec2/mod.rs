@@ -1,14 +1,17 @@
 //! The calls to EC2, with a module for each kind of resource.
 
+pub mod capacity;
 mod convert;
 pub mod dry_run;
+mod health;
 pub mod instances;
+mod managed;
 pub mod routes;
 pub mod tags;
 pub mod topology;
 pub mod zones;
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use aws_sdk_ec2::{
     config::endpoint::{Endpoint, EndpointFuture, Params, ResolveEndpoint},
@@ -18,14 +21,17 @@ use aws_smithy_types::endpoint::EndpointAuthScheme;
 use parking_lot::Mutex;
 
 use super::{caller::Caller, sdk::Sdk};
-use crate::{config::cloud::ServiceOverride, model::action::Service};
+use crate::{
+    config::cloud::ServiceOverride,
+    model::action::{Action, Service},
+};
 
 /// The EC2 client of one site.
 pub struct Ec2 {
     sdk: aws_sdk_ec2::Client,
     pub caller: Arc<Caller>,
-    /// Set when EC2 has rejected the parameter that asks for managed instances.
-    skip_managed_until: Mutex<Option<Instant>>,
+    /// The actions for which EC2 has rejected the parameter that asks for managed instances.
+    skip_managed_until: Mutex<HashMap<Action, Instant>>,
 }
 
 impl Ec2 {

@@ -1,5 +1,6 @@
 //! The commands that need the AWS SDK. `light` stands in for this module in a build without it.
 
+mod capacity;
 mod doctor;
 mod logging;
 
@@ -7,7 +8,7 @@ use std::process::ExitCode;
 
 use tracing::info;
 
-use super::DoctorOptions;
+use super::{AccountOptions, DoctorOptions};
 use crate::{
     app,
     config::{flags::Flags, settings::Settings},
@@ -29,4 +30,8 @@ pub async fn run_controllers(flags: Flags, ignored: &[&str]) -> anyhow::Result<(
 
 pub async fn run_doctor(options: DoctorOptions) -> anyhow::Result<ExitCode> {
     doctor::run(options).await
+}
+
+pub async fn run_capacity(options: &AccountOptions) -> anyhow::Result<()> {
+    capacity::run(options).await
 }

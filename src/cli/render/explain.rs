@@ -2,13 +2,14 @@
 
 use k8s_openapi::jiff::Timestamp;
 
+use super::health;
 use crate::{
     fleet::{pods::Usage, tree::Member},
     model::{
         allowlist::Allowlist,
         label::Label,
         node::{Node, OUT_OF_SERVICE, SHUTDOWN, UNINITIALIZED},
-        problem::{Condition, Event},
+        problem::{Condition, Event, Status},
         time,
     },
     text::{count, printable},
@@ -31,6 +32,19 @@ pub fn explain(node: &Node, all: &[Node], warning: Option<&Event>, allowlist: &A
         let label = if [SHUTDOWN, OUT_OF_SERVICE].contains(&&*taint.key) { "Held by" } else { "Tainted" };
         rows.push((label, format!("{}:{}{age}", taint.key, taint.effect)));
     }
+    if let Some(capacity_type) = node.label(Label::CapacityType) {
+        let reservation = node.label(Label::Reservation).map(|id| format!(" in {id}")).unwrap_or_default();
+        rows.push(("Bought", format!("{capacity_type}{reservation}")));
+    }
+    if let Some(date) = node.available_until() {
+        let why = if node.dates.termination == Some(date) {
+            ", when EC2 begins to terminate its Capacity Block. Extend the block, or finish by then"
+        } else {
+            ""
+        };
+        rows.push(("Ends", format!("{}, at {date}{why}", health::time_left(date, now))));
+    }
+
     let mut troubles = troubles(node, allowlist);
     let is_twin = |other: &&Node| other.name != node.name && other.instance_id() == node.instance_id();
     if let Some(twin) = node.instance_id().and(all.iter().find(is_twin)) {
@@ -50,7 +64,7 @@ pub fn explain(node: &Node, all: &[Node], warning: Option<&Event>, allowlist: &A
         rows.push(("Warning", warning.message.clone()));
     }
     if node.has_layers() {
-        let path: Vec<_> = Member::new(node, Usage::default()).path().cloned().collect();
+        let path: Vec<_> = Member::new(node, Usage::default(), None).path().cloned().collect();
         rows.extend([("Path", path.join(" / ")), ("Nearest", neighbours(node, all))]);
     } else if !node.is_uninitialized()
         && !node.lacks_layers(allowlist)
@@ -92,7 +106,8 @@ fn troubles(node: &Node, allowlist: &Allowlist) -> Vec<(String, Option<String>)>
         Some((cause, remedy)) => (format!("{cause}. ({kind}: {reason})"), Some(remedy.to_owned())),
         None => (format!("{message} ({kind}: {reason})"), None),
     };
-    let mut troubles: Vec<_> = node.conditions.iter().filter(|condition| condition.holds).map(reported).collect();
+    let mut troubles: Vec<_> =
+        node.conditions.iter().filter(|condition| condition.status != Status::False).map(reported).collect();
     if let Some((cause, remedy)) = unreported_trouble(node, allowlist, !troubles.is_empty()) {
         troubles.push((cause.into(), Some(remedy.into())));
     }

@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
+use k8s_openapi::jiff::Timestamp;
 use quick_xml::escape::escape;
 
+use super::health;
 use crate::{
     fleet::{
         fit::Fit,
@@ -26,7 +28,7 @@ const STYLE: &str = "text{font:11px 'DejaVu Sans Mono',Menlo,Consolas,monospace;
     .title{font-size:15px;font-weight:bold}.note{fill:#57606a}.some{fill:#116329;font-weight:bold}\
     .box0{fill:#f3f5f8;stroke:#8c959f}.box1{fill:#fff;stroke:#c4ccd4}.box2{fill:#f3f5f8;stroke:#d8dee4}\
     .free{fill:#1a9850}.partial{fill:#f6c344}.busy{fill:#c3cad3}.unavailable{fill:#fff;stroke:#cf222e}\
-    .fit{fill:#5a2ca0}";
+    .fit{fill:#5a2ca0}.impaired{fill:#cf222e}.dated{fill:#24292f;stroke:#fff;pointer-events:none}";
 
 /// Something drawn at the origin, and its size.
 struct Shape {
@@ -36,14 +38,15 @@ struct Shape {
 }
 
 struct Painter<'a> {
+    now: Timestamp,
     small: bool,
     chosen: HashSet<&'a NodeName>,
 }
 
-pub fn render(fleet: &Fleet, fit: Option<&Fit>) -> String {
+pub fn render(fleet: &Fleet, fit: Option<&Fit>, now: Timestamp) -> String {
     let totals = fleet.totals();
     let painter =
-        Painter { small: totals.nodes <= SMALL_FLEET, chosen: fit.iter().flat_map(|fit| &fit.nodes).collect() };
+        Painter { now, small: totals.nodes <= SMALL_FLEET, chosen: fit.iter().flat_map(|fit| &fit.nodes).collect() };
     let room = if painter.small { 860 } else { 1240 };
     let body = flow(fleet.zones.iter().map(|zone| painter.switch(zone, 0, room)).collect(), room, 12);
 
@@ -51,8 +54,13 @@ pub fn render(fleet: &Fleet, fit: Option<&Fit>) -> String {
     if totals.accelerators > 0 {
         title += &format!(", {} of {} accelerators", totals.free_accelerators, totals.accelerators);
     }
-    let mut keys =
-        vec![("free", "free"), ("partial", "partly used"), ("busy", "busy"), ("unavailable", "cordoned or not Ready")];
+    let mut keys = vec![("free", "free"), ("partial", "partly used"), ("busy", "busy"), ("unavailable", "unavailable")];
+    if totals.impaired_nodes > 0 {
+        keys.push(("impaired", "impaired"));
+    }
+    if totals.dated_nodes > 0 {
+        keys.push(("dated", "has an end date"));
+    }
     if fit.is_some() {
         keys.push(("fit", "best fit"));
     }
@@ -125,7 +133,11 @@ impl Painter<'_> {
         let children = switch.switches.iter().map(|child| self.switch(child, nesting + 1, inside));
         let content = flow(nodes.into_iter().chain(children).collect(), inside, gap);
 
-        let free = format!("{}/{} free", switch.totals.free_nodes, switch.totals.nodes);
+        let mut free = format!("{}/{} free", switch.totals.free_nodes, switch.totals.nodes);
+        let health = health::summary(switch.members(), self.now);
+        if !health.is_empty() {
+            free += &format!(", {health}");
+        }
         let mut width = content.width;
         let top = if captioned { padding + CAPTION } else { padding };
         let mut caption = String::new();
@@ -157,12 +169,27 @@ impl Painter<'_> {
         let mut members: Vec<_> = members.iter().collect();
         members.sort_by_key(|member| (!self.chosen.contains(&member.name), member.state as u8));
         let square = |member: &&Member| {
-            let class = if self.chosen.contains(&member.name) { "fit".into() } else { member.state.to_string() };
-            let title = format!("{} ({}): {}", member.name, member.instance_type, member.state);
-            let svg = format!(
-                "<rect class=\"{class}\" width=\"{size}\" height=\"{size}\" rx=\"2\"><title>{}</title></rect>",
-                escape(&title)
+            let class = if self.chosen.contains(&member.name) {
+                "fit".into()
+            } else if member.faults.is_empty() {
+                member.state.to_string()
+            } else {
+                "impaired".into()
+            };
+            let title = format!(
+                "{} ({}): {} {}",
+                member.name,
+                member.instance_type,
+                member.state,
+                health::of_member(member, self.now)
             );
+            let mut svg = format!(
+                "<rect class=\"{class}\" width=\"{size}\" height=\"{size}\" rx=\"2\"><title>{}</title></rect>",
+                escape(title.trim_end())
+            );
+            if member.available_until.is_some() {
+                svg += &format!("<circle class=\"dated\" cx=\"{0}\" cy=\"{0}\" r=\"{1}\"/>", size / 2, size / 4);
+            }
             Shape { width: size, height: size, svg }
         };
         let columns = if self.small { 8 } else { members.len().div_ceil(2).clamp(4, 32) };

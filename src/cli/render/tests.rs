@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use insta::assert_snapshot;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{explain, svg, tree};
@@ -11,6 +12,10 @@ use crate::{
     model::{allowlist::Allowlist, node::Node},
     testing::{self, member, placed_node_json},
 };
+
+fn now() -> Timestamp {
+    "2026-01-01T00:05:00Z".parse().unwrap()
+}
 
 fn allowlist() -> Allowlist {
     Allowlist::DEFAULT.parse().unwrap()
@@ -26,11 +31,16 @@ fn nodes() -> Vec<Node> {
         placed_node_json("d1", "p5.48xlarge", "az2/nn-2/nn-d/nn-a1"),
         placed_node_json("denied", "p5.48xlarge", "az1"),
         placed_node_json("plain", "m5.large", "az1"),
+        placed_node_json("sick", "p5.48xlarge", "az1/nn-1/nn-c/nn-c1"),
     ];
     nodes[5]["spec"] = json!({ "unschedulable": true });
     let message = "ec2:X failed.\u{1b}[2J Really. Allow it.";
     nodes[6]["status"]["conditions"] =
         json!([{ "type": "TopologyUnavailable", "status": "True", "reason": "Unauthorized", "message": message }]);
+    let fault = json!({ "type": "EC2SystemImpaired", "status": "True", "reason": "Impaired", "message": "It is down. Stop it." });
+    nodes[8]["status"]["conditions"].as_array_mut().unwrap().push(fault);
+    nodes[8]["metadata"]["labels"]["aws-ccm.k8s.aws/available-until"] =
+        json!((now().as_second() + 5 * 86_400).to_string());
     nodes.iter().map(testing::node).collect()
 }
 
@@ -39,7 +49,7 @@ fn fleet() -> Fleet {
     let pod = json!({ "spec": { "nodeName": "c1", "containers": [gpus(1), gpus(2)], "initContainers": [gpus(4)] } });
     let mut usage = HashMap::new();
     serde_json::from_value::<Pod>(pod).unwrap().add_to(&mut usage);
-    Fleet::new(&nodes(), &usage, &allowlist())
+    Fleet::new(&nodes(), &usage, &allowlist(), None)
 }
 
 fn plain(text: &str) -> String {
@@ -54,9 +64,12 @@ fn yaml(objects: &[Value]) -> String {
 fn renderings_of_a_fleet_of_mixed_depths() {
     let fleet = fleet();
     let fit = fit::best(&fleet, 3);
-    assert_snapshot!("tree", plain(&tree::render(&fleet, fit.as_ref(), tree::Options { nodes: true, depth: None })));
+    assert_snapshot!(
+        "tree",
+        plain(&tree::render(&fleet, fit.as_ref(), tree::Options { nodes: true, depth: None }, now()))
+    );
     assert_snapshot!("json", serde_saphyr::to_string(&fleet).unwrap());
-    assert_snapshot!("affinity", yaml(&[exports::affinity(&fleet)]));
+    assert_snapshot!("affinity", yaml(&[exports::affinity(&fleet, &fleet, Some(now()))]));
     assert_snapshot!("hostfile", exports::hostfile(&fleet));
     assert_snapshot!("slurm", exports::slurm(&fleet));
     assert_snapshot!("kueue", yaml(&exports::kueue(&fleet)));
@@ -67,9 +80,9 @@ fn renderings_of_a_fleet_of_mixed_depths() {
 #[test]
 fn explanations_keep_text_from_a_node_as_text() {
     let nodes = nodes();
-    let now = "2026-01-01T00:05:00Z".parse().unwrap();
-    let explain = |name| explain::explain(explain::find(name, &nodes).unwrap(), &nodes, None, &allowlist(), now);
-    assert_snapshot!("explain", ["A1", "node/c1", "denied", "plain"].map(explain).concat());
+
+    let explain = |name| explain::explain(explain::find(name, &nodes).unwrap(), &nodes, None, &allowlist(), now());
+    assert_snapshot!("explain", ["A1", "node/c1", "denied", "plain", "sick"].map(explain).concat());
     assert_eq!(explain::find("denid", &nodes).unwrap_err()[0], "denied");
 }
 
@@ -77,13 +90,14 @@ fn explanations_keep_text_from_a_node_as_text() {
 fn five_thousand_nodes_fit_two_screens_and_still_show_the_fit() {
     let path = |n: usize| format!("az{}/nn-1-{}/nn-2-{}/nn-3-{}", n / 2048, n / 512, n / 64, n / 8);
     let fleet = Fleet::of((0..5000).map(|n| member(n, &path(n), n % 3 > 0)).collect());
-    let text = plain(&tree::render(&fleet, fit::best(&fleet, 6).as_ref(), tree::Options::default()));
+    let text = plain(&tree::render(&fleet, fit::best(&fleet, 6).as_ref(), tree::Options::default(), now()));
     assert!(text.lines().count() <= 82 && text.contains("← best fit") && text.contains("--depth 3"), "{text}");
 }
 
 #[test]
 fn the_picture_is_well_formed_whatever_the_names_and_has_a_square_for_each_node() {
-    let picture = svg::render(&Fleet::of(vec![member(1, "az/<a>&/b", true), member(2, "az/<a>&/c", false)]), None);
+    let picture =
+        svg::render(&Fleet::of(vec![member(1, "az/<a>&/b", true), member(2, "az/<a>&/c", false)]), None, now());
     let mut reader = quick_xml::Reader::from_str(&picture);
     while reader.read_event().unwrap() != quick_xml::events::Event::Eof {}
     assert!(

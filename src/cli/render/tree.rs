@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anstyle::{AnsiColor, Style};
+use k8s_openapi::jiff::Timestamp;
 
+use super::health;
 use crate::{
     fleet::{
         fit::Fit,
@@ -32,6 +34,7 @@ struct Row {
     label: String,
     totals: Option<Totals>,
     note: String,
+    health: String,
 }
 
 struct Drawing<'a> {
@@ -39,12 +42,13 @@ struct Drawing<'a> {
     depth: usize,
     fit: Option<&'a Fit>,
     chosen: HashSet<&'a NodeName>,
+    now: Timestamp,
 }
 
-pub fn render(fleet: &Fleet, fit: Option<&Fit>, options: Options) -> String {
+pub fn render(fleet: &Fleet, fit: Option<&Fit>, options: Options, now: Timestamp) -> String {
     let chosen: HashSet<_> = fit.iter().flat_map(|fit| &fit.nodes).collect();
     let rows_to = |depth: usize| {
-        let drawing = Drawing { nodes: options.nodes, depth, fit, chosen: chosen.clone() };
+        let drawing = Drawing { nodes: options.nodes, depth, fit, chosen: chosen.clone(), now };
         let mut rows = Vec::new();
         for zone in fleet.zones.iter() {
             drawing.draw(zone, "", "", &mut rows);
@@ -79,7 +83,12 @@ impl Drawing<'_> {
             Some(fit) if picked > 0 && fit.within.len() <= switch.layer => format!("← {picked}"),
             _ => String::new(),
         };
-        rows.push(Row { label: format!("{branch}{names}"), totals: Some(switch.totals), note });
+        rows.push(Row {
+            label: format!("{branch}{names}"),
+            totals: Some(switch.totals),
+            note,
+            health: health::summary(switch.members(), self.now),
+        });
 
         // The way to a fit is drawn however deep it lies.
         let children = if switch.layer < self.depth || picked > 0 { &switch.switches[..] } else { &[] };
@@ -92,6 +101,7 @@ impl Drawing<'_> {
                 label: format!("{indent}{}{}", joints(index).0, member.name),
                 totals: None,
                 note: self.describe(member),
+                health: health::of_member(member, self.now),
             });
         }
         for (index, child) in children.iter().enumerate() {
@@ -110,15 +120,16 @@ fn table(rows: &[Row], all: Totals) -> Vec<String> {
     let width = rows.iter().map(|row| row.label.chars().count()).max().unwrap_or(0).max("ZONE / SWITCH".len());
     let last_column = |text: String| if all.accelerators > 0 { format!("  {text:>12}") } else { String::new() };
     let header = format!("{BOLD}{:width$}  NODES   FREE{}{BOLD:#}", "ZONE / SWITCH", last_column("FREE ACCEL.".into()));
-    let line = |Row { label, totals, note }: &Row| {
-        let Some(Totals { nodes, free_nodes, accelerators, free_accelerators }) = totals else {
-            return format!("{label:width$}  {note}");
+    let line = |Row { label, totals, note, health }: &Row| {
+        let health = if health.is_empty() { String::new() } else { format!("  {YELLOW}{health}{YELLOW:#}") };
+        let Some(Totals { nodes, free_nodes, accelerators, free_accelerators, .. }) = totals else {
+            return format!("{label:width$}  {note}{health}");
         };
         let style = if *free_nodes > 0 { GREEN } else { DIM };
         let accelerators =
             last_column(if *accelerators > 0 { format!("{free_accelerators}/{accelerators}") } else { "-".into() });
         let note = if note.is_empty() { String::new() } else { format!("  {GREEN}{note}{GREEN:#}") };
-        format!("{label:width$}  {nodes:>5}  {style}{free_nodes:>5}{style:#}{accelerators}{note}")
+        format!("{label:width$}  {nodes:>5}  {style}{free_nodes:>5}{style:#}{accelerators}{note}{health}")
     };
     [header].into_iter().chain(rows.iter().map(line)).collect()
 }

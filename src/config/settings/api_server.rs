@@ -35,9 +35,12 @@ impl ApiServerSettings {
 
 pub(super) fn election(flags: &ElectionFlags, controllers: &BTreeSet<Controller>) -> anyhow::Result<Election> {
     ensure!(flags.leader_elect_resource_lock == "leases", "--leader-elect-resource-lock: only leases is supported");
-    // Alone, the topology controller sits beside another CCM, and must not compete for that one's Lease.
-    let is_topology_only = *controllers == BTreeSet::from([Controller::Topology]);
-    let default_name = if is_topology_only { "aws-ccm-topology" } else { "cloud-controller-manager" };
+    // With only these two we sit beside another CCM, and must not compete for that one's Lease.
+    let default_name = match Vec::from_iter(controllers)[..] {
+        [Controller::Topology] | [Controller::Topology, Controller::Health] => "aws-ccm-topology",
+        [Controller::Health] => "aws-ccm-health",
+        _ => "cloud-controller-manager",
+    };
     let election = Election {
         namespace: flags.leader_elect_resource_namespace.clone(),
         name: given(&flags.leader_elect_resource_name).unwrap_or(default_name).into(),

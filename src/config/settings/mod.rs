@@ -1,6 +1,7 @@
 //! Flags and the cloud config, checked against each other before anything starts. No code below this reads a flag.
 
 mod api_server;
+mod health;
 mod network;
 mod nodes;
 mod serving;
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::{
     model::controller::Controller,
-    plan::{lease::Election, network::ipam::Allocator, node::lifecycle},
+    plan::{self, lease::Election, network::ipam::Allocator, node::lifecycle},
 };
 
 /// All that the operator has asked for.
@@ -40,7 +41,8 @@ pub struct Settings {
     pub nodes: NodeSettings,
     pub topology: TopologySettings,
     pub lifecycle: lifecycle::Policy,
-    /// Each of these three is there if its controller is enabled. The flags of one that is not go unchecked.
+    /// Each of these is there if its controller is enabled. The flags of one that is not go unchecked.
+    pub health: Option<plan::node::health::Policy>,
     pub routes: Option<RouteSettings>,
     pub allocator: Option<Allocator>,
     pub tagging: Option<TaggingSettings>,
@@ -72,6 +74,9 @@ impl Settings {
                 out_of_service_taint: flags.nodes.out_of_service_taint,
                 gate: is_on(Controller::Topology).then(|| topology.policy.clone()),
             },
+            health: is_on(Controller::Health)
+                .then(|| health::policy(&flags.health, flags.nodes.node_status_update_frequency))
+                .transpose()?,
             routes: is_on(Controller::Route).then(|| RouteSettings::new(&flags.network)).transpose()?,
             allocator: is_on(Controller::Ipam).then(|| network::allocator(&flags.network)).transpose()?,
             tagging: is_on(Controller::Tagging).then(|| TaggingSettings::new(&flags.tagging)).transpose()?,
@@ -105,6 +110,9 @@ fn enabled_controllers(flags: &Flags, remarks: &mut Vec<&'static str>) -> anyhow
     }
     if !flags.tagging.tags.is_empty() && !enabled.contains(&Controller::Tagging) {
         remarks.push("--tags has no effect: add tagging to --controllers");
+    }
+    if !List::items(&flags.health.health_taints).is_empty() && !enabled.contains(&Controller::Health) {
+        remarks.push("--health-taints has no effect: add node-health to --controllers");
     }
     if enabled.is_empty() {
         remarks.push("no controller is enabled: add * to --controllers for the default ones");

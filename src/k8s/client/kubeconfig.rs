@@ -14,7 +14,10 @@ use secrecy::ExposeSecret;
 
 use super::credentials::clean_token;
 use crate::{
-    config::proxy::{self, ProxyRules},
+    config::{
+        proxy::{self, ProxyRules},
+        settings::ApiServerSettings,
+    },
     text,
 };
 
@@ -38,6 +41,14 @@ pub fn for_user(kubeconfig: Option<&str>, context: Option<&str>) -> anyhow::Resu
         },
     };
     from_file(&file, context, None)
+}
+
+/// For what takes the controller's flags, but is run by a person.
+pub fn for_tool(settings: &ApiServerSettings, context: Option<&str>) -> anyhow::Result<Config> {
+    match settings.master.as_deref() {
+        Some(master) => for_controller(settings.kubeconfig.as_deref(), Some(master)),
+        None => for_user(settings.kubeconfig.as_deref(), context),
+    }
 }
 
 fn read(path: &str) -> anyhow::Result<Kubeconfig> {

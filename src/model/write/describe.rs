@@ -41,8 +41,8 @@ fn addresses(all: &[Address]) -> String {
     list(all.iter().map(|Address { kind, address }| format!("{kind:?}={address}")))
 }
 
-fn condition(Condition { kind, holds, reason, .. }: &Condition) -> String {
-    format!("{kind}={} ({reason})", if *holds { "True" } else { "False" })
+fn condition(Condition { kind, status, reason, .. }: &Condition) -> String {
+    format!("{kind}={status} ({reason})")
 }
 
 /// What the update takes off the Node, and what it puts on.

@@ -62,6 +62,15 @@ pub struct Update {
     pub taints: Option<Vec<Taint>>,
 }
 
+impl Update {
+    /// Sets or removes the label, unless `node` has it that way already.
+    pub fn set_label(&mut self, node: &Node, label: Label, value: Option<&str>) {
+        if node.label(label) != value {
+            self.labels.insert(label, value.map(str::to_owned));
+        }
+    }
+}
+
 impl Write {
     /// Whether this write puts `node` into service.
     pub fn releases(&self, node: &Node) -> bool {

@@ -71,12 +71,14 @@ fn condition_patch(condition: &Condition, node: &Node, now: Timestamp) -> Value 
     let now = format!("{now:.0}");
     let mut patch = json!({
         "type": condition.kind.to_string(),
-        "status": if condition.holds { "True" } else { "False" },
+        "status": condition.status.to_string(),
         "reason": condition.reason,
         "message": condition.message,
         "lastHeartbeatTime": now,
     });
-    if node.condition(condition.kind).is_none_or(|old| old.holds != condition.holds) {
+    if let Some(since) = condition.since {
+        patch["lastTransitionTime"] = json!(format!("{since:.0}"));
+    } else if node.condition(condition.kind).is_none_or(|old| old.status != condition.status) {
         patch["lastTransitionTime"] = json!(now);
     }
     patch

@@ -9,7 +9,7 @@ use crate::{
         aws_error::ErrorKind,
         instance::Instance,
         node::Node,
-        problem::{Condition, ConditionType::NetworkUnavailable, Event},
+        problem::{Condition, ConditionType::NetworkUnavailable, Event, Status},
         route::{RouteChange, RouteTable, Target},
         write::Write,
     },
@@ -55,18 +55,18 @@ pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &Cha
             }
         }
     }
-    let cleared = node.condition(NetworkUnavailable).filter(|condition| !condition.holds);
-    let (holds, reason, message) = match (obstacle, cleared) {
+    let cleared = node.condition(NetworkUnavailable).filter(|condition| !condition.holds());
+    let (status, reason, message) = match (obstacle, cleared) {
         // A CNI that has cleared the condition knows of a network that we do not.
         (_, Some(cleared)) if cleared.reason != ROUTE_CREATED => return plan,
-        (Some(obstacle), _) => (true, "NoRouteCreated", obstacle.clone()),
+        (Some(obstacle), _) => (Status::True, "NoRouteCreated", obstacle.clone()),
         (None, None) if needs.iter().all(|progress| matches!(progress, Progress::Done)) => {
-            (false, ROUTE_CREATED, "Every route table has a route to this Node's pods.".into())
+            (Status::False, ROUTE_CREATED, "Every route table has a route to this Node's pods.".into())
         }
         (None, _) => return plan,
     };
-    let condition = Condition { kind: NetworkUnavailable, holds, reason: reason.into(), message };
-    if node.condition(NetworkUnavailable) != Some(&condition) {
+    let condition = Condition::new(NetworkUnavailable, status, reason, message);
+    if !node.has_condition(&condition) {
         plan.write(Write::SetCondition(condition));
     }
     plan
@@ -149,7 +149,7 @@ mod tests {
             queue.fail(&change, AwsError::new(change.action(), code, ""), Instant::now());
         }
         match &plan(&node, &instance, &[table], &queue).writes[..] {
-            [PlannedWrite { write: Write::SetCondition(condition), .. }] => Some(condition.holds),
+            [PlannedWrite { write: Write::SetCondition(condition), .. }] => Some(condition.holds()),
             _ => None,
         }
     }

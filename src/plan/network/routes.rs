@@ -174,7 +174,7 @@ pub fn plan(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet], membership
 
 /// Whether the Node was running pods before we came to it.
 pub fn was_serving(node: &Node) -> bool {
-    let has_network = node.condition(NetworkUnavailable).is_none_or(|condition| !condition.holds);
+    let has_network = node.condition(NetworkUnavailable).is_none_or(|condition| !condition.holds());
     node.is_ours() && node.ready && node.history.taint_changed.is_none() && !node.pod_cidrs.is_empty() && has_network
 }
 

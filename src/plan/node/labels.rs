@@ -35,8 +35,8 @@ impl<'a> Labeller<'a> {
             let message = format!("{label} is not set: \"{}\" is no legal label value.", printable(illegal));
             self.skipped.push(Event::warning("InvalidLabelValue", message));
             self.set(label, None);
-        } else if self.node.label(label) != value {
-            self.update.labels.insert(label, value.map(str::to_owned));
+        } else {
+            self.update.set_label(self.node, label, value);
         }
     }
 
@@ -108,7 +108,7 @@ impl<'a> Labeller<'a> {
         }
         // The ID can be missing for a while after a start, so its absence counts only if the instance has left.
         let block = topology.capacity_block.as_deref();
-        if extras.contains(&ExtraLabel::CapacityBlock) && (block.is_some() || !instance.in_capacity_block) {
+        if extras.contains(&ExtraLabel::CapacityBlock) && (block.is_some() || instance.purchase.block.is_none()) {
             self.set(Label::CapacityBlock, block);
         }
     }

@@ -1,4 +1,4 @@
-//! The planners of the three controllers that look after Nodes: `cloud_node`, `lifecycle` and `topology`.
+//! The planners of the controllers that look after Nodes: `cloud_node`, `lifecycle`, `topology` and `health`.
 //!
 //! Each first finds the Node's instance (`identity`). From its `topology_status`, the `gate` decides whether the Node
 //! may take work, both when it joins and after a `restart`. `addresses` and `labels` say what it should carry.
@@ -7,6 +7,7 @@ pub mod addresses;
 pub mod claim;
 pub mod cloud_node;
 pub mod gate;
+pub mod health;
 mod identity;
 mod labels;
 pub mod lifecycle;

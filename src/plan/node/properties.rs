@@ -22,7 +22,7 @@ use crate::{
         node::{Node, SHUTDOWN, UNINITIALIZED},
         time::Now,
         topology::{Outcome, Refusal, Topology, TopologyAnswer},
-        write::{PlannedWrite, Request},
+        write::{PlannedWrite, Write},
     },
     plan::Plan,
     testing,
@@ -87,17 +87,6 @@ struct World {
     deleted: bool,
 }
 
-/// RFC 7386.
-fn merge(target: &mut Value, patch: &Value) {
-    let Some(fields) = patch.as_object() else { return *target = patch.clone() };
-    for (key, value) in fields {
-        match value {
-            Value::Null => drop(target.as_object_mut().map(|target| target.remove(key))),
-            _ => merge(&mut target[key], value),
-        }
-    }
-}
-
 fn error(code: &str) -> Arc<AwsError> {
     Arc::new(AwsError::new(Action::DescribeInstances, code, ""))
 }
@@ -156,19 +145,8 @@ impl World {
     fn apply(&mut self, plan: Plan) {
         self.asks.extend(plan.asks);
         for PlannedWrite { write, .. } in plan.writes {
-            match write.request(&self.node, self.now.wall) {
-                Request::Patch(patch) | Request::PatchStatus(patch) => merge(&mut self.json, &patch),
-                Request::PatchConditions(patch) => {
-                    let new = &patch["status"]["conditions"][0];
-                    let all = self.json["status"]["conditions"].as_array_mut().unwrap();
-                    all.retain(|condition| condition["type"] != new["type"]);
-                    all.extend(new.get("$patch").is_none().then(|| new.clone()));
-                }
-                Request::Delete(_) => {
-                    self.deleted = true;
-                    self.json["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
-                }
-            }
+            self.deleted |= matches!(write, Write::Delete { .. });
+            testing::apply(&mut self.json, &write.request(&self.node, self.now.wall));
             self.reread();
         }
     }

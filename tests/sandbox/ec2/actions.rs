@@ -10,7 +10,7 @@ use super::{
     wire::{Query, Refusal, glob, refuse},
 };
 
-type Answer = Result<Value, Refusal>;
+pub type Answer = Result<Value, Refusal>;
 
 impl Cloud {
     pub(super) fn answer(&mut self, action: &str, query: &Query) -> Answer {
@@ -28,6 +28,10 @@ impl Cloud {
                     self.zones.iter().map(|(name, id)| json!({ "zoneName": name, "zoneId": id })).collect();
                 Ok(json!({ "availabilityZoneInfo": zones }))
             }
+            "DescribeInstanceStatus" => self.describe_status(query),
+            "DescribeCapacityReservations" => Ok(self.describe_reservations()),
+            "DescribeCapacityBlocks" => Ok(self.describe_blocks()),
+            "DescribeCapacityBlockStatus" => self.describe_block_status(query),
             "DescribeRouteTables" => self.describe_tables(query),
             "CreateRoute" => self.create_route(query),
             "DeleteRoute" => self.delete_route(query),
@@ -75,6 +79,8 @@ impl Cloud {
                 "availability-zone" => |instance| vec![&instance.zone],
                 _ if query.get("Action") == Some(super::TOPOLOGY) => return refuse("InvalidParameterValue", name),
                 "instance-state-name" => |instance| vec![instance.state],
+                "capacity-reservation-id" => |instance| Vec::from_iter(instance.reservation.as_deref()),
+                "tag-key" => |instance| instance.tags.keys().map(|key| &**key).collect(),
                 "private-dns-name" => |instance| vec![&instance.dns],
                 "network-interface.addresses.private-ip-address" => {
                     |i| i.interfaces.iter().flat_map(|eni| &eni.ipv4).map(|ip| &**ip).collect()
@@ -90,7 +96,7 @@ impl Cloud {
     }
 
     /// A token is the ID of the next instance. With a `+` before it, an empty page is due first.
-    fn page<'a>(
+    pub(super) fn page<'a>(
         &self,
         mut found: Vec<&'a Instance>,
         query: &Query,
@@ -106,6 +112,14 @@ impl Cloud {
         (found, next)
     }
 
+    pub(super) fn shows_managed(&self, query: &Query) -> Result<bool, Refusal> {
+        let is_asked_for = query.get("IncludeManagedResources") == Some("true");
+        if is_asked_for && self.quirks.rejects_managed_parameter {
+            return refuse("UnknownParameter", "The parameter IncludeManagedResources is not recognized");
+        }
+        Ok(is_asked_for || self.quirks.rejects_managed_parameter)
+    }
+
     fn describe_instances(&mut self, query: &Query) -> Answer {
         let named = query.list("InstanceId", "");
         if let Some(down) = &self.outage
@@ -114,13 +128,10 @@ impl Cloud {
             return refuse("Unavailable", "a zone is impaired");
         }
         self.check_ids(&named, UnknownId::FailsAndIsNamed)?;
-        let wants_managed = query.get("IncludeManagedResources") == Some("true");
-        if wants_managed && self.quirks.rejects_managed_parameter {
-            return refuse("UnknownParameter", "The parameter IncludeManagedResources is not recognized");
-        }
+        let shows_managed = self.shows_managed(query)?;
         let mut rng = self.rng.fork();
         let mut found = self.select(query)?;
-        if named.is_empty() && !wants_managed && !self.quirks.rejects_managed_parameter {
+        if named.is_empty() && !shows_managed {
             found.retain(|instance| !instance.managed);
         }
         let (page, token) = self.page(found, query, max_results(query).unwrap_or(1000).min(self.quirks.instance_page));
@@ -156,7 +167,9 @@ impl Cloud {
             "privateDnsName": if live { &instance.dns } else { "" }, "ipAddress": instance.public_ip,
             "vpcId": instance.vpc,
             "stateReason": instance.state_reason.map(|code| json!({ "code": code, "message": format!("{code}: why") })),
-            "capacityBlockId": instance.capacity_block, "sourceDestCheck": instance.checks_source_dest,
+            "capacityBlockId": instance.capacity_block,
+            "capacityReservationId": instance.reservation,
+            "instanceLifecycle": self.lifecycle(instance), "sourceDestCheck": instance.checks_source_dest,
             "tagSet": tag_set(&instance.tags), "networkInterfaceSet": in_any_order(interfaces),
         })
     }
@@ -187,7 +200,7 @@ impl Cloud {
                 "instanceId": instance.id, "instanceType": instance.kind, "networkNodeSet": layers(instance),
                 "availabilityZone": instance.zone, "zoneId": self.zones.get(&instance.zone),
                 "groupName": instance.placement_group,
-                "capacityBlockId": instance.capacity_block.as_deref().or(no_block),
+                "capacityBlockId": self.ultraserver(instance).or(no_block),
             })
         };
         Ok(json!({ "instanceSet": page.iter().map(entry).collect::<Value>(), "nextToken": token }))
@@ -308,11 +321,11 @@ impl Cloud {
     }
 }
 
-fn matches(values: Vec<&str>, patterns: &[String]) -> bool {
+pub fn matches(values: Vec<&str>, patterns: &[String]) -> bool {
     values.iter().any(|value| patterns.iter().any(|pattern| glob(pattern.as_bytes(), value.as_bytes())))
 }
 
-fn max_results(query: &Query) -> Option<usize> {
+pub fn max_results(query: &Query) -> Option<usize> {
     query.get("MaxResults")?.parse().ok()
 }
 

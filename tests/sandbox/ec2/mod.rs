@@ -1,6 +1,7 @@
 //! A stateful EC2 that the real SDK talks to over HTTP, with STS and the metadata service on the same port.
 
 mod actions;
+pub mod health;
 mod server;
 mod wire;
 
@@ -39,6 +40,7 @@ pub struct Cloud {
     pub zones: BTreeMap<String, String>,
     pub tables: BTreeMap<String, RouteTable>,
     pub routes_per_table: usize,
+    pub reservations: BTreeMap<String, health::Reservation>,
     pub quirks: Quirks,
     pub latency: Duration,
     /// For an action: the error code or [`HANG`], and for how many more calls.
@@ -68,7 +70,7 @@ pub struct Quirks {
     pub instance_page: usize,
     /// Every other page is empty, and still has a token.
     pub empty_pages: bool,
-    /// An instance without a topology is listed with no network nodes, and not left out.
+    /// An instance without a topology is listed with no switches, and not left out.
     pub empty_entries: bool,
     pub unknown_id: UnknownId,
     /// An absent capacity block ID is the word `null`.
@@ -78,8 +80,12 @@ pub struct Quirks {
     pub shuffle: bool,
     pub identical_route_succeeds: bool,
     pub dry_run_spends_token: bool,
-    /// DescribeInstances rejects `IncludeManagedResources`, and hides no instance.
+    /// Listings reject `IncludeManagedResources`, and hide no instance.
     pub rejects_managed_parameter: bool,
+    /// The region has no performance check, and so no filter for it.
+    pub rejects_performance_filter: bool,
+    /// An on-demand instance has a lifecycle too.
+    pub names_on_demand: bool,
 }
 
 /// What an unknown ID does to a topology or tagging call.
@@ -109,6 +115,11 @@ pub struct Instance {
     pub interfaces: Vec<Interface>,
     pub layers: Vec<String>,
     pub capacity_block: Option<String>,
+    pub reservation: Option<String>,
+    pub spot: bool,
+    /// The checks that do not pass.
+    pub checks: BTreeMap<String, health::Failing>,
+    pub events: Vec<health::ScheduledEvent>,
     pub placement_group: Option<String>,
     pub checks_source_dest: bool,
     pub tags: BTreeMap<String, String>,
@@ -193,7 +204,18 @@ impl Ec2 {
         let mutating = ["CreateRoute", "DeleteRoute", "ModifyInstanceAttribute", "ModifyNetworkInterfaceAttribute"];
         let buckets = [(TOPOLOGY, 1.0, 1.0), ("CreateTags", 100.0, 10.0), ("DeleteTags", 100.0, 10.0)]
             .into_iter()
-            .chain([INSTANCES, ZONES, "DescribeRouteTables"].map(|action| (action, 100.0, 20.0)))
+            .chain(
+                [
+                    INSTANCES,
+                    ZONES,
+                    "DescribeRouteTables",
+                    health::STATUS,
+                    health::RESERVATIONS,
+                    health::BLOCKS,
+                    health::BLOCK_STATUS,
+                ]
+                .map(|action| (action, 100.0, 20.0)),
+            )
             .chain(mutating.map(|action| (action, 50.0, 5.0)));
         let cloud = Arc::new(Mutex::new(Cloud {
             instances: BTreeMap::new(),
@@ -202,6 +224,7 @@ impl Ec2 {
                 .into(),
             tables: [("rtb-1".into(), RouteTable { tags: cluster_tags(), ..RouteTable::default() })].into(),
             routes_per_table: 500,
+            reservations: BTreeMap::new(),
             quirks: Quirks {
                 topology_page: 100,
                 instance_page: 1000,
@@ -214,6 +237,8 @@ impl Ec2 {
                 identical_route_succeeds: false,
                 dry_run_spends_token: true,
                 rejects_managed_parameter: false,
+                rejects_performance_filter: false,
+                names_on_demand: false,
             },
             latency: Duration::ZERO,
             faults: HashMap::new(),

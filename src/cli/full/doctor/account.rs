@@ -73,6 +73,9 @@ async fn iam(site: &Site, action: Action, samples: &SampleResources) -> Check {
             finding(Status::Warn, &name, "denied, which matters for instances with several interfaces", error.remedy())
         }
         ErrorKind::Unauthorized => finding(Status::Fail, &name, "denied", error.remedy()),
+        ErrorKind::Unsupported if action != Action::DescribeInstanceTopology => {
+            finding(Status::Warn, &name, &error.code, error.remedy())
+        }
         ErrorKind::Unsupported => {
             finding(Status::Warn, &name, &error.code, "Nodes go into service without layers in this region.")
         }

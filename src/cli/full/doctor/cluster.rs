@@ -101,6 +101,12 @@ pub fn stuck_nodes(nodes: &[Node], now: Timestamp) -> Vec<Check> {
     none_stuck.into_iter().chain(groups.into_iter().map(check)).collect()
 }
 
+pub fn impaired_nodes(nodes: &[Node]) -> Option<Check> {
+    let impaired: Vec<_> = nodes.iter().filter(|node| node.faults().next().is_some()).collect();
+    let remedy = format!("See aws-ccm explain {}", impaired.first()?.name);
+    Some(finding(Status::Warn, "impaired Nodes", impaired.len(), remedy))
+}
+
 /// One that has an address may well be served by a Go CCM kept for the purpose. One without is not being served.
 pub async fn load_balancers(connection: &Connection) -> Check {
     const NAME: &str = "load balancers";

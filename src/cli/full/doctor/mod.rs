@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::{
     aws,
-    cli::{DoctorFormat, DoctorOptions, print},
+    cli::{DoctorOptions, TextFormat, print},
     config::{flags::given, settings::Settings},
     k8s::{self, Connection},
     model::{census::Census, controller::Controller, scope::Scope},
@@ -49,11 +49,11 @@ fn finding(status: Status, name: &str, detail: impl ToString, remedy: impl ToStr
 pub async fn run(options: DoctorOptions) -> anyhow::Result<ExitCode> {
     let checks = examine(&options).await;
     let healthy = checks.iter().all(|check| check.status != Status::Fail);
-    print(&match options.output {
-        DoctorFormat::Json => {
+    print(&match options.account.output {
+        TextFormat::Json => {
             serde_json::to_string_pretty(&serde_json::json!({ "healthy": healthy, "checks": checks }))? + "\n"
         }
-        DoctorFormat::Text => table(&checks),
+        TextFormat::Text => table(&checks),
     })?;
     Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
@@ -71,7 +71,7 @@ fn table(checks: &[Check]) -> String {
 }
 
 async fn examine(options: &DoctorOptions) -> Vec<Check> {
-    let settings = match Settings::load(&options.flags) {
+    let settings = match Settings::load(&options.account.flags) {
         Ok(settings) => settings,
         Err(error) => return vec![finding(Status::Fail, "config", format!("{error:#}"), "See docs/configuration.md.")],
     };
@@ -91,12 +91,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
     let region = site.as_ref().ok().map(|site| site.location.region.value.clone());
     let scope = Scope { region, selector: settings.nodes.selector.clone() };
     let cluster = async {
-        let kube = &settings.api_server;
-        let config = match kube.master.as_deref() {
-            Some(master) => k8s::for_controller(kube.kubeconfig.as_deref(), Some(master))?,
-            None => k8s::for_user(kube.kubeconfig.as_deref(), given(&options.context))?,
-        };
-        let connection = Connection::new(config);
+        let connection = Connection::new(k8s::for_tool(&settings.api_server, given(&options.account.context))?);
         let mut nodes = k8s::list_nodes(&connection, &scope, "").await?;
         let census = Census::of(&nodes);
         nodes.retain(|node| node.is_ours());
@@ -121,6 +116,9 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
             checks.push(cluster::ignored_nodes(census, scope.region.as_ref()));
             checks.extend(cluster::shared_instances(nodes));
             checks.extend(cluster::stuck_nodes(nodes, Timestamp::now()));
+            if let Some(check) = cluster::impaired_nodes(nodes) {
+                checks.push(check);
+            }
             if settings.controllers.contains(&Controller::CloudNode) {
                 checks.push(cluster::load_balancers(connection).await);
             }

@@ -1,5 +1,7 @@
 //! Every metric. Those without the `aws_ccm_` prefix have the Go CCM's names, for existing dashboards.
 
+mod nodes;
+
 use std::{
     sync::{Arc, LazyLock, atomic::AtomicU64},
     time::Duration,
@@ -22,10 +24,8 @@ use crate::model::{
     action::Action,
     allowlist::Allowlist,
     aws_error::{AwsError, ErrorKind},
-    backlog::Backlog,
-    census::{Census, IgnoredReason},
+    health::Report,
     node::Node,
-    problem::{ConditionType, Reason},
 };
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
@@ -85,6 +85,17 @@ metrics! {
         "aws_ccm_node_deletions", "Nodes deleted";
     withheld_deletions: Gauge = Gauge::default(),
         "aws_ccm_withheld_deletions", "Nodes that are kept although their instance is missing";
+    impaired_nodes: By<Gauge> = Family::default(), "aws_ccm_impaired_nodes", "Nodes that fail one of EC2's checks";
+    maintenance_nodes: Gauge = Gauge::default(), "aws_ccm_maintenance_planned_nodes",
+        "Nodes for which EC2 has scheduled an event";
+    next_maintenance: Gauge = Gauge::default(), "aws_ccm_next_maintenance_timestamp_seconds",
+        "When the first of those events starts";
+    block_ends: Labelled<Gauge> = Family::default(), "aws_ccm_capacity_block_end_timestamp_seconds",
+        "When EC2 begins to terminate the Nodes of a Capacity Block";
+    withheld_taints: Gauge = Gauge::default(), "aws_ccm_withheld_health_taints",
+        "Nodes that are not tainted because of --health-taint-limit";
+    failed_health_polls: By<Gauge> = Family::default(), "aws_ccm_failed_health_polls",
+        "Polls of one health listing that have failed in a row";
     batch_size: By<Histogram> = Family::new_with_constructor(|| Histogram::new([1.0, 5.0, 20.0, 50.0, 99.0, 200.0])),
         "aws_ccm_batch_size", "Instances asked about in one EC2 call";
     cache_hits: By<Counter> = Family::default(),
@@ -151,6 +162,10 @@ fn request_label(action: Action) -> [(&'static str, &'static str); 1] {
         Action::DescribeInstances => "describe_instance",
         Action::DescribeInstanceTopology => "describe_instance_topology",
         Action::DescribeAvailabilityZones => "describe_availability_zones",
+        Action::DescribeInstanceStatus => "describe_instance_status",
+        Action::DescribeCapacityReservations => "describe_capacity_reservations",
+        Action::DescribeCapacityBlocks => "describe_capacity_blocks",
+        Action::DescribeCapacityBlockStatus => "describe_capacity_block_status",
         Action::DescribeRouteTables => "describe_route_tables",
         Action::CreateRoute => "create_route",
         Action::DeleteRoute => "delete_route",
@@ -197,6 +212,9 @@ impl Metrics {
         for cache in NegativeCache::iter() {
             self.cache_hits.get_or_create_owned(&[("cache", cache.into())]);
         }
+        for (listing, _) in Report::default().failures() {
+            self.failed_health_polls.get_or_create_owned(&[("listing", listing)]);
+        }
         self.tagging_errors.get_or_create_owned(&[("error_type", "total_errors")]);
         self.build_info.get_or_create(&[("git_version", concat!("v", env!("CARGO_PKG_VERSION")))]).set(1);
         self
@@ -229,27 +247,9 @@ impl Metrics {
 
     /// Renders all metrics. Those about Nodes are counted here, so they cannot drift, and are right on a standby too.
     pub fn render(&self, nodes: &[Arc<Node>], allowlist: &Allowlist) -> Result<String, std::fmt::Error> {
-        let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
-        let census = Census::of(nodes.iter().map(|node| &**node));
-        self.managed_nodes.set(count(census.managed));
-        for reason in IgnoredReason::iter() {
-            let labels = [("reason", reason.into())];
-            let ignored = census.ignored.get(&reason).copied().unwrap_or_default();
-            self.ignored_nodes.get_or_create(&labels).set(count(ignored.all));
-            self.ignored_uninitialized_nodes.get_or_create(&labels).set(count(ignored.uninitialized));
-        }
-        let backlog = Backlog::of(nodes);
-        self.uninitialized_nodes.set(count(backlog.nodes));
-        self.oldest_wait.set(backlog.longest_wait(Timestamp::now()).as_secs().cast_signed());
-        for reason in Reason::iter().map(<&str>::from) {
-            let blocked = backlog.blocked.get(reason).copied().unwrap_or(0);
-            self.blocked_nodes.get_or_create(&[("reason", reason)]).set(count(blocked));
-        }
-        let in_service = nodes.iter().filter(|node| node.is_ours() && !node.is_uninitialized());
-        let is_owed_layers =
-            |node: &Node| node.lacks_layers(allowlist) || node.condition(ConditionType::TopologyUnavailable).is_some();
-        self.nodes_without_layers.set(count(in_service.filter(|node| is_owed_layers(node)).count()));
+        self.count_nodes(nodes, allowlist);
         let mut page = String::new();
-        text::encode(&mut page, &self.registry).map(|()| page)
+        text::encode(&mut page, &self.registry)?;
+        Ok(page)
     }
 }

@@ -1,0 +1,9 @@
+# The topology labeler and the health controller, beside a CCM that goes on initializing and deleting Nodes.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../topology-only
+patches:
+  - target: {kind: Deployment}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --controllers=node-health-controller}

@@ -1,0 +1,85 @@
+//! `aws-ccm capacity`.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+use strum::IntoEnumIterator;
+
+use crate::{
+    aws::{self, Reservations, Site},
+    cli::{AccountOptions, TextFormat, note, print, render},
+    config::{flags::given, settings::Settings},
+    fleet::capacity::{self, Holding, Inventory},
+    k8s::{self, Connection},
+    model::{
+        aws_error::AwsError,
+        health::{Check, Verdict},
+        ids::InstanceId,
+        node::Node,
+        scope::Scope,
+    },
+    runtime::authority::Authority,
+};
+
+pub async fn run(options: &AccountOptions) -> anyhow::Result<()> {
+    let settings = Settings::load(&options.flags)?;
+    let site = aws::discover(&settings, Arc::new(Authority::dry_run())).await?;
+    let connection = Connection::new(k8s::for_tool(&settings.api_server, given(&options.context))?);
+    // A Node outside the selector has joined all the same.
+    let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
+    let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
+
+    let holdings = holdings_in(&site, &nodes).await.map_err(|error| anyhow!("{error}. {}", error.remedy()))?;
+    print(&match options.output {
+        TextFormat::Text => render::capacity::render(&holdings, Timestamp::now()),
+        TextFormat::Json => serde_json::to_string_pretty(&json!({ "capacity": holdings }))? + "\n",
+    })
+}
+
+async fn holdings_in(site: &Site, nodes: &[Node]) -> Result<Vec<Holding>, AwsError> {
+    let ec2 = &site.ec2;
+    let cluster = site.location.cluster_id.as_ref().map(|id| &id.value);
+    let ids: Vec<InstanceId> = nodes.iter().filter_map(|node| node.instance_id().cloned()).collect();
+    let mut instances = ec2.instances(&ids).await?;
+    // These show a reservation of which not one instance has joined.
+    if let Some(cluster) = cluster {
+        instances.extend(ec2.instances_tagged_for(cluster).await?);
+    }
+    let reserved: BTreeSet<_> = instances.iter().filter_map(|instance| instance.purchase.reservation.clone()).collect();
+    instances.extend(ec2.instances_in(&Vec::from_iter(reserved)).await?);
+
+    let has_blocks = instances.iter().any(|instance| instance.purchase.is_in_block());
+    let mut failures = BTreeSet::new();
+    let reservations = or_empty(ec2.reservations(Reservations::All).await, &mut failures);
+    let ultraservers = if has_blocks { or_empty(ec2.ultraservers().await, &mut failures) } else { HashMap::new() };
+    let mut impaired = HashSet::new();
+    for check in Check::iter().filter(|&check| has_blocks || check != Check::Interconnect) {
+        let verdicts = or_empty(ec2.verdicts(check).await, &mut failures);
+        impaired.extend(verdicts.into_iter().filter(|(_, verdict)| *verdict != Verdict::Undecided).map(|(id, _)| id));
+    }
+    for failure in failures {
+        note(&format!("Some figures are missing: {failure}"));
+    }
+
+    Ok(capacity::holdings(&Inventory {
+        nodes,
+        instances: &instances,
+        reservations: &reservations,
+        ultraservers: &ultraservers,
+        impaired: &impaired,
+        cluster,
+    }))
+}
+
+/// A listing that fails costs only its own figures.
+fn or_empty<T: Default>(outcome: Result<T, AwsError>, failures: &mut BTreeSet<String>) -> T {
+    outcome.unwrap_or_else(|error| {
+        failures.insert(error.explanation());
+        T::default()
+    })
+}

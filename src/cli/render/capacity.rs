@@ -1,0 +1,62 @@
+//! The cluster's reservations, for a terminal.
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::table;
+use crate::{
+    fleet::capacity::{Holding, Stray},
+    model::time,
+    text::count,
+};
+
+const HEADING: [&str; 10] =
+    ["RESERVATION", "KIND", "TYPE", "ZONE", "BOUGHT", "LAUNCHED", "JOINED", "READY", "IMPAIRED", "TIME LEFT"];
+
+pub fn render(holdings: &[Holding], now: Timestamp) -> String {
+    if holdings.is_empty() {
+        return "EC2 knows no running instance of this cluster.\n".into();
+    }
+    let mut rows = vec![HEADING.map(String::from).to_vec()];
+    rows.extend(holdings.iter().map(|holding| row(holding, now)));
+    let mut text = table::render(&rows);
+
+    let mut strays = vec![["INSTANCE", "TYPE", "RESERVATION", "RUNNING FOR"].map(String::from).to_vec()];
+    for holding in holdings {
+        for Stray { instance_id, launched } in &holding.not_joined {
+            let age = launched.map(|launched| time::brief(time::between(launched, now)));
+            strays.push(vec![
+                instance_id.to_string(),
+                holding.instance_type.to_string(),
+                or_dash(holding.reservation_id.as_ref()),
+                or_dash(age),
+            ]);
+        }
+    }
+    if strays.len() > 1 {
+        text += &format!("\nRunning, and so billed, but no Node:\n{}", table::render(&strays));
+    }
+
+    let elsewhere: usize = holdings.iter().map(|holding| holding.in_other_clusters).sum();
+    if elsewhere > 0 {
+        text += &format!("\nOther clusters have {} in these reservations.\n", count(elsewhere, "instance"));
+    }
+    text
+}
+
+fn row(holding: &Holding, now: Timestamp) -> Vec<String> {
+    let left = holding.available_until.or(holding.end).map(|end| time::brief(time::between(now, end)));
+    let mut row = vec![
+        or_dash(holding.reservation_id.as_ref()),
+        holding.capacity_type.to_string(),
+        holding.instance_type.to_string(),
+        holding.zone.to_string(),
+        or_dash(holding.bought),
+    ];
+    row.extend([holding.launched, holding.joined, holding.ready, holding.impaired].map(|number| number.to_string()));
+    row.push(or_dash(left));
+    row
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}

@@ -1,0 +1,72 @@
+//! How an instance was bought, and for how long.
+
+use k8s_openapi::jiff::Timestamp;
+
+use crate::{
+    model::ids::{BlockId, InstanceType, ReservationId, Zone},
+    timing,
+};
+
+/// The value of the label `capacity-type`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum CapacityType {
+    #[default]
+    OnDemand,
+    Spot,
+    /// In an ordinary reservation. When that ends, the instance lives on as on-demand.
+    Reserved,
+    /// In a reservation whose instances are terminated at its end.
+    CapacityBlock,
+}
+
+/// What an instance runs on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Purchase {
+    pub capacity_type: CapacityType,
+    pub reservation: Option<ReservationId>,
+    /// An UltraServer, or for other types just a group of instances.
+    pub block: Option<BlockId>,
+}
+
+impl Purchase {
+    pub fn is_in_block(&self) -> bool {
+        self.capacity_type == CapacityType::CapacityBlock
+    }
+}
+
+/// A capacity reservation, which may be that of a Capacity Block.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reservation {
+    pub instance_type: InstanceType,
+    pub zone: Zone,
+    /// How many instances it was bought for.
+    pub size: usize,
+    pub end: Option<Timestamp>,
+    pub block: Option<BlockId>,
+}
+
+/// When EC2 begins to terminate the instances of a Capacity Block that ends at `end`.
+pub fn termination_start(end: Timestamp, is_ultraserver: bool) -> Timestamp {
+    let lead = if is_ultraserver { timing::ULTRASERVER_TERMINATION_LEAD } else { timing::BLOCK_TERMINATION_LEAD };
+    end.saturating_sub(lead).unwrap_or(end)
+}
+
+/// The two dates that a Node's `available-until` is the earlier of. Each is kept in an annotation, so that an error
+/// about one costs nothing of the other, even after a restart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Dates {
+    pub maintenance: Option<Timestamp>,
+    /// When the instances of its Capacity Block begin to be terminated.
+    pub termination: Option<Timestamp>,
+}
+
+impl Dates {
+    pub const MAINTENANCE_ANNOTATION: &str = "aws-ccm.k8s.aws/maintenance-start";
+    pub const TERMINATION_ANNOTATION: &str = "aws-ccm.k8s.aws/termination-start";
+
+    pub fn earlier(self) -> Option<Timestamp> {
+        [self.maintenance, self.termination].into_iter().flatten().min()
+    }
+}
