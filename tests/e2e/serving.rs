@@ -1,11 +1,17 @@
 //! Probes and metrics over HTTPS.
 
-use std::{io::Write, net::TcpStream, process::Command, time::Instant};
+use std::{
+    io::Write,
+    net::TcpStream,
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use crate::{
     prelude::*,
     sandbox::{
         Ccm,
+        ec2::health::{Bought, from_now},
         interposer::{Interposer, Verdict},
         pki::{Authority, Issued},
         proxy::Proxy,
@@ -147,7 +153,12 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
     let sandbox = Sandbox::default();
     let (_ccm, port) = serve(
         &sandbox,
-        &["--leader-elect", "--controllers=*,nodeipam", "--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/22"],
+        &[
+            "--leader-elect",
+            "--controllers=*,nodeipam,node-health",
+            "--allocate-node-cidrs",
+            "--cluster-cidr=10.244.0.0/22",
+        ],
     );
     let metrics = || get(port, "/metrics", &["--oauth2-bearer", "admin"]).1;
     let await_lines = |lines: &[&str]| {
@@ -166,10 +177,13 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
     sandbox.join(P5);
     sandbox.register(Node::of(&sandbox.ec2.launch(P5)).in_service());
     sandbox.register(Node::of(&sandbox.ec2.launch_with(M5, |abroad| abroad.zone = "eu-west-1a".into())));
+    let in_block = sandbox.ec2.launch(M5);
+    sandbox.ec2.reserve(std::slice::from_ref(&in_block), Bought::Block, from_now(Duration::from_hours(24)));
+    sandbox.register(Node::of(&in_block).in_service());
     await_lines(&[
         "aws_ccm_blocked_nodes{reason=\"Throttled\"} 1",
         "aws_ccm_nodes_without_layers 1",
-        "aws_ccm_managed_nodes 2",
+        "aws_ccm_managed_nodes 3",
         "aws_ccm_ignored_nodes{reason=\"OtherRegion\"} 1",
         "aws_ccm_ignored_nodes{reason=\"Fargate\"} 0",
         "aws_ccm_ignored_uninitialized_nodes{reason=\"OtherRegion\"} 1",
@@ -179,11 +193,11 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
         "aws_ccm_blocked_nodes{reason=\"Throttled\"} 0",
         "aws_ccm_label_repairs_total 1",
         "node_controller_cloud_provider_taint_removal_delay_seconds_count 1",
-        "node_ipam_controller_cidrset_cidrs_allocations_total{clusterCIDR=\"10.244.0.0/22\"} 2",
-        "node_ipam_controller_cidrset_usage_cidrs{clusterCIDR=\"10.244.0.0/22\"} 0.5",
+        "node_ipam_controller_cidrset_cidrs_allocations_total{clusterCIDR=\"10.244.0.0/22\"} 3",
+        "node_ipam_controller_cidrset_usage_cidrs{clusterCIDR=\"10.244.0.0/22\"} 0.75",
     ]);
 
-    let page = metrics();
+    let page = wait::some("the block's end", || Some(metrics()).filter(|page| page.contains("{reservation=")));
     let name = regex::Regex::new(r"\b(aws_ccm|cloudprovider|running)_\w+").unwrap();
     for used in name.find_iter(include_str!("../../manifests/chart/files/alerts.yaml")) {
         assert_has(&page, &[&format!("\n{}", used.as_str())]);

@@ -76,13 +76,10 @@ fn an_untidy_config_works_and_each_value_is_logged_with_its_source() {
     let log = ccm.log();
     let messages: Vec<_> =
         log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["message"].to_string()).collect();
-    let expected = [
-        "line 4: Regoin is unknown",
-        "region: us-west-2, from Region on line 2",
-        "ipv4,ipv6",
-        "no effect: --profiling",
-    ];
+    let expected =
+        ["line 4: Regoin is unknown", "region: us-west-2, from Region on line 2", "ipv4,ipv6", "have no effect"];
     assert_has(&messages.concat(), &expected);
+    assert_has(&log, &[r#""flags":"profiling""#]);
 }
 
 #[test]
