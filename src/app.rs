@@ -2,7 +2,8 @@
 
 use std::{pin::pin, sync::Arc, time::Instant};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
+use parking_lot::Mutex;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
@@ -12,16 +13,21 @@ use tracing::{Instrument, debug, info, info_span, warn};
 use crate::{
     aws::{self, Site},
     config::settings::Settings,
-    controllers::{self, Context},
+    controllers::{
+        self, Context,
+        preview::{self, Preview},
+    },
     k8s::{self, Connection, Elector, Events, NodeCache, NodeWriter},
     metrics::METRICS,
     model::{
         census::{Census, Concern},
         controller::Controller,
         ids::Region,
+        leader::Leader,
         scope::Scope,
         time,
     },
+    plan::lease::Election,
     runtime::authority::Authority,
     serve, text, timing,
 };
@@ -51,19 +57,18 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         app = App::start(settings, &mut tasks) => app?,
         () = &mut stop => return Ok(()),
     };
-    let mut elector =
-        (app.settings.election.clone()).map(|election| Elector::new(app.connect(), election, app.authority.clone()));
+    let mut elector = app.settings.election.clone().map(|election| app.elector(election));
     let freshness = &app.nodes.freshness;
     let work = async {
         freshness.until_current().await;
-        let Some(elector) = &mut elector else { return End::Failed(app.lead().await) };
+        let Some(elector) = &mut elector else { return End::Failed(app.lead(app.context()).await) };
         let until = elector.acquire(freshness).await;
         // A standby's watch may have gone silent unnoticed, while its predecessor went on working.
         freshness.want_listing();
         tokio::select! {
             biased;
             error = elector.hold(until) => End::LeaseLost(error),
-            error = app.lead() => End::Failed(error),
+            error = app.lead(app.context()) => End::Failed(error),
         }
     };
     let end = tokio::select! {
@@ -81,6 +86,23 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         elector.release().await;
     }
     outcome
+}
+
+/// Runs the controllers as a dry run, until they have planned everything. Must be called within a `LocalSet`.
+pub async fn preview(settings: Settings) -> anyhow::Result<Preview> {
+    let mut tasks = JoinSet::new();
+    let app = App::start(settings, &mut tasks).await?;
+    let Authority::Preview(collected) = &*app.authority else { bail!("internal error: this is no preview") };
+    let freshness = &app.nodes.freshness;
+    tokio::select! {
+    () = freshness.until_current() => {}
+    () = freshness.until_lost_for(timing::API_DEADLINE) => bail!("cannot follow Nodes; the warnings above say why"),
+    }
+    let context = app.context();
+    tokio::select! {
+    preview = preview::run(&context, collected) => Ok(preview),
+    error = app.lead(context.clone()) => Err(error),
+    }
 }
 
 /// Why the work has ended.
@@ -104,6 +126,7 @@ impl App {
         log_settings(&settings);
         let authority = Arc::new(match &settings.election {
             Some(_) => Authority::Leased(None.into()),
+            None if settings.once => Authority::Preview(Mutex::default()),
             None if settings.dry_run => Authority::dry_run(),
             None => Authority::Sole,
         });
@@ -111,11 +134,14 @@ impl App {
         for (name, setting) in site.location.summary(&settings) {
             info!("{name}: {}, from {}", setting.value, setting.source);
         }
-        let kube =
-            k8s::for_controller(settings.api_server.kubeconfig.as_deref(), settings.api_server.master.as_deref())?;
+        let kube = if settings.dry_run {
+            k8s::for_tool(&settings.api_server, None)?
+        } else {
+            k8s::for_controller(settings.api_server.kubeconfig.as_deref(), settings.api_server.master.as_deref())?
+        };
         Connection::new(kube.clone()).ready().await?;
         let scope =
-            Scope { region: Some(site.location.region.value.clone()), selector: settings.nodes.selector.clone() };
+            Scope { regions: [site.location.region.value.clone()].into(), selector: settings.nodes.selector.clone() };
         let nodes = Arc::new(NodeCache::new(scope));
         if let Some(serving) = &settings.serving {
             let status = serve::Status {
@@ -127,6 +153,7 @@ impl App {
         }
         let app = Self { settings: Arc::new(settings), site, kube, authority, nodes };
         app.show_running(false);
+        METRICS.dry_run.set(app.settings.dry_run.into());
         let connection = app.connect();
         let nodes = app.nodes.clone();
         tasks.spawn_local(async move { k8s::follow(&connection, &*nodes).await });
@@ -148,14 +175,27 @@ impl App {
         }
     }
 
-    /// Runs the controllers until this future is dropped, or they cannot go on.
-    async fn lead(&self) -> anyhow::Error {
-        let context = Arc::new(Context {
+    fn context(&self) -> Arc<Context> {
+        Arc::new(Context {
             settings: self.settings.clone(),
             nodes: self.nodes.clone(),
             site: self.site.clone(),
             started: Instant::now(),
-        });
+        })
+    }
+
+    fn elector(&self, election: Election) -> Elector {
+        let leader = Leader {
+            controllers: self.settings.controllers.iter().map(|controller| controller.alias().into()).collect(),
+            regions: [self.site.location.region.value.clone()].into(),
+            node_selector: self.settings.nodes.selector.text().into(),
+            ..Leader::default()
+        };
+        Elector::new(self.connect(), election, leader, self.authority.clone())
+    }
+
+    /// Runs the controllers until this future is dropped, or they cannot go on.
+    async fn lead(&self, context: Arc<Context>) -> anyhow::Error {
         let mut tasks = JoinSet::new();
         for &controller in &self.settings.controllers {
             let span = info_span!("controller", id = %controller.alias());
@@ -165,7 +205,8 @@ impl App {
             tasks.spawn_local(async move { controllers::run(controller, &context, &writer).await }.instrument(span));
         }
         tasks.spawn_local(async move { context.answer_questions().await });
-        self.show_running(true);
+        // A dry run must not pass for a leader, or it would silence the alert that there is none.
+        self.show_running(!self.settings.dry_run);
         tokio::select! {
             error = first_to_end(&mut tasks) => error,
             () = self.nodes.freshness.until_lost_for(timing::MAX_TIME_WITHOUT_NODES) => {

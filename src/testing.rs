@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    fleet::tree::{Member, Occupancy},
+    fleet::member::{Member, Occupancy},
     model::{
         instance::{Instance, Interface, State},
         label::Label,
@@ -65,7 +65,7 @@ pub fn member(number: usize, path: &str, free: bool) -> Member {
     let node = node(&placed_node_json(&format!("n{number}"), "p5.48xlarge", path));
     Member {
         state: if free { Occupancy::Free } else { Occupancy::Busy },
-        ..Member::new(&node, Default::default(), None)
+        ..Member::new(&node, Default::default(), &Default::default(), &Default::default())
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Caller {
     /// One for each [`Action`], in its order.
     buckets: Vec<Bucket>,
     authority: Arc<Authority>,
+    /// Each call that is out holds a clone.
+    calls_out: Arc<()>,
 }
 
 struct Bucket {
@@ -64,11 +66,20 @@ impl Caller {
             turn: tokio::sync::Mutex::default(),
             trouble: Mutex::default(),
         };
-        Self { buckets: Action::iter().map(bucket).collect(), authority }
+        Self { buckets: Action::iter().map(bucket).collect(), authority, calls_out: Arc::default() }
     }
 
     fn bucket(&self, action: Action) -> &Bucket {
         &self.buckets[action as usize]
+    }
+
+    pub fn has_calls_out(&self) -> bool {
+        Arc::strong_count(&self.calls_out) > 1
+    }
+
+    /// The error of each action whose latest call has failed.
+    pub fn failures(&self) -> Vec<AwsError> {
+        self.buckets.iter().filter_map(|bucket| bucket.trouble.lock().latest.clone()).collect()
     }
 
     pub async fn token(&self, action: Action) -> Token {
@@ -90,6 +101,7 @@ impl Caller {
         Token(action): Token,
         request: impl Future<Output = Result<T, SdkError<E>>>,
     ) -> Result<T, AwsError> {
+        let _out = self.calls_out.clone();
         let started = Instant::now();
         let result = match tokio::time::timeout(timing::CALL_DEADLINE, Box::pin(request)).await {
             Ok(result) => result.map_err(|error| errors::translate(action, &error)),

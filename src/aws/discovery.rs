@@ -109,7 +109,7 @@ pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow:
         let own = own_instance(cloud, &transport, &ec2).await.context(NO_CLUSTER_ID)?;
         location.take_cluster_from(&own)?;
     }
-    Ok(Site::new(location, ec2, settings))
+    Ok(Site::new(location, ec2, aws_sdk_sts::Client::new(&sdk.config_for(Service::Sts.id())), settings))
 }
 
 /// Says what the allowlist names in vain. A type may be newer than the SDK, so that is no error.

@@ -118,6 +118,10 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         self.asked.notify_one();
     }
 
+    pub(super) fn unanswered(&self) -> usize {
+        self.state.lock().entries.values().filter(|entry| entry.question.is_some() && entry.answer.is_none()).count()
+    }
+
     /// Drops what only Nodes that are gone have asked about.
     pub fn sweep(&self, exists: &impl Fn(&NodeRef) -> bool) {
         self.retain(|entry| {

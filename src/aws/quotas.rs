@@ -17,6 +17,7 @@ pub fn quota(action: Action, settings: &Settings) -> Quota {
         Action::DescribeInstances
         | Action::DescribeAvailabilityZones
         | Action::DescribeRouteTables
+        | Action::GetCallerIdentity
         | Action::DescribeInstanceStatus
         | Action::DescribeCapacityReservations
         | Action::DescribeCapacityBlocks

@@ -17,6 +17,8 @@ use super::{
 use crate::{
     config::settings::Settings,
     model::{
+        action::Action,
+        aws_error::AwsError,
         ids::NodeName,
         lookup::{Ask, Facts, Finding, Lookup, Query, Urgency},
         node::{Node, NodeRef},
@@ -32,13 +34,14 @@ pub struct Site {
     /// Hears the name of each Node for which there is an answer, or a new failure.
     pub answered: Arc<Subscribers<NodeName>>,
     pub tagger: Option<Tagger>,
+    sts: aws_sdk_sts::Client,
     instances: Instances,
     topologies: Topologies,
     zones: Zones,
 }
 
 impl Site {
-    pub(super) fn new(location: Location, ec2: Ec2, settings: &Settings) -> Self {
+    pub(super) fn new(location: Location, ec2: Ec2, sts: aws_sdk_sts::Client, settings: &Settings) -> Self {
         let answered = Arc::<Subscribers<NodeName>>::default();
         Self {
             tagger: settings.tagging.as_ref().map(|tagging| Tagger::new(tagging, answered.clone())),
@@ -47,8 +50,24 @@ impl Site {
             zones: Zones::new(settings.topology.denied_ttl, answered.clone()),
             location,
             ec2,
+            sts,
             answered,
         }
+    }
+
+    /// The ARN that our calls are made as.
+    pub async fn identity(&self) -> Result<String, AwsError> {
+        let caller = &self.ec2.caller;
+        let reply =
+            caller.call(caller.token(Action::GetCallerIdentity).await, self.sts.get_caller_identity().send()).await?;
+        Ok(reply.arn.unwrap_or_default())
+    }
+
+    /// How many questions have never had an answer.
+    pub fn unanswered(&self) -> usize {
+        let tags = self.tagger.as_ref().map_or(0, |tagger| tagger.lookups.unanswered());
+        let instances = self.instances.by_id.unanswered() + self.instances.by_name.unanswered();
+        instances + self.topologies.lookups.unanswered() + self.zones.lookups.unanswered() + tags
     }
 
     pub fn instance(&self, node: &Node) -> Lookup<Finding> {

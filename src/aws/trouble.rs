@@ -15,6 +15,8 @@ use crate::{
 /// A spell of failures of one action, in which each error code is logged once.
 #[derive(Default)]
 pub struct Trouble {
+    /// The error of the latest call, if that failed.
+    pub latest: Option<AwsError>,
     logged_codes: HashSet<String>,
     /// A success ends the spell only from this time on.
     lasts_until: Option<Instant>,
@@ -27,6 +29,7 @@ impl Trouble {
             debug!("{error}");
             return;
         }
+        self.latest = Some(error.clone());
         let lasts_until = if error.is_about_every_call() { now } else { now + timing::RECOVERY_TIME };
         self.lasts_until = self.lasts_until.max(Some(lasts_until));
         let is_new_code = self.logged_codes.insert(error.code.clone());
@@ -38,6 +41,7 @@ impl Trouble {
     }
 
     pub fn log_success(&mut self, action: Action, now: Instant) {
+        self.latest = None;
         if self.lasts_until.is_some_and(|until| until <= now) {
             *self = Self::default();
             info!("{action} works again");

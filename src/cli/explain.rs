@@ -1,49 +1,126 @@
 //! `aws-ccm explain`.
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, ensure};
 use k8s_openapi::{api::core::v1, jiff::Timestamp};
 use strum::IntoEnumIterator;
 
-use super::{ClusterOptions, print, render::explain};
+use super::{ClusterOptions, TextFormat, print, render};
 use crate::{
+    fleet::diagnosis::{Diagnosis, Evidence, Record, names},
     k8s::{self, Connection},
-    model::{controller::Controller, node::Node, problem::Event, scope::Scope},
+    model::{
+        controller::Controller,
+        leader::{Leader, LeaseStatus},
+        problem::DELETING_NODE,
+    },
+    plan::lease,
+    text,
 };
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Options {
-    /// The Node's name, with or without its domain, or its instance ID
-    node: String,
+    /// Each Node's name, with or without its domain, or its instance ID or IP address
+    #[arg(required = true, value_name = "NODE")]
+    nodes: Vec<String>,
+    /// The format
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    output: TextFormat,
+    /// The controller's Lease, if it has none of the default names
+    #[arg(long, value_name = "NAME")]
+    leader_elect_resource_name: Option<String>,
+    /// The Lease's namespace
+    #[arg(long, value_name = "NAME", default_value = "kube-system")]
+    leader_elect_resource_namespace: String,
     #[command(flatten)]
     cluster: ClusterOptions,
 }
 
-pub async fn run(Options { node: name, cluster }: Options) -> anyhow::Result<()> {
-    let connection = cluster.connect()?;
-    let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let connection = options.cluster.connect()?;
+    let leases = leases(&connection, &options).await;
+    let now = Timestamp::now();
+    // Only the leader knows which Nodes it ignores.
+    let leader = leases.iter().flatten().filter(|lease| lease.is_held(now)).find_map(|lease| lease.leader.as_ref());
+    let nodes = k8s::list_nodes(&connection, &leader.map(Leader::scope).unwrap_or_default(), "").await;
     let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
-    let node = explain::find(&name, &nodes).map_err(|closest| match &closest[..] {
-        [] => anyhow!("the cluster has no Nodes"),
-        _ => anyhow!("there is no Node {name:?}; the closest names are {}", closest.join(", ")),
+    let evidence =
+        Evidence { nodes: &nodes, leases: leases.as_deref(), allowlist: &options.cluster.topology_instance_types, now };
+
+    let mut diagnoses = Vec::new();
+    let mut errors = Vec::new();
+    for name in &options.nodes {
+        match diagnose(&connection, name, &evidence).await {
+            Ok(found) => diagnoses.extend(found),
+            Err(error) => errors.push(error.to_string()),
+        }
+    }
+    print(&match options.output {
+        TextFormat::Text => {
+            diagnoses.iter().map(|diagnosis| render::explain::render(diagnosis, now)).collect::<Vec<_>>().join("\n")
+        }
+        TextFormat::Json => serde_json::to_string_pretty(&serde_json::json!({ "nodes": diagnoses }))? + "\n",
     })?;
-    let warning = latest_warning(&connection, node).await;
-    print(&explain::explain(node, &nodes, warning.as_ref(), &cluster.topology_instance_types, Timestamp::now()))
+    ensure!(errors.is_empty(), errors.join("; "));
+    Ok(())
 }
 
-async fn latest_warning(connection: &Connection, node: &Node) -> Option<Event> {
-    let selector = format!("type=Warning,involvedObject.uid={}", node.uid);
-    let mut events = Vec::<v1::Event>::new();
-    // The conditions say the most, so a user who may not read events still gets an answer.
-    connection
-        .list("/api/v1/namespaces/default/events", &[("fieldSelector", &selector)], |event| events.push(event))
-        .await
-        .ok()?;
-    let is_ours = |event: &v1::Event| {
-        let component = event.source.as_ref().and_then(|source| source.component.clone());
-        Controller::iter().any(|controller| Some(controller.name()) == component.as_deref())
+async fn diagnose(connection: &Connection, name: &str, evidence: &Evidence<'_>) -> anyhow::Result<Vec<Diagnosis>> {
+    let mut diagnoses = Vec::new();
+    for node in names::find(name, evidence.nodes) {
+        let events = events(connection, &format!("involvedObject.uid={}", node.uid)).await;
+        diagnoses.push(Diagnosis::of(node, events, evidence));
+    }
+    if diagnoses.is_empty()
+        && let Some(deletion) = names::find_deleted(name, &events(connection, &format!("reason={DELETING_NODE}")).await)
+    {
+        diagnoses.push(Diagnosis::of_deleted(deletion.clone()));
+    }
+    if diagnoses.is_empty() {
+        ensure!(!evidence.nodes.is_empty(), "the cluster has no Nodes");
+        anyhow::bail!(
+            "there is no Node {name:?}; the closest names are {}",
+            text::list(names::closest(name, evidence.nodes))
+        );
+    }
+    Ok(diagnoses)
+}
+
+async fn leases(connection: &Connection, options: &Options) -> Option<Vec<LeaseStatus>> {
+    let names = match &options.leader_elect_resource_name {
+        Some(name) => vec![name.as_str()],
+        None => vec![lease::MAIN, lease::TOPOLOGY, lease::HEALTH],
     };
-    let dated = |event: v1::Event| Some((Event::warning(&event.reason?, event.message?), event.last_timestamp));
-    let warnings = events.into_iter().filter(is_ours).filter_map(dated);
-    warnings.max_by_key(|(event, at)| (event.is_about_a_lost_instance(), at.clone())).map(|(event, _)| event)
+    let mut found = Vec::new();
+    for name in names {
+        if let Some(status) =
+            k8s::lease_status(connection, &options.leader_elect_resource_namespace, name).await.ok()?
+        {
+            found.push(status);
+        }
+    }
+    Some(found)
+}
+
+/// Our own events that match. The conditions say the most, so a user who may not read events gets none, and no error.
+async fn events(connection: &Connection, field_selector: &str) -> Vec<Record> {
+    let mut records = Vec::new();
+    let keep = |event: v1::Event| {
+        if let Some(record) = record(event) {
+            records.push(record);
+        }
+    };
+    let listed = connection.list("/api/v1/namespaces/default/events", &[("fieldSelector", field_selector)], keep).await;
+    if listed.is_ok() { records } else { Vec::new() }
+}
+
+fn record(event: v1::Event) -> Option<Record> {
+    let component = event.source?.component?;
+    Controller::iter().find(|controller| controller.name() == component)?;
+    Some(Record {
+        node: event.involved_object.name?.as_str().into(),
+        reason: event.reason?,
+        message: event.message?,
+        time: event.last_timestamp?.0,
+    })
 }

@@ -69,6 +69,8 @@ fn a_bad_flag_is_one_line_that_names_it() {
         ("--topology-extra-labels=rack", "--topology-extra-labels"),
         ("--controllers=node-health --health-taints=sick", "--health-taints"),
         ("--health-taint-limit=101%", "--health-taint-limit"),
+        ("--once", "--dry-run"),
+        ("--slinky-topology=a:b", "--slinky-topology"),
         ("--node-selector=a=b=c", "--node-selector"),
         ("--cloud-config=/no/such/file", "--cloud-config /no/such/file"),
         ("--cloud-config=/dev/zero", "larger than 1 MiB"),

@@ -42,6 +42,9 @@ pub struct Flags {
     /// Log every change instead of making it, and take no Lease
     #[arg(long)]
     pub dry_run: bool,
+    /// With --dry-run: plan everything, print the changes and exit
+    #[arg(long)]
+    pub once: bool,
     /// Log level: 3 adds detail, 5 adds the libraries' logs
     #[arg(short, long, value_name = "N", default_value = "0", value_parser = go::integer)]
     pub v: i64,
@@ -98,9 +101,12 @@ pub struct TopologyFlags {
     /// The size of that quota's bucket
     #[arg(long, value_name = "N", default_value = "1", value_parser = go::natural::<NonZeroU32>)]
     pub topology_api_burst: NonZeroU32,
-    /// More labels to set: capacity-block, placement-group
+    /// More labels to set: placement-group. capacity-block is set unless you give -capacity-block
     #[arg(long, value_name = "LIST", value_parser = go::list)]
     pub topology_extra_labels: Vec<List>,
+    /// Keep each Node's path in Slinky's annotation, for the Slurm topology of this name
+    #[arg(long, value_name = "NAME")]
+    pub slinky_topology: Option<String>,
 }
 
 #[derive(Args, Clone, Debug)]
@@ -196,7 +202,7 @@ pub struct TaggingFlags {
 
 #[derive(Args, Clone, Debug)]
 pub struct KubeFlags {
-    /// The kubeconfig file [default: the pod's ServiceAccount]
+    /// The kubeconfig file [default: the pod's ServiceAccount; in a dry run, as kubectl finds it]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<String>,
     /// The API server's address, in place of the kubeconfig's

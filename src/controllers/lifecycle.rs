@@ -8,8 +8,8 @@ use super::{Context, node_loop::NodeLoop};
 use crate::{
     k8s::{CacheEvent, NodeWriter},
     metrics::METRICS,
-    model::{ids::Uid, node::Node},
-    plan::node::lifecycle::{self, DELETION_WITHHELD},
+    model::{ids::Uid, node::Node, problem::DELETION_WITHHELD},
+    plan::node::lifecycle,
 };
 
 /// The Nodes whose instance has been missing for the grace period, and that are kept all the same.

@@ -5,6 +5,7 @@ mod health;
 mod ipam;
 mod lifecycle;
 mod node_loop;
+pub mod preview;
 mod routes;
 mod tagging;
 mod topology;

@@ -6,27 +6,62 @@ use proptest::prelude::*;
 
 use super::{
     fit,
-    tree::{Fleet, Member},
+    member::{Member, UltraServer},
+    tree::Fleet,
 };
 use crate::testing::{self, member};
 
+/// The zone, the layers, and the UltraServer if there is one.
+fn path(member: &Member) -> Vec<String> {
+    member.path().cloned().chain(member.ultra_server.iter().map(|server| server.name.clone())).collect()
+}
+
 /// How good a choice is, by the documented rule and with no use of the tree: smaller is better.
-fn rank(chosen: &[&Member], all: &[Member]) -> (isize, usize, usize, usize) {
-    let prefix = |member: &Member, length: usize| member.path().take(length).cloned().collect::<Vec<_>>();
-    let shared = (1..=5)
-        .take_while(|&n| chosen.iter().all(|m| prefix(m, n).len() == n && prefix(m, n) == prefix(chosen[0], n)))
+fn rank(chosen: &[&Member], free: &[&Member]) -> [usize; 5] {
+    let first = path(chosen[0]);
+    let shared = (1..=first.len())
+        .take_while(|&length| chosen.iter().all(|member| path(member).starts_with(&first[..length])))
         .count();
-    let used: BTreeSet<_> = chosen.iter().flat_map(|m| (1..=m.path().count()).map(|n| prefix(m, n))).collect();
-    let zones = used.iter().filter(|path| path.len() == 1).count();
+    let zones: BTreeSet<_> = chosen.iter().map(|member| &member.zone).collect();
+    let servers: BTreeSet<_> =
+        chosen.iter().map(|member| member.ultra_server.as_ref().map_or(&*member.name, |server| &server.name)).collect();
+    let switches: BTreeSet<_> = chosen
+        .iter()
+        .flat_map(|member| (1..=member.layers.len()).map(|length| (&member.zone, &member.layers[..length])))
+        .collect();
+    let in_holder = free.iter().filter(|member| path(member).starts_with(&first[..shared])).count();
+    let is_one_server = chosen[0].ultra_server.is_some() && servers.len() == 1;
     match shared {
-        0 | 1 => (0, 0, zones, used.len() - zones),
-        _ => (
-            -(shared as isize),
-            all.iter().filter(|m| m.is_free() && prefix(m, shared) == prefix(chosen[0], shared)).count(),
-            0,
-            used.len(),
-        ),
+        _ if is_one_server => [1, 1, 0, in_holder, 0],
+        0 | 1 => [zones.len(), servers.len(), 100, 0, switches.len()],
+        _ => [1, servers.len(), 100 - shared, in_holder, switches.len()],
     }
+}
+
+fn in_server(member: Member, name: &str) -> Member {
+    Member { ultra_server: Some(UltraServer { name: name.into(), label: "server".into() }), ..member }
+}
+
+#[test]
+fn an_ultraserver_that_spans_switches_is_still_taken_whole() {
+    let nodes = [("a/x", "whole"), ("a/y", "whole"), ("a/z", "one"), ("a/z", "other")];
+    let members = nodes
+        .iter()
+        .enumerate()
+        .map(|(number, (path, server))| in_server(member(number, &format!("az/{path}"), true), server));
+    assert_eq!(fit::best(&Fleet::of(members.collect()), 2).unwrap().ultra_servers, ["whole"]);
+}
+
+#[test]
+fn a_fit_has_one_type_which_is_the_one_that_lies_closest() {
+    let nodes = [("p5", "a/x"), ("p5", "a/y"), ("p5", "a/z"), ("trn2", "a/x"), ("trn2", "a/x")];
+    let members = nodes.iter().enumerate().map(|(number, &(instance_type, path))| Member {
+        instance_type: instance_type.into(),
+        ..member(number, &format!("az/{path}"), true)
+    });
+    let fleet = Fleet::of(members.collect());
+    let types = [2, 3, 4].map(|wanted| fit::best(&fleet, wanted).map(|fit| fit.instance_type));
+    assert_eq!(types, [Some("trn2".into()), Some("p5".into()), None]);
 }
 
 proptest! {
@@ -34,20 +69,28 @@ proptest! {
 
     #[test]
     fn no_choice_of_nodes_beats_the_fit(
-        nodes in prop::collection::vec(("(y|y|y|z)/[ab]/[ab](/[abc](/[ab])?)?", prop::bool::weighted(0.8)), 1..11),
+        nodes in prop::collection::vec(("(y|y|y|z)/[ab]/[ab](/[abc](/[ab])?)?", 0..3u8, 1..4usize), 1..7),
+        busy in prop::collection::vec(prop::bool::weighted(0.2), 11),
+        has_servers: bool,
         wanted in 1..7usize,
     ) {
-        let all: Vec<_> = nodes.iter().enumerate().map(|(n, (path, free))| member(n, path, *free)).collect();
+        let runs = nodes.iter().flat_map(|(path, server, size)| std::iter::repeat_n((path, *server), *size));
+        let all: Vec<_> = (runs.zip(busy).enumerate())
+            .map(|(number, ((path, server), is_busy))| match member(number, path, !is_busy) {
+                member if has_servers && server > 0 => in_server(member, &format!("{path}#{server}")),
+                member => member,
+            })
+            .collect();
         let free: Vec<_> = all.iter().filter(|member| member.is_free()).collect();
         let subsets = (0..1u32 << free.len()).filter(|bits| bits.count_ones() as usize == wanted);
-        let subset = |bits: u32| free.iter().enumerate().filter(|(i, _)| bits >> i & 1 == 1).map(|(_, &m)| m)
-            .collect::<Vec<_>>();
-        let best = subsets.map(|bits| rank(&subset(bits), &all)).min();
+        let subset = |bits: u32| -> Vec<&Member> {
+            (0..free.len()).filter(|index| bits >> index & 1 == 1).map(|index| free[index]).collect()
+        };
+        let best = subsets.map(|bits| rank(&subset(bits), &free)).min();
 
-        let fit = fit::best(&Fleet::of(all.clone()), wanted);
-        let chosen =
-            fit.map(|fit| free.iter().copied().filter(|member| fit.nodes.contains(&member.name)).collect::<Vec<_>>());
+        let chosen: Option<Vec<&Member>> = fit::best(&Fleet::of(all.clone()), wanted)
+            .map(|fit| free.iter().copied().filter(|member| fit.nodes.contains(&member.name)).collect());
         prop_assert!(chosen.as_ref().is_none_or(|chosen| chosen.len() == wanted));
-        prop_assert_eq!(chosen.map(|chosen| rank(&chosen, &all)), best);
+        prop_assert_eq!(chosen.map(|chosen| rank(&chosen, &free)), best);
     }
 }

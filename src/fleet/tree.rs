@@ -1,16 +1,17 @@
 //! The fleet as a tree, from zones down to switches. These types are also the shape of `-o json`.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::Add,
-};
+use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::pods::Usage;
+use super::{
+    availability::{self, Needs, Norm},
+    member::Member,
+    usage::Usages,
+};
 use crate::{
-    model::{allowlist::Allowlist, health::Check, ids::NodeName, label::Label, node::Node, problem::ConditionType},
+    model::{allowlist::Allowlist, ids::NodeName, label::Label, node::Node, problem::ConditionType, scope::Ignored},
     text::printable,
 };
 
@@ -30,8 +31,10 @@ pub struct Switch {
     pub name: String,
     pub layer: usize,
     pub totals: Totals,
+    /// The same for each instance type, whose accelerators are not alike.
+    pub types: BTreeMap<String, Totals>,
     pub switches: Vec<Switch>,
-    /// Those attached to this switch itself.
+    /// Those attached to this switch itself, with the Nodes of an UltraServer adjacent.
     pub nodes: Vec<Member>,
 }
 
@@ -49,31 +52,7 @@ pub struct Totals {
     pub available_until: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Member {
-    pub name: NodeName,
-    pub instance_type: String,
-    pub zone: String,
-    pub layers: Vec<String>,
-    pub state: Occupancy,
-    pub accelerators: u32,
-    pub free_accelerators: u32,
-    pub faults: Vec<Check>,
-    pub available_until: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Occupancy {
-    Free,
-    Partial,
-    Busy,
-    /// Cordoned, not Ready, uninitialized, being deleted, impaired, or gone too soon.
-    Unavailable,
-}
-
+/// A Node that should have layers, and has none.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Lacking {
@@ -82,68 +61,31 @@ pub struct Lacking {
     pub reason: String,
 }
 
-impl Add for Totals {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            nodes: self.nodes + other.nodes,
-            free_nodes: self.free_nodes + other.free_nodes,
-            accelerators: self.accelerators + other.accelerators,
-            free_accelerators: self.free_accelerators + other.free_accelerators,
-            impaired_nodes: self.impaired_nodes + other.impaired_nodes,
-            dated_nodes: self.dated_nodes + other.dated_nodes,
-            available_until: [self.available_until, other.available_until].into_iter().flatten().min(),
+impl Totals {
+    pub fn of<'a>(members: impl IntoIterator<Item = &'a Member>) -> Self {
+        let mut totals = Self::default();
+        for member in members {
+            totals.add(member);
         }
+        totals
     }
-}
 
-impl Member {
-    /// `needed_until` is how long a job needs it.
-    pub fn new(node: &Node, usage: Usage, needed_until: Option<Timestamp>) -> Self {
-        let faults: Vec<_> = node.faults().collect();
-        let available_until = node.available_until();
-        let ends_too_soon = available_until.zip(needed_until).is_some_and(|(available, needed)| available <= needed);
-        let left = node.accelerators.saturating_sub(usage.accelerators);
-        let state = match (node.accelerators, usage) {
-            _ if !node.ready || node.cordoned || node.deleting || node.is_uninitialized() => Occupancy::Unavailable,
-            _ if !faults.is_empty() || ends_too_soon => Occupancy::Unavailable,
-            (0, Usage { workloads: 0, .. }) | (1.., Usage { accelerators: 0, .. }) => Occupancy::Free,
-            _ if left > 0 => Occupancy::Partial,
-            _ => Occupancy::Busy,
-        };
-        Self {
-            name: node.name.clone(),
-            instance_type: node.label(Label::InstanceType).unwrap_or_default().into(),
-            zone: node.label(Label::ZoneId).or(node.label(Label::Zone)).unwrap_or("unknown-zone").into(),
-            layers: node.layers().map(Into::into).collect(),
-            state,
-            accelerators: node.accelerators,
-            free_accelerators: if state == Occupancy::Unavailable { 0 } else { left },
-            faults,
-            available_until,
+    pub fn by_type<'a>(members: impl IntoIterator<Item = &'a Member>) -> BTreeMap<String, Self> {
+        let mut types: BTreeMap<String, Self> = BTreeMap::new();
+        for member in members {
+            types.entry(member.instance_type.clone()).or_default().add(member);
         }
+        types
     }
 
-    pub fn is_free(&self) -> bool {
-        self.state == Occupancy::Free
-    }
-
-    fn totals(&self) -> Totals {
-        Totals {
-            nodes: 1,
-            free_nodes: self.is_free().into(),
-            accelerators: self.accelerators.into(),
-            free_accelerators: self.free_accelerators.into(),
-            impaired_nodes: usize::from(!self.faults.is_empty()),
-            dated_nodes: usize::from(self.available_until.is_some()),
-            available_until: self.available_until,
-        }
-    }
-
-    /// The zone, then the layers.
-    pub fn path(&self) -> impl Iterator<Item = &String> {
-        std::iter::once(&self.zone).chain(&self.layers)
+    fn add(&mut self, member: &Member) {
+        self.nodes += 1;
+        self.free_nodes += usize::from(member.is_free());
+        self.accelerators += u64::from(member.accelerators);
+        self.free_accelerators += u64::from(member.free_accelerators);
+        self.impaired_nodes += usize::from(!member.faults.is_empty());
+        self.dated_nodes += usize::from(member.available_until.is_some());
+        self.available_until = [self.available_until, member.available_until].into_iter().flatten().min();
     }
 }
 
@@ -155,13 +97,17 @@ impl Switch {
             let name = member.path().nth(layer).cloned().unwrap_or_default();
             groups.entry(name).or_default().push(member);
         }
-        let switch = |(name, members): (String, Vec<Member>)| {
-            let totals = members.iter().map(Member::totals).fold(Totals::default(), Add::add);
-            let (mut nodes, below): (Vec<_>, _) = members.into_iter().partition(|member| member.layers.len() == layer);
-            nodes.sort_by(|a, b| a.name.cmp(&b.name));
-            Self { name, layer, totals, switches: Self::group(below, layer + 1), nodes }
-        };
-        groups.into_iter().map(switch).collect()
+        groups.into_iter().map(|(name, members)| Self::new(name, layer, members)).collect()
+    }
+
+    fn new(name: String, layer: usize, members: Vec<Member>) -> Self {
+        let totals = Totals::of(&members);
+        let types = Totals::by_type(&members);
+        let (mut nodes, below): (Vec<_>, _) = members.into_iter().partition(|member| member.layers.len() == layer);
+        nodes.sort_by(|a, b| {
+            (&a.ultra_server, &a.instance_type, &a.name).cmp(&(&b.ultra_server, &b.instance_type, &b.name))
+        });
+        Self { name, layer, totals, types, switches: Self::group(below, layer + 1), nodes }
     }
 
     /// This switch and all below it, parents first.
@@ -174,35 +120,27 @@ impl Switch {
         self.walk().flat_map(|switch| &switch.nodes)
     }
 
-    /// Follows a chain of switches that have one child each, and returns its end and its names joined.
-    pub fn chain(&self) -> (&Self, String) {
-        match (&self.switches[..], &self.nodes[..]) {
-            ([only], []) => {
-                let (end, rest) = only.chain();
-                (end, format!("{} / {rest}", self.name))
-            }
-            _ => (self, self.name.clone()),
-        }
+    /// The attached Nodes in runs of one type and one UltraServer, or none.
+    pub fn runs(&self) -> impl Iterator<Item = &[Member]> {
+        self.nodes.chunk_by(|a, b| a.ultra_server == b.ultra_server && a.instance_type == b.instance_type)
     }
 }
 
 impl Fleet {
-    pub fn new(
-        nodes: &[Node],
-        usage: &HashMap<NodeName, Usage>,
-        allowlist: &Allowlist,
-        needed_until: Option<Timestamp>,
-    ) -> Self {
+    pub fn new(nodes: &[Node], usages: &Usages, allowlist: &Allowlist, needs: &Needs) -> Self {
+        let norms = availability::norms(nodes, usages);
+        let no_norm = Norm::default();
+        let member = |node: &&Node| {
+            let norm = norms.get(node.label(Label::InstanceType).unwrap_or_default()).unwrap_or(&no_norm);
+            Member::new(node, usages.get(&node.name).copied().unwrap_or_default(), norm, needs)
+        };
         let (placed, unplaced): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.has_layers());
-        let members = placed
-            .iter()
-            .map(|node| Member::new(node, usage.get(&node.name).copied().unwrap_or_default(), needed_until));
         let mut lacking: Vec<_> = unplaced.iter().filter_map(|node| Lacking::new(node, allowlist)).collect();
         lacking.sort_by(|a, b| a.name.cmp(&b.name));
         Self {
             other_nodes: unplaced.len() - lacking.len(),
             nodes_without_layers: lacking,
-            ..Self::of(members.collect())
+            ..Self::of(placed.iter().map(member).collect())
         }
     }
 
@@ -210,8 +148,9 @@ impl Fleet {
         Self { zones: Switch::group(members, 0), ..Self::default() }
     }
 
-    pub fn switches(&self) -> impl Iterator<Item = &Switch> {
-        self.zones.iter().flat_map(Switch::walk)
+    /// The tree of some of the members.
+    pub fn only(&self, keep: impl Fn(&Member) -> bool) -> Self {
+        Self::of(self.members().filter(|member| keep(member)).cloned().collect())
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member> {
@@ -219,17 +158,19 @@ impl Fleet {
     }
 
     pub fn totals(&self) -> Totals {
-        self.zones.iter().map(|zone| zone.totals).fold(Totals::default(), Add::add)
+        Totals::of(self.members())
     }
 }
 
 impl Lacking {
     fn new(node: &Node, allowlist: &Allowlist) -> Option<Self> {
+        if !node.is_ours() && node.ignored != Some(Ignored::HyperPod) {
+            return None;
+        }
         let kinds = [ConditionType::CloudInitializationBlocked, ConditionType::TopologyUnavailable];
         let reason = match kinds.into_iter().find_map(|kind| node.condition(kind)) {
-            _ if !node.is_ours() => return None,
             Some(condition) => printable(&condition.reason),
-            // Its type is not on its labels yet.
+            // Its type may not be on its labels yet.
             None if node.is_uninitialized() => "Initializing".into(),
             None if node.lacks_layers(allowlist) => "NotReported".into(),
             None => return None,

@@ -12,6 +12,7 @@ use tracing::{info, warn};
 use super::{ApiError, Connection, Freshness};
 use crate::{
     metrics::METRICS,
+    model::leader::{self, Leader, LeaseStatus},
     plan::lease::{self, Election, SeenLease},
     runtime::authority::Authority,
     timing,
@@ -22,24 +23,31 @@ pub struct Elector {
     connection: Connection,
     election: Election,
     identity: String,
+    /// What we say about ourselves on the Lease.
+    introduction: String,
     authority: Arc<Authority>,
     seen: Option<SeenLease>,
 }
 
-fn leases(election: &Election) -> String {
-    format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", election.namespace)
+fn leases(namespace: &str) -> String {
+    format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases")
 }
 
-/// Who holds the Lease, and when they say that they last renewed it.
-pub async fn holder(connection: &Connection, election: &Election) -> Result<Option<(String, Timestamp)>, ApiError> {
-    let lease: Option<Lease> = connection.find(&format!("{}/{}", leases(election), election.name)).await?;
-    Ok(lease.and_then(|lease| Some((lease::holder(&lease)?.to_owned(), lease.spec?.renew_time?.0))))
+/// `None` if there is no such Lease.
+pub async fn lease_status(
+    connection: &Connection,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<LeaseStatus>, ApiError> {
+    let lease: Option<Lease> = connection.find(&format!("{}/{name}", leases(namespace))).await?;
+    Ok(lease.as_ref().map(lease::status))
 }
 
 impl Elector {
-    pub fn new(connection: Connection, election: Election, authority: Arc<Authority>) -> Self {
+    pub fn new(connection: Connection, election: Election, leader: Leader, authority: Arc<Authority>) -> Self {
         let identity = format!("{}_{}", gethostname::gethostname().to_string_lossy(), uuid::Uuid::new_v4());
-        let elector = Self { connection, election, identity, authority, seen: None };
+        let introduction = serde_json::json!(Leader { identity: identity.clone(), ..leader }).to_string();
+        let elector = Self { connection, election, identity, introduction, authority, seen: None };
         elector.lead_until(None);
         elector
     }
@@ -123,11 +131,12 @@ impl Elector {
         self.claim(current.unwrap_or(Lease { metadata, spec: None })).await.map(Some)
     }
 
-    async fn claim(&mut self, lease: Lease) -> Result<Instant, ApiError> {
+    async fn claim(&mut self, mut lease: Lease) -> Result<Instant, ApiError> {
         // The process may have been paused since it decided to.
         if self.authority.has_lapsed() {
             return Err(ApiError::Silent(self.election.renew_deadline));
         }
+        lease.metadata.annotations.get_or_insert_default().insert(leader::ANNOTATION.into(), self.introduction.clone());
         let sent = Instant::now();
         let lease =
             self.store(&lease::claimed(lease, &self.identity, self.election.lease_duration, Timestamp::now())).await?;
@@ -143,7 +152,7 @@ impl Elector {
     }
 
     fn path(&self) -> String {
-        format!("{}/{}", leases(&self.election), self.election.name)
+        format!("{}/{}", leases(&self.election.namespace), self.election.name)
     }
 
     /// As long as a Go replica waits. It leaves time for a second try on a new connection.
@@ -160,7 +169,8 @@ impl Elector {
 
     async fn store(&self, lease: &Lease) -> Result<Lease, ApiError> {
         let exists = lease.metadata.resource_version.is_some();
-        let (method, path) = if exists { (Method::PUT, self.path()) } else { (Method::POST, leases(&self.election)) };
+        let (method, path) =
+            if exists { (Method::PUT, self.path()) } else { (Method::POST, leases(&self.election.namespace)) };
         let body = ("application/json", &serde_json::json!(lease));
         self.connection.ready().await?.send(method, &path, Some(body), self.deadline()).await
     }

@@ -15,7 +15,7 @@ pub use client::{
 };
 pub use events::Events;
 pub use freshness::Freshness;
-pub use lease::{Elector, holder};
+pub use lease::{Elector, lease_status};
 pub use nodes::{
     cache::{CacheEvent, NodeCache},
     list_nodes,

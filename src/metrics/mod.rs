@@ -1,6 +1,8 @@
 //! Every metric. Those without the `aws_ccm_` prefix have the Go CCM's names, for existing dashboards.
 
 mod nodes;
+#[cfg(all(feature = "controller", target_os = "linux"))]
+mod process;
 
 use std::{
     sync::{Arc, LazyLock, atomic::AtomicU64},
@@ -44,6 +46,14 @@ fn delays() -> Histogram {
     Histogram::new(exponential_buckets(1.0, 4.0, 6))
 }
 
+fn registry() -> Registry {
+    #[allow(unused_mut)]
+    let mut registry = Registry::default();
+    #[cfg(all(feature = "controller", target_os = "linux"))]
+    registry.register_collector(Box::new(process::ProcessMetrics));
+    registry
+}
+
 macro_rules! metrics {
     ($($field:ident: $kind:ty = $make:expr, $name:literal, $help:literal;)*) => {
         pub struct Metrics {
@@ -53,7 +63,7 @@ macro_rules! metrics {
 
         impl Default for Metrics {
             fn default() -> Self {
-                let mut registry = Registry::default();
+                let mut registry = registry();
                 $(
                     let $field: $kind = $make;
                     registry.register($name, $help, $field.clone());
@@ -67,6 +77,10 @@ macro_rules! metrics {
 metrics! {
     managed_nodes: Gauge = Gauge::default(),
         "aws_ccm_managed_nodes", "Nodes that the controllers work on";
+    nodes: Labelled<Gauge> = Family::default(), "aws_ccm_nodes", "Managed Nodes by instance type and zone";
+    wait: Histogram = Histogram::new([0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0]),
+        "aws_ccm_node_wait_seconds", "Time that a Node waited to be initialized";
+    dry_run: Gauge = Gauge::default(), "aws_ccm_dry_run", "1 if this process changes nothing";
     ignored_nodes: By<Gauge> = Family::default(),
         "aws_ccm_ignored_nodes", "Nodes that the controllers leave alone";
     ignored_uninitialized_nodes: By<Gauge> = Family::default(),
@@ -167,6 +181,7 @@ fn request_label(action: Action) -> [(&'static str, &'static str); 1] {
         Action::DescribeCapacityBlocks => "describe_capacity_blocks",
         Action::DescribeCapacityBlockStatus => "describe_capacity_block_status",
         Action::DescribeRouteTables => "describe_route_tables",
+        Action::GetCallerIdentity => "get_caller_identity",
         Action::CreateRoute => "create_route",
         Action::DeleteRoute => "delete_route",
         Action::ModifyInstanceAttribute => "modify_instance_attribute",

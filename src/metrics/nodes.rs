@@ -27,6 +27,15 @@ impl Metrics {
         self.count_waiting(&Backlog::of(nodes));
         self.count_faults_and_dates(&ours);
 
+        self.nodes.clear();
+        for node in &ours {
+            let labels = vec![
+                ("instance_type", node.label(Label::InstanceType).unwrap_or("unknown").into()),
+                ("zone", node.zone().into()),
+            ];
+            self.nodes.get_or_create(&labels).inc();
+        }
+
         let is_owed_layers =
             |node: &Node| node.lacks_layers(allowlist) || node.condition(ConditionType::TopologyUnavailable).is_some();
         self.nodes_without_layers

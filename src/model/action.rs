@@ -4,6 +4,7 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     Ec2,
+    Sts,
 }
 
 impl Service {
@@ -11,12 +12,14 @@ impl Service {
     pub fn id(self) -> &'static str {
         match self {
             Self::Ec2 => "EC2",
+            Self::Sts => "STS",
         }
     }
 
     fn iam_prefix(self) -> &'static str {
         match self {
             Self::Ec2 => "ec2",
+            Self::Sts => "sts",
         }
     }
 }
@@ -40,11 +43,12 @@ pub enum Action {
     ModifyNetworkInterfaceAttribute,
     CreateTags,
     DeleteTags,
+    GetCallerIdentity,
 }
 
 impl Action {
     pub fn service(self) -> Service {
-        Service::Ec2
+        if self == Self::GetCallerIdentity { Service::Sts } else { Service::Ec2 }
     }
 
     /// Such as `ec2:CreateRoute`.

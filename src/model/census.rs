@@ -10,6 +10,7 @@ use crate::text;
 pub enum IgnoredReason {
     OtherProvider,
     Fargate,
+    HyperPod,
     OtherRegion,
     NotSelected,
     /// In service, with no sign that an instance was ever found for it.
@@ -49,6 +50,7 @@ fn reason(node: &Node) -> Option<IgnoredReason> {
     match node.ignored {
         Some(Ignored::OtherProvider) => Some(IgnoredReason::OtherProvider),
         Some(Ignored::Fargate) => Some(IgnoredReason::Fargate),
+        Some(Ignored::HyperPod) => Some(IgnoredReason::HyperPod),
         Some(Ignored::OtherRegion(_)) => Some(IgnoredReason::OtherRegion),
         Some(Ignored::NotSelected) => Some(IgnoredReason::NotSelected),
         None => is_unidentified.then_some(IgnoredReason::NoProviderId),
@@ -123,7 +125,7 @@ mod tests {
             "metadata": { "labels": { Label::Region.key(): region_label } },
             "spec": { "providerID": provider_id, "taints": taints },
         });
-        let scope = Scope { region: Some("us-west-2".into()), ..Scope::default() };
+        let scope = Scope { regions: ["us-west-2".into()].into(), ..Scope::default() };
         serde_json::from_value::<WireNode>(node).unwrap().into_node(&scope, Instant::now())
     }
 

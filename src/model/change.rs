@@ -1,9 +1,11 @@
 //! A change to Kubernetes or AWS in words, for the log and for a dry run.
 
+use std::fmt;
+
 use super::ids::{InstanceId, NodeName};
 
 /// Reads as "deleted route", or "would delete route". The other fields say which.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Change {
     pub verb: Verb,
     pub noun: &'static str,
@@ -15,14 +17,14 @@ pub struct Change {
 }
 
 /// What is changed.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Node(NodeName, Option<InstanceId>),
     /// The IDs or the name of something in AWS.
     Resource(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Verb {
     Add,
@@ -43,6 +45,15 @@ pub enum Importance {
     #[default]
     Normal,
     Warning,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Node(name, _) => write!(f, "Node {name}"),
+            Self::Resource(name) => f.write_str(name),
+        }
+    }
 }
 
 impl Verb {

@@ -1,4 +1,4 @@
-//! The labels that we manage. A label with no variant here is neither cached nor ever written.
+//! The labels that we write or read. A label with no variant here is neither cached nor ever written.
 
 use std::{borrow::Cow, fmt};
 
@@ -15,6 +15,9 @@ pub enum Label {
     Layer(u8),
     CapacityBlock,
     PlacementGroup,
+    /// NVIDIA's and HyperPod's names for an UltraServer, which we only read.
+    GpuClique,
+    UltraServer,
     /// In seconds since 1970, so that a node affinity can compare it.
     AvailableUntil,
     CapacityType,
@@ -38,6 +41,8 @@ impl Label {
             Self::Layer(number) => return format!("{LAYER_PREFIX}{number}").into(),
             Self::CapacityBlock => "topology.k8s.aws/capacity-block-id",
             Self::PlacementGroup => "topology.k8s.aws/placement-group",
+            Self::GpuClique => "nvidia.com/gpu.clique",
+            Self::UltraServer => "topology.k8s.aws/ultraserver-id",
             Self::AvailableUntil => "aws-ccm.k8s.aws/available-until",
             Self::CapacityType => "aws-ccm.k8s.aws/capacity-type",
             Self::Reservation => "aws-ccm.k8s.aws/capacity-reservation-id",
@@ -50,7 +55,8 @@ impl Label {
         let layer = key.strip_prefix(LAYER_PREFIX).and_then(|number| number.parse().ok()).filter(|&number| number > 0);
         [InstanceType, BetaInstanceType, Zone, BetaZone, Region, BetaRegion]
             .into_iter()
-            .chain([ZoneId, CapacityBlock, PlacementGroup, AvailableUntil, CapacityType, Reservation, TagMarker])
+            .chain([ZoneId, CapacityBlock, PlacementGroup, GpuClique, UltraServer])
+            .chain([AvailableUntil, CapacityType, Reservation, TagMarker])
             .chain(layer.map(Layer))
             .find(|label| label.key() == key)
     }

@@ -23,7 +23,7 @@ use super::{
     time::{self, Now},
 };
 use crate::{
-    model::{capacity::Dates, health::Check},
+    model::{capacity::Dates, devices::Devices, health::Check},
     timing,
 };
 
@@ -33,6 +33,7 @@ pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 pub const IMPAIRED: &str = "aws-ccm.k8s.aws/impaired";
 pub const MAINTENANCE: &str = "aws-ccm.k8s.aws/maintenance";
 pub const NODE_IP_ANNOTATION: &str = "alpha.kubernetes.io/provided-node-ip";
+pub const SLINKY_ANNOTATION: &str = "topology.slinky.slurm.net/spec";
 /// Names the instance type that the Node's layers date from, until they have been checked for its new one.
 pub const RESIZED_ANNOTATION: &str = "aws-ccm.k8s.aws/resized-from";
 
@@ -58,8 +59,9 @@ pub struct Node {
     pub dates: Dates,
     pub addresses: Vec<Address>,
     pub conditions: Vec<Condition>,
-    /// Allocatable GPUs and the like.
-    pub accelerators: u32,
+    /// The allocatable ones.
+    pub devices: Devices,
+    pub slinky_spec: Option<Box<str>>,
     pub history: History,
 }
 
@@ -133,6 +135,26 @@ impl Node {
         self.labels.get(&label).map(|value| &**value)
     }
 
+    /// As EC2 names it. HyperPod puts `ml.` before that.
+    pub fn instance_type(&self) -> Option<&str> {
+        Some(self.label(Label::InstanceType)?.trim_start_matches("ml."))
+    }
+
+    /// Its zone's ID, since a name means another zone in each account. The name is only a fallback.
+    pub fn zone(&self) -> &str {
+        self.label(Label::ZoneId).or(self.label(Label::Zone)).unwrap_or("unknown-zone")
+    }
+
+    /// The value of one of the annotations that we change in place.
+    pub fn annotation(&self, key: &str) -> Option<String> {
+        match key {
+            SLINKY_ANNOTATION => self.slinky_spec.as_deref().map(String::from),
+            Dates::MAINTENANCE_ANNOTATION => self.dates.maintenance.map(|date| date.to_string()),
+            Dates::TERMINATION_ANNOTATION => self.dates.termination.map(|date| date.to_string()),
+            _ => None,
+        }
+    }
+
     /// The layers from the top, as far as they run without a gap.
     pub fn layers(&self) -> impl Iterator<Item = &str> {
         (1..=u8::MAX).map_while(|number| self.label(Label::Layer(number)))
@@ -144,8 +166,7 @@ impl Node {
 
     /// Whether it has no layers although its instance type label is on the allowlist.
     pub fn lacks_layers(&self, allowlist: &Allowlist) -> bool {
-        !self.has_layers()
-            && self.label(Label::InstanceType).is_some_and(|instance_type| allowlist.covers(instance_type))
+        !self.has_layers() && self.instance_type().is_some_and(|instance_type| allowlist.covers(instance_type))
     }
 
     pub fn has_taint(&self, key: &str) -> bool {

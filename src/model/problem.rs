@@ -106,6 +106,10 @@ impl Condition {
 /// The reasons of the events about a Ready Node whose instance is not there.
 pub const INSTANCE_TERMINATED: &str = "InstanceTerminated";
 pub const INSTANCE_UNKNOWN: &str = "InstanceUnknown";
+/// The reasons of the other events that `explain` looks for.
+pub const DELETING_NODE: &str = "DeletingNode";
+pub const DELETION_WITHHELD: &str = "DeletionWithheld";
+pub const NODE_WRITE_FAILED: &str = "NodeWriteFailed";
 
 /// A Kubernetes event about a Node.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -128,10 +132,5 @@ impl Event {
 
     pub fn warning(reason: &str, message: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::normal(reason, message) }
-    }
-
-    /// Nothing on the Node itself shows this.
-    pub fn is_about_a_lost_instance(&self) -> bool {
-        [INSTANCE_TERMINATED, INSTANCE_UNKNOWN].contains(&self.reason.as_str())
     }
 }

@@ -6,8 +6,15 @@ use super::ids::{InstanceId, Zone};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProviderId {
-    Ec2 { zone: Option<Zone>, instance: InstanceId },
+    Ec2 {
+        zone: Option<Zone>,
+        instance: InstanceId,
+    },
     Fargate,
+    /// The instance is in SageMaker's own account, where we cannot look it up.
+    HyperPod {
+        instance: InstanceId,
+    },
     OtherScheme,
 }
 
@@ -35,6 +42,10 @@ impl FromStr for ProviderId {
         if last.starts_with("fargate-") {
             return Ok(Self::Fargate);
         }
+        if path.contains("/sagemaker/cluster/") {
+            let instance = last.rfind("-i-").and_then(|at| InstanceId::parse(&last[at + 1..]));
+            return Ok(Self::HyperPod { instance: instance.ok_or(InvalidProviderId)? });
+        }
         let zone = segments.next().or((!host.is_empty()).then_some(host)).map(Zone::from);
         Ok(Self::Ec2 { zone, instance: InstanceId::parse(last).ok_or(InvalidProviderId)? })
     }
@@ -60,6 +71,10 @@ mod tests {
             ("aws:///i-0abc", ec2(None, "i-0abc")),
             ("i-0abc", ec2(None, "i-0abc")),
             ("aws:///us-east-1a/x/fargate-ip-10-0-1-2.ec2.internal", Ok(ProviderId::Fargate)),
+            (
+                "aws:///usw2-az2/sagemaker/cluster/hyperpod-a1b2-i-0abc",
+                Ok(ProviderId::HyperPod { instance: "i-0abc".into() }),
+            ),
             ("other://x/i-0abc", Ok(ProviderId::OtherScheme)),
             ("aws://i-0abc", Err(InvalidProviderId)),
             ("aws:///us-east-1a/", Err(InvalidProviderId)),

@@ -1,6 +1,6 @@
 //! Which Nodes are ours to work on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     ids::Region,
@@ -12,7 +12,8 @@ use super::{
 /// The default takes every EC2 Node.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
-    pub region: Option<Region>,
+    /// Empty for any.
+    pub regions: BTreeSet<Region>,
     pub selector: Selector,
 }
 
@@ -21,6 +22,7 @@ pub struct Scope {
 pub enum Ignored {
     OtherProvider,
     Fargate,
+    HyperPod,
     OtherRegion(Region),
     NotSelected,
 }
@@ -31,20 +33,20 @@ impl Scope {
         provider: Option<&Result<ProviderId, InvalidProviderId>>,
         labels: &BTreeMap<String, String>,
     ) -> Option<Ignored> {
-        let region_of_zone = match provider {
-            Some(Ok(ProviderId::OtherScheme)) => return Some(Ignored::OtherProvider),
-            Some(Ok(ProviderId::Fargate)) => return Some(Ignored::Fargate),
-            Some(Ok(ProviderId::Ec2 { zone: Some(zone), .. })) => zone.region(),
-            _ => None,
-        };
-        // A Node outside the selector is no sign of a wrong region, so that reason comes first.
+        // A Node outside the selector is no sign of anything else, so that reason comes first.
         if !self.selector.matches(labels) {
             return Some(Ignored::NotSelected);
         }
-        let region_of_label = labels.get(&*Label::Region.key()).and_then(|value| Region::from_label(value));
-        match (region_of_zone.or(region_of_label), &self.region) {
-            (Some(region), Some(own)) if region != *own => Some(Ignored::OtherRegion(region)),
+        let region_of_zone = match provider {
+            Some(Ok(ProviderId::OtherScheme)) => return Some(Ignored::OtherProvider),
+            Some(Ok(ProviderId::Fargate)) => return Some(Ignored::Fargate),
+            Some(Ok(ProviderId::HyperPod { .. })) => return Some(Ignored::HyperPod),
+            Some(Ok(ProviderId::Ec2 { zone: Some(zone), .. })) => zone.region(),
             _ => None,
-        }
+        };
+        let region_of_label = labels.get(&*Label::Region.key()).and_then(|value| Region::from_label(value));
+        let region = region_of_zone.or(region_of_label)?;
+        let is_elsewhere = !self.regions.is_empty() && !self.regions.contains(&region);
+        is_elsewhere.then_some(Ignored::OtherRegion(region))
     }
 }

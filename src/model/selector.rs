@@ -5,21 +5,52 @@
 
 use std::{collections::BTreeMap, str::FromStr, sync::LazyLock};
 
-use kube::core::{Expression, SelectorExt};
 use regex::Regex;
+use serde::Serialize;
 
 use super::label::is_legal_value;
 
 #[derive(Clone, Debug, Default)]
-pub struct Selector(kube::core::Selector);
+pub struct Selector {
+    text: String,
+    requirements: Vec<Requirement>,
+}
+
+/// One term, in the shape that a node affinity has it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: Operator,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub values: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
 
 #[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a requirement such as key=value, key!=value, key in (a,b), key notin (a,b), key or !key")]
+#[error("{0:?} is not a requirement such as key=value, key!=value, key in (a,b), key notin (a,b), key>1, key or !key")]
 pub struct InvalidSelector(String);
 
 impl Selector {
     pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.0.matches(labels)
+        self.requirements.iter().all(|requirement| requirement.matches(labels.get(&requirement.key)))
+    }
+
+    /// As it was written.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn requirements(&self) -> &[Requirement] {
+        &self.requirements
     }
 }
 
@@ -35,29 +66,54 @@ impl FromStr for Selector {
             in_set = c == '(' || (in_set && c != ')');
             c == ',' && !in_set
         });
-        let parse = |term: &str| expression(term.trim()).ok_or_else(|| InvalidSelector(term.into()));
-        terms.map(parse).collect::<Result<_, _>>().map(Self)
+        let parse = |term: &str| Requirement::parse(term.trim()).ok_or_else(|| InvalidSelector(term.into()));
+        Ok(Self { text: text.into(), requirements: terms.map(parse).collect::<Result<_, _>>()? })
     }
 }
 
-fn expression(term: &str) -> Option<Expression> {
-    static TERM: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"^(!?) *([A-Za-z0-9][A-Za-z0-9._/-]*)(?: *(==?|!=)(.*)| +(in|notin) *\((.*)\))?$").ok()
-    });
-    let parts = TERM.as_ref()?.captures(term)?;
-    let part = |index: usize| parts.get(index).map_or("", |part| part.as_str());
-    let value = |text: &str| is_legal_value(text.trim()).then(|| text.trim().to_owned());
-    let set = || part(6).split(',').map(value).collect::<Option<_>>();
-    let key = part(2).to_owned();
-    Some(match (part(1), part(3), part(5)) {
-        ("", "", "") => Expression::Exists(key),
-        ("!", "", "") => Expression::DoesNotExist(key),
-        ("", "=" | "==", _) => Expression::Equal(key, value(part(4))?),
-        ("", "!=", _) => Expression::NotEqual(key, value(part(4))?),
-        ("", _, "in") => Expression::In(key, set()?),
-        ("", _, "notin") => Expression::NotIn(key, set()?),
-        _ => return None,
-    })
+impl Requirement {
+    pub fn new(
+        key: impl Into<String>,
+        operator: Operator,
+        values: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self { key: key.into(), operator, values: values.into_iter().map(Into::into).collect() }
+    }
+
+    fn parse(term: &str) -> Option<Self> {
+        static TERM: LazyLock<Option<Regex>> = LazyLock::new(|| {
+            Regex::new(r"^(!?) *([A-Za-z0-9][A-Za-z0-9._/-]*)(?: *(==?|!=|<|>)(.*)| +(in|notin) *\((.*)\))?$").ok()
+        });
+        let parts = TERM.as_ref()?.captures(term)?;
+        let part = |index: usize| parts.get(index).map_or("", |part| part.as_str());
+        let value = part(4).trim();
+        let set: Vec<&str> = part(6).split(',').map(str::trim).collect();
+        let (operator, values) = match (part(1), part(3), part(5)) {
+            ("", "", "") => (Operator::Exists, Vec::new()),
+            ("!", "", "") => (Operator::DoesNotExist, Vec::new()),
+            ("", "=" | "==", _) => (Operator::In, vec![value]),
+            ("", "!=", _) => (Operator::NotIn, vec![value]),
+            ("", ">", _) if value.parse::<i64>().is_ok() => (Operator::Gt, vec![value]),
+            ("", "<", _) if value.parse::<i64>().is_ok() => (Operator::Lt, vec![value]),
+            ("", _, "in") => (Operator::In, set),
+            ("", _, "notin") => (Operator::NotIn, set),
+            _ => return None,
+        };
+        values.iter().all(|value| is_legal_value(value)).then(|| Self::new(part(2), operator, values))
+    }
+
+    fn matches(&self, label: Option<&String>) -> bool {
+        let number = |text: Option<&String>| text?.parse::<i64>().ok();
+        let numbers = number(label).zip(number(self.values.first()));
+        match self.operator {
+            Operator::In => label.is_some_and(|label| self.values.contains(label)),
+            Operator::NotIn => label.is_none_or(|label| !self.values.contains(label)),
+            Operator::Exists => label.is_some(),
+            Operator::DoesNotExist => label.is_none(),
+            Operator::Gt => numbers.is_some_and(|(label, bound)| label > bound),
+            Operator::Lt => numbers.is_some_and(|(label, bound)| label < bound),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -66,15 +122,30 @@ mod tests {
 
     #[test]
     fn selects_as_kubectl_does() {
-        let labels = BTreeMap::from([("pool".into(), "gpu".into()), ("example.com/team".into(), "ml".into())]);
+        let labels = BTreeMap::from([
+            ("pool".into(), "gpu".into()),
+            ("example.com/team".into(), "ml".into()),
+            ("size".into(), "8".into()),
+        ]);
         let selects = |text: &str| text.parse::<Selector>().unwrap().matches(&labels);
-        for text in ["", "pool", "!spot", "pool = gpu", "pool==gpu,example.com/team in (a, ml)", "spot notin (a)"] {
+        for text in
+            ["", "pool", "!spot", "pool = gpu", "pool==gpu,example.com/team in (a, ml)", "spot notin (a)", "size>7"]
+        {
             assert!(selects(text), "{text}");
         }
-        for text in ["spot", "!pool", "pool!=gpu", "pool=", "pool in (a,b),example.com/team", "pool notin (gpu)"] {
+        for text in [
+            "spot",
+            "!pool",
+            "pool!=gpu",
+            "pool=",
+            "pool in (a,b),example.com/team",
+            "pool notin (gpu)",
+            "size<8",
+            "pool>1",
+        ] {
             assert!(!selects(text), "{text}");
         }
-        for text in ["=gpu", "pool in (a", "pool=a b", "!pool=gpu", "pool,", "pool>1"] {
+        for text in ["=gpu", "pool in (a", "pool=a b", "!pool=gpu", "pool,", "pool>a"] {
             assert!(text.parse::<Selector>().is_err(), "{text}");
         }
     }

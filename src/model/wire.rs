@@ -13,7 +13,7 @@ use super::{
     provider_id::ProviderId,
     scope::Scope,
 };
-use crate::model::{capacity::Dates, problem};
+use crate::model::{capacity::Dates, devices::Devices, problem};
 
 /// The parts of the JSON that [`Node`] is made from.
 #[derive(Clone, Default, Deserialize)]
@@ -42,6 +42,8 @@ struct Annotations {
     node_ip: Option<String>,
     #[serde(rename = "aws-ccm.k8s.aws/resized-from")]
     resized_from: Option<String>,
+    #[serde(rename = "topology.slinky.slurm.net/spec")]
+    slinky_spec: Option<Box<str>>,
     #[serde(rename = "aws-ccm.k8s.aws/maintenance-start")]
     maintenance_start: Option<String>,
     #[serde(rename = "aws-ccm.k8s.aws/termination-start")]
@@ -64,7 +66,7 @@ struct Spec {
 struct Status {
     addresses: Vec<Address>,
     conditions: Vec<WireCondition>,
-    allocatable: Accelerators,
+    allocatable: Devices,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -76,26 +78,6 @@ struct WireCondition {
     message: String,
     last_heartbeat_time: Option<String>,
     last_transition_time: Option<String>,
-}
-
-/// The accelerators in a Node's allocatable resources, or in a container's requests.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct Accelerators {
-    #[serde(rename = "nvidia.com/gpu")]
-    nvidia: Option<String>,
-    #[serde(rename = "amd.com/gpu")]
-    amd: Option<String>,
-    #[serde(rename = "aws.amazon.com/neuron")]
-    neuron: Option<String>,
-    #[serde(rename = "habana.ai/gaudi")]
-    gaudi: Option<String>,
-}
-
-impl Accelerators {
-    pub fn count(&self) -> u32 {
-        let quantities = [&self.nvidia, &self.amd, &self.neuron, &self.gaudi];
-        quantities.into_iter().flatten().filter_map(|quantity| quantity.parse().ok()).fold(0, u32::saturating_add)
-    }
 }
 
 impl WireNode {
@@ -140,7 +122,8 @@ impl WireNode {
             },
             addresses: status.addresses,
             conditions: status.conditions.iter().filter_map(WireCondition::ours).collect(),
-            accelerators: status.allocatable.count(),
+            devices: status.allocatable,
+            slinky_spec: metadata.annotations.slinky_spec,
             history: History { first_seen: now, readiness_changed: now, unsettled: now, taint_changed },
         }
     }

@@ -9,6 +9,14 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
+use crate::model::leader::{self, Leader, LeaseStatus};
+
+/// The default Lease, which is the Go CCM's too.
+pub const MAIN: &str = "cloud-controller-manager";
+/// The default Leases beside another CCM.
+pub const TOPOLOGY: &str = "aws-ccm-topology";
+pub const HEALTH: &str = "aws-ccm-health";
+
 /// Which Lease we compete for, and its timings.
 #[derive(Clone, Debug)]
 pub struct Election {
@@ -49,6 +57,24 @@ impl SeenLease {
 
 pub fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+pub fn status(lease: &Lease) -> LeaseStatus {
+    let spec = lease.spec.clone().unwrap_or_default();
+    let metadata = &lease.metadata;
+    let annotation = metadata.annotations.as_ref().and_then(|annotations| annotations.get(leader::ANNOTATION));
+    let leader: Option<Leader> = annotation.and_then(|text| serde_json::from_str(text).ok());
+    LeaseStatus {
+        name: format!(
+            "{}/{}",
+            metadata.namespace.as_deref().unwrap_or_default(),
+            metadata.name.as_deref().unwrap_or_default()
+        ),
+        holder: holder(lease).map(String::from),
+        renewed: spec.renew_time.map(|time| time.0),
+        duration: Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0)),
+        leader: leader.filter(|leader| holder(lease) == Some(&leader.identity)),
+    }
 }
 
 /// `lease`, renewed or taken over by `identity`.

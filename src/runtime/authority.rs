@@ -1,6 +1,6 @@
 //! Whether this process may change anything, asked anew right before every write to Kubernetes or AWS.
 
-use std::time::Instant;
+use std::{collections::BTreeSet, time::Instant};
 
 use moka::sync::Cache;
 use parking_lot::Mutex;
@@ -16,6 +16,8 @@ pub enum Authority {
     Leased(Mutex<Option<Instant>>),
     /// Remembers what it has logged, because a change that is never made is planned again and again.
     DryRun(Cache<Change, ()>),
+    /// A dry run that collects the changes, to print them at its end.
+    Preview(Mutex<BTreeSet<Change>>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -39,6 +41,10 @@ impl Authority {
             Self::Sole => Ok(Permit::Proceed),
             Self::Leased(until) if until.lock().is_some_and(|until| Instant::now() < until) => Ok(Permit::Proceed),
             Self::Leased(_) => Err(NotLeader),
+            Self::Preview(collected) => {
+                collected.lock().insert(change.clone());
+                Ok(Permit::Pretend)
+            }
             Self::DryRun(logged) => {
                 logged.get_with_by_ref(change, || change_log::withheld(change));
                 Ok(Permit::Pretend)
@@ -47,7 +53,7 @@ impl Authority {
     }
 
     pub fn is_dry_run(&self) -> bool {
-        matches!(self, Self::DryRun(_))
+        matches!(self, Self::DryRun(_) | Self::Preview(_))
     }
 
     pub fn lease_until(&self, deadline: Option<Instant>) {

@@ -155,6 +155,19 @@ pub const FILE_RELOAD_PERIOD: Duration = Duration::from_mins(1);
 /// Keeps an exec plugin from running for every request while what it gives is refused, or has expired already.
 pub const MIN_LOGIN_LIFETIME: Duration = Duration::from_secs(1);
 
+// ---- The commands
+
+/// How long a preview waits for further changes. It outlasts [`UNGATED_WAIT`].
+pub const PREVIEW_QUIET: Duration = Duration::from_secs(2);
+/// How often it looks.
+pub const PREVIEW_TICK: Duration = Duration::from_millis(100);
+/// How often `topology --watch` draws, at most.
+pub const REDRAW_PERIOD: Duration = Duration::from_secs(1);
+/// How often it lists all pods, which is heavy in a large cluster.
+pub const WATCHED_PODS_PERIOD: Duration = Duration::from_secs(30);
+/// From when on `explain` counts the end of a Capacity Block as something to act on.
+pub const BLOCK_END_NOTICE: Duration = Duration::from_hours(72);
+
 // ---- Our own HTTPS server
 
 /// For a client's handshake, and again for the head of its request, so that an idle client holds no connection.

@@ -29,14 +29,19 @@ fn topology_counts_what_is_free_and_finds_the_tightest_fit() {
     sandbox.patch(&gpus[8].dns, json!({ "spec": { "unschedulable": true } }));
     sandbox.set_ready(&gpus[9].dns, false);
 
-    let report: Value = serde_json::from_str(&run(&sandbox, "topology -o json --type P5 --fit 3").1).unwrap();
+    let report: Value =
+        serde_json::from_str(&stdout_of(sandbox.command().args("topology -o json --type P5 --fit 3".split(" "))))
+            .unwrap();
     assert_eq!(
         report["zones"][0]["totals"],
-        json!({ "nodes": 13, "freeNodes": 10, "accelerators": 104, "freeAccelerators": 86 })
+        json!({ "nodes": 13, "freeNodes": 10, "accelerators": 104, "freeAccelerators": 86, "impairedNodes": 0, "datedNodes": 0, "availableUntil": null })
     );
     assert_eq!(report["fit"]["nodes"], json!(gpus[10..].iter().map(|gpu| &gpu.dns).collect::<Vec<_>>()));
     assert_eq!(
-        serde_saphyr::from_str::<Value>(&run(&sandbox, "topology -o yaml --type P5 --fit 3").1).unwrap(),
+        serde_saphyr::from_str::<Value>(&stdout_of(
+            sandbox.command().args("topology -o yaml --type P5 --fit 3".split(" "))
+        ))
+        .unwrap(),
         report
     );
     let tree = expect(&sandbox, "--context sandbox topology --fit 4", 0, &["usw2-az1", &others[0].layers[3]]);
@@ -45,7 +50,7 @@ fn topology_counts_what_is_free_and_finds_the_tightest_fit() {
             && !tree.contains('\u{1b}'),
         "{tree}"
     );
-    expect(&sandbox, "topology --fit 12", 1, &["at most 11"]);
+    expect(&sandbox, "topology --fit 12", 1, &["at most 10 of p5.48xlarge"]);
     let selected = run(&sandbox, &format!("topology -o hostfile -l {LAYER}4"));
     assert_eq!(selected, (0, format!("{} slots=8\n", others[0].dns)));
     expect(&sandbox, "topology -o affinity --fit 5", 0, &[&gpus[0].layers[2]]);
@@ -64,7 +69,7 @@ fn topology_counts_what_is_free_and_finds_the_tightest_fit() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
     let piped = sandbox.command().arg("topology").stdout(writer).stderr(Stdio::piped()).output().unwrap();
-    assert!(piped.status.success() && piped.stderr.is_empty());
+    assert!(piped.status.success() && piped.stderr == b"Left out 1 Node: 1 with no topology.\n");
 }
 
 #[test]
@@ -85,6 +90,59 @@ fn explain_says_why_a_node_waits_and_where_it_is_once_it_does_not() {
     assert_released_with_layers(&sandbox, &gpus);
     expect(&sandbox, "explain ip-10-0-0-4", 0, &["in service", &gpus[0].layers.join(" / "), &gpus[1].dns]);
     expect(&sandbox, "explain ip-10-0-0-55", 1, &[&format!("closest names are {}", gpus[1].dns)]);
+}
+
+#[test]
+fn explain_gives_the_true_cause_for_ignored_leaderless_and_deleted_nodes() {
+    let sandbox = Sandbox::default();
+    let unselected = sandbox.join(M5);
+    let ours = |instance: &Instance| sandbox.register(Node::of(instance).labelled("pool", "ours").not_ready());
+    let abroad = ours(&sandbox.ec2.launch_with(M5, |abroad| abroad.zone = "eu-west-1a".into()));
+    let dead = sandbox.ec2.launch_with(M5, |dead| {
+        dead.state = "terminated";
+        dead.state_reason = Some("Server.SpotInstanceTermination");
+    });
+    ours(&dead);
+    let mut ccm = sandbox.start(&["--leader-elect", "--node-selector=pool=ours"]);
+    sandbox.event(&dead.dns, "Normal DeletingNode");
+
+    expect(&sandbox, &format!("explain {}", dead.id), 0, &["deleted", "SpotInstanceTermination", "s ago"]);
+    let report = expect(
+        &sandbox,
+        &format!("explain -o json {} {abroad} {}", unselected.ip(), dead.ip()),
+        0,
+        &["--node-selector", "is in eu-west-1"],
+    );
+    let report: Value = serde_json::from_str(&report).unwrap();
+    let reasons: Vec<_> = report["nodes"].as_array().unwrap().iter().map(|node| &node["causes"][0]["reason"]).collect();
+    assert_eq!(reasons, ["Ignored", "Ignored", "DeletingNode"]);
+
+    ccm.signal(Signal::TERM);
+    wait::some("the controller to exit", || ccm.exit_status());
+    expect(
+        &sandbox,
+        &format!("explain {} nobody", unselected.dns),
+        1,
+        &["Nobody holds the Lease", "no Node \"nobody\""],
+    );
+}
+
+#[test]
+fn doctor_names_its_identity_a_cluster_id_that_nothing_carries_and_missing_credentials() {
+    let sandbox = Sandbox::default();
+    sandbox.register(Node::of(&sandbox.ec2.launch(P5)).in_service().labelled(INSTANCE_TYPE, P5));
+    let config = sandbox.config("KubernetesClusterID = typo");
+    expect(
+        &sandbox,
+        &format!("doctor {config}"),
+        0,
+        &["user/dummy", "no instance carries kubernetes.io/cluster/typo", "is tagged for demo", "1 (no reason given)"],
+    );
+
+    let output = sandbox.command().env_remove("AWS_ACCESS_KEY_ID").args(["doctor", &config]).output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    let failures: Vec<_> = text.lines().filter(|line| line.starts_with("fail")).collect();
+    assert!(matches!(failures[..], [line] if line.contains("AWS credentials") && line.len() < 300), "{text}");
 }
 
 #[test]
@@ -110,14 +168,9 @@ fn doctor_fails_only_for_real_problems_and_changes_nothing() {
             ],
         );
     }
-    assert!(
-        sandbox
-            .ec2
-            .cloud()
-            .calls
-            .iter()
-            .all(|call| call.action.starts_with("Describe") || call.outcome == "DryRunOperation")
-    );
+    assert!(sandbox.ec2.cloud().calls.iter().all(|call| call.action.starts_with("Describe")
+        || call.action == "GetCallerIdentity"
+        || call.outcome == "DryRunOperation"));
 
     sandbox.ec2.fail("CreateRoute", DENIED);
     sandbox.ec2.cloud().tables.clear();

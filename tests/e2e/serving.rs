@@ -148,6 +148,33 @@ fn slow_and_oversized_requests_do_not_starve_the_probes_which_tell_the_truth() {
     assert_eq!(get(port, "/readyz", &[]), (500, "[+]leaderElection ok\n[-]nodeCache failed\n".into()));
 }
 
+/// Every series of the query is on the page, and so is every label that it groups by.
+#[track_caller]
+fn assert_queries_what_exists(query: &str, page: &str) {
+    let regex = |pattern| regex::Regex::new(pattern).unwrap();
+    let grouping = regex(r"(?:by|without) \(([^)]*)\)");
+    let bare = regex(r"\{[^}]*\}|\[[^\]]*\]|\w+\(").replace_all(&grouping.replace_all(query, ""), " ").into_owned();
+    let names: Vec<_> = regex(r"\b[a-z]+_\w+").find_iter(&bare).map(|name| name.as_str()).collect();
+    let series =
+        |name: &str| page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name)).collect::<String>();
+    assert!(!names.is_empty() && names.iter().all(|name| !series(name).is_empty()), "{query} needs {names:?}");
+    for labels in grouping.captures_iter(query) {
+        for label in labels[1].split(", ").filter(|label| *label != "pod") {
+            assert_has(&series(names[0]), &[&format!("{label}=\"")]);
+        }
+    }
+}
+
+#[test]
+fn a_dry_runs_metrics_do_not_pass_for_a_leaders() {
+    let sandbox = Sandbox::default();
+    sandbox.join(P5);
+    let (ccm, port) = serve(&sandbox, &["--dry-run"]);
+    wait::until("the dry run to plan", || ccm.log().contains("would update Node"));
+    let page = get(port, "/metrics", &["--oauth2-bearer", "admin"]).1;
+    assert_has(&page, &["aws_ccm_dry_run 1", "name=\"cloud-node\"} 0", "aws_ccm_node_wait_seconds_count 0"]);
+}
+
 #[test]
 fn metrics_start_at_zero_and_follow_the_nodes() {
     let sandbox = Sandbox::default();
@@ -198,9 +225,11 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
     ]);
 
     let page = wait::some("the block's end", || Some(metrics()).filter(|page| page.contains("{reservation=")));
-    let name = regex::Regex::new(r"\b(aws_ccm|cloudprovider|running)_\w+").unwrap();
-    for used in name.find_iter(include_str!("../../manifests/chart/files/alerts.yaml")) {
-        assert_has(&page, &[&format!("\n{}", used.as_str())]);
+    let dashboard: Value = serde_json::from_str(include_str!("../../manifests/chart/files/dashboard.json")).unwrap();
+    let panels = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let alerts: Value = serde_saphyr::from_str(include_str!("../../manifests/chart/files/alerts.yaml")).unwrap();
+    for query in panels.chain(alerts["groups"][0]["rules"].as_array().unwrap()) {
+        assert_queries_what_exists(query["expr"].as_str().unwrap(), &page);
     }
     for family in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert_has(include_str!("../../docs/metrics.md"), &[family]);

@@ -198,9 +198,21 @@ fn extra_labels_are_set_and_an_illegal_value_blocks_nothing() {
     for gpu in [&good, &bad] {
         sandbox.register(Node::of(gpu));
     }
-    let _ccm = sandbox.start(&["--topology-extra-labels=capacity-block,placement-group"]);
+    let _ccm = sandbox.start(&["--topology-extra-labels=placement-group"]);
     assert_released_with_layers(&sandbox, &[good.clone(), bad.clone()]);
     let labels = |gpu: &Instance| [BLOCK, GROUP].map(|key| sandbox.released(&gpu.dns).label(key).map(str::to_owned));
     assert_eq!((labels(&good), labels(&bad)), ([Some("cb-1".into()), Some("train".into())], [None, None]));
     assert_has(&sandbox.event(&bad.dns, "Warning InvalidLabelValue"), &["my <group>"]);
+}
+
+#[test]
+fn the_slinky_path_comes_with_the_untaint_and_follows_the_layers() {
+    let sandbox = Sandbox::default();
+    let gpu = sandbox.ec2.launch_with(P5, |gpu| gpu.restart_under(&["a", "b", "c"]));
+    sandbox.register(Node::of(&gpu));
+    let _ccm = sandbox.start(&["--slinky-topology=aws", "--topology-sync-period=2s"]);
+    let path = |node: &Node| node.0["metadata"]["annotations"]["topology.slinky.slurm.net/spec"].clone();
+    assert_eq!(path(&sandbox.released(&gpu.dns)), "aws:root:usw2-az1:a:b:c:c-nodes");
+    sandbox.ec2.edit(&gpu, |gpu| gpu.restart_under(&["a", "b", "d"]));
+    sandbox.node_until(&gpu.dns, "the new path", |node| path(node) == "aws:root:usw2-az1:a:b:d:d-nodes");
 }

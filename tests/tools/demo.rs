@@ -19,7 +19,7 @@ pub struct Options {
     #[arg(long)]
     stay: bool,
     /// The number of GPU Nodes
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u16).range(30..))]
+    #[arg(long, default_value_t = 40, value_parser = clap::value_parser!(u16).range(40..))]
     gpu_nodes: u16,
     /// Write the fleet's picture to this file
     #[arg(long)]
@@ -28,27 +28,39 @@ pub struct Options {
 
 const FIT: [&str; 5] = ["topology", "--fit", "6", "--type", "p5.48xlarge"];
 
-/// Three in four are p5 in one zone, the rest p6-b200 in another, on switches of uneven size.
+/// Switches of uneven size, in turn.
+const SWITCH_SIZES: [usize; 6] = [7, 4, 3, 8, 6, 9];
+
+/// 20 characters, as EC2's are.
+fn random_id(prefix: &str, kind: u64, index: usize) -> String {
+    let mut rng = fastrand::Rng::with_seed(kind << 32 | index as u64);
+    format!("{prefix}-{:x}{:016x}", rng.u8(..16), rng.u64(..))
+}
+
+/// The first 55 in 100 are p5 in one zone. The others are in a second: p6-b200, and last UltraServers of nine.
 fn launch_gpus(sandbox: &Sandbox, count: usize) -> Vec<Instance> {
-    let name =
-        |layer: u64, index: usize| format!("nn-{:04x}", fastrand::Rng::with_seed(layer << 32 | index as u64).u16(..));
-    let (switches_per_spine, spines_per_core) = if count > 200 { (8, 8) } else { (2, 2) };
+    let fan_out = if count > 200 { 8 } else { 2 };
+    let in_servers = (count / 4) / 9 * 9;
     let switches =
-        [7, 4, 3, 8, 6, 9].into_iter().cycle().enumerate().flat_map(|(switch, size)| std::iter::repeat_n(switch, size));
-    let launch = |(number, switch): (usize, usize)| {
-        let is_p6 = number >= count * 3 / 4;
-        sandbox.ec2.launch_with(if is_p6 { "p6-b200.48xlarge" } else { "p5.48xlarge" }, |instance| {
-            let spine = switch / switches_per_spine;
-            let path = [spine / spines_per_core, spine, switch, switch * 2 + number % 2];
-            instance.layers = (1 + 4 * u64::from(is_p6)..)
-                .zip(path)
-                .take(instance.layers.len())
-                .map(|(layer, index)| name(layer, index))
-                .collect();
-            instance.zone = if is_p6 { "us-west-2b" } else { "us-west-2a" }.into();
-        })
-    };
-    switches.take(count).enumerate().map(launch).collect()
+        SWITCH_SIZES.into_iter().cycle().enumerate().flat_map(|(switch, size)| std::iter::repeat_n(switch, size));
+    let mut gpus = Vec::new();
+    for (number, switch) in switches.take(count).enumerate() {
+        let server = number.checked_sub(count - in_servers).map(|offset| offset / 9);
+        let (kind, zone, first_layer, switch) = match server {
+            _ if number < count * 55 / 100 => ("p5.48xlarge", "us-west-2a", 1, switch),
+            None => ("p6-b200.48xlarge", "us-west-2b", 5, switch),
+            Some(server) => ("p6e-gb200.36xlarge", "us-west-2b", 9, server / 2),
+        };
+        let path = [switch / fan_out / fan_out, switch / fan_out, switch, switch * 2 + number % 2];
+        let depth = if kind.starts_with("p6-") { 4 } else { 3 };
+        gpus.push(sandbox.ec2.launch_with(kind, |instance| {
+            instance.zone = zone.into();
+            instance.layers =
+                (first_layer..).zip(path).take(depth).map(|(layer, index)| random_id("nn", layer, index)).collect();
+            instance.capacity_block = server.map(|server| random_id("cb", 0, server));
+        }));
+    }
+    gpus
 }
 
 pub fn run(options: &Options) {
@@ -92,8 +104,7 @@ pub fn run(options: &Options) {
     assert!(gpus.iter().all(|gpu| sandbox.released(&gpu.dns).layers() == gpu.layers));
     println!("Every GPU Node had its layers by the time it lost its taint:\n");
     if gpus.len() <= 100 {
-        let layers: String =
-            (1..=4).map(|n| format!(",LAYER-{n}:.metadata.labels.{}{n}", LAYER.replace('.', "\\."))).collect();
+        let layers = [1, 3].map(|n| format!(",LAYER-{n}:.metadata.labels.{}{n}", LAYER.replace('.', "\\."))).concat();
         let columns = format!(
             "custom-columns=NAME:.metadata.name,TYPE:.metadata.labels.node\\.kubernetes\\.io/instance-type{layers}"
         );

@@ -59,6 +59,8 @@ impl Ec2 {
             Action::ModifyNetworkInterfaceAttribute => {
                 dry!(sdk.modify_network_interface_attribute().network_interface_id(interface).source_dest_check(off))
             }
+            // No policy can deny it.
+            Action::GetCallerIdentity => Ok(()),
             Action::CreateTags => dry!(sdk.create_tags().resources(instance).tags(tag)),
             Action::DeleteTags => dry!(sdk.delete_tags().resources(instance).tags(tag)),
         };

@@ -6,12 +6,15 @@ mod logging;
 
 use std::process::ExitCode;
 
+use anyhow::ensure;
 use tracing::info;
 
-use super::{AccountOptions, DoctorOptions};
+use super::{AccountOptions, DoctorOptions, print, render};
 use crate::{
     app,
     config::{flags::Flags, settings::Settings},
+    controllers::preview::Preview,
+    model::aws_error::AwsError,
 };
 
 /// Every command and flag is on offer.
@@ -25,7 +28,16 @@ pub async fn run_controllers(flags: Flags, ignored: &[&str]) -> anyhow::Result<(
     if !ignored.is_empty() {
         info!(flags = ignored.join(","), "these flags are accepted and have no effect");
     }
-    app::run(Settings::load(&flags)?).await
+    let settings = Settings::load(&flags)?;
+    if settings.once { preview(settings).await } else { app::run(settings).await }
+}
+
+async fn preview(settings: Settings) -> anyhow::Result<()> {
+    let Preview { changes, failures } = app::preview(settings).await?;
+    print(&render::preview::render(&changes))?;
+    let failures: Vec<_> = failures.iter().map(AwsError::explanation).collect();
+    ensure!(failures.is_empty(), "the preview is incomplete: {}", failures.join(" "));
+    Ok(())
 }
 
 pub async fn run_doctor(options: DoctorOptions) -> anyhow::Result<ExitCode> {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{fleet::tree::Member, model::time, text};
+use crate::{fleet::member::Member, model::time, text};
 
 /// Such as "2 impaired (system), 3 end in 5d or later". It is empty if all is well.
 pub fn summary<'a>(members: impl Iterator<Item = &'a Member>, now: Timestamp) -> String {

@@ -3,8 +3,21 @@
 pub mod capacity;
 pub mod explain;
 mod health;
+pub mod omissions;
+pub mod preview;
+mod shapes;
 pub mod svg;
-pub mod table;
+mod table;
 #[cfg(test)]
 mod tests;
 pub mod tree;
+
+/// No longer than a switch's name. An NVIDIA clique has over 40 characters, and differs from others at either end.
+fn short_name(name: &str) -> String {
+    const LONGEST: usize = 20;
+    let letters: Vec<char> = name.chars().collect();
+    if letters.len() <= LONGEST {
+        return name.into();
+    }
+    letters[..10].iter().chain(&['…']).chain(&letters[letters.len() - 9..]).collect()
+}

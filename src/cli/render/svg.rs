@@ -1,198 +1,189 @@
-//! The fleet as a picture: a square for each Node, in nested boxes for the switches.
+//! The fleet as a picture: a square for each Node, in nested boxes for the switches and UltraServers.
 
 use std::collections::HashSet;
 
 use k8s_openapi::jiff::Timestamp;
-use quick_xml::escape::escape;
 
-use super::health;
+use super::{health, omissions, shapes::Shape, short_name};
 use crate::{
     fleet::{
         fit::Fit,
-        tree::{Fleet, Member, Switch},
+        member::Member,
+        tree::{Fleet, Switch, Totals},
     },
     model::ids::NodeName,
     text::count,
 };
 
 const MARGIN: usize = 20;
-const HEADING: usize = 64;
-const CAPTION: usize = 18;
-/// The advance of the 11-pixel monospaced font, rounded up.
-const CHAR_WIDTH: usize = 7;
-/// Above this many Nodes, squares are small and switches below layer 2 go without captions.
-const SMALL_FLEET: usize = 200;
+const HEADING_FONT: usize = 13;
+const LEGEND_FONT: usize = 11;
 
 /// Free capacity is the only saturated green, and the states differ in lightness too.
-const STYLE: &str = "text{font:11px 'DejaVu Sans Mono',Menlo,Consolas,monospace;fill:#24292f}\
-    .title{font-size:15px;font-weight:bold}.note{fill:#57606a}.some{fill:#116329;font-weight:bold}\
-    .box0{fill:#f3f5f8;stroke:#8c959f}.box1{fill:#fff;stroke:#c4ccd4}.box2{fill:#f3f5f8;stroke:#d8dee4}\
+const STYLE: &str = "text{font-family:'DejaVu Sans Mono',Menlo,Consolas,monospace;fill:#24292f}\
+    .title{font-weight:bold}.note{fill:#57606a}.some{fill:#116329;font-weight:bold}.type{fill:#0550ae}\
+    .alert{fill:#a40e26}.box0{fill:#f3f5f8;stroke:#8c959f}.box1{fill:#fff;stroke:#c4ccd4}\
+    .box2{fill:#f3f5f8;stroke:#d8dee4}.server{fill:none;stroke:#0550ae;stroke-dasharray:3 2}\
     .free{fill:#1a9850}.partial{fill:#f6c344}.busy{fill:#c3cad3}.unavailable{fill:#fff;stroke:#cf222e}\
-    .fit{fill:#5a2ca0}.impaired{fill:#cf222e}.dated{fill:#24292f;stroke:#fff;pointer-events:none}";
+    .impaired{fill:#cf222e}.fit{fill:#5a2ca0}.dated{fill:#24292f;stroke:#fff;pointer-events:none}";
 
-/// Something drawn at the origin, and its size.
-struct Shape {
+/// The sizes of things, in pixels.
+#[derive(Clone, Copy)]
+struct Scale {
     width: usize,
-    height: usize,
-    svg: String,
+    font: usize,
+    square: usize,
+    padding: usize,
+    gap: usize,
 }
 
+const SMALL_FLEET: usize = 200;
+const ROOMY: Scale = Scale { width: 940, font: 11, square: 18, padding: 7, gap: 6 };
+const COMPACT: Scale = Scale { width: 1560, font: 9, square: 10, padding: 4, gap: 3 };
+
 struct Painter<'a> {
-    now: Timestamp,
-    small: bool,
+    scale: Scale,
     chosen: HashSet<&'a NodeName>,
+    now: Timestamp,
 }
 
 pub fn render(fleet: &Fleet, fit: Option<&Fit>, now: Timestamp) -> String {
-    let totals = fleet.totals();
-    let painter =
-        Painter { now, small: totals.nodes <= SMALL_FLEET, chosen: fit.iter().flat_map(|fit| &fit.nodes).collect() };
-    let room = if painter.small { 860 } else { 1240 };
-    let body = flow(fleet.zones.iter().map(|zone| painter.switch(zone, 0, room)).collect(), room, 12);
+    let scale = if fleet.totals().nodes <= SMALL_FLEET { ROOMY } else { COMPACT };
+    let painter = Painter { scale, chosen: fit.iter().flat_map(|fit| &fit.nodes).collect(), now };
+    let zones = fleet.zones.iter().map(|zone| painter.switch(zone, true, scale.width));
+    let whole =
+        Shape::stack([heading(fleet), legend(fleet, fit, scale.width), Shape::flow(zones, scale.width, 12)], 12);
 
-    let mut title = format!("{} of {} free", totals.free_nodes, count(totals.nodes, "Node"));
-    if totals.accelerators > 0 {
-        title += &format!(", {} of {} accelerators", totals.free_accelerators, totals.accelerators);
-    }
-    let mut keys = vec![("free", "free"), ("partial", "partly used"), ("busy", "busy"), ("unavailable", "unavailable")];
-    if totals.impaired_nodes > 0 {
-        keys.push(("impaired", "impaired"));
-    }
-    if totals.dated_nodes > 0 {
-        keys.push(("dated", "has an end date"));
-    }
-    if fit.is_some() {
-        keys.push(("fit", "best fit"));
-    }
-    let mut legend: Vec<_> = keys.into_iter().map(|(class, text)| key(class, text)).collect();
-    if !fleet.nodes_without_layers.is_empty() {
-        legend.push(key("", &format!("not drawn: {} without layers", count(fleet.nodes_without_layers.len(), "Node"))));
-    }
-    let legend = flow(legend, usize::MAX, 16);
-
-    let width = body.width.max(legend.width) + 2 * MARGIN;
-    let height = body.height + HEADING + MARGIN;
+    let width = whole.width + 2 * MARGIN;
+    let height = whole.height + 2 * MARGIN;
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} \
-         {height}\">\n\
-         <style>{STYLE}</style>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n\
-         <text class=\"title\" x=\"{MARGIN}\" y=\"28\">{title}</text>\n{}{}</svg>\n",
-        place(&legend, MARGIN, 39),
-        place(&body, MARGIN, HEADING),
+         {height}\">\n<style>{STYLE}</style>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n{}</svg>\n",
+        whole.at(MARGIN, MARGIN),
     )
 }
 
-fn place(shape: &Shape, x: usize, y: usize) -> String {
-    format!("<g transform=\"translate({x} {y})\">{}</g>\n", shape.svg)
-}
-
-/// Lays shapes out like words, in lines no wider than `room`.
-fn flow(shapes: Vec<Shape>, room: usize, gap: usize) -> Shape {
-    let mut whole = Shape { width: 0, height: 0, svg: String::new() };
-    let mut x = 0;
-    let mut y = 0;
-    for shape in shapes {
-        if x > 0 && x + shape.width > room {
-            x = 0;
-            y = whole.height + gap;
+/// A line for each type, because their accelerators are not alike.
+fn heading(fleet: &Fleet) -> Shape {
+    let line = |(instance_type, totals): (String, Totals)| {
+        let mut text = format!("{instance_type}: {} of {} free", totals.free_nodes, count(totals.nodes, "Node"));
+        if totals.accelerators > 0 {
+            text += &format!(", {} of {} accelerators", totals.free_accelerators, totals.accelerators);
         }
-        whole.svg += &place(&shape, x, y);
-        whole.width = whole.width.max(x + shape.width);
-        whole.height = whole.height.max(y + shape.height);
-        x += shape.width + gap;
-    }
-    whole
+        Shape::text(&text, "title", HEADING_FONT)
+    };
+    Shape::stack(Totals::by_type(fleet.members()).into_iter().map(line), 5)
 }
 
-fn key(class: &str, text: &str) -> Shape {
-    let swatch = if class.is_empty() {
-        String::new()
-    } else {
-        format!("<rect class=\"{class}\" width=\"11\" height=\"11\" rx=\"2\"/>")
-    };
+fn legend(fleet: &Fleet, fit: Option<&Fit>, room: usize) -> Shape {
+    let totals = fleet.totals();
+    let has_servers = fleet.members().any(|member| member.ultra_server.is_some());
+    let keys = [
+        ("free", "free", true),
+        ("partial", "partly used", true),
+        ("busy", "busy", true),
+        ("unavailable", "unavailable", true),
+        ("impaired", "impaired", totals.impaired_nodes > 0),
+        ("dated", "has an end date", totals.dated_nodes > 0),
+        ("server", "UltraServer", has_servers),
+        ("fit", "best fit", fit.is_some()),
+    ];
+    let mut shapes = Vec::new();
+    for (class, text, _) in keys.into_iter().filter(|&(_, _, is_shown)| is_shown) {
+        let swatch =
+            if class == "dated" { dot(LEGEND_FONT) } else { Shape::rectangle(LEGEND_FONT, LEGEND_FONT, class, text) };
+        shapes.push(Shape::flow([swatch, Shape::text(text, "note", LEGEND_FONT)], usize::MAX, 5));
+    }
+    if !fleet.nodes_without_layers.is_empty() {
+        let text = format!("not drawn: {} without layers", count(fleet.nodes_without_layers.len(), "Node"));
+        shapes.push(Shape::text(&text, "alert", LEGEND_FONT));
+    }
+    Shape::flow(shapes, room, 16)
+}
+
+/// The mark of an end date, in a square of this size.
+fn dot(size: usize) -> Shape {
+    let centre = size as f64 / 2.0;
     Shape {
-        width: 16 + text.len() * CHAR_WIDTH,
-        height: 11,
-        svg: format!("{swatch}<text class=\"note\" x=\"16\" y=\"10\">{text}</text>"),
+        width: size,
+        height: size,
+        svg: format!("<circle class=\"dated\" cx=\"{centre}\" cy=\"{centre}\" r=\"{}\"/>", centre / 2.0),
     }
 }
 
 impl Painter<'_> {
-    fn switch(&self, start: &Switch, nesting: usize, room: usize) -> Shape {
-        let (switch, names) = start.chain();
-        let captioned = self.small || start.layer <= 2;
-        let (padding, gap) = if self.small {
-            (8, 8)
-        } else if captioned {
-            (6, 5)
-        } else {
-            (3, 2)
-        };
+    /// A type is named on the outermost box that holds no other.
+    fn switch(&self, switch: &Switch, is_in_mixed_box: bool, room: usize) -> Shape {
+        let Scale { font, padding, gap, .. } = self.scale;
         let inside = room.saturating_sub(2 * padding);
-        let nodes = (!switch.nodes.is_empty()).then(|| self.nodes(&switch.nodes, inside));
-        let children = switch.switches.iter().map(|child| self.switch(child, nesting + 1, inside));
-        let content = flow(nodes.into_iter().chain(children).collect(), inside, gap);
-
-        let mut free = format!("{}/{} free", switch.totals.free_nodes, switch.totals.nodes);
+        let is_mixed = switch.types.len() > 1;
+        let free = format!("{}/{} free", switch.totals.free_nodes, switch.totals.nodes);
         let health = health::summary(switch.members(), self.now);
-        if !health.is_empty() {
-            free += &format!(", {health}");
+
+        let mut caption = vec![Shape::text(&switch.name, "name", font)];
+        if is_in_mixed_box && !is_mixed {
+            caption.extend(switch.types.keys().map(|instance_type| Shape::text(instance_type, "type", font)));
         }
-        let mut width = content.width;
-        let top = if captioned { padding + CAPTION } else { padding };
-        let mut caption = String::new();
-        if captioned {
-            width = width.max((names.chars().count() + 1 + free.len()) * CHAR_WIDTH);
-            let class = if switch.totals.free_nodes > 0 { "some" } else { "note" };
-            let baseline = padding + 10;
-            caption = format!(
-                "<text x=\"{padding}\" y=\"{baseline}\">{}</text><text class=\"{class}\" x=\"{}\" \
-                 y=\"{baseline}\">{free}</text>",
-                escape(&names),
-                padding + (names.chars().count() + 1) * CHAR_WIDTH,
-            );
+        // On a last switch the squares say the rest.
+        let is_last = switch.switches.is_empty();
+        if !is_last {
+            caption.push(Shape::text(&free, if switch.totals.free_nodes > 0 { "some" } else { "note" }, font));
+            if !health.is_empty() {
+                caption.push(Shape::text(&health, "alert", font));
+            }
         }
-        let width = width + 2 * padding;
-        let height = top + content.height + padding;
-        let shade = if nesting == 0 { 0 } else { 2 - nesting % 2 };
-        let frame = format!(
-            "<rect class=\"box{shade}\" width=\"{width}\" height=\"{height}\" rx=\"4\"><title>{}: {free}</title>\
-             </rect>",
-            escape(&names)
-        );
-        Shape { width, height, svg: frame + &caption + &place(&content, padding, top) }
+
+        let mut content: Vec<Shape> = switch.runs().map(|run| self.run(run, is_mixed)).collect();
+        content.extend(switch.switches.iter().map(|child| self.switch(child, is_mixed, inside)));
+        let content = Shape::flow(content, inside, gap);
+        let caption =
+            if is_last { Shape::stack(caption, 2) } else { Shape::flow(caption, content.width, font / 2 + 2) };
+        let shade = if switch.layer == 0 { 0 } else { 2 - switch.layer % 2 };
+        Shape::stack([caption, content], gap).framed(
+            padding,
+            &format!("box{shade}"),
+            format!("{}: {free} {health}", switch.name).trim_end(),
+        )
     }
 
     /// Free Nodes first, so that the green on a switch reads as a bar.
-    fn nodes(&self, members: &[Member], room: usize) -> Shape {
-        let (size, gap) = if self.small { (20, 4) } else { (9, 2) };
-        let mut members: Vec<_> = members.iter().collect();
-        members.sort_by_key(|member| (!self.chosen.contains(&member.name), member.state as u8));
-        let square = |member: &&Member| {
-            let class = if self.chosen.contains(&member.name) {
-                "fit".into()
-            } else if member.faults.is_empty() {
-                member.state.to_string()
-            } else {
-                "impaired".into()
-            };
-            let title = format!(
-                "{} ({}): {} {}",
-                member.name,
-                member.instance_type,
-                member.state,
-                health::of_member(member, self.now)
-            );
-            let mut svg = format!(
-                "<rect class=\"{class}\" width=\"{size}\" height=\"{size}\" rx=\"2\"><title>{}</title></rect>",
-                escape(title.trim_end())
-            );
-            if member.available_until.is_some() {
-                svg += &format!("<circle class=\"dated\" cx=\"{0}\" cy=\"{0}\" r=\"{1}\"/>", size / 2, size / 4);
-            }
-            Shape { width: size, height: size, svg }
+    fn run(&self, run: &[Member], is_in_mixed_box: bool) -> Shape {
+        const COLUMNS: usize = 9;
+        let Scale { font, square, padding, .. } = self.scale;
+        let mut members: Vec<_> = run.iter().collect();
+        members.sort_by_key(|member| (!self.chosen.contains(&member.name), member.state));
+
+        let mut lines = Vec::new();
+        if let Some(server) = &run[0].ultra_server {
+            lines.push(Shape::text(&short_name(&server.name), "type", font));
+        }
+        if is_in_mixed_box {
+            lines.push(Shape::text(&run[0].instance_type, "type", font));
+        }
+        let gap = square / 5;
+        lines.push(Shape::flow(members.into_iter().map(|member| self.square(member)), COLUMNS * (square + gap), gap));
+        let shape = Shape::stack(lines, gap + 1);
+        match &run[0].ultra_server {
+            Some(server) => shape.framed(padding / 2 + 1, "server", &server.name),
+            None => shape,
+        }
+    }
+
+    fn square(&self, member: &Member) -> Shape {
+        let class = if self.chosen.contains(&member.name) {
+            "fit".into()
+        } else if member.faults.is_empty() {
+            member.state.to_string()
+        } else {
+            "impaired".into()
         };
-        let columns = if self.small { 8 } else { members.len().div_ceil(2).clamp(4, 32) };
-        flow(members.iter().map(square).collect(), room.min(columns * (size + gap)), gap)
+        let state = omissions::why_not_free(member).unwrap_or("free".into());
+        let title =
+            format!("{} ({}): {state} {}", member.name, member.instance_type, health::of_member(member, self.now));
+        let mut square = Shape::rectangle(self.scale.square, self.scale.square, &class, title.trim_end());
+        if member.available_until.is_some() {
+            square.svg += &dot(self.scale.square).svg;
+        }
+        square
     }
 }

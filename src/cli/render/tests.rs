@@ -1,14 +1,20 @@
 //! Snapshots of every rendering of one fleet of mixed depths.
 
-use std::collections::HashMap;
-
 use insta::assert_snapshot;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{explain, svg, tree};
+use super::{explain, omissions, svg, tree};
 use crate::{
-    fleet::{exports, fit, pods::Pod, tree::Fleet},
+    fleet::{
+        availability::Needs,
+        diagnosis::{Diagnosis, Evidence, names},
+        exports::{self, affinity, objects, slurm},
+        fit,
+        job::Job,
+        tree::Fleet,
+        usage::{Pod, Usages},
+    },
     model::{allowlist::Allowlist, node::Node},
     testing::{self, member, placed_node_json},
 };
@@ -32,6 +38,10 @@ fn nodes() -> Vec<Node> {
         placed_node_json("denied", "p5.48xlarge", "az1"),
         placed_node_json("plain", "m5.large", "az1"),
         placed_node_json("sick", "p5.48xlarge", "az1/nn-1/nn-c/nn-c1"),
+        placed_node_json("u1", "p6e-gb200.36xlarge", "az2/nn-2/nn-d/nn-u"),
+        placed_node_json("u2", "p6e-gb200.36xlarge", "az2/nn-2/nn-d/nn-u"),
+        placed_node_json("u3", "p6e-gb200.36xlarge", "az2/nn-2/nn-d/nn-u"),
+        placed_node_json("u4", "p6e-gb200.36xlarge", "az2/nn-2/nn-d/nn-u"),
     ];
     nodes[5]["spec"] = json!({ "unschedulable": true });
     let message = "ec2:X failed.\u{1b}[2J Really. Allow it.";
@@ -41,15 +51,20 @@ fn nodes() -> Vec<Node> {
     nodes[8]["status"]["conditions"].as_array_mut().unwrap().push(fault);
     nodes[8]["metadata"]["labels"]["aws-ccm.k8s.aws/available-until"] =
         json!((now().as_second() + 5 * 86_400).to_string());
+    for (node, clique) in nodes[9..].iter_mut().zip([1, 1, 2, 2]) {
+        node["metadata"]["labels"]["nvidia.com/gpu.clique"] =
+            json!(format!("7b968a6d-c8aa-45e1-9e07-e1e51be99c31.{clique}"));
+        node["spec"] = json!({ "taints": [{ "key": "pool", "value": "big", "effect": "NoSchedule" }] });
+    }
     nodes.iter().map(testing::node).collect()
 }
 
 fn fleet() -> Fleet {
     let gpus = |count: u32| json!({ "resources": { "requests": { "nvidia.com/gpu": count.to_string() } } });
     let pod = json!({ "spec": { "nodeName": "c1", "containers": [gpus(1), gpus(2)], "initContainers": [gpus(4)] } });
-    let mut usage = HashMap::new();
+    let mut usage = Usages::new();
     serde_json::from_value::<Pod>(pod).unwrap().add_to(&mut usage);
-    Fleet::new(&nodes(), &usage, &allowlist(), None)
+    Fleet::new(&nodes(), &usage, &allowlist(), &Needs::default())
 }
 
 fn plain(text: &str) -> String {
@@ -64,34 +79,55 @@ fn yaml(objects: &[Value]) -> String {
 fn renderings_of_a_fleet_of_mixed_depths() {
     let fleet = fleet();
     let fit = fit::best(&fleet, 3);
-    assert_snapshot!(
-        "tree",
-        plain(&tree::render(&fleet, fit.as_ref(), tree::Options { nodes: true, depth: None }, now()))
-    );
+    let options = tree::Options { fit: fit.as_ref(), ..tree::Options::default() };
+    assert_snapshot!("tree", plain(&tree::render(&fleet, options, now())));
+    assert_snapshot!("nodes", plain(&tree::render(&fleet, tree::Options { nodes: true, ..options }, now())));
+    assert_snapshot!("omissions", omissions::left_out(&fleet, omissions::why_not_free).unwrap());
     assert_snapshot!("json", serde_saphyr::to_string(&fleet).unwrap());
-    assert_snapshot!("affinity", yaml(&[exports::affinity(&fleet, &fleet, Some(now()))]));
-    assert_snapshot!("hostfile", exports::hostfile(&fleet));
-    assert_snapshot!("slurm", exports::slurm(&fleet));
-    assert_snapshot!("kueue", yaml(&exports::kueue(&fleet)));
-    assert_snapshot!("kai", yaml(&exports::kai(&fleet)));
-    assert_snapshot!("volcano", yaml(&exports::volcano(&fleet)));
+    assert_snapshot!("hostfile", exports::hostfile(fleet.members().map(|member| (&member.name, member.accelerators))));
+    assert_snapshot!("slurm", slurm::conf(&fleet));
+    assert_snapshot!("slurm_yaml", serde_saphyr::to_string(&slurm::yaml(&fleet)).unwrap());
+    assert_snapshot!("kueue", yaml(&objects::kueue(&fleet)));
+    assert_snapshot!("kai", yaml(&objects::kai(&fleet)));
+    assert_snapshot!("volcano", yaml(&objects::volcano(&fleet)));
+
+    let chosen = fleet.only(|member| ["c1", "u1"].contains(&&*member.name));
+    let needs = Needs { until: Some(now()), ..Needs::default() };
+    assert_snapshot!("affinity", yaml(&[affinity::pod_spec(&chosen, &fleet, &"team=ml".parse().unwrap(), &needs)]));
+}
+
+#[test]
+fn a_job_is_drawn_with_how_far_it_is_spread() {
+    let pod = |node| serde_json::from_value::<Pod>(json!({ "spec": { "nodeName": node } })).unwrap();
+    let fleet = fleet();
+    let job = Job::new(&["denied", "c1", "a1", "a1"].map(pod), &fleet, &nodes());
+    assert_eq!(
+        exports::hostfile(job.hosts.iter().map(|host| (&host.name, host.slots))),
+        "a1 slots=2\nc1 slots=1\ndenied slots=1\n"
+    );
+    let options = tree::Options { job: Some(&job), ..tree::Options::default() };
+    assert_snapshot!(
+        "job",
+        plain(&tree::render(&fleet.only(|member| ["a1", "c1"].contains(&&*member.name)), options, now()))
+    );
 }
 
 #[test]
 fn explanations_keep_text_from_a_node_as_text() {
     let nodes = nodes();
-
-    let explain = |name| explain::explain(explain::find(name, &nodes).unwrap(), &nodes, None, &allowlist(), now());
-    assert_snapshot!("explain", ["A1", "node/c1", "denied", "plain", "sick"].map(explain).concat());
-    assert_eq!(explain::find("denid", &nodes).unwrap_err()[0], "denied");
+    let evidence = Evidence { nodes: &nodes, leases: None, allowlist: &allowlist(), now: now() };
+    let explain = |name| explain::render(&Diagnosis::of(names::find(name, &nodes)[0], Vec::new(), &evidence), now());
+    assert_snapshot!("explain", ["A1", "node/c1", "denied", "plain", "sick", "u1"].map(explain).concat());
+    assert_eq!(names::closest("denid", &nodes)[0], "denied");
 }
 
 #[test]
 fn five_thousand_nodes_fit_two_screens_and_still_show_the_fit() {
     let path = |n: usize| format!("az{}/nn-1-{}/nn-2-{}/nn-3-{}", n / 2048, n / 512, n / 64, n / 8);
     let fleet = Fleet::of((0..5000).map(|n| member(n, &path(n), n % 3 > 0)).collect());
-    let text = plain(&tree::render(&fleet, fit::best(&fleet, 6).as_ref(), tree::Options::default(), now()));
-    assert!(text.lines().count() <= 82 && text.contains("← best fit") && text.contains("--depth 3"), "{text}");
+    let fit = fit::best(&fleet, 6);
+    let text = plain(&tree::render(&fleet, tree::Options { fit: fit.as_ref(), ..tree::Options::default() }, now()));
+    assert!(text.lines().count() <= 86 && text.contains("← best fit") && text.contains("--depth 4"), "{text}");
 }
 
 #[test]

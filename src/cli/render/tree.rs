@@ -1,137 +1,243 @@
 //! The fleet drawn for a terminal.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anstyle::{AnsiColor, Style};
 use k8s_openapi::jiff::Timestamp;
 
-use super::health;
+use super::{health, omissions, short_name, table};
 use crate::{
     fleet::{
         fit::Fit,
-        tree::{Fleet, Member, Switch, Totals},
+        job::Job,
+        member::Member,
+        tree::{Fleet, Switch, Totals},
     },
     model::ids::NodeName,
-    text::count,
+    text::{self, count},
 };
 
 /// Unless told otherwise, the tree goes only as deep as fits about two screens.
 const MAX_ROWS: usize = 80;
-
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
 const GREEN: Style = AnsiColor::Green.on_default();
 const YELLOW: Style = AnsiColor::Yellow.on_default();
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
+pub struct Options<'a> {
     pub nodes: bool,
     /// The lowest layer to draw.
     pub depth: Option<usize>,
+    pub fit: Option<&'a Fit>,
+    /// With one, the columns count its pods and not what is free.
+    pub job: Option<&'a Job>,
 }
 
-struct Row {
+/// A line of the tree, and the Nodes that it stands for.
+struct Row<'a> {
     label: String,
-    totals: Option<Totals>,
+    members: Vec<&'a Member>,
+    is_node: bool,
     note: String,
-    health: String,
+}
+
+/// What hangs on a row.
+enum Branch<'a> {
+    Switch(&'a Switch),
+    /// Nodes of one type, in one UltraServer or in none.
+    Run(&'a [Member]),
+    Node(&'a Member),
 }
 
 struct Drawing<'a> {
-    nodes: bool,
+    options: Options<'a>,
     depth: usize,
-    fit: Option<&'a Fit>,
     chosen: HashSet<&'a NodeName>,
-    now: Timestamp,
+    rows: Vec<Row<'a>>,
 }
 
-pub fn render(fleet: &Fleet, fit: Option<&Fit>, options: Options, now: Timestamp) -> String {
-    let chosen: HashSet<_> = fit.iter().flat_map(|fit| &fit.nodes).collect();
-    let rows_to = |depth: usize| {
-        let drawing = Drawing { nodes: options.nodes, depth, fit, chosen: chosen.clone(), now };
-        let mut rows = Vec::new();
-        for zone in fleet.zones.iter() {
-            drawing.draw(zone, "", "", &mut rows);
-        }
-        rows
-    };
-    let deepest = fleet.switches().map(|switch| switch.layer).max().unwrap_or(0);
-    let readable = || (1..=deepest).rev().find(|&depth| options.nodes || rows_to(depth).len() <= MAX_ROWS).unwrap_or(0);
-    let depth = options.depth.unwrap_or_else(readable);
-    let rows = rows_to(depth);
+pub fn render(fleet: &Fleet, options: Options<'_>, now: Timestamp) -> String {
+    // UltraServers lie one below the last layer.
+    let deepest = fleet.members().map(|member| member.layers.len() + 1).max().unwrap_or(0);
+    let is_readable = |depth: &usize| options.nodes || rows(fleet, options, *depth).len() <= MAX_ROWS;
+    let depth = options.depth.unwrap_or_else(|| (1..=deepest).rev().find(is_readable).unwrap_or(0));
+    let drawn = rows(fleet, options, depth);
 
     let mut lines =
-        if rows.is_empty() { vec!["No Node has topology labels.".into()] } else { table(&rows, fleet.totals()) };
-    if options.depth.is_none() && rows.len() < rows_to(deepest).len() {
-        lines.push(format!(
-            "{DIM}Drawn down to layer {depth} of {deepest}: --depth {deepest} draws every switch{DIM:#}"
-        ));
+        if drawn.is_empty() { vec!["No Node has topology labels.".into()] } else { columns(&drawn, options.job, now) };
+    if options.depth.is_none() && drawn.len() < rows(fleet, options, deepest).len() {
+        lines.push(format!("{DIM}Drawn down to layer {depth}: --depth {deepest} draws everything{DIM:#}"));
     }
-    if let Some(fit) = fit.filter(|fit| fit.within.is_empty()) {
+    if let Some(fit) = options.fit.filter(|fit| fit.within.is_empty()) {
         lines.push(format!("{YELLOW}No zone holds {}: this fit spans zones{YELLOW:#}", count(fit.nodes.len(), "Node")));
+    }
+    match options.job {
+        Some(job) => lines.push(format!("\n{}", spans(job).trim_end())),
+        None => lines.extend(summary(fleet)),
     }
     lines.extend(lacking(fleet, options.nodes));
     lines.join("\n") + "\n"
 }
 
-impl Drawing<'_> {
-    fn draw(&self, start: &Switch, branch: &str, indent: &str, rows: &mut Vec<Row>) {
-        let (switch, names) = start.chain();
-        let picked = switch.members().filter(|member| self.chosen.contains(&member.name)).count();
-        let note = match self.fit {
-            Some(fit) if picked > 0 && fit.within.len() == switch.layer + 1 => "← best fit".into(),
-            Some(fit) if picked > 0 && fit.within.len() <= switch.layer => format!("← {picked}"),
-            _ => String::new(),
+fn rows<'a>(fleet: &'a Fleet, options: Options<'a>, depth: usize) -> Vec<Row<'a>> {
+    let chosen = options.fit.iter().flat_map(|fit| &fit.nodes).collect();
+    let mut drawing = Drawing { options, depth, chosen, rows: Vec::new() };
+    for zone in &fleet.zones {
+        drawing.draw(&Branch::Switch(zone), "", "");
+    }
+    drawing.rows
+}
+
+impl<'a> Drawing<'a> {
+    fn draw(&mut self, branch: &Branch<'a>, joint: &str, indent: &str) {
+        let (name, members): (String, Vec<&Member>) = match *branch {
+            Branch::Switch(switch) => (switch.name.clone(), switch.members().collect()),
+            Branch::Run(run) => (
+                run[0].ultra_server.as_ref().map_or("·".into(), |server| format!("▪ {}", short_name(&server.name))),
+                run.iter().collect(),
+            ),
+            Branch::Node(member) => (member.name.to_string(), vec![member]),
         };
-        rows.push(Row {
-            label: format!("{branch}{names}"),
-            totals: Some(switch.totals),
-            note,
-            health: health::summary(switch.members(), self.now),
+        let picked = members.iter().filter(|member| self.chosen.contains(&member.name)).count();
+        self.rows.push(Row {
+            label: format!("{joint}{name}"),
+            members,
+            is_node: matches!(branch, Branch::Node(_)),
+            note: self.mark(branch, picked),
         });
 
-        // The way to a fit is drawn however deep it lies.
-        let children = if switch.layer < self.depth || picked > 0 { &switch.switches[..] } else { &[] };
-        let members = if self.nodes { &switch.nodes[..] } else { &[] };
-        let joints = |index: usize| {
-            if index + 1 == members.len() + children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") }
-        };
-        for (index, member) in members.iter().enumerate() {
-            rows.push(Row {
-                label: format!("{indent}{}{}", joints(index).0, member.name),
-                totals: None,
-                note: self.describe(member),
-                health: health::of_member(member, self.now),
-            });
-        }
+        let children = self.children(branch, picked);
         for (index, child) in children.iter().enumerate() {
-            let (branch, trunk) = joints(members.len() + index);
-            self.draw(child, &format!("{indent}{branch}"), &format!("{indent}{trunk}"), rows);
+            let (joint, trunk) = if index + 1 == children.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+            self.draw(child, &format!("{indent}{joint}"), &format!("{indent}{trunk}"));
         }
     }
 
-    fn describe(&self, member: &Member) -> String {
-        let mark = if self.chosen.contains(&member.name) { format!("  {GREEN}←{GREEN:#}") } else { String::new() };
-        format!("{}  {}{mark}", member.instance_type, member.state)
+    fn children(&self, branch: &Branch<'a>, picked: usize) -> Vec<Branch<'a>> {
+        let nodes = |run: &'a [Member]| run.iter().filter(|_| self.options.nodes).map(Branch::Node);
+        let switch = match *branch {
+            Branch::Switch(switch) => switch,
+            Branch::Run(run) => return nodes(run).collect(),
+            Branch::Node(_) => return Vec::new(),
+        };
+        // The way to a fit is drawn however deep it lies.
+        let goes_deeper = switch.layer < self.depth || picked > 0;
+        let mut children = Vec::new();
+        for run in switch.runs() {
+            let needs_a_row = run[0].ultra_server.is_some() || (switch.types.len() > 1 && !self.options.nodes);
+            if needs_a_row && goes_deeper {
+                children.push(Branch::Run(run));
+            } else {
+                children.extend(nodes(run));
+            }
+        }
+        if goes_deeper {
+            children.extend(switch.switches.iter().map(Branch::Switch));
+        }
+        children
+    }
+
+    /// "← best fit" on the row that holds the fit, and below that how many of its Nodes each row has.
+    fn mark(&self, branch: &Branch<'_>, picked: usize) -> String {
+        let Some(fit) = self.options.fit.filter(|_| picked > 0) else { return String::new() };
+        let is_in_one_server = fit.ultra_servers.len() == 1;
+        match branch {
+            Branch::Node(_) => "←".into(),
+            Branch::Run(_) if is_in_one_server && picked == fit.nodes.len() => "← best fit".into(),
+            Branch::Switch(switch) if switch.layer + 1 == fit.within.len() && !is_in_one_server => "← best fit".into(),
+            Branch::Switch(switch) if switch.layer < fit.within.len() => String::new(),
+            Branch::Switch(_) | Branch::Run(_) => format!("← {picked}"),
+        }
     }
 }
 
-fn table(rows: &[Row], all: Totals) -> Vec<String> {
-    let width = rows.iter().map(|row| row.label.chars().count()).max().unwrap_or(0).max("ZONE / SWITCH".len());
-    let last_column = |text: String| if all.accelerators > 0 { format!("  {text:>12}") } else { String::new() };
-    let header = format!("{BOLD}{:width$}  NODES   FREE{}{BOLD:#}", "ZONE / SWITCH", last_column("FREE ACCEL.".into()));
-    let line = |Row { label, totals, note, health }: &Row| {
-        let health = if health.is_empty() { String::new() } else { format!("  {YELLOW}{health}{YELLOW:#}") };
-        let Some(Totals { nodes, free_nodes, accelerators, free_accelerators, .. }) = totals else {
-            return format!("{label:width$}  {note}{health}");
+fn columns(rows: &[Row<'_>], job: Option<&Job>, now: Timestamp) -> Vec<String> {
+    const FIRST: &str = "ZONE / SWITCH";
+    let pods: HashMap<&NodeName, u32> =
+        job.iter().flat_map(|job| &job.hosts).map(|host| (&host.name, host.pods)).collect();
+    let types: Vec<String> = rows.iter().map(|row| type_of(&row.members)).collect();
+    let label_width = rows.iter().map(|row| row.label.chars().count()).max().unwrap_or(0).max(FIRST.len());
+    let type_width = types.iter().map(String::len).max().unwrap_or(0).max("TYPE".len());
+
+    let last_headings = if job.is_some() { " PODS" } else { " FREE  FREE ACCEL." };
+    let mut lines = vec![format!("{BOLD}{FIRST:label_width$}  {:type_width$}  NODES  {last_headings}{BOLD:#}", "TYPE")];
+    for (Row { label, members, is_node, note }, instance_type) in rows.iter().zip(types) {
+        let (figures, health) = match (is_node, job) {
+            (_, Some(_)) => (
+                format!(
+                    "{:>5}  {:>5}",
+                    members.len(),
+                    members.iter().filter_map(|member| pods.get(&member.name)).sum::<u32>()
+                ),
+                health::summary(members.iter().copied(), now),
+            ),
+            (true, None) => {
+                (omissions::why_not_free(members[0]).unwrap_or("free".into()), health::of_member(members[0], now))
+            }
+            (false, None) => (free_figures(members), health::summary(members.iter().copied(), now)),
         };
-        let style = if *free_nodes > 0 { GREEN } else { DIM };
-        let accelerators =
-            last_column(if *accelerators > 0 { format!("{free_accelerators}/{accelerators}") } else { "-".into() });
-        let note = if note.is_empty() { String::new() } else { format!("  {GREEN}{note}{GREEN:#}") };
-        format!("{label:width$}  {nodes:>5}  {style}{free_nodes:>5}{style:#}{accelerators}{note}{health}")
-    };
-    [header].into_iter().chain(rows.iter().map(line)).collect()
+        let mut line = format!("{label:label_width$}  {instance_type:type_width$}  {figures}");
+        for (style, text) in [(GREEN, note), (YELLOW, &health)] {
+            if !text.is_empty() {
+                line += &format!("  {style}{text}{style:#}");
+            }
+        }
+        lines.push(line);
+    }
+    lines
+}
+
+fn type_of(members: &[&Member]) -> String {
+    let types: BTreeSet<&str> = members.iter().map(|member| &*member.instance_type).collect();
+    if types.len() == 1 { text::list(types) } else { count(types.len(), "type") }
+}
+
+/// The accelerators of different types are not added up.
+fn free_figures(members: &[&Member]) -> String {
+    let totals = Totals::of(members.iter().copied());
+    let is_one_type = members.iter().all(|member| member.instance_type == members[0].instance_type);
+    let style = if totals.free_nodes > 0 { GREEN } else { DIM };
+    format!(
+        "{:>5}  {style}{:>5}{style:#}  {:>11}",
+        totals.nodes,
+        totals.free_nodes,
+        if is_one_type { accelerators(totals) } else { "-".into() }
+    )
+}
+
+fn accelerators(totals: Totals) -> String {
+    if totals.accelerators > 0 { format!("{}/{}", totals.free_accelerators, totals.accelerators) } else { "-".into() }
+}
+
+/// The totals of each type, unless the tree's first line has them all and no Node is unavailable.
+fn summary(fleet: &Fleet) -> Option<String> {
+    let types = Totals::by_type(fleet.members());
+    if types.len() < 2 && fleet.zones.len() < 2 && fleet.members().all(|member| member.unavailable_because.is_none()) {
+        return None;
+    }
+    let mut rows = vec![["TYPE", "NODES", "FREE", "FREE ACCEL.", "UNAVAILABLE"].map(String::from).to_vec()];
+    for (instance_type, totals) in types {
+        let of_type = fleet.members().filter(|member| member.instance_type == instance_type);
+        let obstacles: Vec<String> =
+            of_type.filter_map(|member| Some(member.unavailable_because.as_ref()?.to_string())).collect();
+        let obstacles =
+            text::list(omissions::tally(&obstacles).into_iter().map(|(why, nodes)| format!("{nodes} {why}")));
+        rows.push(vec![
+            instance_type,
+            totals.nodes.to_string(),
+            totals.free_nodes.to_string(),
+            accelerators(totals),
+            obstacles,
+        ]);
+    }
+    Some(format!("\n{}", table::render(&rows).trim_end()))
+}
+
+fn spans(job: &Job) -> String {
+    let mut rows = vec![["LEVEL", "SPANS", "FEWEST POSSIBLE"].map(String::from).to_vec()];
+    rows.extend(job.spans.iter().map(|span| vec![span.level.clone(), span.used.to_string(), span.fewest.to_string()]));
+    table::render(&rows)
 }
 
 fn lacking(fleet: &Fleet, list_all: bool) -> Vec<String> {
@@ -141,9 +247,12 @@ fn lacking(fleet: &Fleet, list_all: bool) -> Vec<String> {
     }
     let mut lines = Vec::new();
     for (reason, names) in by_reason {
-        let nodes = count(names.len(), "Node");
         let verb = if names.len() == 1 { "lacks" } else { "lack" };
-        lines.push(format!("{YELLOW}{nodes} {verb} layers ({reason}){YELLOW:#}: see aws-ccm explain {}", names[0]));
+        lines.push(format!(
+            "{YELLOW}{} {verb} layers ({reason}){YELLOW:#}: see aws-ccm explain {}",
+            count(names.len(), "Node"),
+            names[0]
+        ));
         if list_all {
             lines.extend(names.iter().map(|name| format!("   {name}")));
         }

@@ -7,7 +7,7 @@ use anyhow::ensure;
 use crate::{
     config::flags::{ElectionFlags, KubeFlags, given},
     model::{controller::Controller, quota::Quota},
-    plan::lease::Election,
+    plan::lease::{self, Election},
 };
 
 #[derive(Clone, Debug)]
@@ -37,9 +37,9 @@ pub(super) fn election(flags: &ElectionFlags, controllers: &BTreeSet<Controller>
     ensure!(flags.leader_elect_resource_lock == "leases", "--leader-elect-resource-lock: only leases is supported");
     // With only these two we sit beside another CCM, and must not compete for that one's Lease.
     let default_name = match Vec::from_iter(controllers)[..] {
-        [Controller::Topology] | [Controller::Topology, Controller::Health] => "aws-ccm-topology",
-        [Controller::Health] => "aws-ccm-health",
-        _ => "cloud-controller-manager",
+        [Controller::Topology] | [Controller::Topology, Controller::Health] => lease::TOPOLOGY,
+        [Controller::Health] => lease::HEALTH,
+        _ => lease::MAIN,
     };
     let election = Election {
         namespace: flags.leader_elect_resource_namespace.clone(),

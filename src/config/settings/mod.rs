@@ -15,6 +15,8 @@ pub use tagging::TaggingSettings;
 
 use std::{collections::BTreeSet, path::PathBuf};
 
+use anyhow::ensure;
+
 use super::{
     cloud::CloudConfig,
     flags::{Flags, given},
@@ -33,6 +35,8 @@ pub struct Settings {
     pub cloud: CloudConfig,
     pub controllers: BTreeSet<Controller>,
     pub dry_run: bool,
+    /// Whether the dry run ends once it has planned everything.
+    pub once: bool,
     pub api_server: ApiServerSettings,
     /// `None` if we work without a Lease.
     pub election: Option<Election>,
@@ -53,6 +57,7 @@ pub struct Settings {
 impl Settings {
     /// Reads the cloud config that the flags name.
     pub fn load(flags: &Flags) -> anyhow::Result<Self> {
+        ensure!(flags.dry_run || !flags.once, "--once is for a preview; add --dry-run");
         let cloud_config_path = given(&flags.cloud_config).map(PathBuf::from);
         let cloud = match &cloud_config_path {
             Some(path) => CloudConfig::read(path)?,
@@ -65,8 +70,9 @@ impl Settings {
         let takes_lease = flags.election.leader_elect && !flags.dry_run;
         Ok(Self {
             dry_run: flags.dry_run,
+            once: flags.once,
             api_server: ApiServerSettings::new(&flags.kube),
-            serving: ServingSettings::new(&flags.serving)?,
+            serving: ServingSettings::new(&flags.serving)?.filter(|_| !flags.once),
             nodes: NodeSettings::new(flags, &cloud),
             lifecycle: lifecycle::Policy {
                 monitor_period: flags.nodes.node_monitor_period,

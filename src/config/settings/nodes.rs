@@ -8,7 +8,7 @@ use clap::ValueEnum;
 use crate::{
     config::{
         cloud::{CloudConfig, Sourced},
-        flags::{Flags, TopologyFlags},
+        flags::{Flags, TopologyFlags, given},
         go_values::List,
     },
     model::{allowlist::Allowlist, family::Family, quota::Quota, selector::Selector},
@@ -66,14 +66,20 @@ impl TopologySettings {
             (_, Some(configured)) => configured.clone(),
             _ => Sourced::new(Allowlist::DEFAULT.parse()?, "the default"),
         };
-        let extra_labels = List::items(&flags.topology_extra_labels).into_iter().map(extra_label);
+        let slinky_topology = given(&flags.slinky_topology).map(String::from);
+        let is_plain = |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        ensure!(
+            slinky_topology.as_ref().is_none_or(is_plain),
+            "--slinky-topology: use the name from topology.yaml, such as aws"
+        );
         Ok(Self {
             policy: gate::Policy {
                 allowlist: allowlist.value,
                 gate: flags.topology_gate,
                 wait_timeout: Some(flags.topology_wait_timeout).filter(|timeout| !timeout.is_zero()),
                 sync_period: flags.topology_sync_period,
-                extra_labels: extra_labels.collect::<Result<_, _>>()?,
+                extra_labels: extra_labels(&flags.topology_extra_labels)?,
+                slinky_topology,
             },
             allowlist_source: allowlist.source,
             unsupported_ttl: flags.topology_cache_ttl,
@@ -81,6 +87,18 @@ impl TopologySettings {
             quota: Quota { per_second: flags.topology_api_qps, burst: flags.topology_api_burst.get() },
         })
     }
+}
+
+fn extra_labels(list: &[List]) -> anyhow::Result<Vec<ExtraLabel>> {
+    let mut labels = vec![ExtraLabel::CapacityBlock];
+    for item in List::items(list) {
+        let label = extra_label(item.trim_start_matches('-'))?;
+        labels.retain(|&other| other != label);
+        if !item.starts_with('-') {
+            labels.push(label);
+        }
+    }
+    Ok(labels)
 }
 
 fn extra_label(name: &str) -> anyhow::Result<ExtraLabel> {

@@ -142,6 +142,13 @@ impl NodeCache {
         self.observers.lock().push(Box::new(observer));
     }
 
+    /// Has every Node looked at again.
+    pub fn announce_all(&self) {
+        for node in self.all() {
+            self.tell_observers(&CacheEvent::Present(&node));
+        }
+    }
+
     pub(super) fn store(&self, wire: WireNode, origin: Origin) -> Arc<Node> {
         let node = wire.into_node(&self.scope, Instant::now());
         if !self.state.read().accepts(&node, origin) {

@@ -1,6 +1,6 @@
 //! Carrying out a plan's writes to a Node.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use http::Method;
 use k8s_openapi::jiff::Timestamp;
@@ -15,8 +15,8 @@ use crate::{
         change::{Change, Importance},
         label::Label,
         node::Node,
-        problem::Event,
-        time,
+        problem::{Event, NODE_WRITE_FAILED},
+        time::{self, Now},
         write::{PlannedWrite, Request, Write},
     },
     runtime::{
@@ -50,7 +50,7 @@ pub enum WriteError {
 /// The event for a write that keeps failing.
 pub fn write_failed(error: &ApiError) -> Event {
     let cause = printable(&error.to_string());
-    Event::warning("NodeWriteFailed", format!("Cannot write to the Node: {cause}. {}", error.remedy()))
+    Event::warning(NODE_WRITE_FAILED, format!("Cannot write to the Node: {cause}. {}", error.remedy()))
 }
 
 impl NodeWriter {
@@ -124,6 +124,8 @@ fn count(write: &Write, node: &Node) {
         Write::Update(_) if write.releases(node) => {
             METRICS.taint_removal_delay.observe(age);
             METRICS.initial_sync_delay.observe(age);
+            let now = Instant::now();
+            METRICS.wait.observe(node.age(Now { at: now, wall: Timestamp::now(), origin: now }).as_secs_f64());
         }
         Write::Update(update) if update.labels.keys().any(|label| label.is_topology()) => {
             METRICS.label_repairs.inc();

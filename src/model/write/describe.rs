@@ -62,7 +62,12 @@ fn differences(update: &Update, node: &Node) -> (Vec<String>, Vec<String>) {
     }
     for (key, value) in &update.annotations {
         match value {
-            Some(value) => new.push(format!("annotation {key}={value}")),
+            Some(value) => {
+                if let Some(previous) = node.annotation(key) {
+                    old.push(format!("annotation {key}={previous}"));
+                }
+                new.push(format!("annotation {key}={value}"));
+            }
             None => old.push(format!("annotation {key}")),
         }
     }

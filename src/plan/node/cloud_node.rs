@@ -58,11 +58,11 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
     let passed =
         if node.has_layers() { Ok(None) } else { plan.pass_gate(node, &seen, facts, &policy.topology, wait, now) };
     // The zone ID is asked for even while the gate holds the Node, so that the two waits overlap.
-    let mut labeller = Labeller::new(node);
+    let mut labeller = Labeller::new(node, &policy.topology);
     let known_topology = if let Ok(topology) = passed { topology } else { None };
     let zone_id_awaited = labeller.zone_id(plan, seen.instance, facts, known_topology, now);
     let topology = passed?;
-    labeller.topology(seen.instance, topology, &policy.topology.extra_labels);
+    labeller.topology(seen.instance, topology);
     if zone_id_awaited {
         plan.wait_briefly(seen.since, now)?;
     }
@@ -109,7 +109,7 @@ fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: No
     if let Err(Problem { reason, message }) = write_addresses(plan, node, seen.instance, policy) {
         plan.events.push(Event::warning(reason.into(), message));
     }
-    let mut labeller = Labeller::new(node);
+    let mut labeller = Labeller::new(node, &policy.topology);
     labeller.standard(seen.instance, &policy.region);
     labeller.zone_id(plan, seen.instance, facts, None, now);
     let update = Update { provider_id: provider_id(node, seen.instance), ..labeller.finish(plan) };

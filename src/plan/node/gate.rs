@@ -26,6 +26,8 @@ pub struct Policy {
     pub wait_timeout: Option<Duration>,
     pub sync_period: Duration,
     pub extra_labels: Vec<ExtraLabel>,
+    /// The name of the Slurm topology whose path we keep on each Node.
+    pub slinky_topology: Option<String>,
 }
 
 impl Policy {
@@ -205,6 +207,7 @@ mod tests {
             wait_timeout: Some(Duration::from_secs(60)),
             sync_period: Duration::from_secs(900),
             extra_labels: Vec::new(),
+            slinky_topology: None,
         };
         let wait = Wait { since: at, length: Duration::from_secs(seconds) };
         let now = Now { at: at + wait.length, wall: Default::default(), origin: at };

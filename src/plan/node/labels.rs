@@ -1,13 +1,16 @@
 //! Which labels a Node should carry, as the difference from those that it has.
 
-use super::gate::ExtraLabel;
+use super::{
+    gate::{ExtraLabel, Policy},
+    slinky,
+};
 use crate::{
     model::{
         ids::Region,
         instance::Instance,
         label::{self, Label},
         lookup::{Ask, Facts},
-        node::{Node, RESIZED_ANNOTATION},
+        node::{Node, RESIZED_ANNOTATION, SLINKY_ANNOTATION},
         problem::Event,
         time::Now,
         topology::Topology,
@@ -20,13 +23,14 @@ use crate::{
 /// Collects the changes to one Node's labels.
 pub(super) struct Labeller<'a> {
     node: &'a Node,
+    policy: &'a Policy,
     update: Update,
     skipped: Vec<Event>,
 }
 
 impl<'a> Labeller<'a> {
-    pub fn new(node: &'a Node) -> Self {
-        Self { node, update: Update::default(), skipped: Vec::new() }
+    pub fn new(node: &'a Node, policy: &'a Policy) -> Self {
+        Self { node, policy, update: Update::default(), skipped: Vec::new() }
     }
 
     /// One illegal value would make the API server refuse the whole write, untaint included.
@@ -89,8 +93,8 @@ impl<'a> Labeller<'a> {
     }
 
     /// Without a topology no layer is touched: an error or an empty answer never removes one.
-    pub fn topology(&mut self, instance: &Instance, topology: Option<&Topology>, extras: &[ExtraLabel]) {
-        if extras.contains(&ExtraLabel::PlacementGroup) {
+    pub fn topology(&mut self, instance: &Instance, topology: Option<&Topology>) {
+        if self.policy.extra_labels.contains(&ExtraLabel::PlacementGroup) {
             let group = instance.placement_group.as_deref().or_else(|| topology?.placement_group.as_deref());
             if group.is_some() || topology.is_some() || !self.node.has_layers() {
                 self.set(Label::PlacementGroup, group);
@@ -108,18 +112,20 @@ impl<'a> Labeller<'a> {
         }
         // The ID can be missing for a while after a start, so its absence counts only if the instance has left.
         let block = topology.capacity_block.as_deref();
-        if extras.contains(&ExtraLabel::CapacityBlock) && (block.is_some() || instance.purchase.block.is_none()) {
+        if self.policy.extra_labels.contains(&ExtraLabel::CapacityBlock)
+            && (block.is_some() || instance.purchase.block.is_none())
+        {
             self.set(Label::CapacityBlock, block);
         }
     }
 
     /// For labels that are known to describe another host.
-    pub fn remove_topology(&mut self, extras: &[ExtraLabel]) {
+    pub fn remove_topology(&mut self) {
         self.forget_resize();
         for &label in self.node.labels.keys().filter(|label| matches!(label, Label::Layer(_))) {
             self.set(label, None);
         }
-        if extras.contains(&ExtraLabel::CapacityBlock) {
+        if self.policy.extra_labels.contains(&ExtraLabel::CapacityBlock) {
             self.set(Label::CapacityBlock, None);
         }
     }
@@ -130,7 +136,23 @@ impl<'a> Labeller<'a> {
         }
     }
 
-    pub fn finish(self, plan: &mut Plan) -> Update {
+    /// The value that the label has once the update is made.
+    fn label(&self, label: Label) -> Option<&str> {
+        self.update.labels.get(&label).map_or(self.node.label(label), Option::as_deref)
+    }
+
+    fn follow_with_slinky_spec(&mut self) {
+        let Some(topology) = &self.policy.slinky_topology else { return };
+        let layers: Vec<&str> = (1..=u8::MAX).map_while(|number| self.label(Label::Layer(number))).collect();
+        let present = self.node.slinky_spec.as_deref();
+        let spec = slinky::spec(present, topology, self.label(Label::ZoneId), &layers);
+        if spec.as_deref() != present {
+            self.update.annotations.insert(SLINKY_ANNOTATION, spec);
+        }
+    }
+
+    pub fn finish(mut self, plan: &mut Plan) -> Update {
+        self.follow_with_slinky_spec();
         plan.events.extend(self.skipped);
         self.update
     }

@@ -8,14 +8,13 @@ use crate::{
         instance::{Instance, State},
         lookup::{Absence, Facts, Finding},
         node::{Node, OUT_OF_SERVICE, SHUTDOWN, Taint},
-        problem::{ConditionType::TopologyUnavailable, Event},
+        problem::{ConditionType::TopologyUnavailable, DELETING_NODE, DELETION_WITHHELD, Event},
         time::{self, Now},
         write::{PlannedWrite, Update, Write},
     },
     plan::Plan,
 };
 
-pub const DELETION_WITHHELD: &str = "DeletionWithheld";
 /// Marks the out-of-service taint as ours. One that an operator set is theirs to remove.
 const OUT_OF_SERVICE_VALUE: &str = "instance-stopped";
 
@@ -76,7 +75,7 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
 }
 
 fn delete(plan: &mut Plan, why: String) {
-    let event = Event::normal("DeletingNode", format!("Deleting the Node: {why}."));
+    let event = Event::normal(DELETING_NODE, format!("Deleting the Node: {why}."));
     plan.writes.push(PlannedWrite { event: Some(event), ..Write::Delete { why }.into() });
 }
 
@@ -95,7 +94,8 @@ fn delete_if_proven(plan: &mut Plan, node: &Node, absence: &Absence, policy: &Po
         "EC2 knows neither this Node's instance nor any other Node's, so nothing is deleted. \
          Check that the controller's credentials are for the cluster's account."
     } else {
-        let why = format!("EC2 has not known its instance for {}", time::brief(policy.missing_grace));
+        let instance = node.instance_id().map_or("its instance".into(), |id| format!("instance {id}"));
+        let why = format!("EC2 has not known {instance} for {}", time::brief(policy.missing_grace));
         delete(plan, why);
         return;
     };

@@ -15,5 +15,6 @@ mod mismatches;
 #[cfg(test)]
 mod properties;
 mod restart;
+mod slinky;
 pub mod topology;
 mod topology_status;

@@ -20,11 +20,11 @@ pub(super) fn pass_gate_again(
 ) -> Result<Update, Hold> {
     let since = node.history.readiness_changed;
     let wait = Wait { since, length: now.since(since) };
-    let mut labeller = Labeller::new(node);
+    let mut labeller = Labeller::new(node, policy);
     let (instance_type, topology) = match identify_since(node, facts, since) {
         Ok(seen) => {
             let topology = plan.pass_gate(node, &seen, facts, policy, wait, now)?;
-            labeller.topology(seen.instance, topology, &policy.extra_labels);
+            labeller.topology(seen.instance, topology);
             (&*seen.instance.instance_type, topology)
         }
         // Until EC2 describes the instance, its label is all that we know of its type.
@@ -42,7 +42,7 @@ pub(super) fn pass_gate_again(
     };
     // A job placed by wrong layers is worse off than one that finds none.
     if topology.is_none() && policy.allowlist.covers(instance_type) {
-        labeller.remove_topology(&policy.extra_labels);
+        labeller.remove_topology();
     }
     Ok(labeller.finish(plan))
 }

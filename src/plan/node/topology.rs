@@ -94,9 +94,9 @@ fn relabel(
     }
     let status = plan.consult(node, seen, facts, &policy.allowlist, inquiry);
     let topology = if let TopologyStatus::Layers(topology) = status { Some(topology) } else { None };
-    let mut labeller = Labeller::new(node);
+    let mut labeller = Labeller::new(node, policy);
     labeller.zone_id(plan, seen.instance, facts, topology, now);
-    labeller.topology(seen.instance, topology, &policy.extra_labels);
+    labeller.topology(seen.instance, topology);
     let has_none = match &status {
         TopologyStatus::Nothing(_) => true,
         // A denial says nothing about the instance.
@@ -104,7 +104,7 @@ fn relabel(
         _ => false,
     };
     if has_none && was_resized(node, seen.instance) {
-        labeller.remove_topology(&policy.extra_labels);
+        labeller.remove_topology();
     }
     let update = labeller.finish(plan);
     plan.update(update);

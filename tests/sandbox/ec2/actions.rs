@@ -37,6 +37,9 @@ impl Cloud {
             "DeleteRoute" => self.delete_route(query),
             "ModifyInstanceAttribute" | "ModifyNetworkInterfaceAttribute" => self.set_source_dest_check(query),
             "CreateTags" | "DeleteTags" => self.change_tags(query, action == "CreateTags"),
+            "GetCallerIdentity" => {
+                Ok(json!({ "GetCallerIdentityResult": { "Arn": "arn:aws:iam::111122223333:user/dummy" } }))
+            }
             "AssumeRole" => {
                 let expiry = format!("{:.0}", Timestamp::now() + self.role_lifetime);
                 let key = format!("role-{}", self.calls.len());

@@ -6,7 +6,12 @@ use super::{Check, Status, finding, ok};
 use crate::{
     aws::{SampleResources, Site, TableSelector},
     config::settings::Settings,
-    model::{action::Action, aws_error::ErrorKind, node::Node},
+    model::{
+        action::Action,
+        aws_error::{AwsError, ErrorKind},
+        instance::Instance,
+        node::Node,
+    },
     plan::network::routes::{FIRST_ROUTES_REMEDY, first_routes_warning},
 };
 
@@ -14,17 +19,31 @@ pub async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Che
     let summary = site.location.summary(settings).into_iter();
     let mut checks: Vec<_> =
         summary.map(|(name, setting)| ok(name, format!("{}, from {}", setting.value, setting.source))).collect();
+    match site.identity().await {
+        Ok(arn) => checks.push(ok("AWS identity", arn)),
+        Err(error) if error.code == AwsError::NO_CREDENTIALS => {
+            // Every other call would fail in the same way.
+            checks.push(no_credentials(&error));
+            return checks;
+        }
+        Err(error) => checks.push(finding(
+            Status::Warn,
+            "AWS identity",
+            format!("unknown, since STS gave {}", error.code),
+            "The checks below were made all the same.",
+        )),
+    }
+
     let ec2 = &site.ec2;
     let mut samples = SampleResources {
         instance: nodes.iter().filter(|node| node.ready).find_map(|node| node.instance_id().cloned()),
         tag: settings.tagging.as_ref().and_then(|tagging| tagging.tags.pairs().clone().pop_first()),
         ..SampleResources::default()
     };
-    let mut interface = None;
+    let mut instance = None;
     if let Some(id) = &samples.instance
         && let Ok(found) = ec2.instance(id).await
     {
-        interface = found.as_ref().and_then(|instance| Some(instance.interfaces.first()?.id.clone()));
         checks.push(match found {
             Some(_) => ok("account", format!("EC2 knows {id}, the instance of a Ready Node")),
             None => finding(
@@ -34,8 +53,13 @@ pub async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Che
                 "Check the credentials' account and the region.",
             ),
         });
+        instance = found;
     }
-    samples.interface = interface;
+    samples.interface = instance.as_ref().and_then(|instance| Some(instance.interfaces.first()?.id.clone()));
+    if let Some(check) = cluster_tag(site, instance.as_deref()).await {
+        checks.push(check);
+    }
+
     if let Some(selector) = TableSelector::new(settings, site).filter(|_| settings.routes.is_some())
         && let Ok(tables) = ec2.route_tables(&selector).await
     {
@@ -56,6 +80,35 @@ pub async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Che
     let actions: BTreeSet<_> = settings.controllers.iter().flat_map(|controller| controller.descriptor().iam).collect();
     checks.extend(futures::future::join_all(actions.into_iter().map(|&action| iam(site, action, &samples))).await);
     checks
+}
+
+fn no_credentials(error: &AwsError) -> Check {
+    // The SDK lists every provider that it has tried, and the last words say the most.
+    let cause = error.message.rsplit(": ").next().unwrap_or_default();
+    finding(
+        Status::Fail,
+        "AWS credentials",
+        format!("there are none that work ({cause:.200})"),
+        "Set AWS_PROFILE or the access keys, check RoleARN, or run doctor in the controller's pod.",
+    )
+}
+
+/// All instances are searched only if `sample` lacks the tag.
+async fn cluster_tag(site: &Site, sample: Option<&Instance>) -> Option<Check> {
+    const NAME: &str = "cluster tag";
+    let id = &site.location.cluster_id.as_ref()?.value;
+    let is_carried = sample.is_some_and(|instance| instance.clusters.contains(id))
+        || !site.ec2.instances_tagged_for(id).await.ok()?.is_empty();
+    if is_carried {
+        return Some(ok(NAME, format!("instances carry {}", id.tag())));
+    }
+    let mut detail = format!("no instance carries {}", id.tag());
+    if let Some(instance) = sample
+        && let Some(other) = instance.clusters.first()
+    {
+        detail += &format!("; {} is tagged for {other}", instance.id);
+    }
+    Some(finding(Status::Warn, NAME, detail, "Correct KubernetesClusterID, or tag the instances."))
 }
 
 async fn iam(site: &Site, action: Action, samples: &SampleResources) -> Check {

@@ -8,7 +8,10 @@ use super::{Check, Status, finding, ok, rbac};
 use crate::{
     config::settings::Settings,
     k8s::{self, Connection},
-    model::{census::Census, ids::Region, node::Node, problem::ConditionType, time},
+    model::{
+        allowlist::Allowlist, census::Census, ids::Region, leader::LeaseStatus, node::Node, problem::ConditionType,
+        time,
+    },
     plan::lease::Election,
     text::count,
     timing,
@@ -47,13 +50,14 @@ pub async fn lease(connection: &Connection, election: &Election) -> Check {
     let warn = |detail: String| {
         finding(Status::Warn, "Lease", detail, "If the controller is deployed, look at its pods' logs.")
     };
-    match k8s::holder(connection, election).await {
-        Ok(Some((holder, renewed))) => {
-            let age = time::between(renewed, Timestamp::now());
-            let detail = format!("{name} is held by {holder}, renewed {} ago", time::brief(age));
-            if age > 2 * election.lease_duration { warn(detail) } else { ok("Lease", detail) }
+    match k8s::lease_status(connection, &election.namespace, &election.name).await {
+        Ok(Some(ref status @ LeaseStatus { holder: Some(ref holder), renewed: Some(renewed), .. })) => {
+            let now = Timestamp::now();
+            let detail =
+                format!("{name} is held by {holder}, renewed {} ago", time::brief(time::between(renewed, now)));
+            if status.is_held(now) { ok("Lease", detail) } else { warn(detail) }
         }
-        Ok(None) => warn(format!("nobody holds {name}")),
+        Ok(_) => warn(format!("nobody holds {name}")),
         Err(error) => warn(format!("cannot read {name}: {error}")),
     }
 }
@@ -78,7 +82,7 @@ pub fn shared_instances(nodes: &[Node]) -> Option<Check> {
     Some(finding(Status::Warn, "shared instance", detail, format!("See aws-ccm explain {}", second.name)))
 }
 
-pub fn stuck_nodes(nodes: &[Node], now: Timestamp) -> Vec<Check> {
+pub fn stuck_nodes(nodes: &[Node], allowlist: &Allowlist, now: Timestamp) -> Vec<Check> {
     let mut groups: BTreeMap<(&str, &str), Vec<&Node>> = BTreeMap::new();
     for node in nodes {
         let waiting = node.is_uninitialized();
@@ -89,6 +93,7 @@ pub fn stuck_nodes(nodes: &[Node], now: Timestamp) -> Vec<Check> {
                 ("stuck Nodes", "no reason given")
             }
             (_, Some(unavailable)) => ("Nodes without layers", &*unavailable.reason),
+            _ if !waiting && node.lacks_layers(allowlist) => ("Nodes without layers", "no reason given"),
             _ => continue,
         };
         groups.entry(group).or_default().push(node);
@@ -97,8 +102,12 @@ pub fn stuck_nodes(nodes: &[Node], now: Timestamp) -> Vec<Check> {
         let status = if nodes[0].is_uninitialized() { Status::Fail } else { Status::Warn };
         finding(status, name, format!("{} ({reason})", nodes.len()), format!("See aws-ccm explain {}", nodes[0].name))
     };
-    let none_stuck = groups.values().all(|nodes| !nodes[0].is_uninitialized()).then(|| ok("stuck Nodes", "none"));
-    none_stuck.into_iter().chain(groups.into_iter().map(check)).collect()
+    let mut checks = Vec::new();
+    if groups.values().all(|nodes| !nodes[0].is_uninitialized()) {
+        checks.push(ok("stuck Nodes", "none"));
+    }
+    checks.extend(groups.into_iter().map(check));
+    checks
 }
 
 pub fn impaired_nodes(nodes: &[Node]) -> Option<Check> {

@@ -89,7 +89,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
 
     let site = aws::discover(&settings, Arc::new(Authority::dry_run())).await;
     let region = site.as_ref().ok().map(|site| site.location.region.value.clone());
-    let scope = Scope { region, selector: settings.nodes.selector.clone() };
+    let scope = Scope { regions: region.iter().cloned().collect(), selector: settings.nodes.selector.clone() };
     let cluster = async {
         let connection = Connection::new(k8s::for_tool(&settings.api_server, given(&options.account.context))?);
         let mut nodes = k8s::list_nodes(&connection, &scope, "").await?;
@@ -113,9 +113,9 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
             if let Some(election) = &settings.election {
                 checks.push(cluster::lease(connection, election).await);
             }
-            checks.push(cluster::ignored_nodes(census, scope.region.as_ref()));
+            checks.push(cluster::ignored_nodes(census, region.as_ref()));
             checks.extend(cluster::shared_instances(nodes));
-            checks.extend(cluster::stuck_nodes(nodes, Timestamp::now()));
+            checks.extend(cluster::stuck_nodes(nodes, &settings.topology.policy.allowlist, Timestamp::now()));
             if let Some(check) = cluster::impaired_nodes(nodes) {
                 checks.push(check);
             }

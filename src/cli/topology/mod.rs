@@ -1,0 +1,143 @@
+//! `aws-ccm topology`.
+
+mod output;
+mod read;
+mod watch;
+
+use std::{num::NonZeroUsize, time::Duration};
+
+use anyhow::Context;
+use k8s_openapi::jiff::Timestamp;
+
+use super::{ClusterOptions, note, print};
+use crate::{
+    config::go_values,
+    fleet::availability::Needs,
+    k8s,
+    model::{
+        node::Node,
+        scope::{Ignored, Scope},
+        selector::Selector,
+    },
+};
+
+#[derive(clap::Args)]
+#[command(args_override_self = true)]
+pub struct Options {
+    /// Pick the N free Nodes of one type that lie closest together
+    #[arg(long, value_name = "N", conflicts_with = "pods", required_if_eq("output", "affinity"))]
+    fit: Option<NonZeroUsize>,
+    /// Count a Node as free only if EC2 leaves it to you for this long, such as 72h
+    #[arg(long = "for", value_name = "DURATION", value_parser = go_values::duration)]
+    lasting: Option<Duration>,
+    /// The keys of taints that the job tolerates
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    tolerate: Vec<String>,
+    /// Only these instance types or families, such as p5.48xlarge or p5
+    #[arg(long = "type", value_name = "TYPE", value_delimiter = ',')]
+    instance_types: Vec<String>,
+    /// Only Nodes that match this label selector
+    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
+    selector: Selector,
+    /// Show where the pods that match this label selector lie
+    #[arg(long, value_name = "SELECTOR")]
+    pods: Option<Selector>,
+    /// The namespace of those pods [default: whichever has them]
+    #[arg(short, long, requires = "pods")]
+    namespace: Option<String>,
+    /// List the Nodes on each switch
+    #[arg(long)]
+    nodes: bool,
+    /// Draw the tree down to this layer [default: as deep as stays readable]
+    #[arg(long, value_name = "LAYER")]
+    depth: Option<usize>,
+    /// Do not read pods, and count every available Node as free
+    #[arg(long)]
+    ignore_pods: bool,
+    /// Keep drawing the tree as Nodes come and go
+    #[arg(short, long, conflicts_with_all = ["output", "pods"])]
+    watch: bool,
+    /// The format. With --fit or --pods, those from affinity on hold only those Nodes
+    #[arg(short, long, value_name = "FORMAT", default_value = "tree", ignore_case = true)]
+    output: Format,
+    #[command(flatten)]
+    cluster: ClusterOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Tree,
+    Json,
+    Yaml,
+    Svg,
+    Affinity,
+    Hostfile,
+    Slurm,
+    SlurmYaml,
+    Kueue,
+    Kai,
+    Volcano,
+}
+
+impl Options {
+    fn needs(&self, now: Timestamp) -> Needs {
+        // As kubectl writes a taint, the key is followed by its value and its effect.
+        let key = |taint: &String| taint.trim().split(['=', ':']).next().unwrap_or_default().to_owned();
+        Needs {
+            tolerated: self.tolerate.iter().map(key).collect(),
+            until: self.lasting.map(|lasting| now.saturating_add(lasting).unwrap_or(Timestamp::MAX)),
+        }
+    }
+
+    /// A Node that is still waiting may have no type on its labels yet, and could be of any.
+    fn selects(&self, node: &Node) -> bool {
+        if node.ignored == Some(Ignored::NotSelected) {
+            return false;
+        }
+        match node.instance_type() {
+            _ if self.instance_types.is_empty() => true,
+            Some(instance_type) => self.instance_types.iter().any(|wanted| is_of_type(instance_type, wanted)),
+            None => node.is_uninitialized(),
+        }
+    }
+
+    fn scope(&self) -> Scope {
+        Scope { selector: self.selector.clone(), ..Scope::default() }
+    }
+
+    fn needs_pods(&self) -> bool {
+        let shows_use =
+            self.fit.is_some() || matches!(self.output, Format::Tree | Format::Json | Format::Yaml | Format::Svg);
+        // A job's tree shows its own pods.
+        let shows_only_a_job = self.pods.is_some() && self.output == Format::Tree;
+        shows_use && !shows_only_a_job && !self.ignore_pods
+    }
+}
+
+/// `wanted` is a type or a family. `p6` is the family of `p6-b200.48xlarge` too.
+fn is_of_type(instance_type: &str, wanted: &str) -> bool {
+    let wanted = wanted.trim().to_ascii_lowercase();
+    let rest = instance_type.strip_prefix(wanted.trim_start_matches("ml."));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '-']))
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let connection = options.cluster.connect()?;
+    let nodes = k8s::list_nodes(&connection, &options.scope(), "").await;
+    let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
+    let usages = read::usages(&connection, options.needs_pods()).await?;
+    if options.watch {
+        return watch::run(&connection, &options, usages).await;
+    }
+
+    let pods = match &options.pods {
+        Some(selector) => Some(read::job(&connection, selector, options.namespace.as_deref()).await?),
+        None => None,
+    };
+    let view = output::View::new(&options, nodes, &usages, pods.as_deref(), Timestamp::now());
+    let text = view.render();
+    for line in view.notes() {
+        note(&line);
+    }
+    print(&text?)
+}

@@ -1,0 +1,60 @@
+//! Telling when a dry run has planned everything, for `--once`. The controllers themselves never end.
+
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use super::Context;
+use crate::{
+    model::{
+        aws_error::AwsError,
+        change::{Change, Subject, Verb},
+    },
+    timing,
+};
+
+/// What a dry run came to.
+pub struct Preview {
+    pub changes: BTreeSet<Change>,
+    /// The calls that keep failing. What depends on them is missing from the changes.
+    pub failures: Vec<AwsError>,
+}
+
+pub async fn run(context: &Context, collected: &Mutex<BTreeSet<Change>>) -> Preview {
+    until_settled(context, collected, timing::PREVIEW_QUIET).await;
+    // A Node is planned anew with each answer, and only its last plan counts. An event is planned only once.
+    collected.lock().retain(|change| !matches!(change.subject, Subject::Node(..)) || change.verb == Verb::Record);
+    context.nodes.announce_all();
+    until_settled(context, collected, timing::PREVIEW_TICK * 3).await;
+    Preview { changes: collected.lock().clone(), failures: context.site.ec2.caller.failures() }
+}
+
+/// Waits until no change has been planned for `quiet`, with no call out and no question left that may still be answered.
+async fn until_settled(context: &Context, collected: &Mutex<BTreeSet<Change>>, quiet: Duration) {
+    let site = &context.site;
+    let mut seen = (0, 0);
+    let mut progressed = Instant::now();
+    let mut idle_since = None;
+    loop {
+        tokio::time::sleep(timing::PREVIEW_TICK).await;
+        let unanswered = site.unanswered();
+        let current = (collected.lock().len(), unanswered);
+        if current != seen {
+            seen = current;
+            progressed = Instant::now();
+            idle_since = None;
+        }
+        let is_failing = !site.ec2.caller.failures().is_empty();
+        let is_stuck = is_failing && progressed.elapsed() >= quiet * 5;
+        if is_stuck {
+            return;
+        }
+        let is_idle = unanswered == 0 && !site.ec2.caller.has_calls_out();
+        if is_idle && idle_since.get_or_insert_with(Instant::now).elapsed() >= quiet {
+            return;
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Switches as Slurm and Volcano want them: with a legal name, and holding Nodes or other switches but never both.
+
+use std::collections::HashSet;
+
+use crate::{fleet::tree::Switch, model::ids::NodeName};
+
+/// Hands out names that are unique and legal for both Kubernetes and Slurm.
+#[derive(Default)]
+pub struct Names(HashSet<String>);
+
+impl Names {
+    pub fn claim(&mut self, wish: &str) -> String {
+        let plain: String = wish
+            .chars()
+            .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
+            .take(56)
+            .collect();
+        let base = match plain.trim_matches('-') {
+            "" => "unnamed",
+            base => base,
+        };
+        let mut name = base.to_owned();
+        let mut number = 1;
+        while self.0.contains(&name) {
+            number += 1;
+            name = format!("{base}-{number}");
+        }
+        self.0.insert(name.clone());
+        name
+    }
+}
+
+pub struct Group<'a> {
+    pub name: String,
+    /// Counted upward from 1.
+    pub tier: usize,
+    pub nodes: Vec<&'a NodeName>,
+    pub groups: Vec<String>,
+}
+
+/// Each group comes after those below it.
+#[derive(Default)]
+pub struct Groups<'a> {
+    pub all: Vec<Group<'a>>,
+    names: Names,
+}
+
+impl<'a> Groups<'a> {
+    /// Adds `switch` and all below it. Returns its name and its tier.
+    pub fn add(&mut self, switch: &'a Switch) -> (String, usize) {
+        let name = self.names.claim(&switch.name);
+        let mut below: Vec<_> = switch.switches.iter().map(|child| self.add(child)).collect();
+        let nodes: Vec<_> = switch.nodes.iter().map(|member| &member.name).collect();
+        if below.is_empty() {
+            return self.push(name, nodes, below);
+        }
+        if !nodes.is_empty() {
+            let leaf = self.names.claim(&format!("{name}-nodes"));
+            below.push(self.push(leaf, nodes, Vec::new()));
+        }
+        self.push(name, Vec::new(), below)
+    }
+
+    /// Adds a group above those given.
+    pub fn add_root(&mut self, below: Vec<(String, usize)>) {
+        let name = self.names.claim("root");
+        self.push(name, Vec::new(), below);
+    }
+
+    fn push(&mut self, name: String, nodes: Vec<&'a NodeName>, below: Vec<(String, usize)>) -> (String, usize) {
+        let tier = below.iter().map(|&(_, tier)| tier).max().unwrap_or(0) + 1;
+        self.all.push(Group {
+            name: name.clone(),
+            tier,
+            nodes,
+            groups: below.into_iter().map(|(name, _)| name).collect(),
+        });
+        (name, tier)
+    }
+}

@@ -1,0 +1,117 @@
+//! Where a running job lies, against how close together it could.
+
+use std::{
+    collections::{HashMap, HashSet},
+    hash::Hash,
+};
+
+use serde::Serialize;
+
+use super::{
+    member::Member,
+    tree::Fleet,
+    usage::{Pod, Usages},
+};
+use crate::model::{devices::Devices, ids::NodeName, node::Node};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    pub pods: usize,
+    /// Those that are on no Node yet.
+    pub pending_pods: usize,
+    /// From the zone down.
+    pub spans: Vec<Span>,
+    /// In rank order: neighbours are adjacent, and Nodes without layers come last.
+    pub hosts: Vec<Host>,
+}
+
+/// How many zones, switches of one layer or UltraServers the job is spread over.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Span {
+    /// `zone`, `layer N` or `UltraServer`.
+    pub level: String,
+    pub used: usize,
+    /// If every Node of the job's types were free.
+    pub fewest: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Host {
+    pub name: NodeName,
+    pub pods: u32,
+    /// The accelerators that the job has there, or else its pods.
+    pub slots: u32,
+}
+
+impl Job {
+    pub fn new(pods: &[Pod], fleet: &Fleet, nodes: &[Node]) -> Self {
+        let mut usages = Usages::new();
+        for pod in pods {
+            pod.add_to(&mut usages);
+        }
+        let placed: Vec<&Member> = fleet.members().filter(|member| usages.contains_key(&member.name)).collect();
+        let order: HashMap<&NodeName, usize> =
+            placed.iter().enumerate().map(|(rank, member)| (&member.name, rank)).collect();
+
+        let devices: HashMap<&NodeName, Devices> = nodes.iter().map(|node| (&node.name, node.devices)).collect();
+        let mut hosts = Vec::new();
+        for (name, usage) in &usages {
+            let accelerators = devices.get(name).copied().unwrap_or_default().taken_by(usage.requested);
+            hosts.push(Host {
+                name: name.clone(),
+                pods: usage.workloads,
+                slots: if accelerators > 0 { accelerators } else { usage.workloads.max(1) },
+            });
+        }
+        hosts.sort_by_key(|host| (order.get(&host.name).copied().unwrap_or(usize::MAX), host.name.clone()));
+        Self {
+            pods: pods.len(),
+            pending_pods: pods.iter().filter(|pod| !pod.is_bound()).count(),
+            spans: spans(&placed, fleet),
+            hosts,
+        }
+    }
+}
+
+fn spans(placed: &[&Member], fleet: &Fleet) -> Vec<Span> {
+    let types: HashSet<&str> = placed.iter().map(|member| &*member.instance_type).collect();
+    let alike: Vec<&Member> = fleet.members().filter(|member| types.contains(&*member.instance_type)).collect();
+    let deepest = placed.iter().map(|member| member.layers.len()).max().unwrap_or(0);
+
+    let mut spans = vec![span("zone".into(), placed, &alike, |member| Some(&member.zone))];
+    for layer in 1..=deepest {
+        spans.push(span(format!("layer {layer}"), placed, &alike, |member| {
+            Some((&member.zone, member.layers.get(..layer)?))
+        }));
+    }
+    spans.push(span("UltraServer".into(), placed, &alike, |member| member.ultra_server.as_ref()));
+    spans.retain(|span| span.used > 0);
+    spans
+}
+
+/// `place` says which part of this level a Node is in.
+fn span<'a, P: Eq + Hash>(
+    level: String,
+    placed: &[&'a Member],
+    alike: &[&'a Member],
+    place: impl Fn(&'a Member) -> Option<P>,
+) -> Span {
+    let places: Vec<P> = placed.iter().filter_map(|member| place(member)).collect();
+    let mut sizes: HashMap<P, usize> = HashMap::new();
+    for place in alike.iter().filter_map(|member| place(member)) {
+        *sizes.entry(place).or_default() += 1;
+    }
+    let mut sizes: Vec<usize> = sizes.into_values().collect();
+    sizes.sort_unstable();
+
+    let mut left = places.len();
+    let mut fewest = 0;
+    while left > 0
+        && let Some(largest) = sizes.pop()
+    {
+        left = left.saturating_sub(largest);
+        fewest += 1;
+    }
+    Span { level, used: places.iter().collect::<HashSet<_>>().len(), fewest }
+}

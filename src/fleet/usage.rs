@@ -1,0 +1,181 @@
+//! What pods and DRA claims have taken on each Node, and what DRA offers there.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Deserialize;
+
+use crate::model::{devices::Devices, ids::NodeName};
+
+/// The DRA drivers whose devices are accelerators, and not network cards or channels.
+const ACCELERATOR_DRIVERS: [&str; 3] = ["gpu.nvidia.com", "gpu.amd.com", "neuron.aws.com"];
+
+/// All that a Node's own object does not say about it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub requested: Devices,
+    /// Pods other than those of DaemonSets and static pods, which are on every Node.
+    pub workloads: u32,
+    pub offered_by_dra: u32,
+}
+
+pub type Usages = HashMap<NodeName, Usage>;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    metadata: Metadata,
+    spec: PodSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    owner_references: Vec<Owner>,
+}
+
+#[derive(Deserialize)]
+struct Owner {
+    kind: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    node_name: Option<NodeName>,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Container {
+    resources: Resources,
+    restart_policy: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Resources {
+    requests: Devices,
+}
+
+impl Pod {
+    /// The field selector for pods that hold resources, or are waiting to.
+    pub const ACTIVE: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+    pub fn namespace(&self) -> &str {
+        &self.metadata.namespace
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.spec.node_name.is_some()
+    }
+
+    pub fn add_to(&self, usages: &mut Usages) {
+        let Some(node) = &self.spec.node_name else { return };
+        let usage = usages.entry(node.clone()).or_default();
+        usage.requested = usage.requested.plus(self.requests());
+        let is_per_node =
+            self.metadata.owner_references.iter().any(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"));
+        usage.workloads += u32::from(!is_per_node);
+    }
+
+    /// As the scheduler counts: init containers run one at a time, and sidecars among them keep running.
+    fn requests(&self) -> Devices {
+        let mut sidecars = Devices::default();
+        let mut peak = Devices::default();
+        for container in &self.spec.init_containers {
+            let with_this = sidecars.plus(container.resources.requests);
+            peak = peak.zip_with(with_this, u32::max);
+            if container.restart_policy.as_deref() == Some("Always") {
+                sidecars = with_this;
+            }
+        }
+        let running =
+            self.spec.containers.iter().map(|container| container.resources.requests).fold(sidecars, Devices::plus);
+        running.zip_with(peak, u32::max)
+    }
+}
+
+/// Some of the devices of one pool.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ResourceSlice {
+    spec: SliceSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SliceSpec {
+    driver: String,
+    node_name: Option<NodeName>,
+    pool: Pool,
+    devices: Vec<serde::de::IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Pool {
+    name: String,
+    generation: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ResourceClaim {
+    status: ClaimStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ClaimStatus {
+    allocation: Allocation,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Allocation {
+    devices: AllocatedDevices,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AllocatedDevices {
+    results: Vec<AllocatedDevice>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct AllocatedDevice {
+    driver: String,
+    pool: String,
+    device: String,
+    /// A monitor's claim, which leaves the device to others.
+    admin_access: bool,
+}
+
+/// Adds the accelerators that the slices offer, and those of them that the claims hold.
+pub fn add_dra(usages: &mut Usages, slices: &[ResourceSlice], claims: &[ResourceClaim]) {
+    let mut pools: HashMap<(&str, &str), Vec<&SliceSpec>> = HashMap::new();
+    for ResourceSlice { spec } in slices.iter().filter(|slice| ACCELERATOR_DRIVERS.contains(&&*slice.spec.driver)) {
+        pools.entry((&spec.driver, &spec.pool.name)).or_default().push(spec);
+    }
+    let mut claimed: HashMap<(&str, &str), HashSet<&str>> = HashMap::new();
+    for held in
+        claims.iter().flat_map(|claim| &claim.status.allocation.devices.results).filter(|held| !held.admin_access)
+    {
+        claimed.entry((&held.driver, &held.pool)).or_default().insert(&held.device);
+    }
+
+    let count = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
+    for (pool, mut slices) in pools {
+        // A pool that is being replaced has slices of two generations.
+        let newest = slices.iter().map(|slice| slice.pool.generation).max();
+        slices.retain(|slice| Some(slice.pool.generation) == newest);
+        let Some(node) = slices.iter().find_map(|slice| slice.node_name.clone()) else { continue };
+        let usage = usages.entry(node).or_default();
+        usage.offered_by_dra += count(slices.iter().map(|slice| slice.devices.len()).sum());
+        usage.requested.dra_devices += count(claimed.get(&pool).map_or(0, HashSet::len));
+    }
+}
