@@ -1,6 +1,6 @@
 //! The only wiring: clients, the Lease, the tasks, and shutting down.
 
-use std::{pin::pin, sync::Arc, time::Instant};
+use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Instant};
 
 use anyhow::{anyhow, bail};
 use parking_lot::Mutex;
@@ -11,7 +11,7 @@ use tokio::{
 use tracing::{Instrument, debug, info, info_span, warn};
 
 use crate::{
-    aws::{self, Site},
+    aws::{self, Sites},
     config::settings::Settings,
     controllers::{
         self, Context,
@@ -35,7 +35,7 @@ use crate::{
 /// What a replica has, whether or not it leads.
 struct App {
     settings: Arc<Settings>,
-    site: Arc<Site>,
+    sites: Arc<Sites>,
     kube: kube::Config,
     authority: Arc<Authority>,
     nodes: Arc<NodeCache>,
@@ -130,9 +130,11 @@ impl App {
             None if settings.dry_run => Authority::dry_run(),
             None => Authority::Sole,
         });
-        let site = Arc::new(aws::discover(&settings, authority.clone()).await?);
-        for (name, setting) in site.location.summary(&settings) {
-            info!("{name}: {}, from {}", setting.value, setting.source);
+        let sites = Arc::new(aws::discover(&settings, authority.clone()).await?);
+        for site in sites.all() {
+            for (name, setting) in site.location.summary(&settings) {
+                site.span().in_scope(|| info!("{name}: {}, from {}", setting.value, setting.source));
+            }
         }
         let kube = if settings.dry_run {
             k8s::for_tool(&settings.api_server, None)?
@@ -140,8 +142,7 @@ impl App {
             k8s::for_controller(settings.api_server.kubeconfig.as_deref(), settings.api_server.master.as_deref())?
         };
         Connection::new(kube.clone()).ready().await?;
-        let scope =
-            Scope { regions: [site.location.region.value.clone()].into(), selector: settings.nodes.selector.clone() };
+        let scope = Scope { regions: sites.regions(), selector: settings.nodes.selector.clone() };
         let nodes = Arc::new(NodeCache::new(scope));
         if let Some(serving) = &settings.serving {
             let status = serve::Status {
@@ -151,13 +152,13 @@ impl App {
             };
             tasks.spawn_local(serve::bind(serving, status).await?);
         }
-        let app = Self { settings: Arc::new(settings), site, kube, authority, nodes };
+        let app = Self { settings: Arc::new(settings), sites, kube, authority, nodes };
         app.show_running(false);
         METRICS.dry_run.set(app.settings.dry_run.into());
         let connection = app.connect();
         let nodes = app.nodes.clone();
         tasks.spawn_local(async move { k8s::follow(&connection, &*nodes).await });
-        tasks.spawn_local(warn_of_ignored_nodes(app.nodes.clone(), app.site.location.region.value.clone()));
+        tasks.spawn_local(warn_of_ignored_nodes(app.nodes.clone(), app.sites.regions()));
         if app.settings.controllers.contains(&Controller::CloudNode) {
             tokio::task::spawn_local(warn_of_load_balancers(app.connect()));
         }
@@ -179,7 +180,7 @@ impl App {
         Arc::new(Context {
             settings: self.settings.clone(),
             nodes: self.nodes.clone(),
-            site: self.site.clone(),
+            sites: self.sites.clone(),
             started: Instant::now(),
         })
     }
@@ -187,7 +188,11 @@ impl App {
     fn elector(&self, election: Election) -> Elector {
         let leader = Leader {
             controllers: self.settings.controllers.iter().map(|controller| controller.alias().into()).collect(),
-            regions: [self.site.location.region.value.clone()].into(),
+            sites: self
+                .sites
+                .all()
+                .map(|site| (site.location.name.clone(), site.location.region.value.clone()))
+                .collect(),
             node_selector: self.settings.nodes.selector.text().into(),
             ..Leader::default()
         };
@@ -246,11 +251,11 @@ fn log_settings(settings: &Settings) {
     }
 }
 
-async fn warn_of_ignored_nodes(nodes: Arc<NodeCache>, region: Region) {
+async fn warn_of_ignored_nodes(nodes: Arc<NodeCache>, regions: BTreeSet<Region>) {
     let mut logged = None;
     loop {
         nodes.freshness.until_current().await;
-        let concern = Census::of(nodes.all().iter().map(|node| &**node)).concern(&region);
+        let concern = Census::of(nodes.all().iter().map(|node| &**node)).concern(&regions);
         if concern != logged
             && let Some(Concern { cause, remedy, .. }) = &concern
         {

@@ -18,12 +18,12 @@ use super::{
     trouble::Trouble,
 };
 use crate::{
-    metrics::METRICS,
+    metrics::SiteMetrics,
     model::{
         action::Action,
         aws_error::{AwsError, ErrorKind},
         change::{Change, Importance},
-        ids::InstanceId,
+        ids::{InstanceId, SiteName},
         quota::Quota,
     },
     plan::lookup::bisection::{Bisection, FailedBatch},
@@ -39,6 +39,7 @@ pub struct Caller {
     /// One for each [`Action`], in its order.
     buckets: Vec<Bucket>,
     authority: Arc<Authority>,
+    pub metrics: SiteMetrics,
     /// Each call that is out holds a clone.
     calls_out: Arc<()>,
 }
@@ -60,13 +61,19 @@ impl Token {
 }
 
 impl Caller {
-    pub fn new(quota: impl Fn(Action) -> Quota, authority: Arc<Authority>) -> Self {
+    /// `site` is `None` if there is only the one.
+    pub fn new(site: Option<SiteName>, quota: impl Fn(Action) -> Quota, authority: Arc<Authority>) -> Self {
         let bucket = |action| Bucket {
             pacer: Mutex::new(Pacer::new(quota(action), Instant::now())),
             turn: tokio::sync::Mutex::default(),
             trouble: Mutex::default(),
         };
-        Self { buckets: Action::iter().map(bucket).collect(), authority, calls_out: Arc::default() }
+        Self {
+            buckets: Action::iter().map(bucket).collect(),
+            authority,
+            metrics: SiteMetrics::new(site),
+            calls_out: Arc::default(),
+        }
     }
 
     fn bucket(&self, action: Action) -> &Bucket {
@@ -104,12 +111,13 @@ impl Caller {
         let _out = self.calls_out.clone();
         let started = Instant::now();
         let result = match tokio::time::timeout(timing::CALL_DEADLINE, Box::pin(request)).await {
-            Ok(result) => result.map_err(|error| errors::translate(action, &error)),
+            Ok(result) => result.map_err(|error| errors::translate(action, &error, &self.metrics)),
             Err(_) => {
                 let message = format!("none came in {:?}", timing::CREDENTIALS_DEADLINE);
                 Err(AwsError::new(action, AwsError::NO_CREDENTIALS, message))
             }
         };
+        let result = result.map_err(|error| AwsError { site: self.metrics.site.clone(), ..error });
         self.record(action, result.as_ref().err(), started.elapsed());
         result
     }
@@ -165,7 +173,7 @@ impl Caller {
         let bucket = self.bucket(action);
         let now = Instant::now();
         bucket.pacer.lock().record(outcome, took, now, fastrand::f64());
-        METRICS.record_call(action, error, took);
+        self.metrics.record_call(action, error, took);
         match error {
             Some(error) => bucket.trouble.lock().log_failure(error, now),
             None => bucket.trouble.lock().log_success(action, now),

@@ -8,7 +8,7 @@ use aws_config::imds;
 use aws_sdk_ec2::types::InstanceType;
 
 use super::{
-    Site,
+    Site, Sites,
     caller::Caller,
     ec2::Ec2,
     errors::causes,
@@ -18,14 +18,15 @@ use super::{
 };
 use crate::{
     config::{
-        cloud::{self, CloudConfig, Sourced},
+        cloud::{self, CloudConfig, Role, Sourced},
         settings::Settings,
+        sites,
     },
     model::{
         action::Service,
         allowlist::Allowlist,
         aws_error::ErrorKind,
-        ids::{ClusterId, InstanceId, Region, VpcId},
+        ids::{ClusterId, InstanceId, Region, SiteName, VpcId},
         instance::Instance,
         search::Cluster,
     },
@@ -38,6 +39,10 @@ const NO_CLUSTER_ID: &str = "no cluster ID; set KubernetesClusterID in the cloud
 
 /// Where a site is, and how we know.
 pub struct Location {
+    pub name: SiteName,
+    pub role: Option<Sourced<Role>>,
+    /// Whether it is a `[Site]` with a role of its own.
+    pub names_its_account: bool,
     pub region: Sourced<Region>,
     pub cluster_id: Option<Sourced<ClusterId>>,
     pub vpc: Option<Sourced<VpcId>>,
@@ -45,6 +50,10 @@ pub struct Location {
 }
 
 impl Location {
+    pub fn is_home(&self) -> bool {
+        &*self.name == sites::HOME
+    }
+
     pub fn cluster(&self) -> Option<Cluster> {
         Some(Cluster {
             id: self.cluster_id.clone()?.value,
@@ -76,11 +85,14 @@ impl Location {
         if let Some(vpc) = &self.vpc {
             rows.push(("VPC", vpc.as_text()));
         }
-        if let Some(role) = &settings.cloud.role {
+        if let Some(role) = &self.role {
             rows.push(("role", Sourced::new(role.value.arn.clone(), &role.source)));
         }
         if let Some(url) = &self.endpoint {
             rows.push(("EC2 endpoint", Sourced::new(url.clone(), "a ServiceOverride in the cloud config")));
+        }
+        if !self.is_home() {
+            return rows;
         }
         let families: Vec<_> = settings.nodes.addresses.families.iter().map(ToString::to_string).collect();
         let families_source =
@@ -92,24 +104,52 @@ impl Location {
     }
 }
 
-pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow::Result<Site> {
+/// Calls no site but the home one, so that none that is down can keep us from starting.
+pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow::Result<Sites> {
     let cloud = &settings.cloud;
     let transport = Transport::from_env()?;
     let region = region(cloud, &transport).await?;
-    let sdk = Sdk::load(cloud, &region.value, &transport).await;
-    let caller = Caller::new(|action| quotas::quota(action, settings), authority);
-    let ec2 = Ec2::new(&sdk, Arc::new(caller));
-    let mut location = Location {
-        endpoint: sdk.override_for(Service::Ec2.id()).map(|moved| moved.url.clone()),
+    cloud.check_sites(Some(&region.value)).context("the cloud config")?;
+    let connect = async |location: &mut Location| {
+        let role = location.role.as_ref().map(|role| &role.value);
+        let sdk = Sdk::load(cloud, &location.region.value, role, &transport).await;
+        location.endpoint = sdk.override_for(Service::Ec2.id()).map(|moved| moved.url.clone());
+        let name = (!cloud.sites.is_empty()).then(|| location.name.clone());
+        let caller = Caller::new(name, |action| quotas::quota(action, settings), authority.clone());
+        (Ec2::new(&sdk, Arc::new(caller)), sdk)
+    };
+
+    let mut home = Location {
+        name: sites::HOME.into(),
+        role: cloud.role.clone(),
+        names_its_account: false,
+        region,
         cluster_id: cloud.cluster_id.clone(),
         vpc: cloud.vpc.clone(),
-        region,
+        endpoint: None,
     };
-    if location.cluster_id.is_none() && settings.needs_cluster_id() {
-        let own = own_instance(cloud, &transport, &ec2).await.context(NO_CLUSTER_ID)?;
-        location.take_cluster_from(&own)?;
+    let (home_ec2, home_sdk) = connect(&mut home).await;
+    if home.cluster_id.is_none() && settings.needs_cluster_id() {
+        let own = own_instance(cloud, &transport, &home_ec2).await.context(NO_CLUSTER_ID)?;
+        home.take_cluster_from(&own)?;
     }
-    Ok(Site::new(location, ec2, aws_sdk_sts::Client::new(&sdk.config_for(Service::Sts.id())), settings))
+
+    let answered = Arc::default();
+    let mut others = Vec::new();
+    for config in &cloud.sites {
+        let mut location = Location {
+            name: config.name.clone(),
+            role: config.role.clone().or(home.role.clone()),
+            names_its_account: config.role.is_some(),
+            region: config.region.clone().unwrap_or(home.region.clone()),
+            cluster_id: home.cluster_id.clone(),
+            vpc: config.vpc.clone(),
+            endpoint: None,
+        };
+        let (ec2, sdk) = connect(&mut location).await;
+        others.push(Site::new(location, ec2, &sdk, settings, &answered));
+    }
+    Ok(Sites::new(Site::new(home, home_ec2, &home_sdk, settings, &answered), others, answered))
 }
 
 /// Says what the allowlist names in vain. A type may be newer than the SDK, so that is no error.

@@ -7,21 +7,25 @@ use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 
 use super::reply::NoReply;
 use crate::{
-    metrics::METRICS,
+    metrics::SiteMetrics,
     model::{action::Action, aws_error::AwsError},
     text::printable,
 };
 
 pub type SdkError<E> = result::SdkError<E, HttpResponse>;
 
-pub fn translate<E: ProvideErrorMetadata + Error + 'static>(action: Action, error: &SdkError<E>) -> AwsError {
+pub fn translate<E: ProvideErrorMetadata + Error + 'static>(
+    action: Action,
+    error: &SdkError<E>,
+    metrics: &SiteMetrics,
+) -> AwsError {
     let no_reply = anyhow::Chain::new(error).find_map(|cause| cause.downcast_ref::<NoReply>());
     let status = match no_reply {
         Some(&NoReply::Incomplete(status)) => Some(status),
         _ => error.raw_response().map(|response| response.status().as_u16()),
     };
     if let Some(status @ 400..) = status {
-        METRICS.record_error_status(action, status);
+        metrics.record_error_status(action, status);
     }
     let code = match (error.code(), no_reply) {
         (Some(code), _) => code,

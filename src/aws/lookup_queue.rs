@@ -122,6 +122,14 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         self.state.lock().entries.values().filter(|entry| entry.question.is_some() && entry.answer.is_none()).count()
     }
 
+    /// Drops the question about `key`, and its answer.
+    pub(super) fn forget(&self, key: &K) {
+        let mut state = self.state.lock();
+        if state.entries.remove(key).is_some() {
+            state.lanes.cancel(key);
+        }
+    }
+
     /// Drops what only Nodes that are gone have asked about.
     pub fn sweep(&self, exists: &impl Fn(&NodeRef) -> bool) {
         self.retain(|entry| {

@@ -1,6 +1,6 @@
 //! The only user of the AWS SDK.
 //!
-//! A [`Site`] is one account in one region. Every call of a site, whatever the service, goes through its `caller`,
+//! A [`Site`] is one account in one region, and [`Sites`] finds the one that a Node is in. Every call of a site, whatever the service, goes through its `caller`,
 //! which has a `pacer` for each action. Controllers leave their questions in a `lookup_queue`, which turns many of them
 //! into one call. `ec2` holds the calls themselves.
 
@@ -16,6 +16,7 @@ mod quotas;
 mod reply;
 mod sdk;
 mod site;
+mod sites;
 mod transport;
 mod trouble;
 
@@ -23,3 +24,4 @@ pub use caller::Token;
 pub use discovery::{allowlist_warning, discover};
 pub use ec2::{capacity::Reservations, dry_run::SampleResources, routes::TableSelector};
 pub use site::Site;
+pub use sites::Sites;

@@ -10,7 +10,7 @@ use aws_types::{origin::Origin, service_config::ServiceConfigKey};
 
 use super::{credentials::AssumedRole, reply::WholeReplies, transport::Transport};
 use crate::{
-    config::cloud::{CloudConfig, ServiceOverride},
+    config::cloud::{CloudConfig, Role, ServiceOverride},
     model::{action::Service, ids::Region},
     timing,
 };
@@ -23,13 +23,13 @@ pub struct Sdk<'a> {
 }
 
 impl<'a> Sdk<'a> {
-    pub async fn load(cloud: &'a CloudConfig, region: &Region, transport: &Transport) -> Self {
+    pub async fn load(cloud: &'a CloudConfig, region: &Region, role: Option<&Role>, transport: &Transport) -> Self {
         let own = Self { cloud, region: region.clone(), shared: own_identity(cloud, region, transport).await };
         let mut shared =
             own.shared.to_builder().http_client(WholeReplies(transport.clone())).retry_config(RetryConfig::disabled());
-        if let Some(role) = &cloud.role {
+        if let Some(role) = role {
             let sts = aws_sdk_sts::Client::new(&own.config_for(Service::Sts.id()));
-            let assumed = AssumedRole { sts, role: role.value.clone() };
+            let assumed = AssumedRole { sts, role: role.clone() };
             shared = shared.credentials_provider(SharedCredentialsProvider::new(assumed));
         }
         Self { shared: shared.build(), ..own }

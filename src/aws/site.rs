@@ -4,6 +4,8 @@
 
 use std::sync::Arc;
 
+use tracing::{Span, info_span};
+
 use super::{
     discovery::Location,
     ec2::{
@@ -13,11 +15,12 @@ use super::{
         topology::Topologies,
         zones::Zones,
     },
+    sdk::Sdk,
 };
 use crate::{
     config::settings::Settings,
     model::{
-        action::Action,
+        action::{Action, Service},
         aws_error::AwsError,
         ids::NodeName,
         lookup::{Ask, Facts, Finding, Lookup, Query, Urgency},
@@ -31,8 +34,6 @@ use crate::{
 pub struct Site {
     pub location: Location,
     pub ec2: Ec2,
-    /// Hears the name of each Node for which there is an answer, or a new failure.
-    pub answered: Arc<Subscribers<NodeName>>,
     pub tagger: Option<Tagger>,
     sts: aws_sdk_sts::Client,
     instances: Instances,
@@ -41,17 +42,21 @@ pub struct Site {
 }
 
 impl Site {
-    pub(super) fn new(location: Location, ec2: Ec2, sts: aws_sdk_sts::Client, settings: &Settings) -> Self {
-        let answered = Arc::<Subscribers<NodeName>>::default();
+    pub(super) fn new(
+        location: Location,
+        ec2: Ec2,
+        sdk: &Sdk<'_>,
+        settings: &Settings,
+        answered: &Arc<Subscribers<NodeName>>,
+    ) -> Self {
         Self {
             tagger: settings.tagging.as_ref().map(|tagging| Tagger::new(tagging, answered.clone())),
-            instances: Instances::new(location.cluster(), &answered),
+            instances: Instances::new(location.cluster(), answered),
             topologies: Topologies::new(&settings.topology, answered.clone()),
             zones: Zones::new(settings.topology.denied_ttl, answered.clone()),
             location,
             ec2,
-            sts,
-            answered,
+            sts: aws_sdk_sts::Client::new(&sdk.config_for(Service::Sts.id())),
         }
     }
 
@@ -70,7 +75,7 @@ impl Site {
         instances + self.topologies.lookups.unanswered() + self.zones.lookups.unanswered() + tags
     }
 
-    pub fn instance(&self, node: &Node) -> Lookup<Finding> {
+    pub(super) fn instance(&self, node: &Node) -> Lookup<Finding> {
         match node.query() {
             Some(Query::Id(id, _)) => self.instances.by_id.peek(&id),
             Some(Query::Search(search)) => self.instances.by_name.peek(&search),
@@ -78,9 +83,26 @@ impl Site {
         }
     }
 
-    pub fn facts(&self, node: &Node) -> Facts {
-        let mut facts =
-            Facts { instance: self.instance(node), zones: self.zones.lookups.peek(&()), ..Facts::default() };
+    pub(super) fn forget(&self, node: &Node) {
+        match node.query() {
+            Some(Query::Id(id, _)) => self.instances.by_id.forget(&id),
+            Some(Query::Search(search)) => self.instances.by_name.forget(&search),
+            None => {}
+        }
+    }
+
+    /// Names the site in the log, if there are several.
+    pub fn span(&self) -> Span {
+        self.ec2.caller.metrics.site.as_ref().map_or(Span::none(), |name| info_span!("site", %name))
+    }
+
+    pub(super) fn facts(&self, instance: Lookup<Finding>) -> Facts {
+        let mut facts = Facts {
+            instance,
+            region: self.location.region.value.clone(),
+            zones: self.zones.lookups.peek(&()),
+            ..Facts::default()
+        };
         if let Some(instance) = facts.instance.found() {
             facts.topology = self.topologies.lookups.peek(&instance.id);
             facts.type_unsupported = self.topologies.is_unsupported(&instance.instance_type);
@@ -89,10 +111,14 @@ impl Site {
         facts
     }
 
-    pub fn ask(&self, ask: Ask, asker: NodeRef) {
+    pub(super) fn ask(&self, ask: Ask, asker: NodeRef) {
         match ask {
-            Ask::Instance(Query::Id(id, zone), urgency) => self.instances.by_id.ask(id, zone, urgency, asker),
-            Ask::Instance(Query::Search(search), urgency) => self.instances.by_name.ask(search, (), urgency, asker),
+            Ask::Instance { query: Query::Id(id, zone), urgency, .. } => {
+                self.instances.by_id.ask(id, zone, urgency, asker)
+            }
+            Ask::Instance { query: Query::Search(search), urgency, .. } => {
+                self.instances.by_name.ask(search, (), urgency, asker)
+            }
             Ask::Topology(id, state, urgency) => self.topologies.lookups.ask(id, state, urgency, asker),
             Ask::Zones => self.zones.lookups.ask((), (), Urgency::Lacking, asker),
             Ask::Tags(id, urgency) => {
@@ -122,7 +148,7 @@ impl Site {
     }
 
     /// Answers questions, for ever.
-    pub async fn run(&self, witnesses: Witnesses<'_>) {
+    pub(super) async fn run(&self, witnesses: Witnesses<'_>) {
         let ec2 = &self.ec2;
         tokio::join!(self.instances.run(ec2, witnesses), self.topologies.run(ec2), self.zones.run(ec2));
     }

@@ -1,11 +1,20 @@
 //! The meaning of the Go CCM's cloud config file.
 
-use std::{collections::BTreeMap, fs::File, io::Read, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    fs::File,
+    io::Read,
+    path::Path,
+    sync::Arc,
+};
 
 use anyhow::{Context, ensure};
 use url::Url;
 
-use super::gcfg::{self, Entry, LineError};
+use super::{
+    gcfg::{self, Entry, LineError},
+    sites::{self, SiteConfig},
+};
 use crate::model::{
     allowlist::Allowlist,
     family::Family,
@@ -48,6 +57,7 @@ pub struct CloudConfig {
     pub allowlist: Option<Sourced<Allowlist>>,
     pub route_table: Option<RouteTableId>,
     pub overrides: Vec<ServiceOverride>,
+    pub sites: Vec<SiteConfig>,
     pub warnings: Vec<String>,
 }
 
@@ -103,18 +113,19 @@ impl CloudConfig {
         let mut config = Self::default();
         let mut global = Keys::default();
         let mut overrides: BTreeMap<Option<Arc<str>>, Keys> = BTreeMap::new();
-        let entries = gcfg::parse(bytes)?;
-        for entry in &entries {
+        let mut site_keys: BTreeMap<Option<Arc<str>>, Keys> = BTreeMap::new();
+        let document = gcfg::parse(bytes)?;
+        for entry in &document.entries {
             let section = &entry.section;
-            let (keys, known): (_, &[_]) =
-                if section.name.eq_ignore_ascii_case("Global") && section.subsection.is_none() {
-                    (&mut global, &GLOBAL_KEYS)
-                } else if section.name.eq_ignore_ascii_case("ServiceOverride") {
-                    (overrides.entry(section.subsection.clone()).or_default(), &OVERRIDE_KEYS)
-                } else {
-                    config.warn(entry, || "is in neither [Global] nor a [ServiceOverride], and is ignored".into());
+            let (keys, known): (_, &[_]) = match (&*section.name.to_ascii_lowercase(), section.subsection.clone()) {
+                ("global", None) => (&mut global, &GLOBAL_KEYS),
+                ("serviceoverride", name) => (overrides.entry(name).or_default(), &OVERRIDE_KEYS),
+                ("site", name) => (site_keys.entry(name).or_default(), &sites::KEYS),
+                _ => {
+                    config.warn(entry, || "is not in [Global], a [Site] or a [ServiceOverride], and is ignored".into());
                     continue;
-                };
+                }
+            };
             match known.iter().find(|key| key.eq_ignore_ascii_case(&entry.key)) {
                 Some(&"NodeIPFamilies") => config.add_families(entry)?,
                 Some(key) => drop(keys.0.insert(key, entry)),
@@ -122,6 +133,16 @@ impl CloudConfig {
             }
         }
         config.take_global(&global)?;
+        let mut seen = HashSet::new();
+        for section in document
+            .sections
+            .iter()
+            .filter(|section| section.name.eq_ignore_ascii_case("Site") && seen.insert(&section.subsection))
+        {
+            config.sites.push(SiteConfig::new(section, &site_keys.remove(&section.subsection).unwrap_or_default())?);
+        }
+        config.check_sites(config.region.as_ref().map(|region| &region.value))?;
+
         let mut taken = BTreeMap::new();
         for keys in overrides.values().filter(|keys| !keys.0.is_empty()) {
             let found = keys.service_override()?;
@@ -133,6 +154,11 @@ impl CloudConfig {
             config.overrides.push(found);
         }
         Ok(config)
+    }
+
+    /// To be repeated once the home site's region is known, if that is not configured.
+    pub fn check_sites(&self, home_region: Option<&Region>) -> Result<(), LineError> {
+        sites::check_distinct(&self.sites, home_region, self.role.as_ref().map(|role| &role.value))
     }
 
     pub fn service(&self, name: &str, region: &Region) -> Option<&ServiceOverride> {
@@ -188,11 +214,11 @@ impl CloudConfig {
 
 /// The last entry for each known key of one section.
 #[derive(Default)]
-struct Keys<'a>(BTreeMap<&'static str, &'a Entry>);
+pub(super) struct Keys<'a>(BTreeMap<&'static str, &'a Entry>);
 
 impl Keys<'_> {
     /// An empty value is the same as none.
-    fn get<T, E: ToString>(
+    pub fn get<T, E: ToString>(
         &self,
         key: &str,
         parse: impl FnOnce(&str) -> Result<T, E>,
@@ -250,7 +276,7 @@ pub fn region(text: &str) -> Result<Region, &'static str> {
     if is_plain(text) && !is_a_zone { Ok(name.as_str().into()) } else { Err("use a region name such as us-west-2") }
 }
 
-fn resource_id<T: for<'a> From<&'a str>>(text: &str) -> Result<T, &'static str> {
+pub(super) fn resource_id<T: for<'a> From<&'a str>>(text: &str) -> Result<T, &'static str> {
     if is_plain(text) { Ok(T::from(&text.to_ascii_lowercase())) } else { Err("use the bare ID, as AWS shows it") }
 }
 
@@ -263,7 +289,7 @@ fn cluster_id(text: &str) -> Result<ClusterId, &'static str> {
     }
 }
 
-fn account(arn: &str) -> Result<&str, &'static str> {
+pub(super) fn account(arn: &str) -> Result<&str, &'static str> {
     match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
         ["arn", _, _, _, account, _] if arn.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(account),
         _ => Err("use an ARN such as arn:aws:iam::111122223333:role/NAME"),
@@ -309,7 +335,7 @@ mod tests {
             parse("[Global]\nrole-arn = x\nElbSecurityGroup = sg-1\n[Globals]\nVPC = vpc-1").unwrap().warnings,
             [
                 "cloud config line 2: role-arn is unknown, and is ignored; did you mean RoleARN?",
-                "cloud config line 5: VPC is in neither [Global] nor a [ServiceOverride], and is ignored",
+                "cloud config line 5: VPC is not in [Global], a [Site] or a [ServiceOverride], and is ignored",
             ]
         );
     }

@@ -28,18 +28,23 @@ pub struct LineError {
     pub message: String,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Vec<Entry>, LineError> {
+#[derive(Debug, Default)]
+pub struct Document {
+    pub sections: Vec<Section>,
+    pub entries: Vec<Entry>,
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Document, LineError> {
     let text = text::decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
     let mut scanner = Scanner { chars: text.chars().peekable(), line: 1 };
-    let mut entries = Vec::new();
-    let mut section = None;
+    let mut document = Document::default();
     loop {
         scanner.skip_blanks();
         match scanner.chars.peek() {
-            None => return Ok(entries),
-            Some('[') => section = Some(scanner.section().map_err(|message| scanner.error(message))?),
+            None => return Ok(document),
+            Some('[') => document.sections.push(scanner.section().map_err(|message| scanner.error(message))?),
             Some('\n' | ';' | '#') => {}
-            Some(_) => entries.push(scanner.entry(section.as_ref())?),
+            Some(_) => document.entries.push(scanner.entry(document.sections.last())?),
         }
         scanner.next_line();
     }
@@ -87,7 +92,8 @@ impl Scanner<'_> {
     }
 
     fn section(&mut self) -> Result<Section, &'static str> {
-        const FORM: &str = "a section header is [Global] or [ServiceOverride \"name\"], alone on its line";
+        const FORM: &str =
+            "a section header is [Global], [Site \"name\"] or [ServiceOverride \"name\"], alone on its line";
         self.eat('[');
         let name = self.name().ok_or(FORM)?.into();
         let subsection = if self.eat('"') { Some(self.quoted()?) } else { None };
@@ -162,7 +168,7 @@ mod tests {
     use super::*;
 
     fn value(text: &str) -> Result<Option<String>, LineError> {
-        parse(format!("[Global]\n{text}").as_bytes()).map(|entries| entries[0].value.clone())
+        parse(format!("[Global]\n{text}").as_bytes()).map(|document| document.entries[0].value.clone())
     }
 
     #[test]
@@ -215,7 +221,7 @@ mod tests {
                 2 => marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
                 _ => marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
             };
-            let entries = parse(&bytes).unwrap();
+            let entries = parse(&bytes).unwrap().entries;
             prop_assert_eq!(entries.iter().map(|e| (e.line, e.value.clone())).collect::<Vec<_>>(), [(3, Some(text))]);
         }
 

@@ -7,3 +7,4 @@ pub mod go_values;
 pub mod proxy;
 mod selection;
 pub mod settings;
+pub mod sites;

@@ -17,7 +17,6 @@ use crate::{
 pub async fn run(context: &Context, writer: &NodeWriter) {
     let settings = &context.settings.nodes;
     let policy = Policy {
-        region: context.site.location.region.value.clone(),
         addresses: settings.addresses.clone(),
         topology: context.settings.topology.policy.clone(),
         refresh_period: settings.refresh_period,

@@ -15,11 +15,11 @@ use std::{sync::Arc, time::Instant};
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
-    aws::Site,
+    aws::Sites,
     config::settings::Settings,
     k8s::{CacheEvent, NodeCache, NodeWriter},
     model::{controller::Controller, ids::NodeName, lookup::Facts, node::Node, time::Now},
-    plan::{lookup::witnesses, node::claim},
+    plan::node::claim,
     runtime::inbox::Inbox,
     timing,
 };
@@ -41,7 +41,7 @@ pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter)
 pub struct Context {
     pub settings: Arc<Settings>,
     pub nodes: Arc<NodeCache>,
-    pub site: Arc<Site>,
+    pub sites: Arc<Sites>,
     /// When this replica began to lead.
     pub started: Instant,
 }
@@ -49,20 +49,24 @@ pub struct Context {
 impl Context {
     /// Has AWS answer the controllers' questions, for ever.
     pub async fn answer_questions(&self) {
-        let site = self.site.clone();
+        let sites = self.sites.clone();
         self.nodes.observe(move |event| {
             if let CacheEvent::Present(node) = event {
-                site.learn_from(node);
+                for site in sites.candidates(node) {
+                    site.learn_from(node);
+                }
             }
         });
-        let witnesses = || witnesses::choose(self.nodes.all(), &mut fastrand::Rng::new());
         let sweep = async {
             loop {
                 tokio::time::sleep(timing::SWEEP_PERIOD).await;
-                self.site.sweep(|node| self.nodes.contains(node));
+                for site in self.sites.all() {
+                    site.sweep(|node| self.nodes.contains(node));
+                }
             }
         };
-        tokio::join!(self.site.run(&witnesses), sweep);
+        let nodes = || self.nodes.all();
+        tokio::join!(self.sites.run(&nodes), sweep);
     }
 
     fn now(&self) -> Now {
@@ -74,12 +78,12 @@ impl Context {
         let inbox = Arc::<Inbox<NodeName>>::default();
         let observer = inbox.clone();
         self.nodes.observe(move |(CacheEvent::Present(node) | CacheEvent::Gone(node))| observer.put(&node.name));
-        self.site.answered.subscribe(inbox.clone());
+        self.sites.answered.subscribe(inbox.clone());
         inbox
     }
 
     fn facts(&self, node: &Node) -> Facts {
-        let mut facts = self.site.facts(node);
+        let mut facts = self.sites.facts(node);
         if let Some(instance) = facts.instance.found() {
             facts.rival = claim::rival(node, instance, |claim| self.nodes.claimants(claim));
         }

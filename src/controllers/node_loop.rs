@@ -99,8 +99,8 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
             plan.wake_by(now.at + timing::EVENT_CHECK_PERIOD);
         }
         self.queue.set_timer(name, plan.wake);
-        for ask in plan.asks {
-            self.context.site.ask(ask, node.reference());
+        for ask in &plan.asks {
+            self.context.sites.ask(ask, &node);
         }
         for event in &plan.events {
             self.writer.notify(&node, event);

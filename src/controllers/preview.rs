@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::Context;
 use crate::{
+    aws::Site,
     model::{
         aws_error::AwsError,
         change::{Change, Subject, Verb},
@@ -29,30 +30,33 @@ pub async fn run(context: &Context, collected: &Mutex<BTreeSet<Change>>) -> Prev
     collected.lock().retain(|change| !matches!(change.subject, Subject::Node(..)) || change.verb == Verb::Record);
     context.nodes.announce_all();
     until_settled(context, collected, timing::PREVIEW_TICK * 3).await;
-    Preview { changes: collected.lock().clone(), failures: context.site.ec2.caller.failures() }
+    Preview { changes: collected.lock().clone(), failures: failures(context) }
+}
+
+fn failures(context: &Context) -> Vec<AwsError> {
+    context.sites.all().flat_map(|site| site.ec2.caller.failures()).collect()
 }
 
 /// Waits until no change has been planned for `quiet`, with no call out and no question left that may still be answered.
 async fn until_settled(context: &Context, collected: &Mutex<BTreeSet<Change>>, quiet: Duration) {
-    let site = &context.site;
     let mut seen = (0, 0);
     let mut progressed = Instant::now();
     let mut idle_since = None;
     loop {
         tokio::time::sleep(timing::PREVIEW_TICK).await;
-        let unanswered = site.unanswered();
+        let unanswered: usize = context.sites.all().map(Site::unanswered).sum();
         let current = (collected.lock().len(), unanswered);
         if current != seen {
             seen = current;
             progressed = Instant::now();
             idle_since = None;
         }
-        let is_failing = !site.ec2.caller.failures().is_empty();
+        let is_failing = !failures(context).is_empty();
         let is_stuck = is_failing && progressed.elapsed() >= quiet * 5;
         if is_stuck {
             return;
         }
-        let is_idle = unanswered == 0 && !site.ec2.caller.has_calls_out();
+        let is_idle = unanswered == 0 && context.sites.all().all(|site| !site.ec2.caller.has_calls_out());
         if is_idle && idle_since.get_or_insert_with(Instant::now).elapsed() >= quiet {
             return;
         }

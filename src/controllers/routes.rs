@@ -19,7 +19,6 @@ use crate::{
         change::Change,
         ids::{ClusterId, InstanceId, NodeName},
         instance::Instance,
-        lookup::{Ask, Urgency},
         node::Node,
         route::{RouteChange, RouteTable},
     },
@@ -56,8 +55,8 @@ struct Router<'a> {
 
 pub async fn run(context: &Context, writer: &NodeWriter) {
     let Some(settings) = &context.settings.routes else { return };
-    let Some(selector) = TableSelector::new(&context.settings, &context.site) else { return };
-    let Some(cluster) = context.site.location.cluster() else { return };
+    let Some(selector) = TableSelector::new(&context.settings, &context.sites.home) else { return };
+    let Some(cluster) = context.sites.home.location.cluster() else { return };
     let router = Router {
         context,
         selector,
@@ -99,7 +98,7 @@ impl Synced for Router<'_> {
     async fn observe(&self) -> Result<(), AwsError> {
         METRICS.route_syncs.inc();
         let began = Instant::now();
-        let tables = self.context.site.ec2.route_tables(&self.selector).await?;
+        let tables = self.context.sites.home.ec2.route_tables(&self.selector).await?;
         let nodes = self.nodes();
         self.warn_of(&tables, &nodes);
         self.view.lock().set_tables(tables, began);
@@ -123,11 +122,11 @@ impl Synced for Router<'_> {
     }
 
     async fn token(&self, action: Action) -> Token {
-        self.context.site.ec2.caller.token_for_change(action).await
+        self.context.sites.home.ec2.caller.token_for_change(action).await
     }
 
     async fn apply(&self, token: Token, change: &RouteChange) -> Result<(), AwsError> {
-        let outcome = self.context.site.ec2.change_route(token, change).await;
+        let outcome = self.context.sites.home.ec2.change_route(token, change).await;
         if outcome.is_ok() {
             self.view.lock().note_change(change.clone(), Instant::now());
         }
@@ -155,15 +154,17 @@ impl Router<'_> {
         self.nodes().into_iter().map(|node| Host { instance: self.instance(&node), node }).collect()
     }
 
-    /// Also asks for it, if what is known is too old.
+    /// `None` outside the home site. Also asks for it, if what is known is too old.
     fn instance(&self, node: &Node) -> Option<Arc<Instance>> {
         if !routes::needs_instance(node) {
             return None;
         }
-        let lookup = self.context.site.instance(node);
-        if routes::is_instance_due(node, &lookup, self.context.now()) {
-            self.context.site.ask(Ask::Instance(node.query()?, Urgency::Lacking), node.reference());
+        let sites = &self.context.sites;
+        let lookup = sites.instance(node);
+        if let Some(ask) = routes::instance_question(node, &lookup, self.context.now()) {
+            sites.ask(&ask, node);
         }
+        sites.site_of(node).filter(|site| site.location.is_home())?;
         Some(self.view.lock().corrected(lookup.found()?, lookup.answer.as_ref()?.at))
     }
 
@@ -198,7 +199,7 @@ impl Router<'_> {
                 continue;
             }
             let at = Instant::now();
-            match self.context.site.ec2.instances(&due).await {
+            match self.context.sites.home.ec2.instances(&due).await {
                 Ok(found) => self.view.lock().note_membership(&due, &found, &self.cluster_id, at),
                 Err(_) => tokio::time::sleep(timing::SYNC_RETRY).await,
             }

@@ -1,5 +1,8 @@
 //! `tagging`: tags each Node's instance, and untags it when the Node goes.
 
+use futures::future::join_all;
+use tracing::Instrument;
+
 use super::{Context, node_loop::NodeLoop};
 use crate::{
     k8s::{CacheEvent, NodeWriter},
@@ -9,14 +12,13 @@ use crate::{
 
 pub async fn run(context: &Context, writer: &NodeWriter) {
     let Some(settings) = &context.settings.tagging else { return };
-    let Some(tagger) = &context.site.tagger else { return };
-    let site = context.site.clone();
+    let sites = context.sites.clone();
     context.nodes.observe(move |event| {
-        if let CacheEvent::Gone(node) = event
-            && node.is_ours()
-            && let Some(id) = node.instance_id()
-            && let Some(tagger) = &site.tagger
-        {
+        let CacheEvent::Gone(node) = event else { return };
+        let Some(id) = node.instance_id().filter(|_| node.is_ours()) else { return };
+        // A site that does not have the instance says so, and that ends the matter there.
+        let sites = sites.site_of(node).map_or_else(|| sites.candidates(node), |site| vec![site]);
+        for tagger in sites.iter().filter_map(|site| site.tagger.as_ref()) {
             tagger.untag_later(id.clone(), node.reference());
         }
     });
@@ -25,11 +27,16 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
         context.nodes.holder_of(id).is_none()
     };
     let planner = |node: &Node, now| {
-        let outcome = node.instance_id().map(|id| tagger.lookups.peek(id)).unwrap_or_default();
-        tagging::plan(node, &outcome, &tagger.tags, now)
+        let tagger = context.sites.site_of(node).and_then(|site| site.tagger.as_ref());
+        let outcome = tagger.zip(node.instance_id()).map(|(tagger, id)| tagger.lookups.peek(id));
+        tagging::plan(node, outcome.as_ref(), &settings.tags, now)
     };
+    let taggers = context
+        .sites
+        .all()
+        .filter_map(|site| Some(site.tagger.as_ref()?.run(&site.ec2, &is_unused).instrument(site.span())));
     tokio::join!(
         NodeLoop::new("tagging-controller", context, writer, planner).run(settings.concurrency),
-        tagger.run(&context.site.ec2, is_unused)
+        join_all(taggers)
     );
 }

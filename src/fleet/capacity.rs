@@ -10,13 +10,14 @@ use serde::Serialize;
 
 use crate::model::{
     capacity::{CapacityType, Purchase, Reservation, termination_start},
-    ids::{BlockId, ClusterId, InstanceId, InstanceType, ReservationId, Zone},
+    ids::{BlockId, ClusterId, InstanceId, InstanceType, ReservationId, SiteName, Zone},
     instance::{Instance, State},
     node::Node,
 };
 
 /// What Kubernetes and EC2 have said.
 pub struct Inventory<'a> {
+    pub site: &'a SiteName,
     pub nodes: &'a [Node],
     /// Those of the Nodes, those with the cluster's tag, and all others in their reservations.
     pub instances: &'a [Arc<Instance>],
@@ -31,6 +32,7 @@ pub struct Inventory<'a> {
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Holding {
+    pub site: SiteName,
     pub reservation_id: Option<ReservationId>,
     pub capacity_block_id: Option<BlockId>,
     pub capacity_type: CapacityType,
@@ -94,6 +96,7 @@ impl Holding {
         let block = purchase.block.clone().or_else(|| reservation?.block.clone());
         let is_ultraserver = block.as_ref().is_some_and(|block| inventory.ultraservers.get(block) != Some(&false));
         Self {
+            site: inventory.site.clone(),
             reservation_id: purchase.reservation.clone(),
             capacity_block_id: block,
             capacity_type: purchase.capacity_type,

@@ -1,13 +1,11 @@
 //! Every metric. Those without the `aws_ccm_` prefix have the Go CCM's names, for existing dashboards.
 
+mod aws;
 mod nodes;
 #[cfg(all(feature = "controller", target_os = "linux"))]
 mod process;
 
-use std::{
-    sync::{Arc, LazyLock, atomic::AtomicU64},
-    time::Duration,
-};
+use std::sync::{Arc, LazyLock, atomic::AtomicU64};
 
 use k8s_openapi::jiff::Timestamp;
 use prometheus_client::{
@@ -22,13 +20,9 @@ use prometheus_client::{
 };
 use strum::IntoEnumIterator;
 
-use crate::model::{
-    action::Action,
-    allowlist::Allowlist,
-    aws_error::{AwsError, ErrorKind},
-    health::Report,
-    node::Node,
-};
+use crate::model::{allowlist::Allowlist, node::Node};
+
+pub use aws::SiteMetrics;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
 
@@ -108,9 +102,9 @@ metrics! {
         "When EC2 begins to terminate the Nodes of a Capacity Block";
     withheld_taints: Gauge = Gauge::default(), "aws_ccm_withheld_health_taints",
         "Nodes that are not tainted because of --health-taint-limit";
-    failed_health_polls: By<Gauge> = Family::default(), "aws_ccm_failed_health_polls",
+    failed_health_polls: Labelled<Gauge> = Family::default(), "aws_ccm_failed_health_polls",
         "Polls of one health listing that have failed in a row";
-    batch_size: By<Histogram> = Family::new_with_constructor(|| Histogram::new([1.0, 5.0, 20.0, 50.0, 99.0, 200.0])),
+    batch_size: Labelled<Histogram> = Family::new_with_constructor(|| Histogram::new([1.0, 5.0, 20.0, 50.0, 99.0, 200.0])),
         "aws_ccm_batch_size", "Instances asked about in one EC2 call";
     cache_hits: By<Counter> = Family::default(),
         "aws_ccm_cache_hits", "Topology look-ups answered by a negative cache";
@@ -118,11 +112,11 @@ metrics! {
         "aws_ccm_last_successful_sync_timestamp_seconds", "When a source last answered";
     events_dropped: Counter = Counter::default(),
         "aws_ccm_events_dropped", "Events that could not be recorded";
-    aws_duration: By<Histogram> = Family::new_with_constructor(latencies),
+    aws_duration: Labelled<Histogram> = Family::new_with_constructor(latencies),
         "cloudprovider_aws_api_request_duration_seconds", "Latency of successful EC2 calls";
-    aws_errors: By<Gauge> = Family::default(),
+    aws_errors: Labelled<Gauge> = Family::default(),
         "cloudprovider_aws_api_request_errors", "Failed EC2 calls; typed as a gauge to keep _total off its name";
-    aws_throttled: By<Counter> = Family::default(),
+    aws_throttled: Labelled<Counter> = Family::default(),
         "cloudprovider_aws_api_throttled_requests", "Throttled EC2 calls";
     aws_status: Labelled<Counter> = Family::default(),
         "cloudprovider_aws_api_response_status", "EC2 responses with an error status";
@@ -170,28 +164,6 @@ metrics! {
         "kubernetes_build_info", "The version of this program";
 }
 
-/// The `request` label of an action. The first has the Go CCM's singular.
-fn request_label(action: Action) -> [(&'static str, &'static str); 1] {
-    let name = match action {
-        Action::DescribeInstances => "describe_instance",
-        Action::DescribeInstanceTopology => "describe_instance_topology",
-        Action::DescribeAvailabilityZones => "describe_availability_zones",
-        Action::DescribeInstanceStatus => "describe_instance_status",
-        Action::DescribeCapacityReservations => "describe_capacity_reservations",
-        Action::DescribeCapacityBlocks => "describe_capacity_blocks",
-        Action::DescribeCapacityBlockStatus => "describe_capacity_block_status",
-        Action::DescribeRouteTables => "describe_route_tables",
-        Action::GetCallerIdentity => "get_caller_identity",
-        Action::CreateRoute => "create_route",
-        Action::DeleteRoute => "delete_route",
-        Action::ModifyInstanceAttribute => "modify_instance_attribute",
-        Action::ModifyNetworkInterfaceAttribute => "modify_network_interface_attribute",
-        Action::CreateTags => "create_tags",
-        Action::DeleteTags => "delete_tags",
-    };
-    [("request", name)]
-}
-
 /// What `aws_ccm_last_successful_sync_timestamp_seconds` is kept for.
 #[derive(Clone, Copy, strum::EnumIter, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
@@ -213,47 +185,15 @@ pub enum NegativeCache {
 impl Metrics {
     /// An alert on a series that appears only with the first failure misses that failure.
     fn with_zeros(self) -> Self {
-        for action in Action::iter() {
-            self.aws_duration.get_or_create_owned(&request_label(action));
-            self.aws_errors.get_or_create_owned(&request_label(action));
-            self.aws_throttled.get_or_create_owned(&[("operation_name", action.into())]);
-        }
-        for action in [Action::DescribeInstances, Action::DescribeInstanceTopology, Action::CreateTags] {
-            self.batch_size.get_or_create_owned(&request_label(action));
-        }
         for source in Source::iter() {
             self.last_sync.get_or_create_owned(&[("source", source.into())]);
         }
         for cache in NegativeCache::iter() {
             self.cache_hits.get_or_create_owned(&[("cache", cache.into())]);
         }
-        for (listing, _) in Report::default().failures() {
-            self.failed_health_polls.get_or_create_owned(&[("listing", listing)]);
-        }
         self.tagging_errors.get_or_create_owned(&[("error_type", "total_errors")]);
         self.build_info.get_or_create(&[("git_version", concat!("v", env!("CARGO_PKG_VERSION")))]).set(1);
         self
-    }
-
-    pub fn record_call(&self, action: Action, error: Option<&AwsError>, took: Duration) {
-        let Some(error) = error else {
-            self.aws_duration.get_or_create(&request_label(action)).observe(took.as_secs_f64());
-            return;
-        };
-        self.aws_errors.get_or_create(&request_label(action)).inc();
-        if error.kind() == ErrorKind::Throttled {
-            self.aws_throttled.get_or_create(&[("operation_name", action.into())]).inc();
-        }
-    }
-
-    pub fn record_error_status(&self, action: Action, status: u16) {
-        let service = action.service().id().into();
-        let labels = vec![("service", service), ("operation", action.to_string()), ("status_code", status.to_string())];
-        self.aws_status.get_or_create(&labels).inc();
-    }
-
-    pub fn record_batch(&self, action: Action, instances: usize) {
-        self.batch_size.get_or_create(&request_label(action)).observe(instances as f64);
     }
 
     pub fn synced(&self, source: Source) {

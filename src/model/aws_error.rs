@@ -1,6 +1,7 @@
 //! How a call to AWS fails, and what an operator can do about it.
 
 use super::{action::Action, ids::InstanceId};
+use crate::model::ids::SiteName;
 
 /// How the codes of [`ErrorKind::Rejected`] begin.
 const REJECTION_PREFIXES: [&str; 5] =
@@ -8,12 +9,14 @@ const REJECTION_PREFIXES: [&str; 5] =
 
 /// A failed call.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{} failed with {code}: {message}", action.iam_name())]
+#[error("{}: {message}", self.headline())]
 pub struct AwsError {
     pub action: Action,
     /// AWS's error code, or one of the constants below when no answer came.
     pub code: String,
     pub message: String,
+    /// `None` if there is only the one.
+    pub site: Option<SiteName>,
 }
 
 /// AWS promises nothing of HTTP statuses, so errors are told apart by code alone.
@@ -41,7 +44,7 @@ impl AwsError {
     pub const NOT_LEADER: &str = "NotLeader";
 
     pub fn new(action: Action, code: &str, message: impl Into<String>) -> Self {
-        Self { action, code: code.into(), message: message.into() }
+        Self { action, code: code.into(), message: message.into(), site: None }
     }
 
     pub fn kind(&self) -> ErrorKind {
@@ -93,7 +96,12 @@ impl AwsError {
 
     /// The cause and the remedy, for a Node or an event. It leaves out AWS's message, which differs from try to try.
     pub fn explanation(&self) -> String {
-        format!("{} failed with {}. {}", self.action.iam_name(), self.code, self.remedy())
+        format!("{}. {}", self.headline(), self.remedy())
+    }
+
+    fn headline(&self) -> String {
+        let site = self.site.as_ref().map(|site| format!(" in the site {site}")).unwrap_or_default();
+        format!("{} failed with {}{site}", self.action.iam_name(), self.code)
     }
 
     pub fn remedy(&self) -> String {

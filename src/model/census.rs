@@ -78,7 +78,8 @@ impl Census {
         census
     }
 
-    pub fn concern(&self, own_region: &Region) -> Option<Concern> {
+    pub fn concern(&self, own_regions: &BTreeSet<Region>) -> Option<Concern> {
+        let own_region = list(own_regions);
         // A Node without a providerID may yet turn out to be ours.
         let is_idle =
             self.managed == 0 && !self.ignored.is_empty() && !self.ignored.contains_key(&IgnoredReason::NoProviderId);
@@ -93,7 +94,7 @@ impl Census {
             let regions = list(&self.other_regions_waiting);
             let cause =
                 format!("uninitialized Nodes in {regions} are ignored, since the controller is in {own_region}");
-            (cause, "Run a controller for their region, on a Lease of its own.")
+            (cause, "Add a [Site] for their region to the cloud config.")
         } else {
             return None;
         };
@@ -150,7 +151,7 @@ mod tests {
     fn there_is_a_concern_if_no_node_is_ours_or_one_abroad_is_waiting() {
         let concern = |nodes: &[(&str, bool)]| {
             let nodes: Vec<_> = nodes.iter().map(|&(id, is_uninitialized)| node(id, "", is_uninitialized)).collect();
-            let concern = Census::of(&nodes).concern(&"us-west-2".into());
+            let concern = Census::of(&nodes).concern(&["us-west-2".into()].into());
             concern.map(|concern| (concern.is_idle, concern.cause.contains("eu-west-1")))
         };
         assert_eq!(concern(&[]), None);

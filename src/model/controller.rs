@@ -29,6 +29,8 @@ pub struct Descriptor {
     pub iam: &'static [Action],
     /// Whether it must tell the cluster's instances or route tables from others.
     pub needs_cluster_id: bool,
+    /// Or only in the home site.
+    pub works_in_every_site: bool,
 }
 
 /// An RBAC verb on a resource of the core group, throughout the cluster.
@@ -50,6 +52,7 @@ const CLOUD_NODE: Descriptor = Descriptor {
     rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
     iam: &[Action::DescribeInstances, Action::DescribeInstanceTopology, Action::DescribeAvailabilityZones],
     needs_cluster_id: true,
+    works_in_every_site: true,
 };
 
 const LIFECYCLE: Descriptor = Descriptor {
@@ -60,6 +63,7 @@ const LIFECYCLE: Descriptor = Descriptor {
     rbac: &[PATCH_NODES, DELETE_NODES],
     iam: &[Action::DescribeInstances],
     needs_cluster_id: true,
+    works_in_every_site: true,
 };
 
 const TOPOLOGY: Descriptor = Descriptor {
@@ -70,6 +74,7 @@ const TOPOLOGY: Descriptor = Descriptor {
     rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
     iam: &[Action::DescribeInstances, Action::DescribeInstanceTopology, Action::DescribeAvailabilityZones],
     needs_cluster_id: false,
+    works_in_every_site: true,
 };
 
 const HEALTH: Descriptor = Descriptor {
@@ -86,6 +91,7 @@ const HEALTH: Descriptor = Descriptor {
         Action::DescribeCapacityBlockStatus,
     ],
     needs_cluster_id: false,
+    works_in_every_site: true,
 };
 
 const ROUTE: Descriptor = Descriptor {
@@ -103,6 +109,7 @@ const ROUTE: Descriptor = Descriptor {
         Action::ModifyNetworkInterfaceAttribute,
     ],
     needs_cluster_id: true,
+    works_in_every_site: false,
 };
 
 const IPAM: Descriptor = Descriptor {
@@ -113,6 +120,7 @@ const IPAM: Descriptor = Descriptor {
     rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
     iam: &[],
     needs_cluster_id: false,
+    works_in_every_site: true,
 };
 
 const TAGGING: Descriptor = Descriptor {
@@ -123,6 +131,7 @@ const TAGGING: Descriptor = Descriptor {
     rbac: &[PATCH_NODES],
     iam: &[Action::CreateTags, Action::DeleteTags],
     needs_cluster_id: false,
+    works_in_every_site: true,
 };
 
 impl Controller {

@@ -44,6 +44,8 @@ names! {
     /// The `<ID>` of the tag `kubernetes.io/cluster/<ID>`.
     ClusterId;
     Region;
+    /// That of a `[Site]` in the cloud config, or `home`.
+    SiteName;
     /// The name of an Availability Zone, such as `us-west-2a`.
     Zone;
 }

@@ -1,11 +1,16 @@
 //! What a leader says about itself on its Lease, so that `explain` knows which Nodes it works on.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{controller::Controller, ids::Region, scope::Scope, time};
+use crate::model::{
+    controller::Controller,
+    ids::{Region, SiteName},
+    scope::Scope,
+    time,
+};
 
 /// Its value is a [`Leader`] in JSON.
 pub const ANNOTATION: &str = "aws-ccm.k8s.aws/leader";
@@ -17,7 +22,8 @@ pub struct Leader {
     pub identity: String,
     /// Their aliases.
     pub controllers: Vec<String>,
-    pub regions: BTreeSet<Region>,
+    /// Each with its region, the home site first.
+    pub sites: Vec<(SiteName, Region)>,
     pub node_selector: String,
 }
 
@@ -27,7 +33,10 @@ impl Leader {
     }
 
     pub fn scope(&self) -> Scope {
-        Scope { regions: self.regions.clone(), selector: self.node_selector.parse().unwrap_or_default() }
+        Scope {
+            regions: self.sites.iter().map(|(_, region)| region.clone()).collect(),
+            selector: self.node_selector.parse().unwrap_or_default(),
+        }
     }
 }
 

@@ -14,11 +14,17 @@ use super::{
     search::Search,
     topology::{AskedState, Refusal, TopologyAnswer},
 };
+use crate::model::ids::{Region, SiteName};
 
 /// A question that a plan has for EC2.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ask {
-    Instance(Query, Urgency),
+    /// An answer from `fresh` on will do.
+    Instance {
+        query: Query,
+        urgency: Urgency,
+        fresh: Instant,
+    },
     Topology(InstanceId, AskedState, Urgency),
     Zones,
     Tags(InstanceId, Urgency),
@@ -141,6 +147,10 @@ pub type ZoneIds = Arc<HashMap<Zone, String>>;
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub instance: Lookup<Finding>,
+    /// That of the site which knows the instance.
+    pub region: Region,
+    /// Where it is looked for, while none of several sites knows it.
+    pub sought_in: Vec<SiteName>,
     /// Another Node with a better claim to the instance that a search found by IP alone.
     pub rival: Option<NodeName>,
     /// Another Node whose providerID names the same instance.

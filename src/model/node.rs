@@ -23,7 +23,7 @@ use super::{
     time::{self, Now},
 };
 use crate::{
-    model::{capacity::Dates, devices::Devices, health::Check},
+    model::{capacity::Dates, devices::Devices, health::Check, ids::Region},
     timing,
 };
 
@@ -45,6 +45,7 @@ pub struct Node {
     pub created: Timestamp,
     pub deleting: bool,
     pub ignored: Option<Ignored>,
+    pub region: Option<Region>,
     pub provider: Option<Result<ProviderId, InvalidProviderId>>,
     pub node_ip: Option<String>,
     pub labels: BTreeMap<Label, Box<str>>,
@@ -123,6 +124,10 @@ impl Node {
 
     pub fn is_ours(&self) -> bool {
         self.ignored.is_none()
+    }
+
+    pub fn may_be_in(&self, region: &Region) -> bool {
+        self.region.as_ref().is_none_or(|own| own == region)
     }
 
     /// Whether there is a machine behind the Node, whatever EC2 says.

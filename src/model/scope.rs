@@ -31,22 +31,33 @@ impl Scope {
     pub fn ignores(
         &self,
         provider: Option<&Result<ProviderId, InvalidProviderId>>,
+        region: Option<&Region>,
         labels: &BTreeMap<String, String>,
     ) -> Option<Ignored> {
         // A Node outside the selector is no sign of anything else, so that reason comes first.
         if !self.selector.matches(labels) {
             return Some(Ignored::NotSelected);
         }
-        let region_of_zone = match provider {
-            Some(Ok(ProviderId::OtherScheme)) => return Some(Ignored::OtherProvider),
-            Some(Ok(ProviderId::Fargate)) => return Some(Ignored::Fargate),
-            Some(Ok(ProviderId::HyperPod { .. })) => return Some(Ignored::HyperPod),
-            Some(Ok(ProviderId::Ec2 { zone: Some(zone), .. })) => zone.region(),
+        match (provider, region) {
+            (Some(Ok(ProviderId::OtherScheme)), _) => Some(Ignored::OtherProvider),
+            (Some(Ok(ProviderId::Fargate)), _) => Some(Ignored::Fargate),
+            (Some(Ok(ProviderId::HyperPod { .. })), _) => Some(Ignored::HyperPod),
+            (_, Some(region)) if !self.regions.is_empty() && !self.regions.contains(region) => {
+                Some(Ignored::OtherRegion(region.clone()))
+            }
             _ => None,
-        };
-        let region_of_label = labels.get(&*Label::Region.key()).and_then(|value| Region::from_label(value));
-        let region = region_of_zone.or(region_of_label)?;
-        let is_elsewhere = !self.regions.is_empty() && !self.regions.contains(&region);
-        is_elsewhere.then_some(Ignored::OtherRegion(region))
+        }
     }
+}
+
+/// The region that a Node's providerID names, or else its label.
+pub fn region_of(
+    provider: Option<&Result<ProviderId, InvalidProviderId>>,
+    labels: &BTreeMap<String, String>,
+) -> Option<Region> {
+    let of_zone = match provider {
+        Some(Ok(ProviderId::Ec2 { zone: Some(zone), .. })) => zone.region(),
+        _ => None,
+    };
+    of_zone.or_else(|| Region::from_label(labels.get(&*Label::Region.key())?))
 }

@@ -13,7 +13,7 @@ use super::{
     provider_id::ProviderId,
     scope::Scope,
 };
-use crate::model::{capacity::Dates, devices::Devices, problem};
+use crate::model::{capacity::Dates, devices::Devices, problem, scope::region_of};
 
 /// The parts of the JSON that [`Node`] is made from.
 #[derive(Clone, Default, Deserialize)]
@@ -92,6 +92,7 @@ impl WireNode {
     pub fn into_node(self, scope: &Scope, now: Instant) -> Node {
         let Self { metadata, mut spec, mut status } = self;
         let provider = (!spec.provider_id.is_empty()).then(|| spec.provider_id.parse::<ProviderId>());
+        let region = region_of(provider.as_ref(), &metadata.labels);
         let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
         let unready_heartbeat =
             ready.filter(|ready| ready.status == "False").and_then(|ready| time(&ready.last_heartbeat_time));
@@ -104,7 +105,8 @@ impl WireNode {
             version: metadata.resource_version.parse().unwrap_or(1),
             created: metadata.creation_timestamp.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
-            ignored: scope.ignores(provider.as_ref(), &metadata.labels),
+            ignored: scope.ignores(provider.as_ref(), region.as_ref(), &metadata.labels),
+            region,
             provider,
             node_ip: metadata.annotations.node_ip,
             labels: (metadata.labels.into_iter())

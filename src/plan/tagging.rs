@@ -46,11 +46,19 @@ impl fmt::Display for Tags {
     }
 }
 
-pub fn plan(node: &Node, tagging: &Lookup<Tagging>, tags: &Tags, now: Now) -> Plan {
+/// `tagging` is `None` until it is known which site the Node is in.
+pub fn plan(node: &Node, tagging: Option<&Lookup<Tagging>>, tags: &Tags, now: Now) -> Plan {
     let mut plan = Plan::default();
     let unmarked = node.is_ours() && !node.deleting && node.label(Label::TagMarker) != Some(&tags.marker);
     let Some(id) = node.instance_id().filter(|_| unmarked) else { return plan };
     let first_seen = node.history.first_seen;
+    let Some(tagging) = tagging else {
+        let fresh = plan.every(now.retry_period(first_seen), now).max(first_seen);
+        if let Some(query) = node.query() {
+            plan.asks.push(Ask::Instance { query, urgency: Urgency::Lacking, fresh });
+        }
+        return plan;
+    };
     let is_due = match tagging.since(first_seen).map(|answer| (&answer.value, answer.at)) {
         None => true,
         Some((Tagging::Done, _)) => {

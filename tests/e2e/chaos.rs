@@ -1,4 +1,4 @@
-//! Everything at once, from a seed: Nodes come and go while EC2, the API server and the leader fail.
+//! Everything at once, from a seed: Nodes come and go in two accounts while EC2, the API server and the leader fail.
 //!
 //! The seed fixes the script but not the timing. The test itself uses a second API server that never restarts, so it
 //! sees every version of every Node.
@@ -10,7 +10,12 @@ use std::{
 
 use crate::{
     prelude::*,
-    sandbox::{Ccm, history::Version, process::Process},
+    sandbox::{
+        Ccm,
+        ec2::{Ec2, PARTNER, PARTNER_SITE, REGION},
+        history::Version,
+        process::Process,
+    },
 };
 
 const FLAGS: [&str; 13] = [
@@ -47,7 +52,12 @@ fn nothing_goes_wrong_and_all_converges() {
     let first = setting("CHAOS_FIRST_SEED", 1);
     for seed in first..first + setting("CHAOS_SEEDS", 1) {
         let sandbox = Sandbox::default();
+        // A control-plane Node, so that the home site always has a witness.
+        let witness = sandbox.ec2.launch(M5);
+        sandbox.register(Node::of(&witness));
         let mut run = Run::new(&sandbox, seed);
+        run.places.insert(witness.dns.clone(), vec![Vec::new()]);
+        run.witness = Some(witness);
         // Twice, so that the second storm hits a fleet that is in service.
         for _ in 0..2 {
             for _ in 0..setting("CHAOS_STEPS", 50) {
@@ -68,10 +78,13 @@ fn nothing_goes_wrong_and_all_converges() {
 
 struct Run<'a> {
     sandbox: &'a Sandbox,
+    /// A second account in the same region.
+    partner: Ec2,
     rng: fastrand::Rng,
     port: u16,
     server: Option<Process>,
     replicas: Vec<Ccm>,
+    witness: Option<Instance>,
     living: Vec<Instance>,
     died: HashMap<String, Instant>,
     /// For each Node, every place that its instance has had.
@@ -87,10 +100,12 @@ impl<'a> Run<'a> {
         let server = Some(sandbox.plane.api_server(port));
         Self {
             sandbox,
+            partner: sandbox.ec2.add_site(Some(PARTNER), REGION, "usw2-az4"),
             rng: fastrand::Rng::with_seed(seed),
             port,
             server,
             replicas: Vec::new(),
+            witness: None,
             living: Vec::new(),
             died: HashMap::new(),
             places: HashMap::new(),
@@ -106,17 +121,17 @@ impl<'a> Run<'a> {
             self.sandbox.ec2.cloud().outage = None;
         }
         match self.rng.u8(..20) {
-            0 => self.sandbox.ec2.heal(),
+            0 => self.any_site().heal(),
             1 => self.deny_an_action(),
             _ => {}
         }
-        let chosen = self.rng.choice(self.living.clone()).map(|instance| self.sandbox.ec2.current(&instance));
+        let chosen = self.rng.choice(self.living.clone()).map(|instance| self.site_of(&instance).current(&instance));
         match (self.rng.u8(..100), chosen) {
             (0..25, _) | (_, None) => (0..self.rng.usize(1..4)).for_each(|_| self.join()),
             (25..33, Some(instance)) => self.meddle(&instance.dns),
             (33..45, Some(instance)) => self.stop_or_start(&instance),
             (45..55, _) => {
-                let mut all = self.living.iter().map(|instance| self.sandbox.ec2.current(instance));
+                let mut all = self.living.iter().map(|instance| self.site_of(instance).current(instance));
                 all.find(|instance| instance.state == "stopped").inspect(|stopped| self.stop_or_start(stopped));
             }
             (55..68, Some(instance)) => self.kill(&instance),
@@ -125,7 +140,7 @@ impl<'a> Run<'a> {
             (77..87, _) => {
                 let action = if self.rng.u8(..3) == 0 { TOPOLOGY } else { self.any_action_but_topology() };
                 let fault = [THROTTLED, THROTTLED, "InternalError", "AuthFailure", HANG][self.rng.usize(..5)];
-                self.sandbox.ec2.fail_next(action, fault, if fault == HANG { 1 } else { self.rng.usize(1..3) });
+                self.any_site().fail_next(action, fault, if fault == HANG { 1 } else { self.rng.usize(1..3) });
             }
             (87..93, _) => {
                 let quirks = &mut self.sandbox.ec2.cloud().quirks;
@@ -169,8 +184,19 @@ impl<'a> Run<'a> {
         });
         while self.replicas.len() < 2 {
             let kubeconfig = self.sandbox.plane.kubeconfig_for(self.port, "ccm");
-            self.replicas.push(self.sandbox.start(&[&FLAGS[..], &["--kubeconfig", &kubeconfig]].concat()));
+            self.replicas.push(
+                self.sandbox
+                    .start(&[&FLAGS[..], &["--kubeconfig", &kubeconfig, &self.sandbox.config(PARTNER_SITE)]].concat()),
+            );
         }
+    }
+
+    fn any_site(&mut self) -> Ec2 {
+        if self.rng.u8(..3) == 0 { self.partner.clone() } else { self.sandbox.ec2.clone() }
+    }
+
+    fn site_of(&self, instance: &Instance) -> &Ec2 {
+        if self.partner.cloud().instances.contains_key(&instance.id) { &self.partner } else { &self.sandbox.ec2 }
     }
 
     fn any_zone(&mut self) -> String {
@@ -183,7 +209,7 @@ impl<'a> Run<'a> {
 
     fn deny_an_action(&mut self) {
         let action = self.any_action_but_topology();
-        self.sandbox.ec2.fail(action, DENIED);
+        self.any_site().fail(action, DENIED);
     }
 
     fn join(&mut self) {
@@ -195,12 +221,13 @@ impl<'a> Run<'a> {
         if self.living.len() >= MAX_NODES {
             return;
         }
-        let instance = self.sandbox.ec2.launch_with(kind, |instance| instance.zone = zone);
+        let site = self.any_site();
+        let instance = site.launch_with(kind, |instance| instance.zone = zone);
         if lags {
             self.lag(&instance);
         }
         if self.rng.u8(..4) == 0 {
-            self.sandbox.ec2.fail_for(self.rng.choice(CHANGES).unwrap(), &instance, DENIED);
+            site.fail_for(self.rng.choice(CHANGES).unwrap(), &instance, DENIED);
         }
         let node = Node::of(&instance).labelled("foreign/first", "x").tainted("foreign/first");
         let node = if has_provider_id { node } else { node.with_provider_id("") };
@@ -235,11 +262,12 @@ impl<'a> Run<'a> {
         let was_running = instance.state == "running";
         if was_running {
             self.ever_stopped.insert(instance.dns.clone());
-            self.sandbox.ec2.edit(instance, |instance| instance.state = "stopped");
+            self.site_of(instance).edit(instance, |instance| instance.state = "stopped");
         } else {
             let layers: Vec<_> = instance.layers.iter().map(|_| &*switch).collect();
-            self.sandbox.ec2.edit(instance, |instance| instance.restart_under(&layers));
-            self.places.get_mut(&instance.dns).unwrap().push(self.sandbox.ec2.current(instance).layers);
+            self.site_of(instance).edit(instance, |instance| instance.restart_under(&layers));
+            let place = self.site_of(instance).current(instance).layers;
+            self.places.get_mut(&instance.dns).unwrap().push(place);
         }
         self.set_ready(&instance.dns, !was_running);
     }
@@ -249,14 +277,14 @@ impl<'a> Run<'a> {
         self.lagging.retain(|(_, other)| other.id != instance.id);
         self.died.insert(instance.dns.clone(), Instant::now());
         let visible = self.rng.bool();
-        self.sandbox.ec2.edit(instance, |instance| (instance.state, instance.visible) = ("terminated", visible));
+        self.site_of(instance).edit(instance, |instance| (instance.state, instance.visible) = ("terminated", visible));
         self.set_ready(&instance.dns, false);
     }
 
     /// At most once for each instance: two lags with no answer between them are one long absence to any observer.
     fn lag(&mut self, instance: &Instance) {
         if !instance.tags.contains_key("lagged") {
-            self.sandbox.ec2.edit(instance, |instance| {
+            self.site_of(instance).edit(instance, |instance| {
                 instance.visible = false;
                 instance.tags.insert("lagged".into(), String::new());
             });
@@ -265,12 +293,14 @@ impl<'a> Run<'a> {
     }
 
     fn end_lags(&mut self, older_than: Duration) {
-        for (_, instance) in self.lagging.extract_if(.., |(since, _)| since.elapsed() >= older_than) {
-            self.sandbox.ec2.edit(&instance, |instance| instance.visible = true);
+        let ended: Vec<_> = self.lagging.extract_if(.., |(since, _)| since.elapsed() >= older_than).collect();
+        for (_, instance) in ended {
+            self.site_of(&instance).edit(&instance, |instance| instance.visible = true);
         }
     }
 
     fn calm_down(&mut self) {
+        self.partner.heal();
         self.sandbox.ec2.heal();
         self.sandbox.ec2.cloud().outage = None;
         self.tend();
@@ -291,10 +321,11 @@ impl<'a> Run<'a> {
             return Some(format!("a dead Node lingers: {}", node.0));
         }
         let mut routes = self.sandbox.ec2.cloud().tables["rtb-1"].routes.clone();
-        for instance in self.living.iter().map(|instance| self.sandbox.ec2.current(instance)) {
+        for instance in self.living.iter().chain(&self.witness).map(|instance| self.site_of(instance).current(instance))
+        {
             let Some(node) = nodes.get(&instance.dns) else { return Some(format!("{instance:?} has no Node")) };
             let route = node.pod_cidrs().first().and_then(|cidr| routes.remove(cidr));
-            if !is_settled(&instance, node, route.as_deref()) {
+            if !is_settled(&instance, self.site_of(&instance).is(&self.partner), node, route.as_deref()) {
                 return Some(format!("{instance:?} has the route {route:?} and the Node {}", node.0));
             }
         }
@@ -302,7 +333,7 @@ impl<'a> Run<'a> {
     }
 
     fn check(&self, versions: &[Version]) {
-        let left_out = self.sandbox.ec2.cloud().left_out.clone();
+        let left_out = &self.sandbox.ec2.cloud().left_out | &self.partner.cloud().left_out;
         assert_eq!(self.sandbox.ec2.cloud().cut_routes, [], "live Nodes lost their routes");
         let mut previous: HashMap<String, &Node> = HashMap::new();
         let mut foreign: HashMap<String, HashSet<String>> = HashMap::new();
@@ -351,7 +382,7 @@ impl<'a> Run<'a> {
     }
 }
 
-fn is_settled(instance: &Instance, node: &Node, route: Option<&str>) -> bool {
+fn is_settled(instance: &Instance, is_partners: bool, node: &Node, route: Option<&str>) -> bool {
     if node.pod_cidrs().is_empty() {
         return false;
     }
@@ -367,7 +398,8 @@ fn is_settled(instance: &Instance, node: &Node, route: Option<&str>) -> bool {
     let is_tagged = instance.tags.contains_key("team") && node.label("k8s.io/cloud-provider-aws").is_some();
     let is_held = (is_ready && node.has_taint(SHUTDOWN))
         || [BLOCKED, UNAVAILABLE].iter().any(|kind| !node.condition(kind).is_empty());
-    is_placed && is_routed && is_tagged && !is_held
+    let is_routed_as_it_should = if is_partners { route.is_none() } else { is_routed };
+    is_placed && is_routed_as_it_should && is_tagged && !is_held
 }
 
 fn is_leader(replica: &Ccm) -> bool {

@@ -134,7 +134,7 @@ fn neuron_cores_and_dra_claims_take_devices_and_hyperpod_nodes_are_placed() {
     let neuron = json!({ "aws.amazon.com/neuron": "16", "aws.amazon.com/neuroncore": "64" });
     sandbox.register(offering(placed(&sandbox, "cores", "trn2.48xlarge", "x"), neuron));
     pod(&sandbox, json!({ "nodeName": "cores" }), "small", &json!({ "aws.amazon.com/neuroncore": "5" }));
-    let hyperpod = placed(&sandbox, "hyperpod", "ml.p5.48xlarge", "x");
+    let hyperpod = offering(placed(&sandbox, "hyperpod", "ml.p5.48xlarge", "x"), json!({ "nvidia.com/gpu": "8" }));
     sandbox.register(hyperpod.with_provider_id("aws:///usw2-az1/sagemaker/cluster/hyperpod-abc-i-0abc"));
     sandbox.register(offering(placed(&sandbox, "dra", P5, "x"), json!({})));
     for (name, driver) in [("gpus", "gpu.nvidia.com"), ("cards", "dra.net")] {

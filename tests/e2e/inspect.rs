@@ -46,7 +46,7 @@ fn topology_counts_what_is_free_and_finds_the_tightest_fit() {
     );
     let tree = expect(&sandbox, "--context sandbox topology --fit 4", 0, &["usw2-az1", &others[0].layers[3]]);
     assert!(
-        tree.lines().any(|line| line.contains(&gpus[8].layers[2]) && line.ends_with("← best fit"))
+        tree.lines().any(|line| line.contains(&gpus[0].layers[2]) && line.ends_with("← best fit"))
             && !tree.contains('\u{1b}'),
         "{tree}"
     );

@@ -28,6 +28,7 @@ mod preview;
 mod routes;
 mod scheduler;
 mod serving;
+mod sites;
 mod start;
 mod tagging;
 mod topology;

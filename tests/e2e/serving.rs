@@ -159,8 +159,8 @@ fn assert_queries_what_exists(query: &str, page: &str) {
         |name: &str| page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name)).collect::<String>();
     assert!(!names.is_empty() && names.iter().all(|name| !series(name).is_empty()), "{query} needs {names:?}");
     for labels in grouping.captures_iter(query) {
-        for label in labels[1].split(", ").filter(|label| *label != "pod") {
-            assert_has(&series(names[0]), &[&format!("{label}=\"")]);
+        for label in labels[1].split(", ").filter(|label| !["pod", "site"].contains(label)) {
+            assert_has(&names.iter().map(|name| series(name)).collect::<String>(), &[&format!("{label}=\"")]);
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     sandbox::{
         Ccm, Sandbox,
         ec2::{
-            Bucket, Instance, THROTTLED, TOPOLOGY,
+            Bucket, Ec2, Instance, PARTNER, PARTNER_SITE, REGION, THROTTLED, TOPOLOGY,
             health::{Bought, CHECKS, RESERVATIONS, from_now},
         },
         in_parallel,
@@ -54,6 +54,9 @@ pub struct Options {
     /// Also run node-health-controller, with one Node in a hundred impaired and all in Capacity Blocks, and count a poll
     #[arg(long)]
     health: bool,
+    /// Put half of the Nodes in a second account
+    #[arg(long)]
+    two_sites: bool,
     /// More flags for the controller
     #[arg(last = true)]
     flags: Vec<String>,
@@ -70,21 +73,27 @@ pub fn run(options: &Options) {
     for _ in 0..options.strangers {
         sandbox.ec2.launch_with("p5.48xlarge", |instance| instance.tags.clear());
     }
-    let mut fleet = join_fleet(sandbox, options);
-    {
-        let mut cloud = sandbox.ec2.cloud();
+    let mut sites = vec![sandbox.ec2.clone()];
+    if options.two_sites {
+        sites.push(sandbox.ec2.add_site(Some(PARTNER), REGION, "usw2-az4"));
+    }
+    let mut fleet = join_fleet(sandbox, &sites, options);
+    for site in &sites {
         let mut bucket = Bucket::new(options.quota[0], options.quota[1]);
+        bucket.rival_per_second = options.rival;
+        let mut cloud = site.cloud();
         cloud.latency = Duration::from_millis(100);
         cloud.quirks.topology_page = options.page;
-        bucket.rival_per_second = options.rival;
         cloud.buckets.insert(TOPOLOGY.into(), bucket);
     }
-
     let mut command = sandbox.controller(&[
         "--controllers=*,-service,-route",
         "--kubeconfig",
         &sandbox.plane.kubeconfig_for(port, "ccm"),
     ]);
+    if options.two_sites {
+        command.arg(sandbox.config(PARTNER_SITE));
+    }
     if options.health {
         make_eventful(sandbox, &fleet);
         command.args(["--controllers=node-health", "--health-poll-period=5s"]);
@@ -93,7 +102,7 @@ pub fn run(options: &Options) {
     let mut controller = sandbox.spawn(command.args(&options.flags));
     await_fleet(sandbox, &mut controller, &fleet);
     let seconds = started.elapsed().as_secs_f64();
-    let calls = sandbox.ec2.cloud().calls.clone();
+    let calls: Vec<_> = sites.iter().flat_map(|site| site.cloud().calls.clone()).collect();
     let mut figures = json!({
         "nodes": options.nodes,
         "seconds": (seconds * 10.0).round() / 10.0,
@@ -129,7 +138,7 @@ pub fn run(options: &Options) {
     } else if options.churn > 0 {
         let replace = |_| {
             in_parallel(&fleet, |instance| sandbox.delete(&instance.dns));
-            fleet = join_fleet(sandbox, options);
+            fleet = join_fleet(sandbox, &sites, options);
             await_fleet(sandbox, &mut controller, &fleet);
             peak_mib(&controller)
         };
@@ -139,9 +148,10 @@ pub fn run(options: &Options) {
 }
 
 /// Three in four are p5.
-fn join_fleet(sandbox: &Sandbox, options: &Options) -> Vec<Instance> {
-    let fleet: Vec<_> =
-        (0..options.nodes).map(|n| sandbox.ec2.launch(if n % 4 == 3 { "m5.large" } else { "p5.48xlarge" })).collect();
+fn join_fleet(sandbox: &Sandbox, sites: &[Ec2], options: &Options) -> Vec<Instance> {
+    let fleet: Vec<_> = (0..options.nodes)
+        .map(|n| sites[n / 4 % sites.len()].launch(if n % 4 == 3 { "m5.large" } else { "p5.48xlarge" }))
+        .collect();
     let bar = progress("registering", fleet.len());
     in_parallel(&fleet, |instance| {
         sandbox.register(Node::of(instance).with_images(options.images));

@@ -44,8 +44,8 @@ groups:
           summary: Nodes whose instance EC2 does not know are being kept. Check the account of the controller's credentials.
       - alert: AwsCcmEc2CallsFailing
         expr: |
-          sum by (request) (rate(cloudprovider_aws_api_request_errors{job="aws-ccm"}[10m]))
-            > sum by (request) (rate(cloudprovider_aws_api_request_duration_seconds_count{job="aws-ccm"}[10m]))
+          sum by (request, site) (rate(cloudprovider_aws_api_request_errors{job="aws-ccm"}[10m]))
+            > sum by (request, site) (rate(cloudprovider_aws_api_request_duration_seconds_count{job="aws-ccm"}[10m]))
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -119,7 +119,7 @@ impl Instances {
         if ids.is_empty() {
             return;
         }
-        METRICS.record_batch(DescribeInstances, ids.len());
+        ec2.caller.metrics.record_batch(DescribeInstances, ids.len());
         // Witnesses ride in the same call, so that one set of credentials both misses this instance and sees others.
         let mut named = ids.clone();
         if ids.iter().any(|id| witnesses::are_needed_for(&self.by_id.peek(id))) {

@@ -29,7 +29,7 @@ const IDS_PER_CALL: usize = 100;
 /// Tags the instances of Nodes, and untags those of deleted ones.
 pub struct Tagger {
     pub lookups: LookupQueue<InstanceId, (), Tagging>,
-    pub tags: Tags,
+    tags: Tags,
     to_untag: LookupQueue<InstanceId, (), ()>,
     /// How many instances go in one call.
     batch: usize,
@@ -77,7 +77,7 @@ impl Tagger {
         let ids = self.lookups.take(self.batch);
         let at = Instant::now();
         let call = async |token, ids: &[InstanceId]| {
-            METRICS.record_batch(Action::CreateTags, ids.len());
+            ec2.caller.metrics.record_batch(Action::CreateTags, ids.len());
             let names = texts(ids);
             let change = Change::new(Verb::Add, "tags", Subject::Resource(names.join(", "))).value(&self.tags);
             let request = ec2.sdk.create_tags().set_resources(Some(names)).set_tags(self.sdk_tags());

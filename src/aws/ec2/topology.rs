@@ -125,7 +125,7 @@ impl Topologies {
     async fn ask_by_id(&self, ec2: &Ec2, token: Token, most: usize) {
         let started = Instant::now();
         let call = async |token, ids: &[InstanceId]| {
-            METRICS.record_batch(DescribeInstanceTopology, ids.len());
+            ec2.caller.metrics.record_batch(DescribeInstanceTopology, ids.len());
             let at = Instant::now();
             let request = ec2.sdk.describe_instance_topology().set_instance_ids(Some(texts(ids)));
             let page = async |token, cursor| {

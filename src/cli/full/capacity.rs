@@ -5,7 +5,8 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, ensure};
+use futures::future::join_all;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use strum::IntoEnumIterator;
@@ -28,23 +29,38 @@ use crate::{
 
 pub async fn run(options: &AccountOptions) -> anyhow::Result<()> {
     let settings = Settings::load(&options.flags)?;
-    let site = aws::discover(&settings, Arc::new(Authority::dry_run())).await?;
+    let sites = aws::discover(&settings, Arc::new(Authority::dry_run())).await?;
     let connection = Connection::new(k8s::for_tool(&settings.api_server, given(&options.context))?);
     // A Node outside the selector has joined all the same.
     let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
     let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
 
-    let holdings = holdings_in(&site, &nodes).await.map_err(|error| anyhow!("{error}. {}", error.remedy()))?;
+    let mut holdings = Vec::new();
+    let mut failures = Vec::new();
+    for outcome in join_all(sites.all().map(|site| holdings_in(site, &nodes))).await {
+        match outcome {
+            Ok(found) => holdings.extend(found),
+            Err(error) => failures.push(format!("{error}. {}", error.remedy())),
+        }
+    }
+    // One site that fails hides nothing of the others.
+    ensure!(failures.is_empty() || !holdings.is_empty(), failures.join(" "));
     print(&match options.output {
         TextFormat::Text => render::capacity::render(&holdings, Timestamp::now()),
         TextFormat::Json => serde_json::to_string_pretty(&json!({ "capacity": holdings }))? + "\n",
-    })
+    })?;
+    ensure!(failures.is_empty(), failures.join(" "));
+    Ok(())
 }
 
 async fn holdings_in(site: &Site, nodes: &[Node]) -> Result<Vec<Holding>, AwsError> {
     let ec2 = &site.ec2;
     let cluster = site.location.cluster_id.as_ref().map(|id| &id.value);
-    let ids: Vec<InstanceId> = nodes.iter().filter_map(|node| node.instance_id().cloned()).collect();
+    let ids: Vec<InstanceId> = nodes
+        .iter()
+        .filter(|node| node.may_be_in(&site.location.region.value))
+        .filter_map(|node| node.instance_id().cloned())
+        .collect();
     let mut instances = ec2.instances(&ids).await?;
     // These show a reservation of which not one instance has joined.
     if let Some(cluster) = cluster {
@@ -67,6 +83,7 @@ async fn holdings_in(site: &Site, nodes: &[Node]) -> Result<Vec<Holding>, AwsErr
     }
 
     Ok(capacity::holdings(&Inventory {
+        site: &site.location.name,
         nodes,
         instances: &instances,
         reservations: &reservations,

@@ -4,6 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::table;
 use crate::{
+    config::sites,
     fleet::capacity::{Holding, Stray},
     model::time,
     text::count,
@@ -18,6 +19,12 @@ pub fn render(holdings: &[Holding], now: Timestamp) -> String {
     }
     let mut rows = vec![HEADING.map(String::from).to_vec()];
     rows.extend(holdings.iter().map(|holding| row(holding, now)));
+    if holdings.iter().any(|holding| &*holding.site != sites::HOME) {
+        rows[0].push("SITE".into());
+        for (row, holding) in rows[1..].iter_mut().zip(holdings) {
+            row.push(holding.site.to_string());
+        }
+    }
     let mut text = table::render(&rows);
 
     let mut strays = vec![["INSTANCE", "TYPE", "RESERVATION", "RUNNING FOR"].map(String::from).to_vec()];

@@ -18,6 +18,9 @@ const EVENTS_SHOWN: usize = 3;
 pub fn render(diagnosis: &Diagnosis, now: Timestamp) -> String {
     let mut rows = vec![("State", state(diagnosis))];
     rows.extend(diagnosis.taints.iter().map(|taint| taint_row(taint, now)));
+    if !diagnosis.sites.is_empty() {
+        rows.push(("Sought", format!("in the sites {}", text::list(&diagnosis.sites))));
+    }
     if let Some(capacity_type) = &diagnosis.capacity_type {
         let reservation = diagnosis.reservation_id.as_ref().map(|id| format!(" in {id}")).unwrap_or_default();
         rows.push(("Bought", format!("{capacity_type}{reservation}")));

@@ -66,6 +66,9 @@ impl Settings {
         let mut remarks = Vec::new();
         let controllers = enabled_controllers(flags, &mut remarks)?;
         let is_on = |controller: Controller| controllers.contains(&controller);
+        if !cloud.sites.is_empty() && is_on(Controller::Route) {
+            remarks.push("only the home site's Nodes get routes");
+        }
         let topology = TopologySettings::new(&flags.topology, &cloud)?;
         let takes_lease = flags.election.leader_elect && !flags.dry_run;
         Ok(Self {

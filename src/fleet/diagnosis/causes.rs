@@ -79,7 +79,7 @@ fn why_ignored(ignored: &Ignored) -> Cause {
         }
         Ignored::OtherRegion(region) => (
             format!("It is in {region}, and the controller is not"),
-            "Correct the controller's region, or run one for this region.",
+            "Correct the controller's region, or add a [Site] for this one.",
         ),
         Ignored::NotSelected => {
             ("It does not match the controller's --node-selector".into(), "Label the Node, or widen the selector.")

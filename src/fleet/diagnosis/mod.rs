@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::member::UltraServer;
 use crate::model::{
     allowlist::Allowlist,
-    ids::{InstanceId, NodeName},
+    ids::{InstanceId, NodeName, SiteName},
     label::Label,
     leader::LeaseStatus,
     node::{Node, SHUTDOWN, Taint, UNINITIALIZED},
@@ -50,6 +50,8 @@ pub struct Diagnosis {
     pub capacity_type: Option<String>,
     pub reservation_id: Option<String>,
     pub available_until: Option<Timestamp>,
+    /// Where the leader looks for its instance, if it has several sites.
+    pub sites: Vec<SiteName>,
     pub causes: Vec<Cause>,
     /// The newest first.
     pub events: Vec<Record>,
@@ -124,6 +126,7 @@ impl Diagnosis {
             capacity_type: label(Label::CapacityType),
             reservation_id: label(Label::Reservation),
             available_until: node.available_until(),
+            sites: sites(node, evidence),
             causes: causes::of(node, &events, evidence),
             events,
             path: if node.has_layers() { path(node).map(String::from).collect() } else { Vec::new() },
@@ -175,4 +178,11 @@ fn neighbours(node: &Node, all: &[Node]) -> Option<Neighbours> {
     let mut nodes: Vec<_> = others().filter(|other| shared(other) == length).map(|other| other.name.clone()).collect();
     nodes.sort_unstable();
     Some(Neighbours { switch: path(node).nth(layer)?.into(), layer, nodes })
+}
+
+fn sites(node: &Node, evidence: &Evidence<'_>) -> Vec<SiteName> {
+    let held = evidence.leases.unwrap_or_default().iter().filter(|lease| lease.is_held(evidence.now));
+    let leader = held.filter_map(|lease| lease.leader.as_ref()).find(|leader| leader.sites.len() > 1 && node.is_ours());
+    let Some(leader) = leader else { return Vec::new() };
+    leader.sites.iter().filter(|(_, region)| node.may_be_in(region)).map(|(name, _)| name.clone()).collect()
 }

@@ -2,11 +2,12 @@
 //!
 //! `lanes` fills each call from the open questions, and `bisection` saves a call that one ID has spoiled. A miss counts
 //! only with `witnesses`, and a `search` finds the instance of a Node that names none. `listing` and `write_off` spare
-//! the topology quota.
+//! the topology quota. `sites` makes one finding from those of several accounts.
 
 pub mod bisection;
 pub mod lanes;
 pub mod listing;
 pub mod search;
+pub mod sites;
 pub mod witnesses;
 pub mod write_off;

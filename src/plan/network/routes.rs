@@ -13,7 +13,7 @@ use crate::{
         family::Family,
         ids::{InstanceId, RouteTableId, Uid},
         instance::{Instance, State},
-        lookup::{Finding, Lookup},
+        lookup::{Ask, Finding, Lookup, Urgency},
         node::Node,
         problem::ConditionType::NetworkUnavailable,
         route::{Route, RouteChange, RouteTable, Target},
@@ -107,12 +107,15 @@ pub fn needs_instance(node: &Node) -> bool {
     node.query().is_some() && node.provider.is_some() && !node.pod_cidrs.is_empty()
 }
 
-/// Whether what is known of the Node's instance is too old to route by.
-pub fn is_instance_due(node: &Node, lookup: &Lookup<Finding>, now: Now) -> bool {
+/// The question to ask, if what is known of the Node's instance is too old to route by.
+pub fn instance_question(node: &Node, lookup: &Lookup<Finding>, now: Now) -> Option<Ask> {
     let is_running = lookup.found().is_some_and(|instance| instance.is_running());
     let period = if is_running { timing::RUNNING_INSTANCE_AGE } else { timing::IDLE_INSTANCE_AGE };
     let fresh = now.slot(now.at, period).max(node.history.readiness_changed);
-    lookup.since(fresh).is_none()
+    if lookup.since(fresh).is_some() {
+        return None;
+    }
+    Some(Ask::Instance { query: node.query()?, urgency: Urgency::Lacking, fresh })
 }
 
 /// The changes that bring `tables` in line with `hosts`.
@@ -242,7 +245,7 @@ mod tests {
             let instance = Arc::new(Instance { state, ..testing::instance(1) });
             let answer = Answer { at: origin, value: Finding::Found { instance, since: origin } };
             let now = Now { at: origin + Duration::from_secs(seconds), wall: Default::default(), origin };
-            is_instance_due(node, &Lookup { answer: Some(answer), failure: None }, now)
+            instance_question(node, &Lookup { answer: Some(answer), failure: None }, now).is_some()
         };
         assert_eq!([9, 10].map(|seconds| is_due(&node, State::Stopped, seconds)), [false, true]);
         assert_eq!([299, 300].map(|seconds| is_due(&node, State::Running, seconds)), [false, true]);

@@ -11,7 +11,6 @@ use super::{
 use crate::{
     model::{
         change::Importance,
-        ids::Region,
         instance::{Instance, State},
         lookup::Facts,
         node::{Node, UNINITIALIZED},
@@ -25,7 +24,6 @@ use crate::{
 
 #[derive(Clone, Debug)]
 pub struct Policy {
-    pub region: Region,
     pub addresses: addresses::Policy,
     pub topology: gate::Policy,
     pub refresh_period: Duration,
@@ -66,7 +64,7 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
     if zone_id_awaited {
         plan.wait_briefly(seen.since, now)?;
     }
-    labeller.standard(seen.instance, &policy.region);
+    labeller.standard(seen.instance, &facts.region);
 
     let taints = node.taints.iter().filter(|taint| taint.key != UNINITIALIZED).cloned().collect();
     let update =
@@ -110,7 +108,7 @@ fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: No
         plan.events.push(Event::warning(reason.into(), message));
     }
     let mut labeller = Labeller::new(node, &policy.topology);
-    labeller.standard(seen.instance, &policy.region);
+    labeller.standard(seen.instance, &facts.region);
     labeller.zone_id(plan, seen.instance, facts, None, now);
     let update = Update { provider_id: provider_id(node, seen.instance), ..labeller.finish(plan) };
     plan.update(update);

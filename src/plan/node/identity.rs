@@ -10,6 +10,7 @@ use crate::{
         problem::{ConditionType, Problem, Reason},
     },
     plan::{Hold, Plan},
+    text,
 };
 
 /// The Node's instance as EC2 last described it.
@@ -32,11 +33,12 @@ pub(super) fn is_not_on_ec2(node: &Node, facts: &Facts) -> bool {
 impl Plan {
     /// Asks about the Node's instance unless there is an answer as recent as `fresh`.
     pub(super) fn look_up(&mut self, node: &Node, facts: &Facts, fresh: Instant) {
-        if facts.instance.since(fresh.max(node.history.first_seen)).is_none() {
+        let fresh = fresh.max(node.history.first_seen);
+        if facts.instance.since(fresh).is_none() {
             let is_held = node.is_uninitialized() || (node.ready && node.has_taint(SHUTDOWN));
             let urgency = if is_held { Urgency::Blocking } else { Urgency::Routine };
             if let Some(query) = node.query() {
-                self.asks.push(Ask::Instance(query, urgency));
+                self.asks.push(Ask::Instance { query, urgency, fresh });
             }
         }
     }
@@ -65,12 +67,12 @@ pub(super) fn identify_since<'a>(node: &Node, facts: &'a Facts, fresh: Instant) 
             ),
         ))),
         (Finding::Doubtful(problem), _) => Err(Hold::Lasting(problem.clone())),
-        (Finding::Missing(absence), _) => Err(Hold::Passing(not_found(node), absence.since)),
+        (Finding::Missing(absence), _) => Err(Hold::Passing(not_found(node, facts), absence.since)),
     }
 }
 
-fn not_found(node: &Node) -> Problem {
-    let message = match node.query() {
+fn not_found(node: &Node, facts: &Facts) -> Problem {
+    let mut message = match node.query() {
         Some(Query::Id(id, _)) => format!(
             "EC2 does not know instance {id}. A new one can take minutes to appear; \
              otherwise check the controller's account and region."
@@ -78,6 +80,9 @@ fn not_found(node: &Node) -> Problem {
         _ => "No instance of the cluster has this Node's name or node IP. Give the kubelet --provider-id or --node-ip."
             .into(),
     };
+    if !facts.sought_in.is_empty() {
+        message += &format!(" It was looked for in the sites {}.", text::list(&facts.sought_in));
+    }
     Problem::new(Reason::InstanceNotFound, message)
 }
 

@@ -89,7 +89,7 @@ fn terminated(Instance { id, state_reason, .. }: &Instance) -> String {
 fn delete_if_proven(plan: &mut Plan, node: &Node, absence: &Absence, policy: &Policy, now: Now) {
     let doubt = if node.kubelet_reports(now.wall) {
         "EC2 does not know this Node's instance, but its kubelet reports, so it is not deleted. \
-         If it runs in another account, exclude it with --node-selector."
+         If it runs in another account, add a [Site] or exclude it with --node-selector."
     } else if !absence.witnessed {
         "EC2 knows neither this Node's instance nor any other Node's, so nothing is deleted. \
          Check that the controller's credentials are for the cluster's account."

@@ -114,12 +114,7 @@ impl World {
             slinky_topology: Some("aws".into()),
         };
         let addresses = addresses::Policy { families: vec![Family::Ipv4], extent: addresses::Extent::All };
-        let init = cloud_node::Policy {
-            region: "us-west-2".into(),
-            addresses,
-            topology,
-            refresh_period: Duration::from_secs(50),
-        };
+        let init = cloud_node::Policy { addresses, topology, refresh_period: Duration::from_secs(50) };
         let node = testing::node_seen_at(&json, at);
         let now = Now { at, wall: Default::default(), origin: at };
         Self { json, node, facts: Facts::default(), asks: Vec::new(), now, instance_type, init, deleted: false }

@@ -42,7 +42,11 @@ impl Cloud {
             }
             "AssumeRole" => {
                 let expiry = format!("{:.0}", Timestamp::now() + self.role_lifetime);
-                let key = format!("role-{}", self.calls.len());
+                let key = format!(
+                    "role-{}-{}",
+                    query.require("RoleArn")?.split(':').nth(4).unwrap_or_default(),
+                    self.calls.len()
+                );
                 let credentials =
                     json!({ "AccessKeyId": key, "SecretAccessKey": "s", "SessionToken": "t", "Expiration": expiry });
                 Ok(json!({ "AssumeRoleResult": { "Credentials": credentials } }))

@@ -15,6 +15,9 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 pub const REGION: &str = "us-west-2";
+/// A second account, and the cloud config's section for it.
+pub const PARTNER: &str = "444455556666";
+pub const PARTNER_SITE: &str = "[Site \"partner\"]\nRoleARN = arn:aws:iam::444455556666:role/aws-ccm\n";
 pub const CLUSTER_TAG: &str = "kubernetes.io/cluster/demo";
 pub const INSTANCES: &str = "DescribeInstances";
 pub const TOPOLOGY: &str = "DescribeInstanceTopology";
@@ -28,13 +31,22 @@ pub const CUT: &str = "cut";
 /// Another: the reply never ends.
 pub const FLOOD: &str = "flood";
 
+/// One account in one region.
+#[derive(Clone)]
 pub struct Ec2 {
     pub url: String,
     cloud: Arc<Mutex<Cloud>>,
-    _server: AbortOnDropHandle<()>,
+    /// All that the server holds, the home site first.
+    sites: server::Sites,
+    _server: Arc<AbortOnDropHandle<()>>,
 }
 
 pub struct Cloud {
+    /// That of a role. `None` is the account of the plain keys.
+    account: Option<&'static str>,
+    region: &'static str,
+    /// Keeps the IDs, addresses and switches of the sites apart.
+    first_number: usize,
     pub instances: BTreeMap<String, Instance>,
     /// Names and IDs.
     pub zones: BTreeMap<String, String>,
@@ -199,8 +211,13 @@ impl Instance {
     }
 }
 
-impl Ec2 {
-    pub fn start() -> Self {
+impl Cloud {
+    fn new(
+        account: Option<&'static str>,
+        region: &'static str,
+        zones: BTreeMap<String, String>,
+        first_number: usize,
+    ) -> Self {
         let mutating = ["CreateRoute", "DeleteRoute", "ModifyInstanceAttribute", "ModifyNetworkInterfaceAttribute"];
         let buckets = [(TOPOLOGY, 1.0, 1.0), ("CreateTags", 100.0, 10.0), ("DeleteTags", 100.0, 10.0)]
             .into_iter()
@@ -217,11 +234,12 @@ impl Ec2 {
                 .map(|action| (action, 100.0, 20.0)),
             )
             .chain(mutating.map(|action| (action, 50.0, 5.0)));
-        let cloud = Arc::new(Mutex::new(Cloud {
+        Self {
+            account,
+            region,
+            first_number,
             instances: BTreeMap::new(),
-            zones: [("us-west-2a", "usw2-az1"), ("us-west-2b", "usw2-az2")]
-                .map(|(name, id)| (name.into(), id.into()))
-                .into(),
+            zones,
             tables: [("rtb-1".into(), RouteTable { tags: cluster_tags(), ..RouteTable::default() })].into(),
             routes_per_table: 500,
             reservations: BTreeMap::new(),
@@ -252,9 +270,30 @@ impl Ec2 {
             role_lifetime: Duration::from_secs(900),
             sts_latency: Duration::ZERO,
             rng: fastrand::Rng::with_seed(1),
-        }));
-        let (url, server) = server::start(cloud.clone());
-        Self { url, cloud, _server: server }
+        }
+    }
+}
+
+impl Ec2 {
+    pub fn start() -> Self {
+        let zones = [("us-west-2a", "usw2-az1"), ("us-west-2b", "usw2-az2")].map(|(name, id)| (name.into(), id.into()));
+        let cloud = Arc::new(Mutex::new(Cloud::new(None, REGION, zones.into(), 0)));
+        let sites = Arc::new(Mutex::new(vec![cloud.clone()]));
+        let (url, server) = server::start(sites.clone());
+        Self { url, cloud, sites, _server: Arc::new(server) }
+    }
+
+    /// Another account or region behind the same address. A request's signature says which it is for.
+    pub fn add_site(&self, account: Option<&'static str>, region: &'static str, zone_id: &str) -> Self {
+        let mut sites = self.sites.lock();
+        let zones = [(format!("{region}a"), zone_id.into()), (format!("{region}b"), format!("{zone_id}b"))].into();
+        let cloud = Arc::new(Mutex::new(Cloud::new(account, region, zones, sites.len() << 17)));
+        sites.push(cloud.clone());
+        Self { cloud, ..self.clone() }
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.cloud, &other.cloud)
     }
 
     pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
@@ -268,7 +307,8 @@ impl Ec2 {
     /// Instances fill switches of eight in the order of their launch.
     pub fn launch_with(&self, kind: &str, change: impl FnOnce(&mut Instance)) -> Instance {
         let mut cloud = self.cloud();
-        let number = cloud.instances.len();
+        let number = cloud.first_number + cloud.instances.len();
+        let region = cloud.region;
         let ip = std::net::Ipv4Addr::from_bits(0x0a00_0004 + number as u32).to_string();
         let depth = match kind.split('.').next().unwrap_or_default() {
             "p6-b200" => 4,
@@ -278,11 +318,11 @@ impl Ec2 {
         let mut instance = Instance {
             id: format!("i-{:017x}", number + 1),
             kind: kind.into(),
-            zone: "us-west-2a".into(),
+            zone: format!("{region}a"),
             state: "running",
             visible: true,
             vpc: "vpc-1".into(),
-            dns: format!("ip-{}.{REGION}.compute.internal", ip.replace('.', "-")),
+            dns: format!("ip-{}.{region}.compute.internal", ip.replace('.', "-")),
             interfaces: vec![Interface { ipv4: vec![ip], ..Interface::default() }],
             layers: (1..)
                 .zip([512, 64, 8, 4])

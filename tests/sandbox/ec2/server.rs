@@ -16,22 +16,23 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    CUT, Call, Cloud, DENIED, FLOOD, HANG, REGION, THROTTLED,
+    CUT, Call, Cloud, DENIED, FLOOD, HANG, PARTNER, REGION, THROTTLED,
     wire::{Query, Refusal, refuse, xml},
 };
 use crate::sandbox::RUNTIME;
 
 type Shared = Arc<Mutex<Cloud>>;
+pub type Sites = Arc<Mutex<Vec<Shared>>>;
 
-pub fn start(cloud: Shared) -> (String, AbortOnDropHandle<()>) {
+pub fn start(sites: Sites) -> (String, AbortOnDropHandle<()>) {
     let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    let router = Router::new().route("/", post(query)).route("/latest/{*path}", any(metadata)).with_state(cloud);
+    let router = Router::new().route("/", post(query)).route("/latest/{*path}", any(metadata)).with_state(sites);
     let listener = listener.tap_io(|stream| stream.set_nodelay(true).unwrap());
     (url, AbortOnDropHandle::new(RUNTIME.spawn(async { axum::serve(listener, router).await.unwrap() })))
 }
 
-async fn query(State(cloud): State<Shared>, headers: HeaderMap, body: String) -> (StatusCode, Body) {
+async fn query(State(sites): State<Sites>, headers: HeaderMap, body: String) -> (StatusCode, Body) {
     let query = Query(url::form_urlencoded::parse(body.as_bytes()).into_owned().collect());
     let action = query.get("Action").unwrap_or_default();
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
@@ -41,6 +42,7 @@ async fn query(State(cloud): State<Shared>, headers: HeaderMap, body: String) ->
         .split('/')
         .collect();
 
+    let cloud = site_for(&sites, scope[0], scope[2]);
     // The answer is made on arrival and delayed afterwards, so it can be out of date by the time it is read.
     let (outcome, latency) = {
         let mut cloud = cloud.lock();
@@ -80,6 +82,16 @@ async fn query(State(cloud): State<Shared>, headers: HeaderMap, body: String) ->
     }
 }
 
+/// A role's access key has its account in it. The home site takes whatever is for no other.
+fn site_for(sites: &Sites, key: &str, region: &str) -> Shared {
+    let sites = sites.lock();
+    let is_for = |site: &&Shared| {
+        let site = site.lock();
+        site.region == region && site.account.map_or(!key.contains(PARTNER), |account| key.contains(account))
+    };
+    sites[1..].iter().find(is_for).unwrap_or(&sites[0]).clone()
+}
+
 impl Cloud {
     fn admit(&mut self, action: &str, query: &Query) -> Result<(), Refusal> {
         let dry_run = query.get("DryRun") == Some("true");
@@ -101,8 +113,9 @@ impl Cloud {
     }
 }
 
-async fn metadata(State(cloud): State<Shared>, uri: Uri) -> impl IntoResponse {
+async fn metadata(State(sites): State<Sites>, uri: Uri) -> impl IntoResponse {
     let own = {
+        let cloud = sites.lock()[0].clone();
         let mut cloud = cloud.lock();
         cloud.calls.push(Call { action: "metadata".into(), outcome: "ok", ..Call::default() });
         cloud.own_instance.clone()

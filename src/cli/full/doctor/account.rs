@@ -2,20 +2,40 @@
 
 use std::collections::BTreeSet;
 
+use futures::future::join_all;
+
 use super::{Check, Status, finding, ok};
 use crate::{
-    aws::{SampleResources, Site, TableSelector},
+    aws::{SampleResources, Site, Sites, TableSelector},
     config::settings::Settings,
     model::{
         action::Action,
         aws_error::{AwsError, ErrorKind},
+        ids::InstanceId,
         instance::Instance,
         node::Node,
     },
     plan::network::routes::{FIRST_ROUTES_REMEDY, first_routes_warning},
 };
 
-pub async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Check> {
+/// How many Ready Nodes are tried, to find one whose instance is in a given site.
+const SAMPLE_SIZE: usize = 200;
+
+/// The checks of a `[Site]` have its name before theirs.
+pub async fn checks_of_all(settings: &Settings, sites: &Sites, nodes: &[Node]) -> Vec<Check> {
+    let of_site = async |site: &Site| {
+        let mut checks = checks(settings, site, nodes).await;
+        if !site.location.is_home() {
+            for check in &mut checks {
+                check.name = format!("{}: {}", site.location.name, check.name);
+            }
+        }
+        checks
+    };
+    join_all(sites.all().map(of_site)).await.into_iter().flatten().collect()
+}
+
+async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Check> {
     let summary = site.location.summary(settings).into_iter();
     let mut checks: Vec<_> =
         summary.map(|(name, setting)| ok(name, format!("{}, from {}", setting.value, setting.source))).collect();
@@ -35,32 +55,43 @@ pub async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Che
     }
 
     let ec2 = &site.ec2;
-    let mut samples = SampleResources {
-        instance: nodes.iter().filter(|node| node.ready).find_map(|node| node.instance_id().cloned()),
-        tag: settings.tagging.as_ref().and_then(|tagging| tagging.tags.pairs().clone().pop_first()),
-        ..SampleResources::default()
-    };
+    let is_home = site.location.is_home();
+    let ready = nodes.iter().filter(|node| node.ready && node.may_be_in(&site.location.region.value));
+    let mut ids: Vec<InstanceId> = ready.filter_map(|node| node.instance_id().cloned()).collect();
+    fastrand::shuffle(&mut ids);
+    ids.truncate(if settings.cloud.sites.is_empty() { 1 } else { SAMPLE_SIZE });
     let mut instance = None;
-    if let Some(id) = &samples.instance
-        && let Ok(found) = ec2.instance(id).await
+    if let Some(first) = ids.first()
+        && let Ok(mut found) = ec2.instances(&ids).await
     {
-        checks.push(match found {
-            Some(_) => ok("account", format!("EC2 knows {id}, the instance of a Ready Node")),
+        instance = found.pop();
+        checks.push(match &instance {
+            Some(instance) => ok("account", format!("EC2 knows {}, the instance of a Ready Node", instance.id)),
+            None if site.location.names_its_account => {
+                ok("account", "none of the Ready Nodes that were tried is in it")
+            }
             None => finding(
                 Status::Warn,
                 "account",
-                format!("EC2 does not know {id}, the instance of a Ready Node"),
+                format!("EC2 does not know {first}, the instance of a Ready Node"),
                 "Check the credentials' account and the region.",
             ),
         });
-        instance = found;
     }
-    samples.interface = instance.as_ref().and_then(|instance| Some(instance.interfaces.first()?.id.clone()));
-    if let Some(check) = cluster_tag(site, instance.as_deref()).await {
+    let mut samples = SampleResources {
+        instance: instance.as_ref().map(|instance| instance.id.clone()),
+        interface: instance.as_ref().and_then(|instance| Some(instance.interfaces.first()?.id.clone())),
+        tag: settings.tagging.as_ref().and_then(|tagging| tagging.tags.pairs().clone().pop_first()),
+        table: None,
+    };
+    // Another site may well have no Nodes for now.
+    if (is_home || instance.is_some())
+        && let Some(check) = cluster_tag(site, instance.as_deref()).await
+    {
         checks.push(check);
     }
 
-    if let Some(selector) = TableSelector::new(settings, site).filter(|_| settings.routes.is_some())
+    if let Some(selector) = TableSelector::new(settings, site).filter(|_| is_home && settings.routes.is_some())
         && let Ok(tables) = ec2.route_tables(&selector).await
     {
         samples.table = tables.first().map(|table| table.id.clone());
@@ -77,8 +108,12 @@ pub async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Che
             checks.push(finding(Status::Warn, "routes", warning, FIRST_ROUTES_REMEDY));
         }
     }
-    let actions: BTreeSet<_> = settings.controllers.iter().flat_map(|controller| controller.descriptor().iam).collect();
-    checks.extend(futures::future::join_all(actions.into_iter().map(|&action| iam(site, action, &samples))).await);
+    let descriptors = settings.controllers.iter().map(|controller| controller.descriptor());
+    let actions: BTreeSet<_> = descriptors
+        .filter(|descriptor| is_home || descriptor.works_in_every_site)
+        .flat_map(|descriptor| descriptor.iam)
+        .collect();
+    checks.extend(join_all(actions.into_iter().map(|&action| iam(site, action, &samples))).await);
     checks
 }
 

@@ -1,6 +1,6 @@
 //! The checks of the cluster: RBAC, the Lease, Nodes and Services.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -62,11 +62,11 @@ pub async fn lease(connection: &Connection, election: &Election) -> Check {
     }
 }
 
-pub fn ignored_nodes(census: &Census, region: Option<&Region>) -> Check {
+pub fn ignored_nodes(census: &Census, regions: &BTreeSet<Region>) -> Check {
     const NAME: &str = "ignored Nodes";
     let counts: Vec<_> = census.ignored.iter().map(|(reason, count)| format!("{} ({reason})", count.all)).collect();
     let counts = if counts.is_empty() { "none".into() } else { counts.join(", ") };
-    match region.and_then(|region| census.concern(region)) {
+    match census.concern(regions) {
         Some(concern) => {
             let status = if concern.is_idle { Status::Fail } else { Status::Warn };
             finding(status, NAME, format!("{counts}; {}", concern.cause), concern.remedy)

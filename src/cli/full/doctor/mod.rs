@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    aws,
+    aws::{self, Sites},
     cli::{DoctorOptions, TextFormat, print},
     config::{flags::given, settings::Settings},
     k8s::{self, Connection},
@@ -87,9 +87,11 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
         settings.cloud.warnings.iter().cloned().chain(aws::allowlist_warning(&settings.topology.policy.allowlist));
     checks.extend(warnings.map(|warning| finding(Status::Warn, "config", warning, "Correct or remove it.")));
 
-    let site = aws::discover(&settings, Arc::new(Authority::dry_run())).await;
-    let region = site.as_ref().ok().map(|site| site.location.region.value.clone());
-    let scope = Scope { regions: region.iter().cloned().collect(), selector: settings.nodes.selector.clone() };
+    let sites = aws::discover(&settings, Arc::new(Authority::dry_run())).await;
+    let scope = Scope {
+        regions: sites.as_ref().map(Sites::regions).unwrap_or_default(),
+        selector: settings.nodes.selector.clone(),
+    };
     let cluster = async {
         let connection = Connection::new(k8s::for_tool(&settings.api_server, given(&options.account.context))?);
         let mut nodes = k8s::list_nodes(&connection, &scope, "").await?;
@@ -98,10 +100,10 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
         anyhow::Ok((connection, nodes, census))
     };
     let cluster = cluster.await;
-    match &site {
-        Ok(site) => {
-            checks.extend(account::checks(&settings, site, cluster.as_ref().map_or(&[], |(_, nodes, _)| nodes)).await)
-        }
+    match &sites {
+        Ok(sites) => checks.extend(
+            account::checks_of_all(&settings, sites, cluster.as_ref().map_or(&[], |(_, nodes, _)| nodes)).await,
+        ),
         Err(error) => {
             checks.push(finding(Status::Fail, "discovery", format!("{error:#}"), "See docs/configuration.md."))
         }
@@ -113,7 +115,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
             if let Some(election) = &settings.election {
                 checks.push(cluster::lease(connection, election).await);
             }
-            checks.push(cluster::ignored_nodes(census, region.as_ref()));
+            checks.push(cluster::ignored_nodes(census, &scope.regions));
             checks.extend(cluster::shared_instances(nodes));
             checks.extend(cluster::stuck_nodes(nodes, &settings.topology.policy.allowlist, Timestamp::now()));
             if let Some(check) = cluster::impaired_nodes(nodes) {

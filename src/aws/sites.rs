@@ -1,0 +1,111 @@
+//! All sites of the cluster. This takes each question about a Node to the sites that it could be in.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::future::join_all;
+use tracing::Instrument;
+
+use super::Site;
+use crate::{
+    model::{
+        ids::{NodeName, Region},
+        lookup::{Ask, Facts, Finding, Lookup},
+        node::Node,
+    },
+    plan::lookup::{
+        sites::{self, SiteLookup},
+        witnesses,
+    },
+    runtime::inbox::Subscribers,
+};
+
+pub struct Sites {
+    pub home: Site,
+    others: Vec<Site>,
+    /// Hears the name of each Node for which there is an answer, or a new failure.
+    pub answered: Arc<Subscribers<NodeName>>,
+}
+
+impl Sites {
+    pub(super) fn new(home: Site, others: Vec<Site>, answered: Arc<Subscribers<NodeName>>) -> Self {
+        Self { home, others, answered }
+    }
+
+    /// The home site first.
+    pub fn all(&self) -> impl Iterator<Item = &Site> {
+        std::iter::once(&self.home).chain(&self.others)
+    }
+
+    pub fn regions(&self) -> BTreeSet<Region> {
+        self.all().map(|site| site.location.region.value.clone()).collect()
+    }
+
+    /// Those that the Node could be in.
+    pub fn candidates(&self, node: &Node) -> Vec<&Site> {
+        self.all().filter(|site| node.may_be_in(&site.location.region.value)).collect()
+    }
+
+    /// The Node's site, once that is known.
+    pub fn site_of(&self, node: &Node) -> Option<&Site> {
+        self.find(node).0
+    }
+
+    pub fn instance(&self, node: &Node) -> Lookup<Finding> {
+        self.find(node).1
+    }
+
+    fn find(&self, node: &Node) -> (Option<&Site>, Lookup<Finding>) {
+        let candidates = self.candidates(node);
+        let look = |site: &&Site| SiteLookup {
+            lookup: site.instance(node),
+            names_its_account: site.location.names_its_account,
+        };
+        let lookups: Vec<_> = candidates.iter().map(look).collect();
+        let owner = if candidates.len() == 1 { Some(0) } else { sites::owner(&lookups) };
+        // A site that keeps failing would otherwise go on asking about Nodes that have been found.
+        for (index, site) in candidates.iter().enumerate() {
+            if owner.is_some_and(|owner| owner != index) {
+                site.forget(node);
+            }
+        }
+        (owner.map(|owner| candidates[owner]), sites::merge(&lookups))
+    }
+
+    pub fn facts(&self, node: &Node) -> Facts {
+        let (site, instance) = self.find(node);
+        let is_unfound = instance.found().is_none();
+        let mut facts = site.unwrap_or(&self.home).facts(instance);
+        if is_unfound && !self.others.is_empty() {
+            facts.sought_in = self.candidates(node).iter().map(|site| site.location.name.clone()).collect();
+        }
+        facts
+    }
+
+    pub fn ask(&self, ask: &Ask, node: &Node) {
+        let sites = self.site_of(node).map_or_else(|| self.candidates(node), |site| vec![site]);
+        for site in sites {
+            // One that has answered is not asked again and again while another keeps us waiting.
+            let has_answered =
+                matches!(ask, &Ask::Instance { fresh, .. } if site.instance(node).since(fresh).is_some());
+            if !has_answered {
+                site.ask(ask.clone(), node.reference());
+            }
+        }
+    }
+
+    /// Answers questions, for ever. `nodes` gives all Nodes, among which each site finds its witnesses.
+    pub async fn run(&self, nodes: &dyn Fn() -> Vec<Arc<Node>>) {
+        let run = async |site: &Site| {
+            let choose_witnesses = || {
+                let mut nodes = nodes();
+                nodes.retain(|node| {
+                    node.may_be_in(&site.location.region.value)
+                        && self.site_of(node).is_none_or(|own| std::ptr::eq(own, site))
+                });
+                witnesses::choose(nodes, &mut fastrand::Rng::new())
+            };
+            site.run(&choose_witnesses).instrument(site.span()).await;
+        };
+        join_all(self.all().map(run)).await;
+    }
+}

@@ -1,0 +1,134 @@
+//! The polls of one site.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tracing::Instrument;
+
+use crate::{
+    aws::{Reservations, Site},
+    controllers::Context,
+    model::{
+        health::{Check, Report},
+        ids::{NodeName, ReservationId},
+        node::Node,
+    },
+    runtime::inbox::Inbox,
+    timing,
+};
+
+pub struct Poller<'a> {
+    context: &'a Context,
+    site: &'a Site,
+    period: Duration,
+    /// Gets every Node when the report changes.
+    inbox: Arc<Inbox<NodeName>>,
+    pub report: Mutex<Report>,
+    /// The reservations of the Capacity Blocks that Nodes have been seen in.
+    known_blocks: Mutex<HashSet<ReservationId>>,
+    new_block: Notify,
+}
+
+impl<'a> Poller<'a> {
+    pub fn new(context: &'a Context, site: &'a Site, period: Duration, inbox: Arc<Inbox<NodeName>>) -> Self {
+        Self {
+            context,
+            site,
+            period,
+            inbox,
+            report: Mutex::default(),
+            known_blocks: Mutex::default(),
+            new_block: Notify::new(),
+        }
+    }
+
+    pub async fn run(&self) {
+        async { tokio::join!(self.poll_instances(), self.poll_blocks()) }.instrument(self.site.span()).await;
+    }
+
+    /// Brings the next poll forward if the Node is the first of its Capacity Block.
+    pub fn take_note_of(&self, node: &Node) {
+        let is_new = self.block_of(node).is_some_and(|reservation| self.known_blocks.lock().insert(reservation));
+        if is_new {
+            self.new_block.notify_one();
+        }
+    }
+
+    /// The reservation of the Node's Capacity Block, if it is in one of this site's.
+    fn block_of(&self, node: &Node) -> Option<ReservationId> {
+        self.context.sites.site_of(node).filter(|site| site.location.name == self.site.location.name)?;
+        let lookup = self.context.sites.instance(node);
+        let purchase = &lookup.found()?.purchase;
+        purchase.is_in_block().then(|| purchase.reservation.clone().unwrap_or_default())
+    }
+
+    /// Each listing has a loop of its own, so that one which hangs delays no other.
+    async fn poll_instances(&self) {
+        let ec2 = &self.site.ec2;
+        let poll_check = async |check| loop {
+            let outcome = ec2.verdicts(check).await;
+            self.publish(|report| report.check_mut(check).record(outcome));
+            self.until_next_poll().await;
+        };
+        let poll_maintenance = async {
+            loop {
+                let outcome = ec2.maintenance().await;
+                self.publish(|report| report.maintenance.record(outcome));
+                self.until_next_poll().await;
+            }
+        };
+        tokio::join!(
+            join_all([Check::System, Check::Instance, Check::Storage, Check::Accelerator].map(poll_check)),
+            poll_maintenance
+        );
+    }
+
+    /// Only a cluster with Capacity Blocks pays for these calls. The first Node of a block does not wait for a period.
+    async fn poll_blocks(&self) {
+        let site = self.site;
+        loop {
+            let is_in_block = |node: &Arc<Node>| self.block_of(node).is_some();
+            if self.context.nodes.all().iter().any(is_in_block) {
+                let ec2 = &site.ec2;
+                let (reservations, ultraservers, interconnects) = tokio::join!(
+                    ec2.reservations(Reservations::WithAnEnd),
+                    ec2.ultraservers(),
+                    ec2.verdicts(Check::Interconnect)
+                );
+                self.publish(|report| {
+                    report.reservations.record(reservations);
+                    report.ultraservers.record(ultraservers);
+                    report.check_mut(Check::Interconnect).record(interconnects);
+                });
+            } else {
+                self.known_blocks.lock().clear();
+                self.report.lock().forget_blocks();
+            }
+            tokio::select! {
+            () = self.until_next_poll() => {}
+            () = self.new_block.notified() => tokio::time::sleep(timing::NEW_BLOCK_DELAY).await,
+            }
+        }
+    }
+
+    async fn until_next_poll(&self) {
+        let now = self.context.now();
+        let period = self.period;
+        tokio::time::sleep_until((now.slot(now.at, period) + period).into()).await;
+    }
+
+    /// Changes the report, and has every Node planned again if that makes a difference.
+    fn publish(&self, change: impl FnOnce(&mut Report)) {
+        let mut report = self.report.lock();
+        let before = report.clone();
+        change(&mut report);
+        self.site.ec2.caller.metrics.record_polls(&report);
+        if *report != before {
+            for node in self.context.nodes.all() {
+                self.inbox.put(&node.name);
+            }
+        }
+    }
+}
