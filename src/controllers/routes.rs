@@ -151,7 +151,12 @@ impl Router<'_> {
     }
 
     fn hosts(&self) -> Vec<Host> {
-        self.nodes().into_iter().map(|node| Host { instance: self.instance(&node), node }).collect()
+        let host = |node: Arc<Node>| Host {
+            instance: self.instance(&node),
+            is_elsewhere: self.context.sites.site_of(&node).is_some_and(|site| !site.location.is_home()),
+            node,
+        };
+        self.nodes().into_iter().map(host).collect()
     }
 
     /// `None` outside the home site. Also asks for it, if what is known is too old.

@@ -28,6 +28,8 @@ use crate::{
 pub struct Host {
     pub node: Arc<Node>,
     pub instance: Option<Arc<Instance>>,
+    /// Whether it is known to be in another site.
+    pub is_elsewhere: bool,
 }
 
 /// All that a Node's routes depend on. While this stays the same, a change to the Node is no reason for a pass.
@@ -38,6 +40,7 @@ pub struct RouteInputs {
     target: Option<Target>,
     state: Option<State>,
     checks_source_dest: bool,
+    is_elsewhere: bool,
 }
 
 /// Whether an instance has our cluster's tag, for those that EC2 has been asked about.
@@ -70,11 +73,17 @@ impl Host {
             target: instance.and_then(Target::of),
             state: instance.map(|instance| instance.state),
             checks_source_dest: instance.is_some_and(|instance| instance.checks_source_dest),
+            is_elsewhere: self.is_elsewhere,
         }
     }
 
     /// Without its instance we cannot tell that a Node's route is wrong. A stopped one's route revives by itself.
     fn wants(&self, route: &Route) -> bool {
+        if self.is_elsewhere {
+            // Somebody else routes to it. A blackhole is left from a Node that had its pod CIDR before.
+            return !route.blackhole;
+        }
+
         self.instance.as_ref().is_none_or(|instance| route.leads_to(instance) && instance.state != State::Terminated)
     }
 }
@@ -157,7 +166,7 @@ pub fn plan(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet], membership
         let obsolete = table.routes.iter().filter(|(cidr, route)| matches!(fate(cidr, route), Fate::Deleted));
         changes.extend(obsolete.map(|(&cidr, _)| RouteChange::Delete { table: table.id.clone(), cidr }));
     }
-    for Host { node, instance } in hosts {
+    for Host { node, instance, .. } in hosts {
         let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) else { continue };
         let Some(target) = Target::of(instance) else { continue };
         if let Some(change) = RouteChange::disable_source_dest_check(instance) {
@@ -232,6 +241,7 @@ mod tests {
             let host = |(number, (cidr, state)): (usize, (IpNet, Option<State>))| Host {
                 node: Arc::new(testing::node(&json!({ "spec": { "podCIDRs": [cidr] } }))),
                 instance: state.map(|state| Arc::new(Instance { state, ..testing::instance(number) })),
+                is_elsewhere: false,
             };
             hosts.into_iter().enumerate().map(host).collect()
         })
@@ -253,6 +263,22 @@ mod tests {
         let mut restarted = node.clone();
         restarted.history.readiness_changed += Duration::from_secs(1);
         assert!(is_due(&restarted, State::Running, 1));
+    }
+
+    #[test]
+    fn a_node_in_another_site_keeps_any_route_but_a_blackhole() {
+        let cidr: IpNet = "10.244.1.0/24".parse().unwrap();
+        let node = Arc::new(testing::node(&json!({ "spec": { "podCIDRs": [cidr] } })));
+        let is_deleted = |is_elsewhere, blackhole| {
+            let gateway = testing::instance(1).id;
+            let route = Route { instance: Some(gateway.clone()), interface: None, blackhole, is_static: true };
+            let tables = [RouteTable { id: "rtb-1".into(), routes: [(cidr, route)].into() }];
+            let hosts = [Host { node: node.clone(), instance: None, is_elsewhere }];
+            !plan(&tables, &hosts, &[cidr], &[(gateway, true)].into()).changes.is_empty()
+        };
+        assert!(is_deleted(true, true));
+        assert!(!is_deleted(true, false));
+        assert!(!is_deleted(false, true));
     }
 
     /// Makes the changes that EC2 would accept, and returns how many those are.
@@ -295,7 +321,7 @@ mod tests {
             for (cidr, route) in after.iter().filter(|(cidr, route)| may_go(cidr, route)) {
                 prop_assert!(hosts.iter().any(|host| host.node.pod_cidrs.contains(cidr) && host.wants(route)));
             }
-            for Host { node, instance } in &hosts {
+            for Host { node, instance, .. } in &hosts {
                 if let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) {
                     let cidr = &node.pod_cidrs[0];
                     let route = &after[&node.pod_cidrs[0]];
