@@ -1,6 +1,6 @@
 //! The only wiring: clients, the Lease, the tasks, and shutting down.
 
-use std::{collections::BTreeSet, pin::pin, sync::Arc, time::Instant};
+use std::{collections::BTreeSet, pin::pin, sync::Arc};
 
 use anyhow::{anyhow, bail};
 use parking_lot::Mutex;
@@ -100,7 +100,7 @@ pub async fn preview(settings: Settings) -> anyhow::Result<Preview> {
     }
     let context = app.context();
     tokio::select! {
-    preview = preview::run(&context, collected) => Ok(preview),
+    preview = preview::run(&context, collected) => preview,
     error = app.lead(context.clone()) => Err(error),
     }
 }
@@ -142,7 +142,11 @@ impl App {
             k8s::for_controller(settings.api_server.kubeconfig.as_deref(), settings.api_server.master.as_deref())?
         };
         Connection::new(kube.clone()).ready().await?;
-        let scope = Scope { regions: sites.regions(), selector: settings.nodes.selector.clone() };
+        let scope = Scope {
+            regions: sites.regions(),
+            selector: settings.nodes.selector.clone(),
+            keeps_all_labels: settings.balancers.is_some(),
+        };
         let nodes = Arc::new(NodeCache::new(scope));
         if let Some(serving) = &settings.serving {
             let status = serve::Status {
@@ -159,7 +163,7 @@ impl App {
         let nodes = app.nodes.clone();
         tasks.spawn_local(async move { k8s::follow(&connection, &*nodes).await });
         tasks.spawn_local(warn_of_ignored_nodes(app.nodes.clone(), app.sites.regions()));
-        if app.settings.controllers.contains(&Controller::CloudNode) {
+        if app.settings.controllers.contains(&Controller::CloudNode) && app.settings.balancers.is_none() {
             tokio::task::spawn_local(warn_of_load_balancers(app.connect()));
         }
         Ok(app)
@@ -177,12 +181,7 @@ impl App {
     }
 
     fn context(&self) -> Arc<Context> {
-        Arc::new(Context {
-            settings: self.settings.clone(),
-            nodes: self.nodes.clone(),
-            sites: self.sites.clone(),
-            started: Instant::now(),
-        })
+        Arc::new(Context::new(self.settings.clone(), self.nodes.clone(), self.sites.clone()))
     }
 
     fn elector(&self, election: Election) -> Elector {
@@ -209,6 +208,10 @@ impl App {
             tasks.spawn_local(write_events.instrument(span.clone()));
             tasks.spawn_local(async move { controllers::run(controller, &context, &writer).await }.instrument(span));
         }
+        if self.settings.balancers.is_some() {
+            let (connection, context) = (self.connect(), context.clone());
+            tasks.spawn_local(async move { k8s::follow(&connection, &context.services).await });
+        }
         tasks.spawn_local(async move { context.answer_questions().await });
         // A dry run must not pass for a leader, or it would silence the alert that there is none.
         self.show_running(!self.settings.dry_run);
@@ -232,7 +235,8 @@ impl App {
             connection = connection.acting_as(controller.descriptor().service_account, Arc::new(self.connect()));
         }
         let connection = Arc::new(connection);
-        let (events, write_events) = Events::new(controller.name().into(), connection.clone(), self.authority.clone());
+        let (events, write_events) =
+            Events::new(controller.event_source().into(), connection.clone(), self.authority.clone());
         (NodeWriter { connection, cache: self.nodes.clone(), authority: self.authority.clone(), events }, write_events)
     }
 }
@@ -267,14 +271,12 @@ async fn warn_of_ignored_nodes(nodes: Arc<NodeCache>, regions: BTreeSet<Region>)
 }
 
 async fn warn_of_load_balancers(connection: Connection) {
-    match k8s::unserved_load_balancers(&connection).await.as_deref() {
+    match k8s::list_load_balancers(&connection).await.as_deref() {
         Ok([]) => {}
-        Ok(services @ [first, ..]) => warn!(
-            count = services.len(),
-            first = first.name,
-            "aws-ccm does not handle Services of type LoadBalancer; \
-             unless another controller does, see docs/migration.md"
-        ),
+        Ok(services @ [first, ..]) => {
+            let remedy = "Unless another controller serves them, add it to --controllers.";
+            warn!(count = services.len(), %first, remedy, "service-lb-controller is off, so Services of type LoadBalancer get nothing");
+        }
         Err(error) => debug!(%error, "cannot check for Services of type LoadBalancer"),
     }
 }

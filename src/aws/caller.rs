@@ -3,6 +3,7 @@
 //! Nothing is retried here. Whoever wants another try waits for another token.
 
 use std::{
+    collections::BTreeMap,
     error::Error,
     sync::Arc,
     time::{Duration, Instant},
@@ -10,7 +11,6 @@ use std::{
 
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use parking_lot::Mutex;
-use strum::IntoEnumIterator;
 
 use super::{
     errors::{self, SdkError},
@@ -36,8 +36,8 @@ use crate::{
 
 /// The pace and the recent failures of each action, in one account and region.
 pub struct Caller {
-    /// One for each [`Action`], in its order.
-    buckets: Vec<Bucket>,
+    /// One for each [`Action`].
+    buckets: BTreeMap<Action, Bucket>,
     authority: Arc<Authority>,
     pub metrics: SiteMetrics,
     /// Each call that is out holds a clone.
@@ -69,7 +69,7 @@ impl Caller {
             trouble: Mutex::default(),
         };
         Self {
-            buckets: Action::iter().map(bucket).collect(),
+            buckets: Action::all().map(|action| (action, bucket(action))).collect(),
             authority,
             metrics: SiteMetrics::new(site),
             calls_out: Arc::default(),
@@ -77,7 +77,7 @@ impl Caller {
     }
 
     fn bucket(&self, action: Action) -> &Bucket {
-        &self.buckets[action as usize]
+        &self.buckets[&action]
     }
 
     pub fn has_calls_out(&self) -> bool {
@@ -86,7 +86,7 @@ impl Caller {
 
     /// The error of each action whose latest call has failed.
     pub fn failures(&self) -> Vec<AwsError> {
-        self.buckets.iter().filter_map(|bucket| bucket.trouble.lock().latest.clone()).collect()
+        self.buckets.values().filter_map(|bucket| bucket.trouble.lock().latest.clone()).collect()
     }
 
     pub async fn token(&self, action: Action) -> Token {
@@ -129,13 +129,23 @@ impl Caller {
         change: Change,
         request: impl Future<Output = Result<T, SdkError<E>>>,
     ) -> Result<(), AwsError> {
-        match self.authority.permit(&change) {
+        self.mutate_for_reply(token, &change, request).await.map(drop)
+    }
+
+    /// The same, with the reply unless this is a dry run.
+    pub(super) async fn mutate_for_reply<T, E: ProvideErrorMetadata + Error + 'static>(
+        &self,
+        token: Token,
+        change: &Change,
+        request: impl Future<Output = Result<T, SdkError<E>>>,
+    ) -> Result<Option<T>, AwsError> {
+        match self.authority.permit(change) {
             Ok(Permit::Proceed) => {
-                self.call(token, request).await?;
-                change_log::made(&change, Importance::Normal);
-                Ok(())
+                let reply = self.call(token, request).await?;
+                change_log::made(change, Importance::Normal);
+                Ok(Some(reply))
             }
-            Ok(Permit::Pretend) => Ok(()),
+            Ok(Permit::Pretend) => Ok(None),
             Err(error) => Err(AwsError::new(token.action(), AwsError::NOT_LEADER, error.to_string())),
         }
     }

@@ -23,10 +23,10 @@ use crate::{
         sites,
     },
     model::{
-        action::Service,
+        action::Api,
         allowlist::Allowlist,
         aws_error::ErrorKind,
-        ids::{ClusterId, InstanceId, Region, SiteName, VpcId},
+        ids::{ClusterId, InstanceId, Region, SiteName, SubnetId, VpcId},
         instance::Instance,
         search::Cluster,
     },
@@ -46,6 +46,10 @@ pub struct Location {
     pub region: Sourced<Region>,
     pub cluster_id: Option<Sourced<ClusterId>>,
     pub vpc: Option<Sourced<VpcId>>,
+    /// Whether the cluster ID comes from the older kind of tag.
+    pub uses_legacy_tag: bool,
+    /// That of the instance that we run on, if we had to look at it.
+    pub own_subnet: Option<SubnetId>,
     endpoint: Option<String>,
 }
 
@@ -70,6 +74,8 @@ impl Location {
             [] => bail!("{NO_CLUSTER_ID}, or tag {source} with {}NAME", ClusterId::TAG_PREFIX),
             [first, second, ..] => bail!("{NO_CLUSTER_ID}: {source} is tagged for both {first:?} and {second:?}"),
         };
+        self.uses_legacy_tag = own.has_legacy_cluster_tag;
+        self.own_subnet = own.subnet.clone();
         if self.vpc.is_none() {
             self.vpc = own.vpc.clone().map(|vpc| Sourced::new(vpc, source));
         }
@@ -113,7 +119,7 @@ pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow:
     let connect = async |location: &mut Location| {
         let role = location.role.as_ref().map(|role| &role.value);
         let sdk = Sdk::load(cloud, &location.region.value, role, &transport).await;
-        location.endpoint = sdk.override_for(Service::Ec2.id()).map(|moved| moved.url.clone());
+        location.endpoint = sdk.override_for(Api::Ec2.id()).map(|moved| moved.url.clone());
         let name = (!cloud.sites.is_empty()).then(|| location.name.clone());
         let caller = Caller::new(name, |action| quotas::quota(action, settings), authority.clone());
         (Ec2::new(&sdk, Arc::new(caller)), sdk)
@@ -126,6 +132,8 @@ pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow:
         region,
         cluster_id: cloud.cluster_id.clone(),
         vpc: cloud.vpc.clone(),
+        uses_legacy_tag: cloud.uses_legacy_tag,
+        own_subnet: None,
         endpoint: None,
     };
     let (home_ec2, home_sdk) = connect(&mut home).await;
@@ -144,6 +152,8 @@ pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow:
             region: config.region.clone().unwrap_or(home.region.clone()),
             cluster_id: home.cluster_id.clone(),
             vpc: config.vpc.clone(),
+            uses_legacy_tag: home.uses_legacy_tag,
+            own_subnet: None,
             endpoint: None,
         };
         let (ec2, sdk) = connect(&mut location).await;

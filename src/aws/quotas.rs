@@ -11,6 +11,11 @@ const TAGGING: Quota = Quota { per_second: 10.0, burst: 100 };
 /// A little under the bucket of 50, because calls sent in a burst do not arrive in one.
 const CHANGING: Quota = Quota { per_second: 5.0, burst: 45 };
 
+/// The load balancer APIs' documented bucket for reading.
+const DESCRIBING_BALANCERS: Quota = Quota { per_second: 10.0, burst: 40 };
+/// AWS publishes no sizes for their other buckets, so we slow down only when we are throttled.
+const UNKNOWN: Quota = Quota { per_second: 100.0, burst: 100 };
+
 pub fn quota(action: Action, settings: &Settings) -> Quota {
     match action {
         Action::DescribeInstanceTopology => settings.topology.quota,
@@ -21,13 +26,21 @@ pub fn quota(action: Action, settings: &Settings) -> Quota {
         | Action::DescribeInstanceStatus
         | Action::DescribeCapacityReservations
         | Action::DescribeCapacityBlocks
-        | Action::DescribeCapacityBlockStatus => DESCRIBING,
+        | Action::DescribeCapacityBlockStatus
+        | Action::DescribeSubnets
+        | Action::DescribeSecurityGroups => DESCRIBING,
         Action::CreateTags | Action::DeleteTags => {
             settings.tagging.as_ref().and_then(|tagging| tagging.quota).unwrap_or(TAGGING)
         }
         Action::CreateRoute
         | Action::DeleteRoute
         | Action::ModifyInstanceAttribute
-        | Action::ModifyNetworkInterfaceAttribute => CHANGING,
+        | Action::ModifyNetworkInterfaceAttribute
+        | Action::CreateSecurityGroup
+        | Action::DeleteSecurityGroup
+        | Action::AuthorizeSecurityGroupIngress
+        | Action::RevokeSecurityGroupIngress => CHANGING,
+        Action::Classic(_) | Action::Network(_) if action.to_string().starts_with("Describe") => DESCRIBING_BALANCERS,
+        Action::Classic(_) | Action::Network(_) => UNKNOWN,
     }
 }

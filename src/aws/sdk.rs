@@ -11,7 +11,7 @@ use aws_types::{origin::Origin, service_config::ServiceConfigKey};
 use super::{credentials::AssumedRole, reply::WholeReplies, transport::Transport};
 use crate::{
     config::cloud::{CloudConfig, Role, ServiceOverride},
-    model::{action::Service, ids::Region},
+    model::{action::Api, ids::Region},
     timing,
 };
 
@@ -28,7 +28,7 @@ impl<'a> Sdk<'a> {
         let mut shared =
             own.shared.to_builder().http_client(WholeReplies(transport.clone())).retry_config(RetryConfig::disabled());
         if let Some(role) = role {
-            let sts = aws_sdk_sts::Client::new(&own.config_for(Service::Sts.id()));
+            let sts = aws_sdk_sts::Client::new(&own.config_for(Api::Sts.id()));
             let assumed = AssumedRole { sts, role: role.clone() };
             shared = shared.credentials_provider(SharedCredentialsProvider::new(assumed));
         }

@@ -18,9 +18,10 @@ use super::{
     sdk::Sdk,
 };
 use crate::{
+    aws::Elb,
     config::settings::Settings,
     model::{
-        action::{Action, Service},
+        action::{Action, Api},
         aws_error::AwsError,
         ids::NodeName,
         lookup::{Ask, Facts, Finding, Lookup, Query, Urgency},
@@ -34,6 +35,8 @@ use crate::{
 pub struct Site {
     pub location: Location,
     pub ec2: Ec2,
+    /// There in the home site, if load balancers are on.
+    pub elb: Option<Elb>,
     pub tagger: Option<Tagger>,
     sts: aws_sdk_sts::Client,
     instances: Instances,
@@ -50,13 +53,14 @@ impl Site {
         answered: &Arc<Subscribers<NodeName>>,
     ) -> Self {
         Self {
+            elb: (location.is_home() && settings.balancers.is_some()).then(|| Elb::new(sdk, ec2.caller.clone())),
             tagger: settings.tagging.as_ref().map(|tagging| Tagger::new(tagging, answered.clone())),
             instances: Instances::new(location.cluster(), answered),
             topologies: Topologies::new(&settings.topology, answered.clone()),
             zones: Zones::new(settings.topology.denied_ttl, answered.clone()),
             location,
             ec2,
-            sts: aws_sdk_sts::Client::new(&sdk.config_for(Service::Sts.id())),
+            sts: aws_sdk_sts::Client::new(&sdk.config_for(Api::Sts.id())),
         }
     }
 

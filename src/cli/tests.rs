@@ -26,7 +26,7 @@ fn the_argument_lists_of_helm_and_kops_start_unchanged() {
     assert_eq!(controllers("--v=2 --cloud-provider=aws"), NODE);
     assert_eq!(controllers(&format!("{KOPS} --configure-cloud-routes=false")), NODE);
     assert_eq!(controllers(&format!("{KOPS} --configure-cloud-routes=true")), format!("{NODE} route"));
-    assert_eq!(flags(KOPS).unwrap().1, ["cluster-name"]);
+    assert_eq!(settings(&format!("{KOPS} --controllers=service")).unwrap().balancers.unwrap().policy.cluster_name, "a");
 }
 
 #[test]
@@ -70,6 +70,7 @@ fn a_bad_flag_is_one_line_that_names_it() {
         ("--controllers=node-health --health-taints=sick", "--health-taints"),
         ("--health-taint-limit=101%", "--health-taint-limit"),
         ("--once", "--dry-run"),
+        ("--controllers=service --concurrent-service-syncs=0", "--concurrent-service-syncs"),
         ("--slinky-topology=a:b", "--slinky-topology"),
         ("--node-selector=a=b=c", "--node-selector"),
         ("--cloud-config=/no/such/file", "--cloud-config /no/such/file"),

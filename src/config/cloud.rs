@@ -15,10 +15,13 @@ use super::{
     gcfg::{self, Entry, LineError},
     sites::{self, SiteConfig},
 };
-use crate::model::{
-    allowlist::Allowlist,
-    family::Family,
-    ids::{ClusterId, Region, RouteTableId, VpcId, Zone},
+use crate::{
+    model::{
+        allowlist::Allowlist,
+        family::Family,
+        ids::{ClusterId, Region, RouteTableId, VpcId, Zone},
+    },
+    plan::load_balancer::BalancerPolicy,
 };
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -51,11 +54,15 @@ const OVERRIDE_KEYS: [&str; 6] = ["Service", "Region", "URL", "SigningRegion", "
 pub struct CloudConfig {
     pub region: Option<Sourced<Region>>,
     pub cluster_id: Option<Sourced<ClusterId>>,
+    /// Whether `KubernetesClusterTag` gave it.
+    pub uses_legacy_tag: bool,
     pub vpc: Option<Sourced<VpcId>>,
     pub role: Option<Sourced<Role>>,
     pub families: Vec<Family>,
     pub allowlist: Option<Sourced<Allowlist>>,
     pub route_table: Option<RouteTableId>,
+    /// `None` without a file. An error matters only if load balancers are on.
+    pub balancers: Option<Result<BalancerPolicy, LineError>>,
     pub overrides: Vec<ServiceOverride>,
     pub sites: Vec<SiteConfig>,
     pub warnings: Vec<String>,
@@ -195,6 +202,7 @@ impl CloudConfig {
         self.region = of_zone.or(keys.get("Region", region)?);
         self.vpc = keys.get("VPC", resource_id)?;
         self.route_table = keys.get("RouteTableID", resource_id)?.map(|table| table.value);
+        self.balancers = Some(super::balancer_keys::policy(keys));
         self.allowlist = keys.get("SupportedTopologyInstanceTypePattern", str::parse::<Allowlist>)?;
 
         self.cluster_id = keys.get("KubernetesClusterID", cluster_id)?;
@@ -202,6 +210,7 @@ impl CloudConfig {
             Some(id) if *id.value != *tag => Err("it differs from KubernetesClusterID; remove one"),
             _ => cluster_id(tag),
         })?;
+        self.uses_legacy_tag = legacy.is_some();
         self.cluster_id = self.cluster_id.take().or(legacy);
 
         let source_arn = keys.get("SourceARN", |arn| account(arn).map(|_| arn.to_owned()))?.map(|arn| arn.value);
@@ -228,6 +237,19 @@ impl Keys<'_> {
         let value =
             (!text.is_empty()).then(|| parse(text)).transpose().map_err(|why| invalid(entry, &why.to_string()))?;
         Ok(value.map(|value| Sourced::new(value, format!("{key} on line {} of the cloud config", entry.line))))
+    }
+
+    /// A key with no value is on.
+    pub fn is_on(&self, key: &str) -> Result<bool, LineError> {
+        if self.0.get(key).is_some_and(|entry| entry.value.is_none()) {
+            return Ok(true);
+        }
+        let parse = |text: &str| match &*text.to_ascii_lowercase() {
+            "true" | "yes" | "on" | "1" => Ok(true),
+            "false" | "no" | "off" | "0" => Ok(false),
+            _ => Err("use true or false"),
+        };
+        Ok(self.get(key, parse)?.is_some_and(|found| found.value))
     }
 
     fn require<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, &'static str>) -> Result<T, LineError> {

@@ -27,7 +27,8 @@ pub struct Flags {
     /// The controllers to run: * for the default ones, NAME for one more, -NAME for one less
     ///
     /// On by default: cloud-node-controller, cloud-node-lifecycle-controller, node-topology-controller, and with a
-    /// --cluster-cidr, node-route-controller. Off by default: node-health-controller, node-ipam-controller, tagging.
+    /// --cluster-cidr, node-route-controller. Off by default: node-health-controller, node-ipam-controller,
+    /// service-lb-controller, tagging.
     #[arg(long, value_name = "LIST", default_value = "*", value_parser = go::list)]
     pub controllers: Vec<List>,
     /// The cloud config file
@@ -59,6 +60,8 @@ pub struct Flags {
     pub health: HealthFlags,
     #[command(flatten, next_help_heading = "Pod CIDRs and routes")]
     pub network: NetworkFlags,
+    #[command(flatten, next_help_heading = "Load balancers")]
+    pub balancers: BalancerFlags,
     #[command(flatten, next_help_heading = "Tagging")]
     pub tagging: TaggingFlags,
     #[command(flatten, next_help_heading = "API server")]
@@ -176,6 +179,16 @@ pub struct NetworkFlags {
     /// The ranges of Service addresses, which no Node is given
     #[arg(long, value_name = "CIDRS")]
     pub service_cluster_ip_range: Option<String>,
+}
+
+#[derive(Args, Clone, Debug)]
+pub struct BalancerFlags {
+    /// How many Services service-lb-controller works on at once
+    #[arg(long, value_name = "N", default_value = "16", value_parser = go::integer)]
+    pub concurrent_service_syncs: i64,
+    /// Part of the names of managed security groups, and of nothing else
+    #[arg(long, value_name = "NAME", default_value = "kubernetes")]
+    pub cluster_name: String,
 }
 
 #[derive(Args, Clone, Debug)]

@@ -21,7 +21,7 @@ pub struct Section {
     pub subsection: Option<Arc<str>>,
 }
 
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub struct LineError {
     pub line: usize,

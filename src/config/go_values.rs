@@ -3,11 +3,7 @@
 use std::time::Duration;
 
 pub fn boolean(text: &str) -> Result<bool, &'static str> {
-    match text {
-        "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
-        "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
-        _ => Err("use true or false"),
-    }
+    crate::text::boolean(text).ok_or("use true or false")
 }
 
 /// `0x10` is 16 and `010` is 8.

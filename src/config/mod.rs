@@ -1,5 +1,6 @@
 //! What the operator gives us. Flags and the cloud config file go in, and `settings` come out.
 
+mod balancer_keys;
 pub mod cloud;
 pub mod flags;
 mod gcfg;

@@ -7,9 +7,6 @@ use strum::IntoEnumIterator;
 
 use crate::model::controller::Controller;
 
-/// The Go CCM's names for a controller that we do not have. Switching it off is fine.
-const SERVICE_NAMES: [&str; 2] = ["service", "service-lb-controller"];
-
 /// The controllers that `--controllers` asks for.
 #[derive(Debug, Default)]
 pub struct Selection {
@@ -34,10 +31,6 @@ impl<'a> Entry<'a> {
 
     fn names(&self, controller: Controller) -> bool {
         self.name == controller.name() || self.name == controller.alias()
-    }
-
-    fn names_service(&self) -> bool {
-        SERVICE_NAMES.contains(&self.name)
     }
 }
 
@@ -64,13 +57,8 @@ pub fn select(list: &[&str]) -> anyhow::Result<Selection> {
 }
 
 fn check_names(entries: &[Entry<'_>]) -> anyhow::Result<()> {
-    if let Some(Entry { is_on: true, .. }) = entries.iter().find(|entry| entry.names_service()) {
-        bail!(
-            "--controllers: aws-ccm has no service-lb-controller; see \"Service load balancers\" in docs/migration.md"
-        );
-    }
     for entry in entries {
-        if !entry.names_service() && !Controller::iter().any(|controller| entry.names(controller)) {
+        if !Controller::iter().any(|controller| entry.names(controller)) {
             let names: Vec<_> = Controller::iter().map(Controller::name).collect();
             bail!("--controllers: {:?} is unknown; use *, or any of {}", entry.name, names.join(", "));
         }
@@ -96,11 +84,11 @@ mod tests {
             "cloud-node-lifecycle node-topology tagging"
         );
         assert_eq!(enabled("-route").unwrap(), "");
+        assert_eq!(enabled("service-lb-controller").unwrap(), "service");
     }
 
     #[test]
-    fn load_balancers_and_unknown_names_are_refused() {
-        assert!(enabled("*,service").unwrap_err().contains("docs/migration.md"));
+    fn an_unknown_name_is_refused() {
         assert!(enabled("*,-Route").unwrap_err().contains("\"Route\" is unknown"));
     }
 }

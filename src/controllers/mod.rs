@@ -4,6 +4,7 @@ mod cloud_node;
 mod health;
 mod ipam;
 mod lifecycle;
+mod load_balancer;
 mod node_loop;
 pub mod preview;
 mod routes;
@@ -17,7 +18,7 @@ use k8s_openapi::jiff::Timestamp;
 use crate::{
     aws::Sites,
     config::settings::Settings,
-    k8s::{CacheEvent, NodeCache, NodeWriter},
+    k8s::{CacheEvent, NodeCache, NodeWriter, ServiceCache},
     model::{controller::Controller, ids::NodeName, lookup::Facts, node::Node, time::Now},
     plan::node::claim,
     runtime::inbox::Inbox,
@@ -34,6 +35,7 @@ pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter)
         Controller::Route => routes::run(context, writer).await,
         Controller::Ipam => ipam::run(context, writer).await,
         Controller::Tagging => tagging::run(context, writer).await,
+        Controller::LoadBalancer => load_balancer::run(context, writer).await,
     }
 }
 
@@ -41,12 +43,38 @@ pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter)
 pub struct Context {
     pub settings: Arc<Settings>,
     pub nodes: Arc<NodeCache>,
+    /// Empty unless load balancers are on.
+    pub services: ServiceCache,
     pub sites: Arc<Sites>,
     /// When this replica began to lead.
     pub started: Instant,
+    work: Work,
 }
 
+/// Held during work that is more than one call, so that a preview waits for it.
+#[derive(Clone, Default)]
+pub struct Work(Arc<()>);
+
 impl Context {
+    pub fn new(settings: Arc<Settings>, nodes: Arc<NodeCache>, sites: Arc<Sites>) -> Self {
+        Self {
+            settings,
+            nodes,
+            services: ServiceCache::default(),
+            sites,
+            started: Instant::now(),
+            work: Work::default(),
+        }
+    }
+
+    fn begin_work(&self) -> Work {
+        self.work.clone()
+    }
+
+    fn is_at_work(&self) -> bool {
+        Arc::strong_count(&self.work.0) > 1
+    }
+
     /// Has AWS answer the controllers' questions, for ever.
     pub async fn answer_questions(&self) {
         let sites = self.sites.clone();

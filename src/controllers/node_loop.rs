@@ -44,13 +44,7 @@ struct Work {
 impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
     /// `name` is the label of its `workqueue_` metrics.
     pub fn new(name: &'static str, context: &'a Context, writer: &'a NodeWriter, planner: P) -> Self {
-        Self {
-            context,
-            writer,
-            planner,
-            queue: WorkQueue::new(timing::WRITE_BACKOFF),
-            metrics: QueueMetrics::new(name),
-        }
+        Self { context, writer, planner, queue: WorkQueue::default(), metrics: QueueMetrics::new(name) }
     }
 
     pub async fn run(self, concurrency: NonZeroUsize) {
@@ -156,7 +150,7 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
 
     fn report_failure(&mut self, node: &Node, error: &WriteError) {
         self.metrics.retried();
-        let failures = self.queue.fail(&node.name, Instant::now());
+        let failures = self.queue.fail(&node.name, timing::WRITE_BACKOFF, Instant::now());
         let cause = printable(&error.to_string());
         let WriteError::Api(error) = error else {
             debug!(node = %node.name, cause, "planning again");

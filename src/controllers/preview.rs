@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use anyhow::bail;
 use parking_lot::Mutex;
 
 use super::Context;
@@ -24,13 +25,21 @@ pub struct Preview {
     pub failures: Vec<AwsError>,
 }
 
-pub async fn run(context: &Context, collected: &Mutex<BTreeSet<Change>>) -> Preview {
+pub async fn run(context: &Context, collected: &Mutex<BTreeSet<Change>>) -> anyhow::Result<Preview> {
+    if context.settings.balancers.is_some() {
+        let freshness = &context.services.freshness;
+        tokio::select! {
+            () = freshness.until_current() => {}
+            () = freshness.until_lost_for(timing::API_DEADLINE) => bail!("cannot follow Services; the warnings above say why"),
+        }
+    }
+
     until_settled(context, collected, timing::PREVIEW_QUIET).await;
     // A Node is planned anew with each answer, and only its last plan counts. An event is planned only once.
     collected.lock().retain(|change| !matches!(change.subject, Subject::Node(..)) || change.verb == Verb::Record);
     context.nodes.announce_all();
     until_settled(context, collected, timing::PREVIEW_TICK * 3).await;
-    Preview { changes: collected.lock().clone(), failures: failures(context) }
+    Ok(Preview { changes: collected.lock().clone(), failures: failures(context) })
 }
 
 fn failures(context: &Context) -> Vec<AwsError> {
@@ -46,7 +55,7 @@ async fn until_settled(context: &Context, collected: &Mutex<BTreeSet<Change>>, q
         tokio::time::sleep(timing::PREVIEW_TICK).await;
         let unanswered: usize = context.sites.all().map(Site::unanswered).sum();
         let current = (collected.lock().len(), unanswered);
-        if current != seen {
+        if current != seen || context.is_at_work() {
             seen = current;
             progressed = Instant::now();
             idle_since = None;

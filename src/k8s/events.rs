@@ -70,9 +70,15 @@ impl Events {
     /// Records the event unless that was done lately. Returns whether it did.
     pub fn record(&self, object: ObjectRef, event: &Event) -> bool {
         let key = (object.clone(), event.clone());
-        if self.recorded.contains_key(&key) {
-            return false;
+        let is_news = !self.recorded.contains_key(&key) && self.record_again(object, event);
+        if is_news {
+            self.recorded.insert(key, ());
         }
+        is_news
+    }
+
+    /// Records the event even if that was done lately. Returns whether there was room in the queue.
+    pub fn record_again(&self, object: ObjectRef, event: &Event) -> bool {
         let pending = Pending {
             object,
             event: event.clone(),
@@ -85,7 +91,6 @@ impl Events {
             METRICS.events_dropped.inc();
             return false;
         }
-        self.recorded.insert(key, ());
         true
     }
 }

@@ -21,5 +21,5 @@ pub use nodes::{
     list_nodes,
     writer::{NodeWriter, WriteError, write_failed},
 };
-pub use services::unserved_load_balancers;
+pub use services::{cache::ServiceCache, list_load_balancers, writer::ServiceWriter};
 pub use watch::follow;

@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use strum::IntoEnumIterator;
-
 use super::METRICS;
 use crate::model::{
-    action::Action,
+    action::{Action, Api},
     aws_error::{AwsError, ErrorKind},
     health::Report,
     ids::SiteName,
@@ -22,16 +20,21 @@ impl SiteMetrics {
     /// Creates the series at zero.
     pub fn new(site: Option<SiteName>) -> Self {
         let metrics = Self { site };
-        for action in Action::iter() {
-            METRICS.aws_duration.get_or_create_owned(&metrics.request(action));
-            METRICS.aws_errors.get_or_create_owned(&metrics.request(action));
-            METRICS.aws_throttled.get_or_create_owned(&metrics.operation(action));
-        }
+        metrics.show(Action::all().filter(|action| !action.is_for_load_balancers()));
         for action in [Action::DescribeInstances, Action::DescribeInstanceTopology, Action::CreateTags] {
             METRICS.batch_size.get_or_create_owned(&metrics.request(action));
         }
         metrics.record_polls(&Report::default());
         metrics
+    }
+
+    /// Creates the series of more actions at zero.
+    pub fn show(&self, actions: impl IntoIterator<Item = Action>) {
+        for action in actions {
+            METRICS.aws_duration.get_or_create_owned(&self.request(action));
+            METRICS.aws_errors.get_or_create_owned(&self.request(action));
+            METRICS.aws_throttled.get_or_create_owned(&self.operation(action));
+        }
     }
 
     pub fn record_call(&self, action: Action, error: Option<&AwsError>, took: Duration) {
@@ -47,7 +50,7 @@ impl SiteMetrics {
 
     pub fn record_error_status(&self, action: Action, status: u16) {
         let labels = self.labels(&[
-            ("service", action.service().id()),
+            ("service", action.api().id()),
             ("operation", &action.to_string()),
             ("status_code", &status.to_string()),
         ]);
@@ -81,13 +84,17 @@ impl SiteMetrics {
     }
 }
 
-/// The action's name in snake case, except that the Go CCM has one in the singular.
+/// The action's name in snake case, after that of a load balancer API, except that the Go CCM has one in the singular.
 fn request_name(action: Action) -> String {
     if action == Action::DescribeInstances {
         return "describe_instance".into();
     }
-    let mut name = String::new();
-    for letter in action.to_string().chars() {
+    let mut name = String::from(match action.api() {
+        Api::Classic => "elb",
+        Api::Network => "elbv2",
+        Api::Ec2 | Api::Sts => "",
+    });
+    for letter in action.to_string().replace("SSL", "Ssl").chars() {
         if letter.is_ascii_uppercase() && !name.is_empty() {
             name.push('_');
         }

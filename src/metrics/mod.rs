@@ -40,6 +40,10 @@ fn delays() -> Histogram {
     Histogram::new(exponential_buckets(1.0, 4.0, 6))
 }
 
+fn doubling_seconds() -> Histogram {
+    Histogram::new(exponential_buckets(1.0, 2.0, 15))
+}
+
 fn registry() -> Registry {
     #[allow(unused_mut)]
     let mut registry = Registry::default();
@@ -138,6 +142,16 @@ metrics! {
         "node_ipam_controller_cidrset_usage_cidrs", "Share of pod CIDRs in use";
     cidr_tries: Labelled<Histogram> = Family::new_with_constructor(|| Histogram::new(exponential_buckets(1.0, 5.0, 5))),
         "node_ipam_controller_cidrset_allocation_tries_per_request", "Taken blocks passed over for one allocation";
+    load_balancers: By<Gauge> = Family::default(),
+        "aws_ccm_load_balancers", "Services with a load balancer of ours, by how their latest sync went";
+    balancer_updates: Counter = Counter::default(),
+        "service_controller_loadbalancer_sync", "Updates of one load balancer after Nodes changed";
+    balancer_update_errors: Counter = Counter::default(),
+        "service_controller_nodesync_error", "Such updates that failed";
+    balancer_update_duration: Histogram = doubling_seconds(),
+        "service_controller_update_loadbalancer_host_latency_seconds", "Time that such an update took";
+    balancer_update_delay: Histogram = doubling_seconds(),
+        "service_controller_nodesync_latency_seconds", "Time from the change of Nodes to the end of such an update";
     leading: Labelled<Gauge> = Family::default(),
         "leader_election_master_status", "1 while this replica holds the Lease";
     running: Labelled<Gauge> = Family::default(),
@@ -172,6 +186,7 @@ pub enum Source {
     Instances,
     Topology,
     Routes,
+    Services,
 }
 
 #[derive(Clone, Copy, strum::EnumIter, strum::IntoStaticStr)]
@@ -185,7 +200,8 @@ pub enum NegativeCache {
 impl Metrics {
     /// An alert on a series that appears only with the first failure misses that failure.
     fn with_zeros(self) -> Self {
-        for source in Source::iter() {
+        // Only the load balancer controller follows Services.
+        for source in Source::iter().filter(|source| !matches!(source, Source::Services)) {
             self.last_sync.get_or_create_owned(&[("source", source.into())]);
         }
         for cache in NegativeCache::iter() {

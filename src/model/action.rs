@@ -1,18 +1,26 @@
 //! The AWS actions that we call.
 
+use std::fmt;
+
+use strum::IntoEnumIterator;
+
 /// One of AWS's APIs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
+pub enum Api {
     Ec2,
     Sts,
+    Classic,
+    Network,
 }
 
-impl Service {
+impl Api {
     /// As the SDKs, the Go CCM's metrics and a `[ServiceOverride]` name it.
     pub fn id(self) -> &'static str {
         match self {
             Self::Ec2 => "EC2",
             Self::Sts => "STS",
+            Self::Classic => "Elastic Load Balancing",
+            Self::Network => "Elastic Load Balancing v2",
         }
     }
 
@@ -20,14 +28,13 @@ impl Service {
         match self {
             Self::Ec2 => "ec2",
             Self::Sts => "sts",
+            Self::Classic | Self::Network => "elasticloadbalancing",
         }
     }
 }
 
 /// Each has a quota of its own, in each account and region.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::Display, strum::EnumIter, strum::IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr)]
 pub enum Action {
     DescribeInstances,
     DescribeInstanceTopology,
@@ -44,15 +51,108 @@ pub enum Action {
     CreateTags,
     DeleteTags,
     GetCallerIdentity,
+    DescribeSubnets,
+    DescribeSecurityGroups,
+    CreateSecurityGroup,
+    DeleteSecurityGroup,
+    AuthorizeSecurityGroupIngress,
+    RevokeSecurityGroupIngress,
+    Classic(ElbAction),
+    Network(ElbAction),
+}
+
+/// An action of either load balancer API. IAM does not tell the two apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr)]
+pub enum ElbAction {
+    #[default]
+    DescribeLoadBalancers,
+    CreateLoadBalancer,
+    DeleteLoadBalancer,
+    DescribeLoadBalancerAttributes,
+    ModifyLoadBalancerAttributes,
+    DescribeTags,
+    AddTags,
+    // Only the Classic API has these.
+    CreateLoadBalancerListeners,
+    DeleteLoadBalancerListeners,
+    #[strum(serialize = "SetLoadBalancerListenerSSLCertificate")]
+    SetListenerCertificate,
+    ConfigureHealthCheck,
+    RegisterInstancesWithLoadBalancer,
+    DeregisterInstancesFromLoadBalancer,
+    AttachLoadBalancerToSubnets,
+    DetachLoadBalancerFromSubnets,
+    ApplySecurityGroupsToLoadBalancer,
+    CreateLoadBalancerPolicy,
+    SetLoadBalancerPoliciesOfListener,
+    SetLoadBalancerPoliciesForBackendServer,
+    // Only version 2 has these.
+    DescribeListeners,
+    CreateListener,
+    ModifyListener,
+    DeleteListener,
+    DescribeTargetGroups,
+    CreateTargetGroup,
+    ModifyTargetGroup,
+    DeleteTargetGroup,
+    DescribeTargetGroupAttributes,
+    ModifyTargetGroupAttributes,
+    DescribeTargetHealth,
+    RegisterTargets,
+    DeregisterTargets,
 }
 
 impl Action {
-    pub fn service(self) -> Service {
-        if self == Self::GetCallerIdentity { Service::Sts } else { Service::Ec2 }
+    pub fn all() -> impl Iterator<Item = Self> {
+        let of_balancers = ElbAction::iter().flat_map(|action| [Self::Classic(action), Self::Network(action)]);
+        Self::iter().filter(|action| matches!(action.api(), Api::Ec2 | Api::Sts)).chain(of_balancers)
+    }
+
+    pub fn api(self) -> Api {
+        match self {
+            Self::GetCallerIdentity => Api::Sts,
+            Self::Classic(_) => Api::Classic,
+            Self::Network(_) => Api::Network,
+            _ => Api::Ec2,
+        }
     }
 
     /// Such as `ec2:CreateRoute`.
     pub fn iam_name(self) -> String {
-        format!("{}:{self}", self.service().iam_prefix())
+        format!("{}:{self}", self.api().iam_prefix())
+    }
+
+    /// Whether nothing but load balancers needs it.
+    pub fn is_for_load_balancers(self) -> bool {
+        matches!(
+            self,
+            Self::Classic(_)
+                | Self::Network(_)
+                | Self::DescribeSubnets
+                | Self::DescribeSecurityGroups
+                | Self::CreateSecurityGroup
+                | Self::DeleteSecurityGroup
+                | Self::AuthorizeSecurityGroupIngress
+                | Self::RevokeSecurityGroupIngress
+        )
+    }
+
+    /// Whether the Go CCM's IAM policies lack it, so that being denied it is no trouble.
+    pub fn is_optional(self) -> bool {
+        use ElbAction::*;
+        let (Self::Classic(action) | Self::Network(action)) = self else { return false };
+        matches!(
+            action,
+            DescribeTags | SetListenerCertificate | DescribeTargetGroupAttributes | ModifyTargetGroupAttributes
+        )
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Classic(action) | Self::Network(action) => action.into(),
+            _ => self.into(),
+        })
     }
 }

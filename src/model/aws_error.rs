@@ -49,10 +49,12 @@ impl AwsError {
 
     pub fn kind(&self) -> ErrorKind {
         match self.code.as_str() {
-            "RequestLimitExceeded" | "Throttling" | "ThrottlingException" => ErrorKind::Throttled,
-            "UnauthorizedOperation" => ErrorKind::Unauthorized,
+            "RequestLimitExceeded" | "Throttling" | "ThrottlingException" | "DependencyThrottle" => {
+                ErrorKind::Throttled
+            }
+            "UnauthorizedOperation" | "AccessDenied" | "AccessDeniedException" => ErrorKind::Unauthorized,
             "UnsupportedOperation" | "InvalidAction" => ErrorKind::Unsupported,
-            "InvalidInstanceID.NotFound" => ErrorKind::UnknownId,
+            "InvalidInstanceID.NotFound" | "InvalidInstance" | "InvalidTarget" => ErrorKind::UnknownId,
             "InvalidInstanceID.Malformed" | "InvalidID" => ErrorKind::MalformedId,
             Self::UNREACHABLE | Self::NO_CREDENTIALS | Self::NOT_LEADER => ErrorKind::NoAccess,
             "AuthFailure" | "RequestExpired" | "ExpiredToken" | "InvalidClientTokenId" | "SignatureDoesNotMatch" => {
@@ -61,6 +63,10 @@ impl AwsError {
             "Blocked" | "OptInRequired" => ErrorKind::NoAccess,
             "DryRunOperation" | "TagLimitExceeded" => ErrorKind::Rejected,
             code if REJECTION_PREFIXES.iter().any(|prefix| code.starts_with(prefix)) => ErrorKind::Rejected,
+            Self::TIMEOUT | Self::BAD_RESPONSE => ErrorKind::Unavailable,
+            "InternalError" | "InternalFailure" | "Unavailable" | "ServiceUnavailable" => ErrorKind::Unavailable,
+            // These APIs have a hundred codes for refusing a request.
+            _ if self.action.is_for_load_balancers() => ErrorKind::Rejected,
             _ => ErrorKind::Unavailable,
         }
     }
@@ -81,6 +87,10 @@ impl AwsError {
         matches!(self.kind(), ErrorKind::UnknownId | ErrorKind::MalformedId) || self.code == "TagLimitExceeded"
     }
 
+    pub fn is_a_denied_read(&self) -> bool {
+        self.kind() == ErrorKind::Unauthorized && self.action.to_string().starts_with("Describe")
+    }
+
     pub fn is_about_a_parameter(&self) -> bool {
         self.code == "UnknownParameter" || self.code.starts_with("InvalidParameter")
     }
@@ -91,7 +101,7 @@ impl AwsError {
 
     /// Whether something has to be removed before this can be created.
     pub fn is_for_lack_of_room(&self) -> bool {
-        self.code == "RouteLimitExceeded"
+        matches!(&*self.code, "RouteLimitExceeded" | "RulesPerSecurityGroupLimitExceeded" | "TooManyTargets")
     }
 
     /// The cause and the remedy, for a Node or an event. It leaves out AWS's message, which differs from try to try.
@@ -117,6 +127,21 @@ impl AwsError {
                 format!("Allow {action} in the controller's IAM policy; no restart is needed.")
             }
             (ErrorKind::Unsupported, _) => "This region does not offer the call.".into(),
+            (_, "InvalidInstance" | "InvalidTarget") => {
+                "Only a running instance can be registered; it is being retried.".into()
+            }
+            (_, "RulesPerSecurityGroupLimitExceeded") => {
+                "Use fewer ports or source ranges, or raise the VPC quota of rules for a security group.".into()
+            }
+            (_, "TooManyTargets") => {
+                "Choose fewer Nodes with target-node-labels, or raise the quota of targets.".into()
+            }
+            (_, "DependencyViolation" | "ResourceInUse" | "OperationNotPermitted") => {
+                "It is being retried. If this lasts, remove what uses or protects it.".into()
+            }
+            (ErrorKind::Rejected, _) if action.is_for_load_balancers() => {
+                "It is being retried. Check the Service's annotations, and the account's quotas.".into()
+            }
             (ErrorKind::UnknownId, _) => "EC2 can take minutes to learn of a new instance; it is being retried.".into(),
             (_, "RouteLimitExceeded") => "The table is full: raise the VPC quota \"Routes per route table\".".into(),
             (_, "RouteAlreadyExists") => {
@@ -125,7 +150,7 @@ impl AwsError {
             (_, "TagLimitExceeded") => "Remove some of the instance's tags; it is tried again later.".into(),
             (ErrorKind::MalformedId, _) => "Correct the kubelet's --provider-id.".into(),
             (_, Self::TIMEOUT | Self::UNREACHABLE) => {
-                "It is being retried. Check that the controller can reach the EC2 endpoint.".into()
+                format!("It is being retried. Check that the controller can reach the {} endpoint.", action.api().id())
             }
             (ErrorKind::NoAccess, _) => {
                 "Check the controller's AWS credentials, RoleARN and clock, and that it can reach STS.".into()

@@ -3,6 +3,7 @@
 //! `--controllers`, `doctor`, `explain` and the tests of the IAM policies and the chart all read these descriptors.
 
 use super::action::Action;
+use crate::model::action::ElbAction;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
 pub enum Controller {
@@ -13,6 +14,7 @@ pub enum Controller {
     Route,
     Ipam,
     Tagging,
+    LoadBalancer,
 }
 
 /// What a controller is called, and what it needs.
@@ -43,6 +45,7 @@ pub struct Right {
 const PATCH_NODES: Right = Right { verb: "patch", resource: "nodes" };
 const PATCH_NODE_STATUS: Right = Right { verb: "patch", resource: "nodes/status" };
 const DELETE_NODES: Right = Right { verb: "delete", resource: "nodes" };
+const PATCH_SERVICE_STATUS: Right = Right { verb: "patch", resource: "services/status" };
 
 const CLOUD_NODE: Descriptor = Descriptor {
     name: "cloud-node-controller",
@@ -134,6 +137,67 @@ const TAGGING: Descriptor = Descriptor {
     works_in_every_site: true,
 };
 
+const LOAD_BALANCER: Descriptor = Descriptor {
+    name: "service-lb-controller",
+    alias: "service",
+    is_default: false,
+    service_account: "service-controller",
+    rbac: &[PATCH_SERVICE_STATUS],
+    iam: &[
+        Action::DescribeInstances,
+        Action::DescribeAvailabilityZones,
+        Action::DescribeRouteTables,
+        Action::DescribeSubnets,
+        Action::DescribeSecurityGroups,
+        Action::CreateSecurityGroup,
+        Action::DeleteSecurityGroup,
+        Action::AuthorizeSecurityGroupIngress,
+        Action::RevokeSecurityGroupIngress,
+        Action::CreateTags,
+        Action::Classic(ElbAction::DescribeLoadBalancers),
+        Action::Classic(ElbAction::CreateLoadBalancer),
+        Action::Classic(ElbAction::DeleteLoadBalancer),
+        Action::Classic(ElbAction::DescribeLoadBalancerAttributes),
+        Action::Classic(ElbAction::ModifyLoadBalancerAttributes),
+        Action::Classic(ElbAction::DescribeTags),
+        Action::Classic(ElbAction::AddTags),
+        Action::Classic(ElbAction::CreateLoadBalancerListeners),
+        Action::Classic(ElbAction::DeleteLoadBalancerListeners),
+        Action::Classic(ElbAction::SetListenerCertificate),
+        Action::Classic(ElbAction::ConfigureHealthCheck),
+        Action::Classic(ElbAction::RegisterInstancesWithLoadBalancer),
+        Action::Classic(ElbAction::DeregisterInstancesFromLoadBalancer),
+        Action::Classic(ElbAction::AttachLoadBalancerToSubnets),
+        Action::Classic(ElbAction::DetachLoadBalancerFromSubnets),
+        Action::Classic(ElbAction::ApplySecurityGroupsToLoadBalancer),
+        Action::Classic(ElbAction::CreateLoadBalancerPolicy),
+        Action::Classic(ElbAction::SetLoadBalancerPoliciesOfListener),
+        Action::Classic(ElbAction::SetLoadBalancerPoliciesForBackendServer),
+        Action::Network(ElbAction::DescribeLoadBalancers),
+        Action::Network(ElbAction::CreateLoadBalancer),
+        Action::Network(ElbAction::DeleteLoadBalancer),
+        Action::Network(ElbAction::DescribeLoadBalancerAttributes),
+        Action::Network(ElbAction::ModifyLoadBalancerAttributes),
+        Action::Network(ElbAction::DescribeTags),
+        Action::Network(ElbAction::AddTags),
+        Action::Network(ElbAction::DescribeListeners),
+        Action::Network(ElbAction::CreateListener),
+        Action::Network(ElbAction::ModifyListener),
+        Action::Network(ElbAction::DeleteListener),
+        Action::Network(ElbAction::DescribeTargetGroups),
+        Action::Network(ElbAction::CreateTargetGroup),
+        Action::Network(ElbAction::ModifyTargetGroup),
+        Action::Network(ElbAction::DeleteTargetGroup),
+        Action::Network(ElbAction::DescribeTargetGroupAttributes),
+        Action::Network(ElbAction::ModifyTargetGroupAttributes),
+        Action::Network(ElbAction::DescribeTargetHealth),
+        Action::Network(ElbAction::RegisterTargets),
+        Action::Network(ElbAction::DeregisterTargets),
+    ],
+    needs_cluster_id: true,
+    works_in_every_site: false,
+};
+
 impl Controller {
     pub fn descriptor(self) -> &'static Descriptor {
         match self {
@@ -144,11 +208,17 @@ impl Controller {
             Self::Route => &ROUTE,
             Self::Ipam => &IPAM,
             Self::Tagging => &TAGGING,
+            Self::LoadBalancer => &LOAD_BALANCER,
         }
     }
 
     pub fn name(self) -> &'static str {
         self.descriptor().name
+    }
+
+    /// The Go CCM's events about Services come from another name than the controller's.
+    pub fn event_source(self) -> &'static str {
+        if self == Self::LoadBalancer { self.descriptor().service_account } else { self.name() }
     }
 
     pub fn alias(self) -> &'static str {
@@ -158,6 +228,8 @@ impl Controller {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
     use strum::IntoEnumIterator;
 
     use super::*;
@@ -170,8 +242,8 @@ mod tests {
             }
             let path = format!("{}/config/iam/{name}.json", env!("CARGO_MANIFEST_DIR"));
             let policy: serde_json::Value = serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
-            let needed: Vec<_> = iam.iter().map(|action| action.iam_name()).collect();
-            assert_eq!(policy["Statement"][0]["Action"], serde_json::json!(needed), "{name}");
+            let allowed: BTreeSet<String> = serde_json::from_value(policy["Statement"][0]["Action"].clone()).unwrap();
+            assert_eq!(allowed, iam.iter().map(|action| action.iam_name()).collect(), "{name}");
         }
     }
 }

@@ -38,6 +38,12 @@ names! {
     InterfaceId;
     RouteTableId;
     VpcId;
+    SubnetId;
+    SecurityGroupId;
+    BalancerName;
+    TargetGroupName;
+    /// Of a Network Load Balancer, a listener or a target group.
+    Arn;
     ReservationId;
     /// A Capacity Block.
     BlockId;

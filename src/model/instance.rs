@@ -5,7 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use k8s_openapi::jiff::Timestamp;
 
 use super::ids::{ClusterId, InstanceId, InstanceType, InterfaceId, VpcId, Zone};
-use crate::model::capacity::Purchase;
+use crate::model::{
+    capacity::Purchase,
+    ids::{SecurityGroupId, SubnetId},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
@@ -19,6 +22,9 @@ pub struct Instance {
     pub zone: Zone,
     pub zone_id: Option<String>,
     pub vpc: Option<VpcId>,
+    pub subnet: Option<SubnetId>,
+    /// Those of its primary interface, in the order of their IDs.
+    pub security_groups: Vec<SecurityGroupId>,
     pub placement_group: Option<String>,
     pub purchase: Purchase,
     pub private_dns: Option<String>,
@@ -29,6 +35,7 @@ pub struct Instance {
     pub checks_source_dest: bool,
     /// The clusters that its tags name.
     pub clusters: Vec<ClusterId>,
+    pub has_legacy_cluster_tag: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]

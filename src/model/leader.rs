@@ -36,6 +36,7 @@ impl Leader {
         Scope {
             regions: self.sites.iter().map(|(_, region)| region.clone()).collect(),
             selector: self.node_selector.parse().unwrap_or_default(),
+            ..Scope::default()
         }
     }
 }

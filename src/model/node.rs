@@ -3,6 +3,7 @@
 use std::{
     collections::BTreeMap,
     net::IpAddr,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -49,6 +50,8 @@ pub struct Node {
     pub provider: Option<Result<ProviderId, InvalidProviderId>>,
     pub node_ip: Option<String>,
     pub labels: BTreeMap<Label, Box<str>>,
+    /// `None` unless the [`Scope`](super::scope::Scope) keeps them.
+    pub all_labels: Option<Arc<BTreeMap<String, String>>>,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub pod_cidrs: Vec<IpNet>,

@@ -16,12 +16,16 @@ pub struct ObjectRef {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 pub enum Kind {
     Node,
+    Service,
 }
 
 impl ObjectRef {
     pub fn subject(&self) -> Subject {
         match self.kind {
             Kind::Node => Subject::Node((*self.name).into(), None),
+            Kind::Service => {
+                Subject::Resource(format!("Service {}/{}", self.namespace.as_deref().unwrap_or_default(), self.name))
+            }
         }
     }
 }

@@ -111,7 +111,7 @@ pub const DELETING_NODE: &str = "DeletingNode";
 pub const DELETION_WITHHELD: &str = "DeletionWithheld";
 pub const NODE_WRITE_FAILED: &str = "NodeWriteFailed";
 
-/// A Kubernetes event about a Node.
+/// A Kubernetes event about a Node or a Service.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Event {
     pub severity: Severity,

@@ -15,6 +15,8 @@ pub struct Scope {
     /// Empty for any.
     pub regions: BTreeSet<Region>,
     pub selector: Selector,
+    /// A Service can choose its targets by any label. Nothing else needs more than the few that we know.
+    pub keeps_all_labels: bool,
 }
 
 /// Why a Node is not ours.

@@ -1,6 +1,6 @@
 //! A Node as the API server sends it. Images, managed fields and the like are skipped while parsing.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
@@ -109,6 +109,7 @@ impl WireNode {
             region,
             provider,
             node_ip: metadata.annotations.node_ip,
+            all_labels: scope.keeps_all_labels.then(|| Arc::new(metadata.labels.clone())),
             labels: (metadata.labels.into_iter())
                 .filter_map(|(key, value)| Some((Label::from_key(&key)?, value.into())))
                 .collect(),

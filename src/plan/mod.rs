@@ -3,6 +3,7 @@
 
 pub mod change_queue;
 pub mod lease;
+pub mod load_balancer;
 pub mod lookup;
 pub mod network;
 pub mod node;

@@ -29,7 +29,6 @@ pub struct WorkQueue<K> {
     backlog: Sorted<K, QueueKey>,
     in_progress: BTreeMap<K, Work>,
     failures: BTreeMap<K, Failures>,
-    backoff: Backoff,
 }
 
 struct Work {
@@ -48,17 +47,13 @@ pub struct Failures {
     delay: Duration,
 }
 
-impl<K: Clone + Ord> WorkQueue<K> {
-    pub fn new(backoff: Backoff) -> Self {
-        Self {
-            timers: Sorted::new(),
-            backlog: Sorted::new(),
-            in_progress: BTreeMap::new(),
-            failures: BTreeMap::new(),
-            backoff,
-        }
+impl<K: Clone + Ord> Default for WorkQueue<K> {
+    fn default() -> Self {
+        Self { timers: Sorted::new(), backlog: Sorted::new(), in_progress: BTreeMap::new(), failures: BTreeMap::new() }
     }
+}
 
+impl<K: Clone + Ord> WorkQueue<K> {
     /// Replaces the object's timer.
     pub fn set_timer(&mut self, key: &K, at: Option<Instant>) {
         match at {
@@ -125,15 +120,27 @@ impl<K: Clone + Ord> WorkQueue<K> {
     }
 
     /// Counts a failure. The first is retried at once.
-    pub fn fail(&mut self, key: &K, now: Instant) -> &mut Failures {
-        let none_yet = Failures { count: 0, since: now, event: None, not_before: now, delay: Duration::ZERO };
-        let failures = self.failures.entry(key.clone()).or_insert(none_yet);
+    pub fn fail(&mut self, key: &K, backoff: Backoff, now: Instant) -> &mut Failures {
+        let failures = self.failures_of(key, now);
         if failures.count > 0 {
-            failures.delay = self.backoff.next(failures.delay);
+            failures.delay = backoff.next(failures.delay);
             failures.not_before = now + failures.delay;
         }
         failures.count = failures.count.saturating_add(1);
         failures
+    }
+
+    /// Counts a failure, and sets the object's timer by the backoff. News of the object does not wait for that.
+    pub fn retry_later(&mut self, key: &K, backoff: Backoff, now: Instant) {
+        let failures = self.failures_of(key, now);
+        failures.delay = backoff.next(failures.delay);
+        let at = now + failures.delay;
+        self.set_timer(key, Some(at));
+    }
+
+    fn failures_of(&mut self, key: &K, now: Instant) -> &mut Failures {
+        let none_yet = Failures { count: 0, since: now, event: None, not_before: now, delay: Duration::ZERO };
+        self.failures.entry(key.clone()).or_insert(none_yet)
     }
 
     pub fn forget_failures(&mut self, key: &K) {
@@ -186,7 +193,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     fn queue() -> WorkQueue<char> {
-        WorkQueue::new(Backoff { first: SECOND, max: SECOND * 3 })
+        WorkQueue::default()
     }
 
     #[test]
@@ -231,7 +238,7 @@ mod tests {
         let now = Instant::now();
         let mut delays = Vec::new();
         for _ in 0..5 {
-            queue.fail(&'a', now);
+            queue.fail(&'a', Backoff { first: SECOND, max: SECOND * 3 }, now);
             let is_queued = queue.enqueue(&'a', Priority::Normal, now) && queue.dequeue().is_some();
             delays.push(if is_queued { 0 } else { (queue.next_timer().unwrap() - now).as_secs() });
         }

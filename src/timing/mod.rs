@@ -67,6 +67,25 @@ pub const TAG_LIMIT_RETRY: Duration = Duration::from_mins(5);
 /// How long untagging is tried. By then the instance of a deleted Node is most likely gone too.
 pub const UNTAG_LIMIT: Duration = Duration::from_hours(1);
 
+// ---- Load balancers
+
+/// For a Service whose sync has failed, as in the Go CCM. An edit of the Service does not wait for it.
+pub const SERVICE_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), max: Duration::from_mins(5) };
+/// For a cleanup, which holds up a deletion. A deleted load balancer can keep its groups in use for minutes.
+pub const CLEANUP_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), max: Duration::from_secs(30) };
+/// For work that has not failed, but waits for something that takes seconds.
+pub const WAITING_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(2) };
+/// How long we allow for AWS's listings to show a change to a load balancer or a security group. AWS gives no bound.
+pub const BALANCER_LISTING_LAG: Duration = Duration::from_secs(10);
+/// For a sync that went by listings which may have been behind. It is done again when they have caught up.
+pub const CONFIRMATION_DELAY: Backoff = Backoff { first: BALANCER_LISTING_LAG, max: BALANCER_LISTING_LAG };
+/// No sync starts from an older listing than this. Services that are synced within it share one.
+pub const MAX_BALANCER_LISTING_AGE: Duration = Duration::from_secs(5);
+/// How long the first syncs wait for the Nodes' instances, so that each load balancer gets its targets in one go.
+pub const MAX_WAIT_FOR_HOSTS: Duration = Duration::from_secs(10);
+/// Work that has waited for this long is reported, and retried like a failure.
+pub const MAX_QUIET_WAIT: Duration = Duration::from_secs(30);
+
 // ---- The loops
 
 /// For a write to Kubernetes, from its second failure on. The first is usually a conflict, and is retried at once.

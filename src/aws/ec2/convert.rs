@@ -8,8 +8,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     model::{
+        balancer::Tags,
         capacity::{CapacityType, Purchase},
-        ids::{BlockId, ClusterId, InstanceId, Zone},
+        ids::{BlockId, ClusterId, InstanceId, SecurityGroupId, Zone},
         instance::{Instance, Interface},
         route::{Route, RouteTable},
         topology::Topology,
@@ -47,6 +48,8 @@ pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
         zone: placement.and_then(|placement| placement.availability_zone()).unwrap_or_default().into(),
         zone_id: text(placement.and_then(|placement| placement.availability_zone_id())),
         vpc: instance.vpc_id().map(Into::into),
+        subnet: instance.subnet_id().map(Into::into),
+        security_groups: security_groups(instance),
         placement_group: text(placement.and_then(|placement| placement.group_name())),
         purchase: purchase(instance),
         private_dns: text(instance.private_dns_name()),
@@ -55,6 +58,7 @@ pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
         interfaces: interfaces(instance.network_interfaces()),
         checks_source_dest: instance.source_dest_check().unwrap_or(true),
         clusters: clusters(instance.tags()),
+        has_legacy_cluster_tag: instance.tags().iter().any(|tag| tag.key() == Some(ClusterId::LEGACY_TAG)),
     })
 }
 
@@ -78,6 +82,18 @@ fn state_reason(reason: &sdk::StateReason) -> Option<Box<str>> {
         (code, message) => message.or(code)?,
     };
     Some(prose(&words).into())
+}
+
+fn security_groups(instance: &sdk::Instance) -> Vec<SecurityGroupId> {
+    let mut ids: Vec<SecurityGroupId> =
+        instance.security_groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect();
+    ids.sort();
+    ids.shrink_to_fit();
+    ids
+}
+
+pub fn tags(tags: &[sdk::Tag]) -> Tags {
+    tags.iter().filter_map(|tag| Some((tag.key()?.into(), tag.value().unwrap_or_default().into()))).collect()
 }
 
 pub fn clusters(tags: &[sdk::Tag]) -> Vec<ClusterId> {

@@ -3,10 +3,13 @@
 use aws_sdk_ec2::types::{AttributeBooleanValue, Tag};
 
 use super::Ec2;
-use crate::model::{
-    action::Action,
-    aws_error::AwsError,
-    ids::{InstanceId, InterfaceId, RouteTableId},
+use crate::{
+    aws::retrying::unless_done_already,
+    model::{
+        action::Action,
+        aws_error::AwsError,
+        ids::{InstanceId, InterfaceId, RouteTableId},
+    },
 };
 
 /// Real resources to name in a DryRun, since IAM policies are often limited to the cluster's.
@@ -19,7 +22,8 @@ pub struct SampleResources {
 }
 
 impl Ec2 {
-    pub async fn dry_run(&self, action: Action, samples: &SampleResources) -> Result<(), AwsError> {
+    /// `None` for an action that cannot be tried this way.
+    pub async fn dry_run(&self, action: Action, samples: &SampleResources) -> Option<Result<(), AwsError>> {
         // From a range reserved for documentation, should anything ever ignore DryRun.
         const CIDR: &str = "192.0.2.0/24";
         let instance = samples.instance.as_deref().unwrap_or("i-00000000000000000");
@@ -59,14 +63,20 @@ impl Ec2 {
             Action::ModifyNetworkInterfaceAttribute => {
                 dry!(sdk.modify_network_interface_attribute().network_interface_id(interface).source_dest_check(off))
             }
+            Action::DescribeSubnets => dry!(sdk.describe_subnets()),
+            Action::DescribeSecurityGroups => dry!(sdk.describe_security_groups()),
+            // Policies often limit these to the tags and the groups of a real request, and load balancers have no DryRun.
+            Action::CreateSecurityGroup
+            | Action::DeleteSecurityGroup
+            | Action::AuthorizeSecurityGroupIngress
+            | Action::RevokeSecurityGroupIngress
+            | Action::Classic(_)
+            | Action::Network(_) => return None,
             // No policy can deny it.
             Action::GetCallerIdentity => Ok(()),
             Action::CreateTags => dry!(sdk.create_tags().resources(instance).tags(tag)),
             Action::DeleteTags => dry!(sdk.delete_tags().resources(instance).tags(tag)),
         };
-        match outcome {
-            Err(error) if error.code == "DryRunOperation" => Ok(()),
-            outcome => outcome,
-        }
+        Some(unless_done_already(outcome, &["DryRunOperation"]))
     }
 }

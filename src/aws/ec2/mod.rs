@@ -7,23 +7,21 @@ mod health;
 pub mod instances;
 mod managed;
 pub mod routes;
+mod security_groups;
+mod subnets;
 pub mod tags;
 pub mod topology;
 pub mod zones;
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use aws_sdk_ec2::{
-    config::endpoint::{Endpoint, EndpointFuture, Params, ResolveEndpoint},
-    types::Filter,
-};
-use aws_smithy_types::endpoint::EndpointAuthScheme;
+use aws_sdk_ec2::types::Filter;
 use parking_lot::Mutex;
 
 use super::{caller::Caller, sdk::Sdk};
 use crate::{
-    config::cloud::ServiceOverride,
-    model::action::{Action, Service},
+    aws::signing::SignedAs,
+    model::action::{Action, Api},
 };
 
 /// The EC2 client of one site.
@@ -36,10 +34,10 @@ pub struct Ec2 {
 
 impl Ec2 {
     pub(super) fn new(sdk: &Sdk<'_>, caller: Arc<Caller>) -> Self {
-        let service_id = Service::Ec2.id();
+        let service_id = Api::Ec2.id();
         let mut config = aws_sdk_ec2::config::Builder::from(&sdk.config_for(service_id));
-        if let Some(ServiceOverride { url, signing_name: Some(name), .. }) = sdk.override_for(service_id) {
-            config = config.endpoint_resolver(SignedAs::new(url, name));
+        if let Some(endpoint) = SignedAs::new(sdk.override_for(service_id)) {
+            config = config.endpoint_resolver(endpoint);
         }
         Self { sdk: aws_sdk_ec2::Client::from_conf(config.build()), caller, skip_managed_until: Mutex::default() }
     }
@@ -51,21 +49,4 @@ fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter
 
 fn texts(values: impl IntoIterator<Item = impl ToString>) -> Vec<String> {
     values.into_iter().map(|value| value.to_string()).collect()
-}
-
-/// An endpoint that wants another service name in signatures. The SDK takes that only from an endpoint resolver.
-#[derive(Debug)]
-struct SignedAs(Endpoint);
-
-impl SignedAs {
-    fn new(url: &str, name: &str) -> Self {
-        let scheme = EndpointAuthScheme::with_capacity("sigv4", 1).put("signingName", name.to_owned());
-        Self(Endpoint::builder().url(url.to_owned()).auth_scheme(scheme).build())
-    }
-}
-
-impl ResolveEndpoint for SignedAs {
-    fn resolve_endpoint<'a>(&'a self, _: &'a Params) -> EndpointFuture<'a> {
-        EndpointFuture::ready(Ok(self.0.clone()))
-    }
 }

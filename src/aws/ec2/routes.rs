@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use super::{Ec2, convert, filter};
 use crate::{
-    aws::{Site, Token, paging::Page},
+    aws::{Site, Token, paging::Page, retrying::unless_done_already},
     config::settings::Settings,
     metrics::{METRICS, Source},
     model::{
@@ -96,10 +96,10 @@ impl Ec2 {
                 let request = (self.sdk.delete_route().route_table_id(&**table))
                     .set_destination_cidr_block(ipv4(cidr))
                     .set_destination_ipv6_cidr_block(ipv6(cidr));
-                match self.caller.mutate(token, change.describe(), request.send()).await {
-                    Err(error) if error.code == "InvalidRoute.NotFound" => Ok(()),
-                    outcome => outcome,
-                }
+                unless_done_already(
+                    self.caller.mutate(token, change.describe(), request.send()).await,
+                    &["InvalidRoute.NotFound"],
+                )
             }
             RouteChange::DisableSourceDestCheck { target, only_interface: true } => {
                 let request =

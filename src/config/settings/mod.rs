@@ -2,12 +2,14 @@
 
 mod api_server;
 mod health;
+mod load_balancers;
 mod network;
 mod nodes;
 mod serving;
 mod tagging;
 
 pub use api_server::ApiServerSettings;
+pub use load_balancers::BalancerSettings;
 pub use network::RouteSettings;
 pub use nodes::{NodeSettings, TopologySettings};
 pub use serving::{Certificate, CertificateFiles, ClientCaSource, ServingSettings};
@@ -50,6 +52,7 @@ pub struct Settings {
     pub routes: Option<RouteSettings>,
     pub allocator: Option<Allocator>,
     pub tagging: Option<TaggingSettings>,
+    pub balancers: Option<BalancerSettings>,
     /// What an operator may not expect of these settings.
     pub remarks: Vec<&'static str>,
 }
@@ -68,6 +71,9 @@ impl Settings {
         let is_on = |controller: Controller| controllers.contains(&controller);
         if !cloud.sites.is_empty() && is_on(Controller::Route) {
             remarks.push("only the home site's Nodes get routes");
+        }
+        if !cloud.sites.is_empty() && is_on(Controller::LoadBalancer) {
+            remarks.push("only the home site's Nodes are targets of load balancers");
         }
         let topology = TopologySettings::new(&flags.topology, &cloud)?;
         let takes_lease = flags.election.leader_elect && !flags.dry_run;
@@ -89,6 +95,9 @@ impl Settings {
             routes: is_on(Controller::Route).then(|| RouteSettings::new(&flags.network)).transpose()?,
             allocator: is_on(Controller::Ipam).then(|| network::allocator(&flags.network)).transpose()?,
             tagging: is_on(Controller::Tagging).then(|| TaggingSettings::new(&flags.tagging)).transpose()?,
+            balancers: is_on(Controller::LoadBalancer)
+                .then(|| BalancerSettings::new(&flags.balancers, &cloud))
+                .transpose()?,
             election: takes_lease.then(|| api_server::election(&flags.election, &controllers)).transpose()?,
             topology,
             controllers,

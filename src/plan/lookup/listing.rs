@@ -126,8 +126,7 @@ fn distinct<'a, T: Clone + Ord + 'a>(values: impl Iterator<Item = &'a T>) -> BTr
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::instance::Instance;
-    use crate::testing;
+    use crate::{model::instance::Instance, testing};
     use std::time::Duration;
 
     fn backlog(count: usize, instance_type: &str, zone: &str) -> Vec<AskedState> {

@@ -120,9 +120,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::plan::change_queue::Queued;
     use crate::{
         model::{aws_error::AwsError, route::Route, write::PlannedWrite},
+        plan::change_queue::Queued,
         testing,
     };
 

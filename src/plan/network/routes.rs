@@ -216,8 +216,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::model::lookup::Answer;
-    use crate::testing;
+    use crate::{model::lookup::Answer, testing};
 
     fn cidr() -> impl Strategy<Value = IpNet> {
         let texts = "10.244.0.0/24 10.244.1.0/24 10.244.2.0/24 10.244.2.128/25 10.244.0.0/15 10.245.0.0/24 \

@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use super::{Check, Status, finding, ok};
 use crate::{
-    aws::{SampleResources, Site, Sites, TableSelector},
+    aws::{Elb, SampleResources, Site, Sites, TableSelector},
     config::settings::Settings,
     model::{
         action::Action,
@@ -113,7 +113,10 @@ async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Check> 
         .filter(|descriptor| is_home || descriptor.works_in_every_site)
         .flat_map(|descriptor| descriptor.iam)
         .collect();
-    checks.extend(join_all(actions.into_iter().map(|&action| iam(site, action, &samples))).await);
+    checks.extend(join_all(actions.into_iter().map(|&action| iam(site, action, &samples))).await.into_iter().flatten());
+    if let Some(elb) = &site.elb {
+        checks.push(load_balancer_rights(elb).await);
+    }
     checks
 }
 
@@ -146,17 +149,27 @@ async fn cluster_tag(site: &Site, sample: Option<&Instance>) -> Option<Check> {
     Some(finding(Status::Warn, NAME, detail, "Correct KubernetesClusterID, or tag the instances."))
 }
 
-async fn iam(site: &Site, action: Action, samples: &SampleResources) -> Check {
+/// Their APIs have no DryRun, so only reading can be tried.
+async fn load_balancer_rights(elb: &Elb) -> Check {
+    const NAME: &str = "elasticloadbalancing";
+    match tokio::try_join!(elb.classic_balancers(), elb.network_balancers(), elb.target_groups()) {
+        Ok(_) => ok(NAME, "listing is allowed; AWS offers no way to try the changes"),
+        Err(error) => finding(Status::Fail, NAME, &error, error.remedy()),
+    }
+}
+
+/// `None` for an action that has no DryRun.
+async fn iam(site: &Site, action: Action, samples: &SampleResources) -> Option<Check> {
     let name = action.iam_name();
-    let mut outcome = site.ec2.dry_run(action, samples).await;
+    let mut outcome = site.ec2.dry_run(action, samples).await?;
     // A running controller draws on the same quota.
     for _ in 0..2 {
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Throttled) {
-            outcome = site.ec2.dry_run(action, samples).await;
+            outcome = site.ec2.dry_run(action, samples).await?;
         }
     }
-    let Err(error) = outcome else { return ok(&name, "allowed") };
-    match error.kind() {
+    let Err(error) = outcome else { return Some(ok(&name, "allowed")) };
+    Some(match error.kind() {
         ErrorKind::Unauthorized if action == Action::ModifyNetworkInterfaceAttribute => {
             finding(Status::Warn, &name, "denied, which matters for instances with several interfaces", error.remedy())
         }
@@ -174,5 +187,5 @@ async fn iam(site: &Site, action: Action, samples: &SampleResources) -> Check {
             "Check the credentials and the endpoint.",
         ),
         _ => finding(Status::Warn, &name, format!("could not be checked ({})", error.code), "Run doctor again later."),
-    }
+    })
 }

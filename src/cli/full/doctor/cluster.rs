@@ -116,22 +116,26 @@ pub fn impaired_nodes(nodes: &[Node]) -> Option<Check> {
     Some(finding(Status::Warn, "impaired Nodes", impaired.len(), remedy))
 }
 
-/// One that has an address may well be served by a Go CCM kept for the purpose. One without is not being served.
-pub async fn load_balancers(connection: &Connection) -> Check {
+/// While the controller is off, a Service that has an address may well be served by a Go CCM kept for the purpose.
+pub async fn load_balancers(connection: &Connection, is_on: bool) -> Check {
     const NAME: &str = "load balancers";
-    const REMEDY: &str = "aws-ccm does not handle them: see \"Service load balancers\" in docs/migration.md.";
-    let services = match k8s::unserved_load_balancers(connection).await {
+    const SWITCH_ON: &str =
+        "service-lb-controller is off: add it to --controllers, as docs/load-balancers.md describes.";
+    let services = match k8s::list_load_balancers(connection).await {
         Ok(services) => services,
         Err(error) => {
             return finding(Status::Warn, NAME, format!("could not be checked: {error}"), "Allow listing services.");
         }
     };
     let such = format!("{} of type LoadBalancer with no class", count(services.len(), "Service"));
-    match (services.iter().find(|service| !service.has_address), services.first()) {
-        (Some(pending), _) => {
-            finding(Status::Fail, NAME, format!("{such}, and {} has no address", pending.name), REMEDY)
+    match (services.iter().find(|service| service.ingress.is_empty()), services.first()) {
+        (Some(pending), _) if is_on => {
+            let remedy = format!("See kubectl describe service -n {} {}", pending.namespace, pending.name);
+            finding(Status::Warn, NAME, format!("{such}, and {pending} has no address"), remedy)
         }
-        (None, Some(first)) => finding(Status::Warn, NAME, format!("{such}, such as {}", first.name), REMEDY),
+        (Some(pending), _) => finding(Status::Fail, NAME, format!("{such}, and {pending} has no address"), SWITCH_ON),
+        (None, Some(_)) if is_on => ok(NAME, format!("{such}, and each has an address")),
+        (None, Some(first)) => finding(Status::Warn, NAME, format!("{such}, such as {first}"), SWITCH_ON),
         (None, None) => ok(NAME, "no Service needs a cloud controller's load balancer"),
     }
 }

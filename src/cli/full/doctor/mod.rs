@@ -91,6 +91,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
     let scope = Scope {
         regions: sites.as_ref().map(Sites::regions).unwrap_or_default(),
         selector: settings.nodes.selector.clone(),
+        ..Scope::default()
     };
     let cluster = async {
         let connection = Connection::new(k8s::for_tool(&settings.api_server, given(&options.account.context))?);
@@ -121,8 +122,8 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
             if let Some(check) = cluster::impaired_nodes(nodes) {
                 checks.push(check);
             }
-            if settings.controllers.contains(&Controller::CloudNode) {
-                checks.push(cluster::load_balancers(connection).await);
+            if settings.controllers.contains(&Controller::CloudNode) || settings.balancers.is_some() {
+                checks.push(cluster::load_balancers(connection, settings.balancers.is_some()).await);
             }
         }
         Err(error) => checks.push(finding(

@@ -25,6 +25,9 @@ pub struct Permission {
 
 pub fn needed(settings: &Settings) -> BTreeSet<Permission> {
     let mut needed = BTreeSet::from([Permission::to("list", "nodes"), Permission::to("watch", "nodes")]);
+    if settings.balancers.is_some() {
+        needed.extend([Permission::to("list", "services"), Permission::to("watch", "services")]);
+    }
     if !settings.dry_run {
         for controller in &settings.controllers {
             needed.extend(for_controller(controller.descriptor(), settings.api_server.uses_service_accounts));

@@ -1,0 +1,31 @@
+//! An endpoint that wants another service name in signatures. The SDK takes that only from an endpoint resolver.
+
+use aws_smithy_runtime_api::client::endpoint::EndpointFuture;
+use aws_smithy_types::endpoint::{Endpoint, EndpointAuthScheme};
+
+use crate::config::cloud::ServiceOverride;
+
+#[derive(Debug)]
+pub struct SignedAs(Endpoint);
+
+impl SignedAs {
+    /// `None` unless the override has a signing name.
+    pub fn new(moved: Option<&ServiceOverride>) -> Option<Self> {
+        let ServiceOverride { url, signing_name, .. } = moved?;
+        let scheme = EndpointAuthScheme::with_capacity("sigv4", 1).put("signingName", signing_name.clone()?);
+        Some(Self(Endpoint::builder().url(url.clone()).auth_scheme(scheme).build()))
+    }
+}
+
+/// Each service has a trait of its own for this.
+macro_rules! resolve_for {
+    ($($sdk:ident),*) => {$(
+        impl $sdk::config::endpoint::ResolveEndpoint for SignedAs {
+            fn resolve_endpoint<'a>(&'a self, _: &'a $sdk::config::endpoint::Params) -> EndpointFuture<'a> {
+                EndpointFuture::ready(Ok(self.0.clone()))
+            }
+        }
+    )*};
+}
+
+resolve_for!(aws_sdk_ec2, aws_sdk_elasticloadbalancing, aws_sdk_elasticloadbalancingv2);

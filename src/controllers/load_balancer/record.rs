@@ -1,0 +1,127 @@
+//! What is remembered of a Service between its jobs. A new leader starts without it, and reads AWS instead.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use strum::IntoEnumIterator;
+
+use crate::{
+    controllers::Work,
+    metrics::METRICS,
+    model::{
+        aws_error::AwsError,
+        balancer::{Pool, Tags, classic::ClassicListener},
+        ids::{InstanceId, Uid},
+    },
+    plan::load_balancer::hosts::Targets,
+    timing,
+};
+
+#[derive(Default)]
+pub struct Record {
+    /// What its load balancer forwards to.
+    pub pools: BTreeMap<Pool, Members>,
+    /// What those were last brought in line with.
+    pub targets: Targets,
+    /// Whether the groups of all those let the load balancer in.
+    pub is_open: bool,
+    /// When its latest sync ended.
+    pub synced: Option<Instant>,
+    /// When the latest job ended that may have created something.
+    pub worked: Option<Instant>,
+    /// When something was last created for it.
+    pub created: Option<Instant>,
+    /// When its load balancer was, or may have been.
+    pub balancer_created: Option<Instant>,
+    /// Whether another job is to come, even without news.
+    pub is_retrying: bool,
+    pub waiting: Option<Wait>,
+    /// Whether its events have told of a job, and not yet of its success.
+    pub is_announced: bool,
+    /// The extra tags that all its resources are known to have.
+    pub tagged: Option<Tags>,
+    /// Trying one of these again would close its port again.
+    pub refused_listeners: HashMap<ClassicListener, AwsError>,
+    /// When the Service had last changed, at the latest job.
+    changed: Option<Instant>,
+}
+
+/// The instances that are registered with a pool.
+#[derive(Default)]
+pub struct Members {
+    pub ids: BTreeSet<InstanceId>,
+    /// When we last changed them.
+    pub changed: Option<Instant>,
+}
+
+/// A run of jobs that could only wait.
+pub struct Wait {
+    pub since: Instant,
+    /// Keeps a preview from ending meanwhile.
+    pub work: Option<Work>,
+}
+
+impl Record {
+    /// Returns the time from which AWS must be read for the job.
+    pub fn begin_job(&mut self, changed: Instant, now: Instant) -> Instant {
+        if self.changed == Some(changed) {
+            return now;
+        }
+        self.changed = Some(changed);
+        self.is_announced = false;
+        self.refused_listeners.clear();
+        let oldest = now.checked_sub(timing::MAX_BALANCER_LISTING_AGE);
+        changed.max(self.worked.max(oldest).unwrap_or(changed))
+    }
+
+    /// Takes what AWS lists for a pool, unless that may be behind what we did.
+    pub fn observe_pool(&mut self, pool: Pool, listed: BTreeSet<InstanceId>, at: Instant) {
+        let members = self.pools.entry(pool).or_default();
+        if is_listed(members.changed, at) {
+            members.ids = listed;
+        }
+    }
+}
+
+/// Whether a listing that began `at` that time shows what was `done`.
+pub fn is_listed(done: Option<Instant>, at: Instant) -> bool {
+    done.is_none_or(|done| at >= done + timing::BALANCER_LISTING_LAG)
+}
+
+/// How a Service's latest job went.
+#[derive(Clone, Copy, PartialEq, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum State {
+    Ready,
+    Failing,
+    Deleting,
+}
+
+/// Keeps the metric of those current.
+pub struct States(Mutex<HashMap<Uid, State>>);
+
+impl States {
+    pub fn new() -> Self {
+        count(&HashMap::new());
+        Self(Mutex::default())
+    }
+
+    pub fn set(&self, uid: &Uid, state: Option<State>) {
+        let mut states = self.0.lock();
+        match state {
+            Some(state) => states.insert(uid.clone(), state),
+            None => states.remove(uid),
+        };
+        count(&states);
+    }
+}
+
+fn count(states: &HashMap<Uid, State>) {
+    for state in State::iter() {
+        let services = states.values().filter(|other| **other == state).count();
+        METRICS.load_balancers.get_or_create(&[("state", state.into())]).set(services.try_into().unwrap_or(i64::MAX));
+    }
+}
