@@ -35,9 +35,9 @@ bench:
 	cargo build --locked --release --bins --examples
 	@$(TARGET)/release/examples/sandbox bench --nodes $(NODES) $(ARGS)
 
-## The chaos test, with more seeds and longer runs. FIRST_SEED=7 SEEDS=1 repeats one.
+## The chaos tests, with more seeds and longer runs. FIRST_SEED=7 SEEDS=1 repeats one.
 soak:
-	CHAOS_SEEDS=$(SEEDS) CHAOS_FIRST_SEED=$(or $(FIRST_SEED),1) CHAOS_STEPS=80 cargo test --locked --test e2e chaos -- --nocapture
+	CHAOS_SEEDS=$(SEEDS) CHAOS_FIRST_SEED=$(or $(FIRST_SEED),1) CHAOS_STEPS=80 cargo test --locked --test e2e -- --nocapture chaos:: churn::
 
 ## Needs cargo-fuzz and a nightly toolchain.
 fuzz:

@@ -47,10 +47,19 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
+pub fn seeds() -> std::ops::Range<u64> {
+    let first = setting("CHAOS_FIRST_SEED", 1);
+    first..first + setting("CHAOS_SEEDS", 1)
+}
+
+/// Of one storm.
+pub fn steps() -> u64 {
+    setting("CHAOS_STEPS", 50)
+}
+
 #[test]
 fn nothing_goes_wrong_and_all_converges() {
-    let first = setting("CHAOS_FIRST_SEED", 1);
-    for seed in first..first + setting("CHAOS_SEEDS", 1) {
+    for seed in seeds() {
         let sandbox = Sandbox::default();
         // A control-plane Node, so that the home site always has a witness.
         let witness = sandbox.ec2.launch(M5);
@@ -60,7 +69,7 @@ fn nothing_goes_wrong_and_all_converges() {
         run.witness = Some(witness);
         // Twice, so that the second storm hits a fleet that is in service.
         for _ in 0..2 {
-            for _ in 0..setting("CHAOS_STEPS", 50) {
+            for _ in 0..steps() {
                 run.step();
             }
             run.calm_down();

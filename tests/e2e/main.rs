@@ -2,6 +2,7 @@
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod balancers;
 #[path = "../sandbox/mod.rs"]
 pub mod sandbox;
 

@@ -45,7 +45,7 @@ fn every_tagged_table_gets_both_families_and_the_node_is_cleared_only_then() {
     let sandbox = Sandbox::default();
     let squatter = map([("10.244.1.0/24", "pcx-1")]);
     let tables = [
-        ("rtb-2".into(), RouteTable { tags: cluster_tags(), routes: squatter.clone() }),
+        ("rtb-2".into(), RouteTable { tags: cluster_tags(), routes: squatter.clone(), ..RouteTable::default() }),
         ("rtb-untagged".into(), RouteTable::default()),
     ];
     sandbox.ec2.cloud().tables.extend(tables);

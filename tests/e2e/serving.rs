@@ -182,7 +182,7 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
         &sandbox,
         &[
             "--leader-elect",
-            "--controllers=*,nodeipam,node-health",
+            "--controllers=*,nodeipam,node-health,service",
             "--allocate-node-cidrs",
             "--cluster-cidr=10.244.0.0/22",
         ],

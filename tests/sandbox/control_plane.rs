@@ -15,7 +15,7 @@ use super::{
 /// What existing deployments of the Go CCM grant, and so what the user `ccm` has to live with.
 const GO_CCM_ROLE: [(&str, &str, &str); 8] = [
     ("", "nodes", "*"),
-    ("", "nodes/status", "patch"),
+    ("", "nodes/status services/status", "patch"),
     ("", "events", "create patch update"),
     ("", "services configmaps", "get list watch"),
     ("", "serviceaccounts serviceaccounts/token", "create"),

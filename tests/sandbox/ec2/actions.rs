@@ -1,12 +1,10 @@
 //! What each action does, with EC2's limits and errors.
 
-use std::collections::BTreeMap;
-
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Cloud, Instance, RouteTable, UnknownId,
+    Cloud, Instance, RouteTable, Tags, UnknownId,
     wire::{Query, Refusal, glob, refuse},
 };
 
@@ -14,6 +12,9 @@ pub type Answer = Result<Value, Refusal>;
 
 impl Cloud {
     pub(super) fn answer(&mut self, action: &str, query: &Query) -> Answer {
+        if query.is_for_elb() {
+            return self.answer_elb(action, query);
+        }
         if query.filters().iter().map(|(_, values)| values.len()).sum::<usize>() > 200 {
             return refuse("FilterLimitExceeded", "at most 200 filter values");
         }
@@ -33,6 +34,13 @@ impl Cloud {
             "DescribeCapacityBlocks" => Ok(self.describe_blocks()),
             "DescribeCapacityBlockStatus" => self.describe_block_status(query),
             "DescribeRouteTables" => self.describe_tables(query),
+            "DescribeSubnets" => Ok(self.describe_subnets()),
+            "DescribeSecurityGroups" => Ok(self.describe_groups()),
+            "CreateSecurityGroup" => self.create_group(query),
+            "DeleteSecurityGroup" => self.delete_group(query),
+            "AuthorizeSecurityGroupIngress" => self.authorize(query),
+            "RevokeSecurityGroupIngress" => self.revoke(query),
+            "CreateTags" if query.require("ResourceId.1")?.starts_with("sg-") => self.tag_group(query),
             "CreateRoute" => self.create_route(query),
             "DeleteRoute" => self.delete_route(query),
             "ModifyInstanceAttribute" | "ModifyNetworkInterfaceAttribute" => self.set_source_dest_check(query),
@@ -173,6 +181,7 @@ impl Cloud {
                 "groupName": instance.placement_group },
             "privateDnsName": if live { &instance.dns } else { "" }, "ipAddress": instance.public_ip,
             "vpcId": instance.vpc,
+            "groupSet": instance.groups.iter().map(|id| json!({ "groupId": id })).collect::<Value>(),
             "stateReason": instance.state_reason.map(|code| json!({ "code": code, "message": format!("{code}: why") })),
             "capacityBlockId": instance.capacity_block,
             "capacityReservationId": instance.reservation,
@@ -252,6 +261,7 @@ impl Cloud {
             json!({
                 "routeTableId": id, "tagSet": tag_set(&table.tags),
                 "routeSet": table.routes.iter().map(route).collect::<Value>(),
+                "associationSet": table.subnets.iter().map(|id| json!({ "subnetId": id })).collect::<Value>(),
             })
         };
         Ok(json!({ "routeTableSet": tables.into_iter().map(table).collect::<Value>() }))
@@ -315,7 +325,7 @@ impl Cloud {
         let ids = query.list("ResourceId", "");
         let unnamed = self.quirks.unknown_id == UnknownId::FailsUnnamed;
         self.check_ids(&ids, if unnamed { UnknownId::FailsUnnamed } else { UnknownId::FailsAndIsNamed })?;
-        let given: BTreeMap<_, _> = query.list("Tag", ".Key").into_iter().zip(query.list("Tag", ".Value")).collect();
+        let given = query.pairs("Tag");
         for id in &ids {
             let tags = &mut self.instances.get_mut(id).unwrap().tags;
             if create {
@@ -336,7 +346,7 @@ pub fn max_results(query: &Query) -> Option<usize> {
     query.get("MaxResults")?.parse().ok()
 }
 
-fn tag_set(tags: &BTreeMap<String, String>) -> Value {
+pub fn tag_set(tags: &Tags) -> Value {
     tags.iter().map(|(key, value)| json!({ "key": key, "value": value })).collect()
 }
 

@@ -1,12 +1,15 @@
-//! A stateful EC2 that the real SDK talks to over HTTP, with STS and the metadata service on the same port.
+//! A stateful EC2 that the real SDK talks to over HTTP. Elastic Load Balancing, STS and the metadata service are on the
+//! same port.
 
 mod actions;
+pub mod elb;
 pub mod health;
 mod server;
+pub mod vpc;
 mod wire;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -30,6 +33,11 @@ pub const HANG: &str = "hang";
 pub const CUT: &str = "cut";
 /// Another: the reply never ends.
 pub const FLOOD: &str = "flood";
+/// Another: the call takes effect, and the caller hears of an internal error.
+pub const LOST: &str = "lost";
+
+/// Also attributes, and other maps of text.
+pub type Tags = BTreeMap<String, String>;
 
 /// One account in one region.
 #[derive(Clone)]
@@ -52,6 +60,8 @@ pub struct Cloud {
     pub zones: BTreeMap<String, String>,
     pub tables: BTreeMap<String, RouteTable>,
     pub routes_per_table: usize,
+    pub subnets: BTreeMap<String, vpc::Subnet>,
+    pub elb: elb::Elb,
     pub reservations: BTreeMap<String, health::Reservation>,
     pub quirks: Quirks,
     pub latency: Duration,
@@ -61,6 +71,8 @@ pub struct Cloud {
     pub instance_faults: HashMap<(String, String), &'static str>,
     /// A zone that is down. DescribeInstances then works only if it names instances, and none of them is there.
     pub outage: Option<String>,
+    /// After this many more writes every call hangs, so that a test can kill the caller at that step.
+    pub writes_until_freeze: Option<usize>,
     pub buckets: HashMap<String, Bucket>,
     pub calls: Vec<Call>,
     /// The DNS names of running instances that a topology call left out of its answer because they were not visible.
@@ -121,6 +133,7 @@ pub struct Instance {
     pub state_reason: Option<&'static str>,
     pub launches: i64,
     pub vpc: String,
+    pub groups: BTreeSet<String>,
     pub dns: String,
     pub public_ip: Option<String>,
     /// The primary one first.
@@ -134,7 +147,7 @@ pub struct Instance {
     pub events: Vec<health::ScheduledEvent>,
     pub placement_group: Option<String>,
     pub checks_source_dest: bool,
-    pub tags: BTreeMap<String, String>,
+    pub tags: Tags,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -147,9 +160,11 @@ pub struct Interface {
 
 #[derive(Clone, Debug, Default)]
 pub struct RouteTable {
-    pub tags: BTreeMap<String, String>,
+    pub tags: Tags,
     /// Destinations, and the IDs of their interfaces or gateways.
     pub routes: BTreeMap<String, String>,
+    /// Those that are associated with it.
+    pub subnets: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -188,6 +203,16 @@ impl Bucket {
         self.tokens -= f64::from(has_token);
         has_token
     }
+}
+
+impl Call {
+    pub fn is_write(&self) -> bool {
+        is_write(&self.action)
+    }
+}
+
+fn is_write(action: &str) -> bool {
+    !action.starts_with("Describe") && !matches!(action, "AssumeRole" | "GetCallerIdentity" | "metadata")
 }
 
 impl Instance {
@@ -242,6 +267,8 @@ impl Cloud {
             zones,
             tables: [("rtb-1".into(), RouteTable { tags: cluster_tags(), ..RouteTable::default() })].into(),
             routes_per_table: 500,
+            subnets: BTreeMap::new(),
+            elb: elb::Elb::default(),
             reservations: BTreeMap::new(),
             quirks: Quirks {
                 topology_page: 100,
@@ -262,6 +289,7 @@ impl Cloud {
             faults: HashMap::new(),
             instance_faults: HashMap::new(),
             outage: None,
+            writes_until_freeze: None,
             buckets: buckets.map(|(action, size, per_second)| (action.into(), Bucket::new(size, per_second))).collect(),
             calls: Vec::new(),
             left_out: HashSet::new(),
@@ -322,6 +350,7 @@ impl Ec2 {
             state: "running",
             visible: true,
             vpc: "vpc-1".into(),
+            groups: [vpc::NODE_GROUP.into()].into(),
             dns: format!("ip-{}.{region}.compute.internal", ip.replace('.', "-")),
             interfaces: vec![Interface { ipv4: vec![ip], ..Interface::default() }],
             layers: (1..)
@@ -362,6 +391,7 @@ impl Ec2 {
         let mut cloud = self.cloud();
         cloud.faults.clear();
         cloud.instance_faults.clear();
+        cloud.writes_until_freeze = None;
     }
 
     pub fn calls(&self, action: &str) -> Vec<Call> {
@@ -374,6 +404,6 @@ impl Ec2 {
     }
 }
 
-pub fn cluster_tags() -> BTreeMap<String, String> {
+pub fn cluster_tags() -> Tags {
     [(CLUSTER_TAG.into(), "owned".into())].into()
 }

@@ -16,8 +16,10 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    CUT, Call, Cloud, DENIED, FLOOD, HANG, PARTNER, REGION, THROTTLED,
-    wire::{Query, Refusal, refuse, xml},
+    CUT, Call, Cloud, DENIED, FLOOD, HANG, LOST, PARTNER, REGION, THROTTLED,
+    actions::Answer,
+    elb, is_write, wire,
+    wire::{Query, Refusal, refuse},
 };
 use crate::sandbox::RUNTIME;
 
@@ -46,7 +48,11 @@ async fn query(State(sites): State<Sites>, headers: HeaderMap, body: String) -> 
     // The answer is made on arrival and delayed afterwards, so it can be out of date by the time it is read.
     let (outcome, latency) = {
         let mut cloud = cloud.lock();
-        let outcome = cloud.admit(action, &query).and_then(|()| cloud.answer(action, &query));
+        let outcome = match cloud.admit(action, &query) {
+            Ok(()) => cloud.perform(action, &query),
+            Err((LOST, message)) => cloud.perform(action, &query).and(refuse("InternalError", message)),
+            Err(refusal) => Err(refusal),
+        };
         cloud.calls.push(Call {
             action: action.into(),
             ids: query.ids(),
@@ -58,6 +64,7 @@ async fn query(State(sites): State<Sites>, headers: HeaderMap, body: String) -> 
         (outcome, if action == "AssumeRole" { cloud.sts_latency } else { cloud.latency })
     };
     tokio::time::sleep(latency).await;
+    let xml = |body: &Value| wire::xml(body, if query.is_for_elb() { "member" } else { "item" });
     match outcome {
         Ok(body) => (StatusCode::OK, xml(&json!({ format!("{action}Response"): body })).into()),
         Err((HANG, _)) => std::future::pending().await,
@@ -70,14 +77,18 @@ async fn query(State(sites): State<Sites>, headers: HeaderMap, body: String) -> 
             let status = match code {
                 THROTTLED | "Unavailable" => StatusCode::SERVICE_UNAVAILABLE,
                 "InternalError" => StatusCode::INTERNAL_SERVER_ERROR,
-                DENIED => StatusCode::FORBIDDEN,
+                DENIED | elb::DENIED => StatusCode::FORBIDDEN,
                 "AuthFailure" => StatusCode::UNAUTHORIZED,
                 "DryRunOperation" => StatusCode::PRECONDITION_FAILED,
                 _ => StatusCode::BAD_REQUEST,
             };
-            let error =
-                json!({ "Errors": { "Error": { "Code": code, "Message": message } }, "RequestID": fastrand::u64(..) });
-            (status, xml(&json!({ "Response": error })).into())
+            let error = json!({ "Error": { "Code": code, "Message": message } });
+            let body = if query.is_for_elb() {
+                json!({ "ErrorResponse": error })
+            } else {
+                json!({ "Response": { "Errors": error, "RequestID": fastrand::u64(..) } })
+            };
+            (status, xml(&body).into())
         }
     }
 }
@@ -93,11 +104,25 @@ fn site_for(sites: &Sites, key: &str, region: &str) -> Shared {
 }
 
 impl Cloud {
+    fn perform(&mut self, action: &str, query: &Query) -> Answer {
+        if !is_write(action) {
+            return self.answer(action, query);
+        }
+        self.elb.before_write();
+        let answer = self.answer(action, query)?;
+        self.check_watched_ports(action);
+        self.writes_until_freeze = self.writes_until_freeze.map(|left| left - 1);
+        Ok(answer)
+    }
+
     fn admit(&mut self, action: &str, query: &Query) -> Result<(), Refusal> {
+        if self.writes_until_freeze == Some(0) {
+            return refuse(HANG, "frozen");
+        }
         let dry_run = query.get("DryRun") == Some("true");
         let spends = !dry_run || self.quirks.dry_run_spends_token;
         if spends && self.buckets.get_mut(action).is_some_and(|bucket| !bucket.take()) {
-            return refuse(THROTTLED, "Request limit exceeded.");
+            return refuse(if query.is_for_elb() { elb::THROTTLED } else { THROTTLED }, "Request limit exceeded.");
         }
         if let Some((fault, left @ 1..)) = self.faults.get_mut(action) {
             *left -= 1;

@@ -4,6 +4,11 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
+use super::{
+    Tags,
+    elb::{CLASSIC_VERSION, NETWORK_VERSION},
+};
+
 pub struct Query(pub HashMap<String, String>);
 
 /// An error's code and message.
@@ -27,6 +32,40 @@ impl Query {
         (1..).map_while(|number| self.0.get(&format!("{prefix}.{number}{suffix}")).cloned()).collect()
     }
 
+    pub fn number(&self, key: &str) -> Result<i32, Refusal> {
+        self.require(key)?.parse().or_else(|_| refuse("ValidationError", key))
+    }
+
+    /// A list of the load balancer APIs.
+    pub fn members(&self, name: &str) -> Vec<String> {
+        self.list(&format!("{name}.member"), "")
+    }
+
+    /// The fields that begin with `Prefix.`, without that.
+    pub fn within(&self, prefix: &str) -> Self {
+        let prefix = format!("{prefix}.");
+        Self(
+            self.0.iter().filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?.into(), value.clone()))).collect(),
+        )
+    }
+
+    /// The same for `Prefix.1.`, `Prefix.2.` and so on.
+    pub fn structs(&self, prefix: &str) -> Vec<Self> {
+        (1..)
+            .map(|number| self.within(&format!("{prefix}.{number}")))
+            .take_while(|fields| !fields.0.is_empty())
+            .collect()
+    }
+
+    /// Tags or attributes.
+    pub fn pairs(&self, prefix: &str) -> Tags {
+        self.list(prefix, ".Key").into_iter().zip(self.list(prefix, ".Value")).collect()
+    }
+
+    pub fn is_for_elb(&self) -> bool {
+        matches!(self.get("Version"), Some(CLASSIC_VERSION | NETWORK_VERSION))
+    }
+
     pub fn filters(&self) -> Vec<(String, Vec<String>)> {
         (1..)
             .zip(self.list("Filter", ".Name"))
@@ -38,7 +77,8 @@ impl Query {
     pub fn ids(&self) -> Vec<String> {
         let filtered =
             self.filters().into_iter().filter(|(name, _)| name == "instance-id").flat_map(|(_, values)| values);
-        [self.list("InstanceId", ""), self.list("ResourceId", ""), filtered.collect()].concat()
+        let targets = [self.list("Instances.member", ".InstanceId"), self.list("Targets.member", ".Id")].concat();
+        [self.list("InstanceId", ""), self.list("ResourceId", ""), filtered.collect(), targets].concat()
     }
 }
 
@@ -51,15 +91,15 @@ pub fn glob(pattern: &[u8], text: &[u8]) -> bool {
     }
 }
 
-/// Keys become elements, array entries become `item`s, and nulls are left out.
-pub fn xml(value: &Value) -> String {
+/// Keys become elements, array entries become elements named `item`, and nulls are left out.
+pub fn xml(value: &Value, item: &str) -> String {
     match value {
         Value::Object(fields) => fields
             .iter()
             .filter(|(_, value)| !value.is_null())
-            .map(|(key, value)| format!("<{key}>{}</{key}>", xml(value)))
+            .map(|(key, value)| format!("<{key}>{}</{key}>", xml(value, item)))
             .collect(),
-        Value::Array(items) => items.iter().map(|item| format!("<item>{}</item>", xml(item))).collect(),
+        Value::Array(entries) => entries.iter().map(|entry| format!("<{item}>{}</{item}>", xml(entry, item))).collect(),
         Value::String(text) => quick_xml::escape::escape(text).into(),
         other => other.to_string(),
     }

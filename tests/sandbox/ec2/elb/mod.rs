@@ -1,0 +1,197 @@
+//! Elastic Load Balancing: the `classic` API and the `network` one, and whether `traffic` gets through.
+
+pub mod classic;
+pub mod network;
+pub mod target_groups;
+mod traffic;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::RangeInclusive,
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+
+use super::{
+    Cloud, Tags,
+    actions::Answer,
+    vpc::Group,
+    wire::{Query, Refusal, refuse},
+};
+
+pub const CLASSIC_VERSION: &str = "2012-06-01";
+pub const NETWORK_VERSION: &str = "2015-12-01";
+pub const THROTTLED: &str = "Throttling";
+pub const DENIED: &str = "AccessDenied";
+/// The certificates that exist begin so.
+pub const CERTIFICATE: &str = "arn:aws:acm:us-west-2:111122223333:certificate/good";
+
+/// The account's load balancers, and how the APIs behave.
+pub struct Elb {
+    pub now: Resources,
+    /// How all was before each recent write, with the time of that write.
+    past: VecDeque<(Instant, Resources)>,
+    /// How far listings are behind. A deleted load balancer also holds on to what it used for this long.
+    pub lag: Duration,
+    pub rules_per_group: usize,
+    pub targets_per_pool: usize,
+    /// Whether a target group refuses a new protocol or interval for its health check, as it once did.
+    pub has_fixed_health_checks: bool,
+    /// Load balancers' names and ports that must carry traffic after every write.
+    pub watched: BTreeSet<(String, i32)>,
+    /// Each time that one did not.
+    pub outages: Vec<String>,
+}
+
+/// All that is made or changed for Services.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resources {
+    /// By ID.
+    pub groups: BTreeMap<String, Group>,
+    /// These by name.
+    pub classics: BTreeMap<String, classic::Classic>,
+    pub networks: BTreeMap<String, network::Network>,
+    pub target_groups: BTreeMap<String, target_groups::TargetGroup>,
+}
+
+/// What both kinds have.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Balancer {
+    pub is_internal: bool,
+    pub subnets: BTreeSet<String>,
+    pub groups: BTreeSet<String>,
+    pub attributes: Tags,
+    pub tags: Tags,
+}
+
+impl Default for Elb {
+    fn default() -> Self {
+        Self {
+            now: Resources::default(),
+            past: VecDeque::new(),
+            lag: Duration::ZERO,
+            rules_per_group: 60,
+            targets_per_pool: 1000,
+            has_fixed_health_checks: false,
+            watched: BTreeSet::new(),
+            outages: Vec::new(),
+        }
+    }
+}
+
+impl Elb {
+    /// Every state within the lag, the oldest first.
+    pub(super) fn recent(&self) -> impl Iterator<Item = &Resources> {
+        let past = self.past.iter().filter(|(until, _)| until.elapsed() < self.lag);
+        past.map(|(_, resources)| resources).chain([&self.now])
+    }
+
+    /// What a listing shows.
+    pub(super) fn listed(&self) -> &Resources {
+        self.recent().next().unwrap()
+    }
+
+    pub(super) fn before_write(&mut self) {
+        self.past.retain(|(until, _)| until.elapsed() < self.lag);
+        if !self.lag.is_zero() {
+            self.past.push_back((Instant::now(), self.now.clone()));
+        }
+    }
+}
+
+impl Balancer {
+    fn scheme(&self) -> &'static str {
+        if self.is_internal { "internal" } else { "internet-facing" }
+    }
+
+    /// Whether a second request to create it has the same settings.
+    fn is_placed_like(&self, other: &Self) -> bool {
+        (self.is_internal, &self.subnets, &self.groups) == (other.is_internal, &other.subnets, &other.groups)
+    }
+}
+
+impl Cloud {
+    pub(super) fn answer_elb(&mut self, action: &str, query: &Query) -> Answer {
+        let result = match (query.get("Version") == Some(CLASSIC_VERSION), action.starts_with("Describe")) {
+            (true, true) => self.elb.listed().read_classic(action, query),
+            (true, false) => self.write_classic(action, query),
+            (false, true) => self.read_network(action, query),
+            (false, false) => self.write_network(action, query),
+        };
+        Ok(json!({ format!("{action}Result"): result? }))
+    }
+
+    fn new_balancer(&self, query: &Query, subnets: Vec<String>) -> Result<Balancer, Refusal> {
+        let balancer = Balancer {
+            is_internal: query.get("Scheme") == Some("internal"),
+            subnets: subnets.into_iter().collect(),
+            groups: query.members("SecurityGroups").into_iter().collect(),
+            attributes: Tags::new(),
+            tags: query.pairs("Tags.member"),
+        };
+        self.check_subnets(&balancer.subnets)?;
+        self.check_groups(&balancer.groups)?;
+        Ok(balancer)
+    }
+
+    fn check_subnets(&self, ids: &BTreeSet<String>) -> Result<(), Refusal> {
+        let mut zones = BTreeSet::new();
+        for id in ids {
+            let Some(subnet) = self.subnets.get(id) else { return refuse("SubnetNotFound", id) };
+            if !zones.insert(&subnet.zone) {
+                return refuse("InvalidConfigurationRequest", "two subnets are in one zone");
+            }
+        }
+        if zones.is_empty() { refuse("InvalidConfigurationRequest", "there must be a subnet") } else { Ok(()) }
+    }
+
+    /// This service learns of a new group as late as the listings do.
+    fn check_groups(&self, ids: &BTreeSet<String>) -> Result<(), Refusal> {
+        match ids.iter().find(|id| !self.elb.recent().all(|resources| resources.groups.contains_key(*id))) {
+            Some(id) => refuse("InvalidSecurityGroup", id),
+            None => Ok(()),
+        }
+    }
+
+    /// `members` with `joining`. One instance that is not running fails all with `code`.
+    fn with_targets(
+        &self,
+        members: &BTreeSet<String>,
+        joining: Vec<String>,
+        code: &'static str,
+    ) -> Result<BTreeSet<String>, Refusal> {
+        if let Some(id) = joining.iter().find(|id| self.instances.get(*id).is_none_or(|found| found.state != "running"))
+        {
+            return refuse(code, format!("'{id}' is not in a running state"));
+        }
+        let all: BTreeSet<_> = members.iter().cloned().chain(joining).collect();
+        if all.len() > self.elb.targets_per_pool { refuse("TooManyTargets", "the quota is reached") } else { Ok(all) }
+    }
+}
+
+fn certificate(arn: Option<&str>, is_needed: bool) -> Result<Option<String>, Refusal> {
+    match (arn, is_needed) {
+        (None, false) => Ok(None),
+        (Some(arn), true) if arn.starts_with(CERTIFICATE) => Ok(Some(arn.into())),
+        (Some(arn), true) => refuse("CertificateNotFound", arn),
+        _ => refuse("ValidationError", "a certificate goes with a secure protocol, and with no other"),
+    }
+}
+
+fn number_in(query: &Query, key: &str, range: RangeInclusive<i32>) -> Result<i32, Refusal> {
+    let number = query.number(key)?;
+    if range.contains(&number) { Ok(number) } else { refuse("ValidationError", format!("{key} is out of range")) }
+}
+
+/// Tags or attributes.
+fn entries(pairs: &Tags) -> Value {
+    pairs.iter().map(|(key, value)| json!({ "Key": key, "Value": value })).collect()
+}
+
+/// Pages hold three entries, so that every caller has to follow markers.
+fn page(key: &str, all: impl Iterator<Item = (String, Value)>, query: &Query) -> Value {
+    let mut rest = all.filter(|(name, _)| **name >= *query.get("Marker").unwrap_or_default());
+    let entries: Value = rest.by_ref().take(3).map(|(_, entry)| entry).collect();
+    json!({ key: entries, "NextMarker": rest.next().map(|(name, _)| name) })
+}

@@ -1,0 +1,161 @@
+//! Version 2 of the API: target groups and their targets.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+
+use super::{
+    Resources, entries,
+    network::{self, ARN, name_in},
+    number_in, page,
+};
+use crate::sandbox::ec2::{
+    Cloud, Tags,
+    actions::Answer,
+    wire::{Query, Refusal, refuse},
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TargetGroup {
+    pub port: i32,
+    pub protocol: String,
+    pub check: HealthCheck,
+    pub attributes: Tags,
+    pub tags: Tags,
+    pub targets: BTreeSet<String>,
+    /// Those that were deregistered. They stay in the listing.
+    pub draining: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HealthCheck {
+    pub protocol: String,
+    /// A number or `traffic-port`.
+    pub port: String,
+    pub path: Option<String>,
+    pub interval: i32,
+    pub healthy_threshold: i32,
+    pub unhealthy_threshold: i32,
+}
+
+pub(super) fn arn(name: &str) -> String {
+    format!("{ARN}:targetgroup/{name}/1")
+}
+
+impl Resources {
+    pub(super) fn target_group(&mut self, arn: &str) -> Result<&mut TargetGroup, Refusal> {
+        self.target_groups.get_mut(name_in(arn)).map_or_else(|| refuse("TargetGroupNotFound", arn), Ok)
+    }
+
+    /// The names of the load balancers that forward to the group of that name.
+    pub(super) fn users_of(&self, group: &str) -> impl Iterator<Item = &String> {
+        let forwards =
+            move |network: &network::Network| network.listeners.values().any(|listener| listener.target_group == group);
+        self.networks.iter().filter(move |(_, network)| forwards(network)).map(|(name, _)| name)
+    }
+
+    fn describe_target_group(&self, name: &str) -> Value {
+        let TargetGroup { port, protocol, check, .. } = &self.target_groups[name];
+        json!({
+            "TargetGroupName": name, "TargetGroupArn": arn(name), "VpcId": "vpc-1", "TargetType": "instance",
+            "Port": port, "Protocol": protocol,
+            "HealthCheckProtocol": check.protocol, "HealthCheckPort": check.port, "HealthCheckPath": check.path,
+            "HealthCheckIntervalSeconds": check.interval,
+            "HealthyThresholdCount": check.healthy_threshold, "UnhealthyThresholdCount": check.unhealthy_threshold,
+            "LoadBalancerArns": self.users_of(name).map(|user| network::arn(user)).collect::<Value>(),
+        })
+    }
+
+    pub(super) fn read_target_groups(&mut self, action: &str, query: &Query) -> Answer {
+        match action {
+            "DescribeTargetGroups" => {
+                let all = self.target_groups.keys().map(|name| (name.clone(), self.describe_target_group(name)));
+                Ok(page("TargetGroups", all, query))
+            }
+            "DescribeTargetGroupAttributes" => {
+                Ok(json!({ "Attributes": entries(&self.target_group(query.require("TargetGroupArn")?)?.attributes) }))
+            }
+            "DescribeTargetHealth" => {
+                let group = self.target_group(query.require("TargetGroupArn")?)?;
+                let describe = |id: &String| {
+                    let state = if group.targets.contains(id) { "healthy" } else { "draining" };
+                    json!({ "Target": { "Id": id, "Port": group.port }, "TargetHealth": { "State": state } })
+                };
+                Ok(
+                    json!({ "TargetHealthDescriptions": group.targets.union(&group.draining).map(describe).collect::<Value>() }),
+                )
+            }
+            _ => refuse("InvalidAction", action),
+        }
+    }
+}
+
+impl Cloud {
+    pub(super) fn write_target_groups(&mut self, action: &str, query: &Query) -> Answer {
+        if action == "CreateTargetGroup" {
+            return self.create_target_group(query);
+        }
+        let arn = query.require("TargetGroupArn")?;
+        let name = name_in(arn);
+        let mut group = self.elb.now.target_group(arn)?.clone();
+        let targets = query.list("Targets.member", ".Id");
+        match action {
+            "DeleteTargetGroup" => {
+                if self.elb.recent().any(|resources| resources.users_of(name).next().is_some()) {
+                    return refuse("ResourceInUse", format!("Target group '{arn}' is currently in use by a listener"));
+                }
+                self.elb.now.target_groups.remove(name);
+                return Ok(json!({}));
+            }
+            "ModifyTargetGroup" => {
+                let check = health_check(query)?;
+                let is_alike = (&check.protocol, check.interval) == (&group.check.protocol, group.check.interval);
+                if self.elb.has_fixed_health_checks && !is_alike {
+                    return refuse("InvalidConfigurationRequest", "the protocol and the interval cannot change");
+                }
+                group.check = check;
+            }
+            "ModifyTargetGroupAttributes" => group.attributes.extend(query.pairs("Attributes.member")),
+            "RegisterTargets" => group.targets = self.with_targets(&group.targets, targets, "InvalidTarget")?,
+            "DeregisterTargets" => group.draining.extend(group.targets.extract_if(.., |id| targets.contains(id))),
+            _ => return refuse("InvalidAction", action),
+        }
+        self.elb.now.target_groups.insert(name.into(), group);
+        Ok(json!({}))
+    }
+
+    /// A repeat gives the existing group, with its targets.
+    fn create_target_group(&mut self, query: &Query) -> Answer {
+        let name = query.require("Name")?;
+        let attributes = [("preserve_client_ip.enabled", "true"), ("proxy_protocol_v2.enabled", "false")];
+        let new = TargetGroup {
+            port: query.number("Port")?,
+            protocol: query.require("Protocol")?.into(),
+            check: health_check(query)?,
+            attributes: attributes.map(|(key, value)| (key.into(), value.into())).into(),
+            tags: query.pairs("Tags.member"),
+            ..TargetGroup::default()
+        };
+        let stored = self.elb.now.target_groups.entry(name.into()).or_insert_with(|| new.clone());
+        if (stored.port, &stored.protocol, &stored.check) != (new.port, &new.protocol, &new.check) {
+            return refuse("DuplicateTargetGroupName", name);
+        }
+        Ok(json!({ "TargetGroups": [self.elb.now.describe_target_group(name)] }))
+    }
+}
+
+fn health_check(query: &Query) -> Result<HealthCheck, Refusal> {
+    let check = HealthCheck {
+        protocol: query.require("HealthCheckProtocol")?.into(),
+        port: query.require("HealthCheckPort")?.into(),
+        path: query.get("HealthCheckPath").map(Into::into),
+        interval: number_in(query, "HealthCheckIntervalSeconds", 5..=300)?,
+        healthy_threshold: number_in(query, "HealthyThresholdCount", 2..=10)?,
+        unhealthy_threshold: number_in(query, "UnhealthyThresholdCount", 2..=10)?,
+    };
+    if check.protocol == "TCP" && check.path.is_some() {
+        refuse("ValidationError", "a TCP check has no path")
+    } else {
+        Ok(check)
+    }
+}

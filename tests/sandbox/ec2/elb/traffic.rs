@@ -1,0 +1,71 @@
+//! Whether a client gets through a load balancer to a Node. It is worked out from the resources alone.
+
+use std::collections::BTreeSet;
+
+use super::{classic::Classic, network::Network};
+use crate::sandbox::ec2::{Cloud, Instance};
+
+/// Where the client is.
+const CLIENT: &str = "192.0.2.1/32";
+
+impl Cloud {
+    /// The running instances that traffic to a port reaches. An `Err` says why there are none.
+    pub fn reached(&self, balancer: &str, port: i32) -> Result<BTreeSet<String>, &'static str> {
+        let reached = match (self.elb.now.classics.get(balancer), self.elb.now.networks.get(balancer)) {
+            (Some(classic), _) => self.through_classic(classic, port)?,
+            (_, Some(network)) => self.through_network(network, port)?,
+            _ => return Err("there is no load balancer"),
+        };
+        if reached.is_empty() { Err("no running target lets it in") } else { Ok(reached) }
+    }
+
+    /// Notes each watched port that carries no traffic after `action`.
+    pub(in crate::sandbox::ec2) fn check_watched_ports(&mut self, action: &str) {
+        for (balancer, port) in self.elb.watched.clone() {
+            if let Err(why) = self.reached(&balancer, port) {
+                self.elb.outages.push(format!("after {action}, port {port} of {balancer}: {why}"));
+            }
+        }
+    }
+
+    fn through_classic(&self, classic: &Classic, port: i32) -> Result<BTreeSet<String>, &'static str> {
+        let listener = classic.listeners.get(&port).ok_or("there is no listener")?;
+        let groups = &classic.balancer.groups;
+        if !self.admits(groups, "tcp", port, CLIENT) {
+            return Err("the load balancer's groups are closed");
+        }
+        Ok(self.running(&classic.instances, |target| {
+            groups.iter().any(|group| self.admits(&target.groups, "tcp", listener.node_port, group))
+        }))
+    }
+
+    /// A target must let in the client itself, and the health checks from each subnet.
+    fn through_network(&self, network: &Network, port: i32) -> Result<BTreeSet<String>, &'static str> {
+        let listener = network.listeners.get(&port).ok_or("there is no listener")?;
+        let protocol = if listener.protocol == "UDP" { "udp" } else { "tcp" };
+        let groups = &network.balancer.groups;
+        if !groups.is_empty() && !self.admits(groups, protocol, port, CLIENT) {
+            return Err("the load balancer's groups are closed");
+        }
+        let pool = &self.elb.now.target_groups[&listener.target_group];
+        let checked_port = pool.check.port.parse().unwrap_or(pool.port);
+        Ok(self.running(&pool.targets, |target| {
+            let mut ranges = network.balancer.subnets.iter().map(|id| self.subnets[id].range.to_string());
+            self.admits(&target.groups, protocol, pool.port, CLIENT)
+                && ranges.all(|range| self.admits(&target.groups, "tcp", checked_port, &range))
+        }))
+    }
+
+    fn running(&self, ids: &BTreeSet<String>, is_open: impl Fn(&Instance) -> bool) -> BTreeSet<String> {
+        let instances = ids.iter().filter_map(|id| self.instances.get(id));
+        instances
+            .filter(|instance| instance.state == "running" && is_open(instance))
+            .map(|instance| instance.id.clone())
+            .collect()
+    }
+
+    fn admits(&self, groups: &BTreeSet<String>, protocol: &str, port: i32, source: &str) -> bool {
+        let groups = groups.iter().filter_map(|id| self.elb.now.groups.get(id));
+        groups.flat_map(|group| group.rules.keys()).any(|rule| rule.admits(protocol, port, source))
+    }
+}
