@@ -77,3 +77,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, listing: system}
             exp_annotations: {summary: The health poll for system keeps failing. The controller's log has the error.}
+  - interval: 1m
+    input_series:
+      - {series: 'aws_ccm_load_balancers{state="ready"}', values: 5x20}
+      - {series: 'aws_ccm_load_balancers{state="failing"}', values: 2x20}
+      - {series: 'aws_ccm_load_balancers{state="deleting"}', values: 1x5 0x15}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: AwsCcmLoadBalancersFailing, exp_alerts: []}
+      - eval_time: 16m
+        alertname: AwsCcmLoadBalancersFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, state: failing}
+            exp_annotations: {summary: 2 load balancers are still failing. Their Services' events say why.}

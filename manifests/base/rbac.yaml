@@ -25,7 +25,7 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-  # To warn at start of LoadBalancer Services, which aws-ccm does not handle.
+  # To warn at start of LoadBalancer Services while their controller is off.
   - apiGroups: [""]
     resources: [services]
     verbs: [list]

@@ -94,6 +94,23 @@ fn the_base_and_the_overlay_that_keeps_load_balancers_run_under_their_own_accoun
 }
 
 #[test]
+fn load_balancers_are_one_switch_or_one_overlay_away() {
+    for from_chart in [false, true] {
+        let sandbox = Sandbox::default();
+        sandbox.ec2.lay_out_vpc();
+        let ccm = if from_chart {
+            deploy_chart(&sandbox, &json!({ "controllers.service": true }))
+        } else {
+            deploy(&sandbox, "-k", &manifests("overlays/load-balancers"))
+        };
+        sandbox.see_one_through();
+        sandbox.plane.kubectl(&["create", "service", "loadbalancer", "web", "--tcp=80"]);
+        sandbox.event("web", "Normal EnsuredLoadBalancer");
+        assert_nothing_forbidden(&sandbox, ccm);
+    }
+}
+
+#[test]
 fn the_labeler_runs_on_a_lease_of_its_own_and_may_delete_nothing() {
     let labeler = json!({ "controllers.cloudNode": false, "controllers.lifecycle": false });
     for from_chart in [false, true] {

@@ -77,3 +77,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The health poll for {{ $labels.listing }} keeps failing. The controller's log has the error."
+      - alert: AwsCcmLoadBalancersFailing
+        expr: max by (state) (aws_ccm_load_balancers{state!="ready"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} load balancers are still {{ $labels.state }}. Their Services' events say why."

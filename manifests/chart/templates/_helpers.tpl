@@ -11,7 +11,7 @@ labels:
 {{- end }}
 
 {{- define "aws-ccm.controllers" -}}
-{{- $names := dict "cloudNode" "cloud-node" "lifecycle" "cloud-node-lifecycle" "topology" "node-topology" "health" "node-health" "route" "route" "ipam" "nodeipam" "tagging" "tagging" }}
+{{- $names := dict "cloudNode" "cloud-node" "lifecycle" "cloud-node-lifecycle" "topology" "node-topology" "health" "node-health" "route" "route" "ipam" "nodeipam" "tagging" "tagging" "service" "service" }}
 {{- $enabled := list }}
 {{- range $switch, $on := .Values.controllers }}
 {{- if $on }}{{ $enabled = append $enabled (get $names $switch) }}{{ end }}

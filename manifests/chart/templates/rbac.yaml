@@ -13,7 +13,9 @@ rules:
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- with .Values.controllers }}
-  {{- if .cloudNode }}
+  {{- if .service }}
+  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  {{- else if .cloudNode }}
   - {apiGroups: [""], resources: [services], verbs: [list]}
   {{- end }}
   {{- if not $.Values.dryRun }}
@@ -23,6 +25,9 @@ rules:
   {{- end }}
   {{- if or .cloudNode .topology .health .route .ipam }}
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  {{- end }}
+  {{- if .service }}
+  - {apiGroups: [""], resources: [services/status], verbs: [patch]}
   {{- end }}
   {{- if .lifecycle }}
   - {apiGroups: [""], resources: [nodes], verbs: [delete]}
