@@ -186,6 +186,9 @@ pub struct BalancerFlags {
     /// How many Services service-lb-controller works on at once
     #[arg(long, value_name = "N", default_value = "16", value_parser = go::integer)]
     pub concurrent_service_syncs: i64,
+    /// How long to allow for AWS's listings to show a change to a load balancer or a security group
+    #[arg(long, default_value = "10s", value_parser = go::period)]
+    pub load_balancer_listing_lag: Duration,
     /// Part of the names of managed security groups, and of nothing else
     #[arg(long, value_name = "NAME", default_value = "kubernetes")]
     pub cluster_name: String,

@@ -14,7 +14,7 @@ use super::{
 use crate::{timing, timing::Backoff};
 
 /// Runs `work` for every key that comes in, and never twice at once for one key. After an `Err` it runs again by that
-/// backoff, or as soon as there is news. `name` is the label of the `workqueue_` metrics.
+/// backoff, or as soon as there is news, which starts the backoff afresh. `name` is the label of the `workqueue_` metrics.
 pub async fn run<K: Clone + Ord>(
     name: &'static str,
     inbox: &Inbox<K>,
@@ -38,7 +38,12 @@ pub async fn run<K: Clone + Ord>(
         metrics.set_gauges(&queue);
         let timer = OptionFuture::from(queue.next_timer().map(|at| tokio::time::sleep_until(at.into())));
         let due = tokio::select! {
-            keys = inbox.take() => keys,
+            keys = inbox.take() => {
+                for key in &keys {
+                    queue.forget_failures(key);
+                }
+                keys
+            }
             Some(()) = timer => queue.take_due(Instant::now()),
             Some((outcome, key, began)) = running.next() => {
                 metrics.ended(began.elapsed());

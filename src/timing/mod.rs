@@ -75,10 +75,6 @@ pub const SERVICE_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), ma
 pub const CLEANUP_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), max: Duration::from_secs(30) };
 /// For work that has not failed, but waits for something that takes seconds.
 pub const WAITING_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(2) };
-/// How long we allow for AWS's listings to show a change to a load balancer or a security group. AWS gives no bound.
-pub const BALANCER_LISTING_LAG: Duration = Duration::from_secs(10);
-/// For a sync that went by listings which may have been behind. It is done again when they have caught up.
-pub const CONFIRMATION_DELAY: Backoff = Backoff { first: BALANCER_LISTING_LAG, max: BALANCER_LISTING_LAG };
 /// No sync starts from an older listing than this. Services that are synced within it share one.
 pub const MAX_BALANCER_LISTING_AGE: Duration = Duration::from_secs(5);
 /// How long the first syncs wait for the Nodes' instances, so that each load balancer gets its targets in one go.

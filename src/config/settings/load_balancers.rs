@@ -6,6 +6,7 @@ use anyhow::Context;
 
 use crate::{
     config::{cloud::CloudConfig, flags::BalancerFlags},
+    model::balancer::ListingLag,
     plan::load_balancer::BalancerPolicy,
 };
 
@@ -14,6 +15,7 @@ pub struct BalancerSettings {
     pub policy: BalancerPolicy,
     /// How many Services are worked on at once.
     pub concurrency: NonZeroUsize,
+    pub listing_lag: ListingLag,
 }
 
 impl BalancerSettings {
@@ -22,6 +24,7 @@ impl BalancerSettings {
         let concurrency = usize::try_from(flags.concurrent_service_syncs).ok().and_then(NonZeroUsize::new);
         Ok(Self {
             policy: BalancerPolicy { cluster_name: flags.cluster_name.clone(), ..policy },
+            listing_lag: ListingLag(flags.load_balancer_listing_lag),
             concurrency: concurrency.context("--concurrent-service-syncs: use a positive number")?,
         })
     }

@@ -125,6 +125,7 @@ impl Job<'_> {
         let groups = self.prepare_groups(spec, wanted, &classic.balancer.groups, own).await?;
         let is_open = self.open_node_groups().await;
         if is_open && groups != classic.balancer.groups {
+            self.register_before_switching(&Pool::Classic(self.name.clone())).await?;
             self.change_classic(classic, ClassicChange::SetGroups(groups)).await?;
         }
         Ok(is_open)

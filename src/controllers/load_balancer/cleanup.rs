@@ -16,8 +16,8 @@ impl Job<'_> {
     pub async fn clean_up(&mut self) -> Result<(), Failure> {
         let Balancers { context, writer, .. } = self.shared;
         self.record.pools.clear();
-        // What is not listed yet would leak. A predecessor may have worked until we began to lead.
-        if !self.sees(self.record.worked.or(Some(context.started))) {
+        // What is not listed yet would leak.
+        if !self.sees(self.record.worked) {
             return Err(Failure::Waiting("AWS to list all that was made lately".into()));
         }
         match self.delete_everything().await {

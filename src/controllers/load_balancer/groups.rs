@@ -4,12 +4,14 @@ use std::{sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
 
-use super::record::is_listed;
 use crate::{
     aws::Ec2,
     model::{
         aws_error::AwsError,
-        balancer::security_group::{GroupChange, Rule, Rules, SecurityGroup, SecurityGroups},
+        balancer::{
+            ListingLag,
+            security_group::{GroupChange, Rule, Rules, SecurityGroup, SecurityGroups},
+        },
         ids::{SecurityGroupId, VpcId},
     },
     runtime::shared_read::SharedRead,
@@ -17,6 +19,7 @@ use crate::{
 
 pub struct Groups<'a> {
     ec2: &'a Ec2,
+    lag: ListingLag,
     listing: SharedRead<()>,
     state: Mutex<State>,
 }
@@ -47,8 +50,8 @@ impl Edit {
 }
 
 impl<'a> Groups<'a> {
-    pub fn new(ec2: &'a Ec2) -> Self {
-        Self { ec2, listing: SharedRead::default(), state: Mutex::default() }
+    pub fn new(ec2: &'a Ec2, lag: ListingLag) -> Self {
+        Self { ec2, lag, listing: SharedRead::default(), state: Mutex::default() }
     }
 
     /// From a listing that began at `since` or later.
@@ -57,7 +60,7 @@ impl<'a> Groups<'a> {
             let began = Instant::now();
             let mut groups = self.ec2.security_groups(vpc).await?;
             let mut state = self.state.lock();
-            state.recent.retain(|(done, _)| !is_listed(Some(*done), began));
+            state.recent.retain(|(done, _)| !self.lag.shows(Some(*done), began));
             for (_, edit) in &state.recent {
                 edit.apply_to(&mut groups);
             }

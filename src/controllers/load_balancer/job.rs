@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::{
     Balancers,
     failure::Failure,
-    record::{Record, State, Wait, is_listed},
+    record::{Record, State, Wait},
 };
 use crate::{
     model::{
@@ -70,7 +70,8 @@ impl<'a> Job<'a> {
     /// An `Err` says when to run the next job.
     pub async fn run(mut self) -> Result<(), Backoff> {
         let duty = self.service.duty();
-        let is_conclusive = duty != Duty::Serve || self.sees_earlier_syncs();
+        // A sync that goes by listings which may be behind the last one is done again when they have caught up.
+        let is_conclusive = duty != Duty::Serve || self.sees(self.record.synced);
         let outcome = match duty {
             Duty::Serve => self.sync(is_conclusive).await,
             Duty::HandOver => self.hand_over().await,
@@ -84,22 +85,16 @@ impl<'a> Job<'a> {
         }
         let outcome = match self.report_failures(duty) {
             Some(backoff) => Err(backoff),
-            None if !is_conclusive => Err(timing::CONFIRMATION_DELAY),
+            None if !is_conclusive => Err(Backoff::fixed(self.shared.lag.0)),
             None => Ok(()),
         };
         self.record.is_retrying = outcome.is_err();
         outcome
     }
 
-    /// Whether AWS's listings have caught up with this Service's last sync. A note of leftovers is the sign of one
-    /// that our predecessor did not finish.
-    fn sees_earlier_syncs(&self) -> bool {
-        let by_predecessor = (!self.service.leftovers.is_empty()).then_some(self.shared.context.started);
-        self.sees(self.record.synced.or(by_predecessor))
-    }
-
+    /// Whether this job's listings show what was `done`.
     pub fn sees(&self, done: Option<Instant>) -> bool {
-        self.shared.writer.authority.is_dry_run() || is_listed(done, self.since)
+        self.shared.writer.authority.is_dry_run() || self.shared.lag.shows(done, self.since)
     }
 
     /// Returns the backoff, if there are any.
@@ -111,7 +106,7 @@ impl<'a> Job<'a> {
             set_state((duty == Duty::Serve).then_some(State::Ready));
             return None;
         }
-        let has_new_things = !is_listed(self.record.created, self.since);
+        let has_new_things = !shared.lag.shows(self.record.created, self.since);
         if self.failures.iter().all(|failure| failure.is_waiting() || (has_new_things && failure.is_not_found())) {
             let wait = self
                 .record

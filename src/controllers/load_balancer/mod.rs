@@ -37,6 +37,7 @@ use crate::{
     aws::Elb,
     k8s::{NodeWriter, ServiceWriter},
     model::{
+        balancer::ListingLag,
         controller::Controller,
         ids::Uid,
         node::Node,
@@ -51,6 +52,7 @@ use crate::{
 struct Balancers<'a> {
     context: &'a Context,
     policy: BalancerPolicy,
+    lag: ListingLag,
     cluster: ClusterTag,
     elb: &'a Elb,
     writer: ServiceWriter<'a>,
@@ -76,6 +78,7 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
     let balancers = Balancers {
         context,
         policy: BalancerPolicy { fallback_subnet, ..settings.policy.clone() },
+        lag: settings.listing_lag,
         cluster: ClusterTag { id: cluster.id.clone(), is_legacy: home.location.uses_legacy_tag },
         elb,
         writer: ServiceWriter {
@@ -86,7 +89,7 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
         },
         hosts: HostView::new(cluster.vpc),
         inventory: Inventory::new(&home.ec2, elb),
-        groups: Groups::new(&home.ec2),
+        groups: Groups::new(&home.ec2, settings.listing_lag),
         claims: Claims::default(),
         records: Mutex::default(),
         states: States::new(),
@@ -120,10 +123,21 @@ impl Balancers<'_> {
             self.states.set(uid, None);
             return Ok(());
         };
-        let since = record.begin_job(changed, Instant::now());
+        let earliest = self.earliest_listing(&service, &record);
+        let left = earliest.saturating_duration_since(Instant::now());
+        if !left.is_zero() {
+            return Err(Backoff::fixed(left));
+        }
+        let since = record.begin_job(changed, Instant::now()).max(earliest);
         let outcome = Job::new(self, &service, &hosts, &mut record, since).run().instrument(span(&service)).await;
         self.host_news.put(uid);
         outcome
+    }
+
+    /// The last leader may have worked on a Service until we began to lead. Its first job waits for that to be listed.
+    fn earliest_listing(&self, service: &Service, record: &Record) -> Instant {
+        let is_taken_over = service.has_finalizer && record.synced.is_none() && !self.writer.authority.is_dry_run();
+        if is_taken_over { self.context.started + self.lag.0 } else { self.context.started }
     }
 
     /// Registers and deregisters, and reads nothing unless the targets have other security groups than before.

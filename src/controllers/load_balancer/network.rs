@@ -58,7 +58,7 @@ impl Job<'_> {
         let groups: Vec<_> = state.groups_in_use().filter(|group| group.holds_instances).collect();
         let members = try_join_all(groups.iter().map(|group| elb.targets(&group.arn))).await?;
         for (group, members) in groups.iter().zip(members) {
-            self.record.observe_pool(group.pool(), members, self.since);
+            self.record.observe_pool(group.pool(), members, self.since, self.shared.lag);
         }
         Ok(state)
     }
@@ -81,8 +81,7 @@ impl Job<'_> {
         };
         let network = &state.network;
 
-        let subnets = all_subnets.iter().filter(|subnet| network.balancer.subnets.contains(&subnet.id));
-        let ranges: Vec<_> = subnets.filter_map(|subnet| subnet.range).collect();
+        let ranges: Vec<_> = network.balancer.ranges(&all_subnets).collect();
         let access = Access::of_network(&self.name, wanted, &spec.source_ranges, &ranges);
         self.shared.claims.edit(&self.service.uid, |claim| claim.switch_to(access));
         let is_open = self.open_node_groups().await;
@@ -202,13 +201,7 @@ impl Job<'_> {
             return Ok(group.arn);
         };
         if current.target_group != group.arn {
-            let has_members = self.register(&group.pool()).await;
-            if !has_members && !self.targets.allowed.is_empty() {
-                return Err(Failure::Waiting(format!(
-                    "a target in {}, to switch port {} to it",
-                    group.name, port.port
-                )));
-            }
+            self.register_before_switching(&group.pool()).await?;
             self.note_target_group_of(current, state).await?;
         }
         if plan::listener_differs(current, &listener) {

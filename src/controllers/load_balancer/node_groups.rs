@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     model::{
+        aws_error::AwsError,
         balancer::{
             BalancerKind,
             security_group::{GroupChange, Origin, Rule, Rules, SecurityGroup},
@@ -82,6 +83,7 @@ impl Job<'_> {
             claim.given_groups.extend(given_groups.difference(&own_groups).cloned());
             claim.own_groups = own_groups;
             claim.in_use.traffic.extend(in_use.traffic.iter().cloned());
+            claim.in_use.subnets.extend(&in_use.subnets);
             claim.in_use.groups.extend(in_use.groups.iter().cloned());
             claim.expect(&self.targets);
         });
@@ -118,6 +120,7 @@ impl Job<'_> {
             outcome = outcome.and(added);
         }
         outcome?;
+        self.carry_rules_over().await?;
         match self.targets.group_sets.iter().flatten().find(|id| !listed.contains_key(*id)) {
             Some(unlisted) => Err(Failure::Waiting(format!(
                 "EC2 to list {unlisted}, the security group of a Node, in {}",
@@ -125,6 +128,19 @@ impl Job<'_> {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// A group with no room for them goes without. What the Service asks for comes first.
+    async fn carry_rules_over(&self) -> Result<(), AwsError> {
+        let Balancers { claims, groups, cluster, .. } = self.shared;
+        let node_groups = NodeGroups { groups: &groups.certain(), cluster };
+        for (group, rules) in claims.edit(&self.service.uid, |claim| node_groups.to_carry_over(claim)) {
+            match groups.authorize(&group, rules, Vec::new()).await {
+                Err(error) if error.is_for_lack_of_room() => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(())
     }
 
     fn missing_rules(&self, services: &BTreeSet<Uid>) -> BTreeMap<SecurityGroupId, Rules> {

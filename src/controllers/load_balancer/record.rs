@@ -13,7 +13,7 @@ use crate::{
     metrics::METRICS,
     model::{
         aws_error::AwsError,
-        balancer::{Pool, Tags, classic::ClassicListener},
+        balancer::{ListingLag, Pool, Tags, classic::ClassicListener},
         ids::{InstanceId, Uid},
     },
     plan::load_balancer::hosts::Targets,
@@ -53,6 +53,8 @@ pub struct Record {
 #[derive(Default)]
 pub struct Members {
     pub ids: BTreeSet<InstanceId>,
+    /// Those that it had when the groups of all targets last let the load balancer in.
+    pub reachable: BTreeSet<InstanceId>,
     /// When we last changed them.
     pub changed: Option<Instant>,
 }
@@ -78,17 +80,12 @@ impl Record {
     }
 
     /// Takes what AWS lists for a pool, unless that may be behind what we did.
-    pub fn observe_pool(&mut self, pool: Pool, listed: BTreeSet<InstanceId>, at: Instant) {
+    pub fn observe_pool(&mut self, pool: Pool, listed: BTreeSet<InstanceId>, at: Instant, lag: ListingLag) {
         let members = self.pools.entry(pool).or_default();
-        if is_listed(members.changed, at) {
+        if lag.shows(members.changed, at) {
             members.ids = listed;
         }
     }
-}
-
-/// Whether a listing that began `at` that time shows what was `done`.
-pub fn is_listed(done: Option<Instant>, at: Instant) -> bool {
-    done.is_none_or(|done| at >= done + timing::BALANCER_LISTING_LAG)
 }
 
 /// How a Service's latest job went.

@@ -101,7 +101,12 @@ impl Job<'_> {
         let mut in_use = InUse::default();
         let existing = match (kind, &found.classic, &found.network) {
             (Some(BalancerKind::Classic), Some(classic), _) => {
-                self.record.observe_pool(Pool::Classic(self.name.clone()), classic.instances.clone(), self.since);
+                self.record.observe_pool(
+                    Pool::Classic(self.name.clone()),
+                    classic.instances.clone(),
+                    self.since,
+                    self.shared.lag,
+                );
                 in_use.groups = classic.balancer.groups.clone();
                 Some(Existing::Classic(classic.clone()))
             }
@@ -110,6 +115,11 @@ impl Job<'_> {
                 for group in state.groups_in_use() {
                     in_use.add_target_group(group);
                 }
+                in_use.subnets = state
+                    .network
+                    .balancer
+                    .ranges(&self.shared.inventory.subnets(self.vpc()?, self.since).await?)
+                    .collect();
                 Some(Existing::Network(state))
             }
             // Another one would get another DNS name, or even be of another kind.

@@ -27,6 +27,9 @@ impl Job<'_> {
         state: &NetworkState,
     ) -> Result<TargetGroup, Failure> {
         if let Some(group) = port.fitting_group(&state.listeners, &state.groups) {
+            if group.health_check.port != wanted.health_check.port {
+                self.register_before_switching(&group.pool()).await?;
+            }
             match self.set_health_check(group, wanted, state).await {
                 Ok(()) => {
                     self.set_group_attributes(group, &wanted.target_group_attributes, state).await?;
@@ -90,7 +93,7 @@ impl Job<'_> {
 
     async fn observe_targets(&mut self, group: &TargetGroup) -> Result<(), AwsError> {
         let members = self.shared.elb.targets(&group.arn).await?;
-        self.record.observe_pool(group.pool(), members, self.since);
+        self.record.observe_pool(group.pool(), members, self.since, self.shared.lag);
         Ok(())
     }
 

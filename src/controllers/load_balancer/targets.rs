@@ -68,24 +68,32 @@ impl Job<'_> {
         self.record.pools.values().any(|members| members.changed >= Some(began))
     }
 
-    /// Only adds, and leaves any failure for `update_targets` to meet again. Returns whether the pool has a target now.
-    pub async fn register(&mut self, pool: &Pool) -> bool {
+    /// Only adds, and leaves any failure for `update_targets` to meet again.
+    pub async fn register(&mut self, pool: &Pool) {
         let members = self.record.pools.entry(pool.clone()).or_default();
         register(self.shared.elb, pool, members, &self.targets).await;
-        !members.ids.is_disjoint(&self.targets.allowed)
+    }
+
+    /// For a change after which the load balancer needs new rules. Only the groups of wanted targets have those, so it
+    /// has to wait until the pool has one.
+    pub async fn register_before_switching(&mut self, pool: &Pool) -> Result<(), Failure> {
+        self.register(pool).await;
+        let has_one = self.record.pools.get(pool).is_some_and(|members| !members.ids.is_disjoint(&self.targets.wanted));
+        if has_one || self.targets.allowed.is_empty() {
+            return Ok(());
+        }
+        Err(Failure::Waiting(format!("a running Node in {pool}, to switch over to")))
     }
 }
 
 async fn update_pool(elb: &Elb, pool: &Pool, members: &mut Members, targets: &Targets, is_open: bool) -> Vec<AwsError> {
-    let earlier = members.ids.clone();
     let mut errors = register(elb, pool, members, targets).await;
     let is_full = errors.iter().any(AwsError::is_for_lack_of_room);
+    if is_open {
+        members.reachable = members.ids.clone();
+    }
     // In a full pool the old have to go first, or the new would never get in.
-    let working = match (is_open, is_full) {
-        (false, _) => &earlier,
-        (true, false) => &members.ids,
-        (true, true) => &targets.wanted,
-    };
+    let working = if is_open && is_full { &targets.wanted } else { &members.reachable };
     let leaving = plan::to_deregister(&members.ids, working, targets);
     if leaving.is_empty() {
         return errors;
@@ -93,6 +101,7 @@ async fn update_pool(elb: &Elb, pool: &Pool, members: &mut Members, targets: &Ta
     let failures = elb.deregister(pool, &leaving).await;
     for id in succeeded(&leaving, &failures) {
         members.ids.remove(id);
+        members.reachable.remove(id);
     }
     members.changed = Some(Instant::now());
     if is_full {

@@ -11,8 +11,12 @@ pub mod subnet;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    time::{Duration, Instant},
 };
 
+use ipnet::Ipv4Net;
+
+use self::subnet::Subnet;
 use crate::{
     model::ids::{Arn, BalancerName, SecurityGroupId, SubnetId, TargetGroupName},
     text,
@@ -50,6 +54,17 @@ impl Protocol {
     }
 }
 
+/// How far behind its changes AWS's listings may be. AWS gives no bound, so the operator can set one.
+#[derive(Clone, Copy, Debug)]
+pub struct ListingLag(pub Duration);
+
+impl ListingLag {
+    /// Whether a listing that began `at` that time shows what was `done`.
+    pub fn shows(self, done: Option<Instant>, at: Instant) -> bool {
+        done.is_none_or(|done| at.saturating_duration_since(done) >= self.0)
+    }
+}
+
 /// What load balancers of both kinds have.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Balancer {
@@ -59,6 +74,13 @@ pub struct Balancer {
 
     pub subnets: BTreeSet<SubnetId>,
     pub groups: BTreeSet<SecurityGroupId>,
+}
+
+impl Balancer {
+    /// Those of the subnets that it is in, out of `all`.
+    pub fn ranges(&self, all: &[Subnet]) -> impl Iterator<Item = Ipv4Net> {
+        all.iter().filter(|subnet| self.subnets.contains(&subnet.id)).filter_map(|subnet| subnet.range)
+    }
 }
 
 /// What instances are registered with.

@@ -42,6 +42,8 @@ pub enum Access {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct InUse {
     pub traffic: BTreeSet<Traffic>,
+    /// Where its health checks come from.
+    pub subnets: BTreeSet<Ipv4Net>,
     pub groups: BTreeSet<SecurityGroupId>,
 }
 
@@ -196,6 +198,13 @@ impl RuleClaim {
         }
     }
 
+    /// Whether the load balancer relies on a rule that its Service may no longer ask for.
+    fn still_goes_by(&self, rule: &Rule, description: &str) -> bool {
+        let is_for_its_checks = matches!(&rule.source, Origin::Range(range) if self.in_use.subnets.contains(range))
+            && description.starts_with(HEALTH);
+        self.in_use.covers(rule) && !self.access.uses(rule) && (self.owns(rule, description) || is_for_its_checks)
+    }
+
     pub fn keeps(&self, group: &SecurityGroup, rule: &Rule, cluster: &ClusterTag) -> bool {
         let is_made_by_hand = matches!(rule.source, Origin::Group(_)) && rule.traffic != Traffic::All;
         let has_a_target = self.group_sets.iter().any(|set| set.contains(&group.id));
@@ -241,24 +250,35 @@ impl<'a> NodeGroups<'a> {
         claim.group_sets.iter().filter_map(warning).collect()
     }
 
+    /// The groups that get the claim's rules.
+    fn of_targets(self, claim: &RuleClaim) -> impl Iterator<Item = &'a SecurityGroup> {
+        claim.group_sets.iter().filter_map(move |set| self.choose(set, &claim.access).unwrap_or_else(|guess| guess))
+    }
+
     /// The rules that the claims lack, for each group.
     pub fn missing<'c>(self, claims: impl IntoIterator<Item = &'c RuleClaim>) -> BTreeMap<SecurityGroupId, Rules> {
-        let mut missing = BTreeMap::<SecurityGroupId, Rules>::new();
+        let mut missing = BTreeMap::new();
         for claim in claims {
-            for group in
-                claim.group_sets.iter().filter_map(|set| self.choose(set, &claim.access).unwrap_or_else(|guess| guess))
-            {
-                let mut rules = claim.access.missing_on(group);
-                let clients = rules.iter().filter(|(_, description)| is_client_rule(description));
-                let mtu: Vec<_> =
-                    clients.map(|(rule, _)| Rule { traffic: Traffic::PathMtu, source: rule.source.clone() }).collect();
-                rules.extend(
-                    mtu.into_iter().filter(|rule| !group.rules.contains_key(rule)).map(|rule| (rule, MTU.into())),
-                );
-                if !rules.is_empty() {
-                    missing.entry(group.id.clone()).or_default().extend(rules);
-                }
+            for group in self.of_targets(claim) {
+                add_with_mtu(&mut missing, group, claim.access.missing_on(group));
             }
+        }
+        missing
+    }
+
+    /// The rules that a load balancer still goes by, for the groups of targets that came after them. It may be far from
+    /// what its Service asks for, while an edit is refused or a call keeps failing.
+    pub fn to_carry_over(self, claim: &RuleClaim) -> BTreeMap<SecurityGroupId, Rules> {
+        let everywhere = self.groups.values().flat_map(|group| &group.rules);
+        let in_use: Vec<_> = everywhere.filter(|(rule, description)| claim.still_goes_by(rule, description)).collect();
+        let mut missing = BTreeMap::new();
+        for group in self.of_targets(claim) {
+            let lacking = in_use.iter().filter(|(rule, description)| !has_a_successor(group, rule, description));
+            add_with_mtu(
+                &mut missing,
+                group,
+                lacking.map(|&(rule, description)| (rule.clone(), description.clone())).collect(),
+            );
         }
         missing
     }
@@ -294,5 +314,26 @@ impl<'a> NodeGroups<'a> {
             surplus.extend(unused_mtu.chain(&going).map(|&(rule, _)| (group, rule)));
         }
         surplus
+    }
+}
+
+/// Whether `group` has the rule, or one that takes its place. So a source range that was dropped does not spread.
+fn has_a_successor(group: &SecurityGroup, rule: &Rule, description: &str) -> bool {
+    let takes_its_place = |(other, other_description): (&Rule, &String)| {
+        let are_both_for_clients = is_client_rule(description) && is_client_rule(other_description);
+        other.traffic == rule.traffic && (are_both_for_clients || other.source == Origin::Range(Ipv4Net::default()))
+    };
+    group.rules.contains_key(rule) || group.rules.iter().any(takes_its_place)
+}
+
+/// Notes `rules` as missing on `group`, together with the ICMP rules for their clients.
+fn add_with_mtu(missing: &mut BTreeMap<SecurityGroupId, Rules>, group: &SecurityGroup, rules: Rules) {
+    for (rule, description) in rules {
+        let of_group = missing.entry(group.id.clone()).or_default();
+        let mtu = Rule { traffic: Traffic::PathMtu, source: rule.source.clone() };
+        if is_client_rule(&description) && !group.rules.contains_key(&mtu) {
+            of_group.insert(mtu, MTU.into());
+        }
+        of_group.insert(rule, description);
     }
 }

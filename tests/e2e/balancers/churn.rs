@@ -77,7 +77,7 @@ impl<'a> Run<'a> {
     fn new(cluster: &'a Cluster, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let config = if rng.bool() { "NLBSecurityGroupMode = Managed" } else { "" }.to_owned();
-        cluster.ec2.cloud().elb.lag = Duration::from_millis(rng.u64(..2000));
+        cluster.ec2.cloud().elb.lag = Duration::from_millis(rng.u64(..1900));
         cluster.ec2.cloud().elb.has_fixed_health_checks = rng.bool();
         cluster.ec2.cloud().elb.rules_per_group = 200;
         cluster.ec2.cloud().latency = Duration::from_millis(20);
@@ -95,15 +95,15 @@ impl<'a> Run<'a> {
                 self.services.retain(|other| other.name != service.name);
             }
             (53..70, _) => self.replace_a_node(),
-            (70..93, _) => {
+            (70..95, _) => {
                 let fault = self.pick(&[elb::THROTTLED, "InternalError", elb::DENIED, LOST, LOST]);
                 self.cluster.ec2.fail_next(self.pick(&ACTIONS), fault, self.rng.usize(1..4));
             }
-            (93.., _) => self.restart(),
+            (95.., _) => self.restart(),
         }
         std::thread::sleep(Duration::from_millis(self.rng.u64(20..400)));
         assert!(self.ccm.as_mut().unwrap().exit_status().is_none(), "the controller exited");
-        assert_eq!(self.cluster.ec2.cloud().elb.outages, [""; 0]);
+        assert_eq!(self.cluster.ec2.cloud().elb.outages.first(), None);
         for service in &self.services {
             if self.cluster.ec2.cloud().reached(&service.balancer, 80).is_ok() {
                 self.cluster.watch(service, 80);

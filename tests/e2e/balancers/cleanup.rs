@@ -7,7 +7,7 @@ fn only_our_own_group_is_deleted_and_waiting_for_it_holds_up_no_other_service() 
     let cluster = Cluster::new();
     cluster.ec2.add_group("sg-extra", cluster_tags(), []);
     let before = cluster.aws();
-    let _ccm = cluster.start(&[CONTROLLERS, "--concurrent-service-syncs=1"]);
+    let _ccm = cluster.start(&[CONTROLLERS, SHORT_LAG, "--concurrent-service-syncs=1"]);
     let old = cluster.serve("old", &[], json!({}));
     cluster.ec2.cloud().elb.now.classics.get_mut(&old.balancer).unwrap().balancer.groups.insert("sg-extra".into());
 

@@ -153,3 +153,22 @@ fn an_edit_of_the_tags_reaches_everything_and_removes_none() {
     });
     assert!(all_tags().iter().all(|tags| tags["cost"] == "1" && tags["kubernetes.io/cluster/demo"] == "owned"));
 }
+
+#[test]
+fn a_new_leader_does_not_go_by_listings_that_lack_the_last_ones_changes() {
+    let cluster = Cluster::new();
+    cluster.ec2.cloud().elb.lag = std::time::Duration::from_millis(1900);
+    let first = cluster.run();
+    let web = cluster.serve("web", &[NLB], json!({}));
+    wait::until("a sync that removes", || cluster.syncs(&web) == 1);
+    let plain = cluster.ec2.rules_of(NODE_GROUP);
+    cluster.annotate(&web, &[("healthcheck-port", "10256")]);
+    wait::until("the port", || cluster.target_group(&web, 80).check.port == "10256");
+    drop(first);
+
+    cluster.annotate(&web, &[("healthcheck-port", "traffic-port")]);
+    let _second = cluster.run();
+    wait::until("the old port and rules", || {
+        cluster.target_group(&web, 80).check.port == "traffic-port" && cluster.ec2.rules_of(NODE_GROUP) == plain
+    });
+}

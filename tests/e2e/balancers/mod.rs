@@ -26,6 +26,7 @@ const SERVICES: &str = "/api/v1/namespaces/default/services";
 const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const CONTROLLERS: &str = "--controllers=service";
+const SHORT_LAG: &str = "--load-balancer-listing-lag=2s";
 const FAILED: &str = "Warning SyncLoadBalancerFailed";
 const IGNORED: &str = "Warning LoadBalancerSettingIgnored";
 const ANYWHERE: &str = "0.0.0.0/0";
@@ -85,7 +86,7 @@ impl Cluster {
 
     /// With these further lines in `[Global]`.
     fn run_with(&self, config: &str) -> Ccm {
-        self.start(&[CONTROLLERS, &self.config(config)])
+        self.start(&[CONTROLLERS, SHORT_LAG, &self.config(config)])
     }
 
     /// On port 80, unless `spec` has others.

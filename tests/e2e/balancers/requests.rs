@@ -38,7 +38,7 @@ fn throttling_lag_and_lost_replies_only_delay() {
     cluster.ec2.cloud().elb.lag = Duration::from_secs(3);
     let services: Vec<_> =
         (0..6).map(|n| cluster.create(&format!("web-{n}"), if n % 2 == 0 { &[NLB] } else { &[] }, json!({}))).collect();
-    let _ccm = cluster.run();
+    let _ccm = cluster.start(&[CONTROLLERS]);
     for service in &services {
         cluster.await_service(service);
     }

@@ -70,14 +70,14 @@ fn only_the_managed_group_is_edited_even_under_another_cluster_name() {
     cluster.ec2.add_group("sg-0", cluster_tags(), [Rule::tcp(22, ANYWHERE)]);
     let before = cluster.aws();
     let config = cluster.config("NLBSecurityGroupMode = Managed");
-    let first = cluster.start(&[CONTROLLERS, &config]);
+    let first = cluster.start(&[CONTROLLERS, SHORT_LAG, &config]);
     let web = cluster.serve("web", &[NLB, ("ssl-cert", CERTIFICATE)], json!({}));
     let managed = cluster.network(&web).balancer.groups.pop_first().unwrap();
     drop(first);
 
     cluster.ec2.cloud().elb.now.networks.get_mut(&web.balancer).unwrap().balancer.groups.insert("sg-0".into());
     cluster.edit(&web, json!({ "spec": { "loadBalancerSourceRanges": ["192.0.2.0/24"] } }));
-    let _second = cluster.start(&[CONTROLLERS, &config, "--cluster-name=renamed"]);
+    let _second = cluster.start(&[CONTROLLERS, SHORT_LAG, &config, "--cluster-name=renamed"]);
     wait::until("the new range alone", || {
         cluster.ec2.rules_of(&managed).iter().all(|rule| rule.source == "192.0.2.0/24")
     });
@@ -126,4 +126,68 @@ fn the_nodes_groups_can_be_left_alone() {
     let _ccm = cluster.run_with("DisableSecurityGroupIngress = true");
     cluster.serve("web", &[NLB], json!({}));
     assert_eq!(cluster.ec2.rules_of(NODE_GROUP), rules);
+}
+
+/// Replaces all Nodes by one with a security group of its own.
+fn replace_the_nodes(cluster: &Cluster) -> Instance {
+    cluster.ec2.add_group("sg-new-nodes", cluster_tags(), []);
+    let new = cluster.ec2.launch_with(M5, |new| new.groups = ["sg-new-nodes".into()].into());
+    cluster.register(Node::of(&new));
+    for old in &cluster.nodes {
+        cluster.delete(&old.dns);
+    }
+    new
+}
+
+#[test]
+fn new_nodes_get_the_rules_in_use_while_an_edit_is_refused_or_keeps_failing() {
+    let cluster = Cluster::new();
+    let first = cluster.run();
+    let port = ("healthcheck-port", "10256");
+    let [classic, network, failing] = [("classic", ("type", "")), ("network", NLB), ("failing", NLB)]
+        .map(|(name, kind)| cluster.serve(name, &[kind, port], json!({})));
+    drop(first);
+    cluster.annotate(&classic, &[("healthcheck-interval", "often")]);
+    cluster.annotate(&network, &[("healthcheck-interval", "often")]);
+    cluster.annotate(&failing, &[("healthcheck-port", "traffic-port")]);
+    cluster.ec2.fail("ModifyTargetGroup", elb::DENIED);
+    let new = replace_the_nodes(&cluster);
+    let _second = cluster.run();
+    for service in [&classic, &network, &failing] {
+        cluster.await_targets(service, &[&new]);
+    }
+}
+
+#[test]
+fn new_nodes_are_registered_before_a_switch_that_only_their_group_allows() {
+    let cluster = Cluster::new();
+    cluster.ec2.add_group("sg-given", [].into(), [Rule::tcp(80, ANYWHERE)]);
+    let first = cluster.run();
+    let [classic, network] =
+        [("classic", ("type", "")), ("network", NLB)].map(|(name, kind)| cluster.serve(name, &[kind], json!({})));
+    drop(first);
+    cluster.annotate(&classic, &[("security-groups", "sg-given")]);
+    cluster.annotate(&network, &[("healthcheck-port", "10256")]);
+    let new = replace_the_nodes(&cluster);
+    let _second = cluster.run();
+    wait::until("both switches", || {
+        cluster.classic(&classic).balancer.groups.contains("sg-given")
+            && cluster.target_group(&network, 80).check.port == "10256"
+    });
+    for service in [&classic, &network] {
+        cluster.await_targets(service, &[&new]);
+    }
+}
+
+#[test]
+fn old_nodes_stay_for_as_long_as_the_new_ones_cannot_be_reached() {
+    let cluster = Cluster::new();
+    let _ccm = cluster.run();
+    let web = cluster.serve("web", &[], json!({}));
+    cluster.ec2.fail("AuthorizeSecurityGroupIngress", DENIED);
+    let new = replace_the_nodes(&cluster);
+    await_calls(&cluster, "DescribeLoadBalancerAttributes", 1);
+    assert!(cluster.classic(&web).instances.contains(&new.id));
+    cluster.heal();
+    cluster.await_targets(&web, &[&new]);
 }

@@ -110,7 +110,7 @@ impl Cloud {
         }
         self.elb.before_write();
         let answer = self.answer(action, query)?;
-        self.check_watched_ports(action);
+        self.check_watched_ports(query);
         self.writes_until_freeze = self.writes_until_freeze.map(|left| left - 1);
         Ok(answer)
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{classic::Classic, network::Network};
-use crate::sandbox::ec2::{Cloud, Instance};
+use crate::sandbox::ec2::{Cloud, Instance, wire::Query};
 
 /// Where the client is.
 const CLIENT: &str = "192.0.2.1/32";
@@ -19,11 +19,11 @@ impl Cloud {
         if reached.is_empty() { Err("no running target lets it in") } else { Ok(reached) }
     }
 
-    /// Notes each watched port that carries no traffic after `action`.
-    pub(in crate::sandbox::ec2) fn check_watched_ports(&mut self, action: &str) {
+    /// Notes each watched port that carries no traffic after `request`.
+    pub(in crate::sandbox::ec2) fn check_watched_ports(&mut self, request: &Query) {
         for (balancer, port) in self.elb.watched.clone() {
             if let Err(why) = self.reached(&balancer, port) {
-                self.elb.outages.push(format!("after {action}, port {port} of {balancer}: {why}"));
+                self.elb.outages.push(format!("port {port} of {balancer}: {why}, after {:?}", request.0));
             }
         }
     }
