@@ -1,8 +1,8 @@
 //! The only user of the AWS SDK.
 //!
-//! A [`Site`] is one account in one region, and [`Sites`] finds the one that a Node is in. Every call of a site, whatever the service, goes through its `caller`,
-//! which has a `pacer` for each action. Controllers leave their questions in a `lookup_queue`, which turns many of them
-//! into one call. `ec2` and `elb` hold the calls themselves.
+//! A [`Site`] is one account in one region, and [`Sites`] finds the one that a Node is in. Every call of a site,
+//! whatever the service, goes through its `caller`, which has a `pacer` for each action. Controllers leave their
+//! questions in a `lookup_queue`, which turns many of them into one call. `ec2` and `elb` hold the calls themselves.
 
 mod caller;
 mod credentials;
@@ -21,6 +21,7 @@ mod signing;
 mod site;
 mod sites;
 mod transport;
+mod trimming;
 mod trouble;
 
 pub use caller::Token;

@@ -3,16 +3,20 @@
 //! Left to itself it waits for ever, holds a reply of any size in memory, and reads a document that just stops as if it
 //! had ended there. Every instance after the cut would then look missing.
 
+use std::io;
+
 use aws_smithy_runtime_api::client::{
     http::{HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector},
     orchestrator::{HttpRequest, HttpResponse},
     result::ConnectorError,
     runtime_components::RuntimeComponents,
 };
+use futures::TryStreamExt;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use quick_xml::events::Event;
+use tokio_util::io::StreamReader;
 
-use super::transport::Transport;
+use super::{transport::Transport, trimming::Trimmed};
 use crate::timing;
 
 /// Several times the reply for a full batch of the largest instances.
@@ -53,47 +57,24 @@ impl HttpConnector for WholeReplies<SharedHttpConnector> {
 
 async fn read_whole(head: HttpConnectorFuture) -> Result<HttpResponse, NoReply> {
     let mut response = head.await.map_err(NoReply::Unreachable)?;
-    let status = response.status().as_u16();
-    let body = match Limited::new(response.take_body(), MAX_REPLY_MIB << 20).collect().await {
-        Ok(body) => body.to_bytes(),
-        Err(error) if error.is::<LengthLimitError>() => return Err(NoReply::TooLarge),
-        Err(_) => return Err(NoReply::Incomplete(status)),
-    };
-    if !closes_its_root(&body) {
-        return Err(NoReply::Incomplete(status));
-    }
-    *response.body_mut() = body.into();
-    Ok(response)
-}
-
-/// Looks only at the two ends. No reply of EC2's has an element within that is named like its root.
-fn closes_its_root(document: &[u8]) -> bool {
-    let mut reader = quick_xml::Reader::from_reader(document);
+    let body = Limited::new(response.take_body(), MAX_REPLY_MIB << 20).into_data_stream().map_err(io::Error::other);
+    let mut reader = quick_xml::Reader::from_reader(StreamReader::new(body));
+    reader.config_mut().allow_dangling_amp = true;
+    let mut trimmed = Trimmed::new();
+    let mut whole = None;
+    let mut buffer = Vec::new();
+    // It is read to its very end, so that the connection can be used again.
     loop {
-        match reader.read_event() {
-            Ok(Event::Start(root)) => {
-                let end_tag = [b"</", root.name().as_ref(), b">"].concat();
-                return document.trim_ascii_end().ends_with(&end_tag);
+        match reader.read_event_into_async(&mut buffer).await {
+            Ok(Event::Eof) => break,
+            Ok(event) => whole = whole.or_else(|| trimmed.add(event)),
+            Err(quick_xml::Error::Io(error)) if error.get_ref().is_some_and(|cause| cause.is::<LengthLimitError>()) => {
+                return Err(NoReply::TooLarge);
             }
-            Ok(Event::Empty(_)) => return true,
-            Ok(Event::Eof) | Err(_) => return false,
-            Ok(_) => {}
+            Err(_) => break,
         }
+        buffer.clear();
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_document_is_whole_only_with_its_last_byte() {
-        let whole = "<?xml version=\"1.0\"?>\n<AResponse xmlns=\"x\"><set><item>a</item><none/></set></AResponse>";
-        for length in 0..whole.len() {
-            assert!(!closes_its_root(&whole.as_bytes()[..length]), "{}", &whole[..length]);
-        }
-        for document in [whole, &format!("{whole}\r\n"), "<AResponse/>"] {
-            assert!(closes_its_root(document.as_bytes()), "{document}");
-        }
-    }
+    *response.body_mut() = whole.ok_or(NoReply::Incomplete(response.status().as_u16()))?.into();
+    Ok(response)
 }

@@ -30,7 +30,8 @@ pub struct Instance {
     pub private_dns: Option<String>,
     pub public_dns: Option<String>,
     pub public_ip: Option<IpAddr>,
-    /// Those in use, by network card and then device, so the primary one is first.
+    /// Those in use, by network card and then device, so the primary one is first. Of those with no address, there
+    /// is at most one.
     pub interfaces: Vec<Interface>,
     pub checks_source_dest: bool,
     /// The clusters that its tags name.

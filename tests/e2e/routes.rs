@@ -256,3 +256,19 @@ fn a_node_gets_its_network_while_the_changes_for_others_are_denied_or_hang() {
         "it waited for the calls that hang"
     );
 }
+
+#[test]
+fn an_instance_of_full_size_gets_its_addresses_and_a_route_to_its_primary_interface() {
+    let sandbox = Sandbox::default();
+    sandbox.ec2.cloud().quirks.shuffle = true;
+    let _ccm = sandbox.start(&["--cluster-cidr=10.244.0.0/16"]);
+    for (all_have_addresses, addresses, cidr) in [(false, 1, "10.244.0.0/24"), (true, 32, "10.244.1.0/24")] {
+        let gpu = sandbox.ec2.launch_with(P5, |gpu| gpu.grow_to_full_size(all_have_addresses));
+        sandbox.register(Node::of(&gpu).with_provider_id("").with_pod_cidrs(&[cidr]));
+        let node = sandbox.released(&gpu.dns);
+        assert_eq!(node.addresses().iter().filter(|address| address.starts_with("InternalIP")).count(), addresses);
+        sandbox.reported(&gpu.dns, "NetworkUnavailable", "False RouteCreated");
+        assert_eq!(sandbox.ec2.cloud().tables["rtb-1"].routes[cidr], gpu.interface_id(0));
+    }
+    assert!(sandbox.ec2.cloud().calls.iter().all(|call| call.outcome != "InvalidInstanceID"));
+}

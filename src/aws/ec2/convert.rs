@@ -36,6 +36,7 @@ pub fn block_id(id: Option<&str>) -> Option<BlockId> {
     id.filter(|id| !matches!(*id, "" | "null")).map(Into::into)
 }
 
+/// It sees only what `aws::trimming` has kept of the interfaces and the tags.
 pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
     let placement = instance.placement();
     let state = instance.state().and_then(|state| state.name()?.as_str().parse().ok());

@@ -5,10 +5,22 @@ use serde_json::{Value, json};
 
 use super::{
     Cloud, Instance, RouteTable, Tags, UnknownId,
-    wire::{Query, Refusal, glob, refuse},
+    wire::{Query, RAW, Refusal, glob, refuse},
 };
 
 pub type Answer = Result<Value, Refusal>;
+
+/// The other fields that EC2 sends. They make up most of a large instance's description.
+const REST_OF_ATTACHMENT: &str = "<attachmentId>eni-attach-0123456789abcdef0</attachmentId><status>attached</status>\
+    <attachTime>2026-01-01T00:00:00.000Z</attachTime><deleteOnTermination>true</deleteOnTermination>\
+    <enaSrdSpecification><enaSrdEnabled>false</enaSrdEnabled><enaSrdUdpSpecification>\
+    <enaSrdUdpEnabled>false</enaSrdUdpEnabled></enaSrdUdpSpecification></enaSrdSpecification>";
+const REST_OF_INTERFACE: &str = "<subnetId>subnet-0123456789abcdef0</subnetId><vpcId>vpc-0123456789abcdef0</vpcId>\
+    <description/><ownerId>111122223333</ownerId><macAddress>02:00:00:00:00:01</macAddress>\
+    <sourceDestCheck>true</sourceDestCheck><interfaceType>efa</interfaceType><operator><managed>false</managed></operator>\
+    <groupSet><item><groupId>sg-0123456789abcdef0</groupId><groupName>demo-cluster-nodes</groupName></item>\
+    <item><groupId>sg-0123456789abcdef1</groupId><groupName>demo-cluster-efa</groupName></item></groupSet>\
+    <connectionTrackingConfiguration><tcpEstablishedTimeout>432000</tcpEstablishedTimeout></connectionTrackingConfiguration>";
 
 impl Cloud {
     pub(super) fn answer(&mut self, action: &str, query: &Query) -> Answer {
@@ -169,7 +181,8 @@ impl Cloud {
             let ipv6 = eni.ipv6.iter().map(|ip| json!({ "ipv6Address": ip, "isPrimaryIpv6": *ip == eni.ipv6[0] }));
             interfaces.push(json!({
                 "networkInterfaceId": instance.interface_id(index), "status": "in-use",
-                "attachment": { "networkCardIndex": eni.card, "deviceIndex": eni.device },
+                "attachment": { "networkCardIndex": eni.card, "deviceIndex": eni.device, RAW: REST_OF_ATTACHMENT },
+                RAW: REST_OF_INTERFACE,
                 "privateIpAddressesSet": in_any_order(ipv4.collect()), "ipv6AddressesSet": in_any_order(ipv6.collect()),
             }));
         }

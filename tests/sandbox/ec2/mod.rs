@@ -228,6 +228,17 @@ impl Instance {
         format!("eni-{}{index:02}", &self.id[2..])
     }
 
+    /// Gives it a p5's 32 network cards, and 20 tags. Only the first card has an address, unless `all_have_addresses`.
+    pub fn grow_to_full_size(&mut self, all_have_addresses: bool) {
+        let primary: std::net::Ipv4Addr = self.ip().parse().unwrap();
+        for card in 1..32 {
+            let ip =
+                all_have_addresses.then(|| std::net::Ipv4Addr::from_bits(primary.to_bits() + (card << 18)).to_string());
+            self.interfaces.push(Interface { card, device: 1, ipv4: Vec::from_iter(ip), ipv6: Vec::new() });
+        }
+        self.tags.extend((1..20).map(|number| (format!("example.com/tag-{number}"), format!("value-{number}"))));
+    }
+
     /// Starts it again after a stop, on another host.
     pub fn restart_under(&mut self, layers: &[&str]) {
         self.state = "running";

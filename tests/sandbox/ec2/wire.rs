@@ -91,13 +91,19 @@ pub fn glob(pattern: &[u8], text: &[u8]) -> bool {
     }
 }
 
+/// The key for text that is XML already.
+pub const RAW: &str = "#xml";
+
 /// Keys become elements, array entries become elements named `item`, and nulls are left out.
 pub fn xml(value: &Value, item: &str) -> String {
     match value {
         Value::Object(fields) => fields
             .iter()
             .filter(|(_, value)| !value.is_null())
-            .map(|(key, value)| format!("<{key}>{}</{key}>", xml(value, item)))
+            .map(|(key, value)| match value {
+                Value::String(raw) if key == RAW => raw.clone(),
+                _ => format!("<{key}>{}</{key}>", xml(value, item)),
+            })
             .collect(),
         Value::Array(entries) => entries.iter().map(|entry| format!("<{item}>{}</{item}>", xml(entry, item))).collect(),
         Value::String(text) => quick_xml::escape::escape(text).into(),

@@ -1,0 +1,167 @@
+//! Cutting a reply of DescribeInstances down to what we read, while it arrives.
+//!
+//! EC2 describes a p5 in 40 KB, nearly all of it about 32 interfaces. The SDK would hold a batch of those in memory
+//! whole, and parse it in one go on the thread that also renews the Lease. What `ec2::convert` reads must be kept here.
+
+use quick_xml::{Writer, events::Event};
+
+use crate::model::ids::ClusterId;
+
+/// An XML document that is given event by event. Any other reply stays as it is, but for its indentation.
+pub struct Trimmed {
+    kept: Writer<Vec<u8>>,
+    /// From the root down.
+    open: Vec<Open>,
+}
+
+/// An element whose end has yet to come.
+struct Open {
+    part: Part,
+    /// Where it begins in what is kept.
+    start: usize,
+}
+
+/// What an element is to us.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    /// With all that is in it.
+    Needed,
+    Unused,
+    /// The reply or an instance, or anything else in them.
+    Outline,
+    Interfaces {
+        has_one_without_address: bool,
+    },
+    Interface,
+    Attachment,
+    Tags,
+    Tag,
+}
+
+impl Part {
+    fn of(parent: Option<Self>, name: &[u8]) -> Self {
+        match (parent, name) {
+            (None, b"DescribeInstancesResponse") => Self::Outline,
+            (None | Some(Self::Needed | Self::Tag), _) => Self::Needed,
+            (Some(Self::Outline), b"networkInterfaceSet") => Self::Interfaces { has_one_without_address: false },
+            (Some(Self::Outline), b"tagSet") => Self::Tags,
+            (Some(Self::Outline), b"blockDeviceMapping") => Self::Unused,
+            (Some(Self::Outline), _) => Self::Outline,
+            (Some(Self::Tags), _) => Self::Tag,
+            (Some(Self::Interfaces { .. }), _) => Self::Interface,
+            (Some(Self::Interface), b"attachment") => Self::Attachment,
+            (
+                Some(Self::Interface),
+                b"networkInterfaceId" | b"status" | b"privateIpAddressesSet" | b"ipv6AddressesSet",
+            )
+            | (Some(Self::Attachment), b"networkCardIndex" | b"deviceIndex") => Self::Needed,
+            (Some(Self::Interface | Self::Attachment | Self::Unused), _) => Self::Unused,
+        }
+    }
+}
+
+impl Trimmed {
+    pub fn new() -> Self {
+        Self { kept: Writer::new(Vec::new()), open: Vec::new() }
+    }
+
+    /// Returns the document once its root has closed.
+    pub fn add(&mut self, event: Event<'_>) -> Option<Vec<u8>> {
+        let parent = self.open.last().map(|open| open.part);
+        let part = match &event {
+            Event::Start(element) | Event::Empty(element) => Part::of(parent, element.name().as_ref()),
+            Event::Text(text) if is_indentation(text) => Part::Unused,
+            _ => parent.unwrap_or(Part::Unused),
+        };
+        let start = self.kept.get_ref().len();
+        if part != Part::Unused {
+            self.kept.write_event(event.borrow()).ok()?;
+        }
+        match event {
+            Event::Start(_) => self.open.push(Open { part, start }),
+            Event::End(_) => self.close(),
+            Event::Empty(_) => {}
+            _ => return None,
+        }
+        self.open.is_empty().then(|| std::mem::take(self.kept.get_mut()))
+    }
+
+    /// Takes an element back if its content has shown it to be of no use.
+    fn close(&mut self) {
+        let Some(Open { part, start }) = self.open.pop() else { return };
+        let has = |wanted: &[&str]| {
+            let content = String::from_utf8_lossy(&self.kept.get_ref()[start..]);
+            wanted.iter().any(|text| content.contains(text))
+        };
+        let is_of_use = match (part, self.open.last_mut().map(|parent| &mut parent.part)) {
+            (Part::Tag, _) => has(&[ClusterId::TAG_PREFIX, ClusterId::LEGACY_TAG]),
+            (Part::Interface, _) if has(&["<privateIpAddress>", "<ipv6Address>"]) => true,
+            // One stays, because routes need to know whether the primary interface is the only one.
+            (Part::Interface, Some(Part::Interfaces { has_one_without_address })) => {
+                let is_the_first = !*has_one_without_address;
+                *has_one_without_address = true;
+                is_the_first
+            }
+            _ => true,
+        };
+        if !is_of_use {
+            self.kept.get_mut().truncate(start);
+        }
+    }
+}
+
+fn is_indentation(text: &[u8]) -> bool {
+    text.contains(&b'\n') && text.trim_ascii().is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn trim(document: &str) -> Option<String> {
+        let mut reader = quick_xml::Reader::from_str(document);
+        let mut trimmed = Trimmed::new();
+        loop {
+            let event = reader.read_event().ok().filter(|event| *event != Event::Eof)?;
+            if let Some(whole) = trimmed.add(event) {
+                return String::from_utf8(whole).ok();
+            }
+        }
+    }
+
+    #[test]
+    fn a_document_is_whole_only_with_its_last_byte() {
+        let root = "<AResponse xmlns=\"x\"><tagSet><item>a &amp; &lt;b</item><none/></tagSet></AResponse>";
+        let whole = format!("<?xml version=\"1.0\"?>\n{root}");
+        for length in 0..whole.len() {
+            assert_eq!(trim(&whole[..length]), None, "{}", &whole[..length]);
+        }
+        assert_eq!(trim(&whole).as_deref(), Some(root));
+        assert_eq!(trim("<AResponse/>\r\n").as_deref(), Some("<AResponse/>"));
+    }
+
+    #[test]
+    fn of_an_instance_only_what_we_read_is_kept() {
+        let reply = |interfaces: &[&str], tags: &[&str]| {
+            let items = |list: &[&str]| list.iter().map(|item| format!("<item>{item}</item>")).collect::<String>();
+            format!(
+                "<DescribeInstancesResponse><item><instanceId>i-1</instanceId><groupSet><item>sg-1</item></groupSet>\
+                 <networkInterfaceSet>{}</networkInterfaceSet><tagSet>{}</tagSet></item></DescribeInstancesResponse>",
+                items(interfaces),
+                items(tags)
+            )
+        };
+        let ipv4 =
+            "<privateIpAddressesSet><item><privateIpAddress>10.0.0.1</privateIpAddress></item></privateIpAddressesSet>";
+        let ipv6 = "<ipv6AddressesSet><item><ipv6Address>fd00::1</ipv6Address></item></ipv6AddressesSet>";
+        let in_full = "\n  <groupSet><item>sg-1</item></groupSet><description/><status>in-use</status>\
+                       <attachment><status>attached</status><deviceIndex>1</deviceIndex></attachment>";
+        let slim = "<status>in-use</status><attachment><deviceIndex>1</deviceIndex></attachment>";
+        let [cluster, legacy, other] =
+            ["kubernetes.io/cluster/a", "KubernetesCluster", "Name"].map(|key| format!("<key>{key}</key>"));
+        assert_eq!(
+            trim(&reply(&[in_full, ipv4, in_full, ipv6, in_full], &[&cluster, &other, &legacy])),
+            Some(reply(&[slim, ipv4, ipv6], &[&cluster, &legacy]))
+        );
+    }
+}
