@@ -33,6 +33,8 @@ pub struct LookupQueue<K, Q, V> {
     state: Mutex<State<K, Q, V>>,
     asked: Notify,
     answered: Arc<Subscribers<NodeName>>,
+    /// How long after any call one may follow that has only routine questions.
+    routine_gap: Duration,
 }
 
 struct State<K, Q, V> {
@@ -83,7 +85,12 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
     pub fn new(answered: Arc<Subscribers<NodeName>>) -> Self {
         let state =
             State { entries: HashMap::new(), lanes: Lanes::default(), general_failure: None, paused_until: None };
-        Self { state: Mutex::new(state), asked: Notify::new(), answered }
+        Self { state: Mutex::new(state), asked: Notify::new(), answered, routine_gap: Duration::ZERO }
+    }
+
+    /// Routine questions then get no call of their own sooner than `gap` after the last. They still fill other calls.
+    pub fn with_routine_gap(self, gap: Duration) -> Self {
+        Self { routine_gap: gap, ..self }
     }
 
     /// What is known about `key` now.
@@ -168,38 +175,38 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         fetch: impl Fn(Token) -> F,
     ) {
         let mut calls = FuturesUnordered::new();
-        let mut last_call = Instant::now();
+        let mut last_call = None;
         loop {
-            let collect_until = if calls.is_empty() { last_call } else { last_call + timing::MAX_COLLECTING };
+            let collect_until = last_call.filter(|_| !calls.is_empty()).map(|at| at + timing::MAX_COLLECTING);
+            let routine_from = last_call.map(|at| at + self.routine_gap);
             let token = async {
-                self.worth_a_call(full, collect_until).await;
+                self.worth_a_call(full, collect_until, routine_from).await;
                 caller.token(action).await
             };
             tokio::select! {
-                // A call that was just pushed takes its batch before the queue is looked at again.
-                biased;
-                Some(()) = calls.next() => {}
-                token = token, if calls.len() < MAX_CALLS => {
-                    calls.push(fetch(token));
-                    last_call = Instant::now();
-                }
-            }
+            // A call that was just pushed takes its batch before the queue is looked at again.
+            biased;
+            Some(()) = calls.next() => {}
+            token = token, if calls.len() < MAX_CALLS => {
+                calls.push(fetch(token));
+                last_call = Some(Instant::now()); } }
         }
     }
 
-    /// Waits until a call would be `full`, or has anything in it once `collect_until` has passed.
-    async fn worth_a_call(&self, full: usize, collect_until: Instant) {
+    /// Waits until a call would be `full`, or has anything in it once `collect_until` has passed. One with only
+    /// routine questions also waits for `routine_from`.
+    async fn worth_a_call(&self, full: usize, collect_until: Option<Instant>, routine_from: Option<Instant>) {
         loop {
             let now = Instant::now();
-            let (ready, next_opening, paused_until) = {
-                let state = self.state.lock();
-                (state.lanes.ready(now), state.lanes.next_opening(now), state.paused_until)
+            let (ready, is_routine, next_opening, paused_until) = {
+                let State { lanes, paused_until, .. } = &*self.state.lock();
+                (lanes.ready(now), lanes.is_only_routine(now), lanes.next_opening(now), *paused_until)
             };
-            let collecting_until = if ready < full { Some(collect_until) } else { None };
-            let not_before = paused_until.max(collecting_until).filter(|&at| now < at);
+            let limits = [paused_until, collect_until.filter(|_| ready < full), routine_from.filter(|_| is_routine)];
+            let not_before = limits.into_iter().flatten().max().filter(|&at| now < at);
             let look_again = match (ready, not_before) {
                 (0, _) => next_opening,
-                (_, Some(at)) => Some(at),
+                (_, Some(at)) => Some(next_opening.map_or(at, |opening| opening.min(at))),
                 (_, None) => return,
             };
             match look_again {

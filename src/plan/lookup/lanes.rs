@@ -106,6 +106,11 @@ impl<K: Clone + Eq + Hash> Lanes<K> {
         Lane::iter().filter(|&lane| self.is_open(lane, now)).map(|lane| self.queue(lane).waiting.len()).sum()
     }
 
+    /// Whether the next call would have nothing more urgent than routine checks.
+    pub fn is_only_routine(&self, now: Instant) -> bool {
+        matches!(self.next_lane(now), Some((_, Urgency::Routine)))
+    }
+
     /// When the next pause ends.
     pub fn next_opening(&self, now: Instant) -> Option<Instant> {
         self.queues.iter().filter_map(|queue| queue.paused_until).filter(|&until| now < until).min()

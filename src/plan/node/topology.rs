@@ -47,7 +47,11 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
             valid: node.history.unsettled,
             // The instance is refreshed first, so that the question goes out with its present state.
             fresh: now.slot(seen.at, period),
-            urgency: if is_owed_layers { Urgency::Lacking } else { Urgency::Routine },
+            urgency: if is_owed_layers || may_have_moved(node, facts, now) {
+                Urgency::Lacking
+            } else {
+                Urgency::Routine
+            },
         };
         relabel(&mut plan, node, &seen, facts, policy, &inquiry, now)
     });
@@ -58,6 +62,13 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
         _ => plan.clear_condition(node, TopologyUnavailable),
     }
     plan
+}
+
+/// Whether we have seen a reason to doubt its layers, and have had no answer since. Such a Node does not wait for a
+/// round of routine checks, which takes a large fleet many minutes.
+fn may_have_moved(node: &Node, facts: &Facts, now: Now) -> bool {
+    let unsettled = node.history.unsettled;
+    unsettled > now.origin && facts.topology.since(unsettled).is_none()
 }
 
 /// Whether the latest answer is one that EC2 may soon improve on.
