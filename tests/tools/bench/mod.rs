@@ -1,5 +1,8 @@
 //! A scale-up, timed. `docs/performance.md` has the method.
 
+mod arrivals;
+mod balancers;
+
 use std::{
     path::PathBuf,
     time::{Duration, Instant},
@@ -45,6 +48,15 @@ pub struct Options {
     /// How many images each Node lists
     #[arg(long, default_value_t = 30)]
     images: usize,
+    /// Give every interface of a p5 an address, and not only the first
+    #[arg(long)]
+    all_addresses: bool,
+    /// Afterwards, restart the controller, and have this many more p5 Nodes join at 20 a second
+    #[arg(long, default_value_t = 0)]
+    arrivals: usize,
+    /// Afterwards, create this many Services of type LoadBalancer, half of each kind, and have one more Node join
+    #[arg(long, default_value_t = 0)]
+    services: usize,
     /// Afterwards, replace the whole fleet this many times
     #[arg(long, default_value_t = 0)]
     churn: usize,
@@ -101,11 +113,11 @@ pub fn run(options: &Options) {
     let started = Instant::now();
     let mut controller = sandbox.spawn(command.args(&options.flags));
     await_fleet(sandbox, &mut controller, &fleet);
-    let seconds = started.elapsed().as_secs_f64();
+    let took = started.elapsed();
     let calls: Vec<_> = sites.iter().flat_map(|site| site.cloud().calls.clone()).collect();
     let mut figures = json!({
         "nodes": options.nodes,
-        "seconds": (seconds * 10.0).round() / 10.0,
+        "seconds": seconds(took),
         "wrong_at_release":
             fleet.iter().filter(|instance| sandbox.released(&instance.dns).layers() != instance.layers).count(),
         "ec2_calls": calls.len(),
@@ -144,13 +156,40 @@ pub fn run(options: &Options) {
         };
         figures["peak_mib_after_each_churn"] = (0..options.churn).map(replace).collect();
     }
+    drop(controller);
+    if options.arrivals > 0 {
+        figures["arrivals"] = arrivals::measure(sandbox, &mut command, options);
+    }
+    if options.services > 0 {
+        figures["load_balancers"] = balancers::measure(sandbox, options);
+    }
     println!("{figures}");
+}
+
+fn launch_p5(site: &Ec2, options: &Options) -> Instance {
+    site.launch_with("p5.48xlarge", |gpu| gpu.grow_to_full_size(options.all_addresses))
+}
+
+/// To a hundredth.
+fn seconds(duration: Duration) -> f64 {
+    (duration.as_secs_f64() * 100.0).round() / 100.0
+}
+
+/// From a Node's creation to its untaint.
+fn wait_of(sandbox: &Sandbox, name: &str) -> Duration {
+    sandbox.released(name);
+    let history = sandbox.history.read();
+    let joined = history.versions.iter().find(|version| version.node.0["metadata"]["name"] == name).unwrap().at;
+    history.releases[name].at - joined
 }
 
 /// Three in four are p5.
 fn join_fleet(sandbox: &Sandbox, sites: &[Ec2], options: &Options) -> Vec<Instance> {
     let fleet: Vec<_> = (0..options.nodes)
-        .map(|n| sites[n / 4 % sites.len()].launch(if n % 4 == 3 { "m5.large" } else { "p5.48xlarge" }))
+        .map(|n| {
+            let site = &sites[n / 4 % sites.len()];
+            if n % 4 == 3 { site.launch("m5.large") } else { launch_p5(site, options) }
+        })
         .collect();
     let bar = progress("registering", fleet.len());
     in_parallel(&fleet, |instance| {
@@ -178,11 +217,7 @@ fn await_fleet(sandbox: &Sandbox, controller: &mut Ccm, fleet: &[Instance]) {
 fn single_node_ms(sandbox: &Sandbox) -> u128 {
     let mut times = [(); 7].map(|()| {
         std::thread::sleep(Duration::from_millis(1500));
-        let name = sandbox.join("p5.48xlarge").dns;
-        sandbox.released(&name);
-        let history = sandbox.history.read();
-        let joined = history.versions.iter().find(|version| version.node.name() == name).unwrap().at;
-        (history.releases[&name].at - joined).as_millis()
+        wait_of(sandbox, &sandbox.join("p5.48xlarge").dns).as_millis()
     });
     times.sort_unstable();
     times[3]
