@@ -3,7 +3,7 @@
 use quick_xml::escape::escape;
 
 /// The advance of the monospaced font, as a share of its size and rounded up.
-const CHAR_WIDTH: f64 = 0.61;
+const CHAR_WIDTH: f64 = 0.65;
 
 /// Something drawn at the origin, and its size.
 #[derive(Default)]

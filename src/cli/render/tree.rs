@@ -173,7 +173,10 @@ fn columns(rows: &[Row<'_>], job: Option<&Job>, now: Timestamp) -> Vec<String> {
                 health::summary(members.iter().copied(), now),
             ),
             (true, None) => {
-                (omissions::why_not_free(members[0]).unwrap_or("free".into()), health::of_member(members[0], now))
+                let health = health::of_member(members[0], now);
+                let state = omissions::why_not_free(members[0]).unwrap_or("free".into());
+                // "impaired" is said once, with its checks.
+                (if health.starts_with(&state) { "not free".into() } else { state }, health)
             }
             (false, None) => (free_figures(members), health::summary(members.iter().copied(), now)),
         };
