@@ -2,14 +2,9 @@ FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY src src
-# The image holds the binary, the libraries that it links, and the CA certificates for AWS's endpoints.
-# The second name is the Go CCM's entrypoint, for manifests that spell it out.
+COPY packaging/root.sh packaging/
 RUN --mount=type=cache,target=/src/target \
-    cargo build --release --locked \
-    && install -D target/release/aws-ccm /image/bin/aws-ccm \
-    && ln -s aws-ccm /image/bin/aws-cloud-controller-manager \
-    && ldd /image/bin/aws-ccm | grep -o '/[^ ]*' | xargs -I{} install -D {} /image{} \
-    && install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt
+    cargo build --release --locked && packaging/root.sh target/release/aws-ccm /image
 
 FROM scratch
 COPY --from=build /image /

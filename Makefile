@@ -2,14 +2,19 @@ NODES ?= 1000
 SEEDS ?= 20
 FUZZ_SECONDS ?= 600
 TARGET := $(or $(CARGO_TARGET_DIR),target)
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+IMAGE ?= aws-ccm:$(VERSION)
+ARCHIVE ?= $(TARGET)/aws-ccm-image.tar
+# The end-to-end tests mostly wait, so more of them fit than there are cores.
+export RUST_TEST_THREADS ?= 4
 
-.PHONY: demo sandbox test quick lint alerts bench soak fuzz build
+.PHONY: demo sandbox test quick lint alerts image version bench soak fuzz build
 
 ## A mixed fleet goes into service on a local control plane and a simulated EC2.
 demo: build
 	@$(TARGET)/debug/examples/sandbox demo $(ARGS)
 
-## The same, left running for kubectl.
+## The same, left running with a scheduler, to play in from a second terminal.
 sandbox: build
 	@$(TARGET)/debug/examples/sandbox demo --stay $(ARGS)
 
@@ -29,6 +34,14 @@ lint:
 alerts:
 	promtool check rules manifests/chart/files/alerts.yaml
 	promtool test rules tests/alerts.yaml
+
+## An archive for docker load, skopeo or ctr. It needs no container engine.
+image:
+	cargo build --locked --release
+	@packaging/image.sh $(TARGET)/release/aws-ccm $(IMAGE) $(ARCHIVE)
+
+version:
+	@echo $(VERSION)
 
 ## For example: make bench NODES=5000, or make bench ARGS="--binary path/to/other-ccm".
 bench:

@@ -17,6 +17,8 @@ mod gate;
 mod harness;
 mod health;
 mod init;
+#[cfg(target_os = "linux")]
+mod image;
 mod inspect;
 mod ipam;
 mod kube_access;
