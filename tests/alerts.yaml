@@ -89,3 +89,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, state: failing}
             exp_annotations: {summary: 2 load balancers are still failing. Their Services' events say why.}
+  # A labeler or a dry run neither stands in for a missing leader, nor raises the full install's alerts.
+  - interval: 1m
+    input_series:
+      - {series: 'running_managed_controllers{job="aws-ccm", install="topology"}', values: 1x10}
+      - {series: 'aws_ccm_blocked_nodes{install="dry-run", reason="Throttled"}', values: 3x10}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: AwsCcmNodesBlocked, exp_alerts: []}
+      - eval_time: 8m
+        alertname: AwsCcmNoLeader
+        exp_alerts:
+          - exp_labels: {severity: critical, job: aws-ccm}
+            exp_annotations: {summary: No aws-ccm replica is running its controllers. Look at the pods' logs.}

@@ -23,11 +23,16 @@ spec:
       # Neither the pod network nor cluster DNS can come up before a Node is initialized.
       hostNetwork: true
       dnsPolicy: Default
-      nodeSelector:
-        node-role.kubernetes.io/control-plane: ""
+      # By the label's existence, because it is empty under kubeadm and "true" in k3s and RKE2.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
       tolerations:
         - {key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists}
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        - {key: node-role.kubernetes.io/master, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
       securityContext:

@@ -3,6 +3,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod balancers;
+mod chart;
 #[path = "../sandbox/mod.rs"]
 pub mod sandbox;
 
@@ -16,9 +17,9 @@ mod fleet;
 mod gate;
 mod harness;
 mod health;
-mod init;
 #[cfg(target_os = "linux")]
 mod image;
+mod init;
 mod inspect;
 mod ipam;
 mod kube_access;

@@ -7,13 +7,14 @@ use crate::{
     sandbox::{Ccm, tools::tool},
 };
 
-fn manifests(path: &str) -> String {
+pub fn manifests(path: &str) -> String {
     format!("{}/manifests/{path}", env!("CARGO_MANIFEST_DIR"))
 }
 
-fn helm(values: &Value) -> Command {
+/// Runs `helm template`, or another such command, on the chart.
+pub fn helm(command: &str, values: &Value) -> Command {
     let mut helm = Command::new(tool("helm"));
-    helm.args(["template", "aws-ccm", &manifests("chart"), "--namespace=kube-system"]);
+    helm.args([command, "aws-ccm", &manifests("chart"), "--namespace=kube-system"]);
     helm.args(values.as_object().unwrap().iter().map(|(key, value)| format!("--set-json={key}={value}")));
     helm
 }
@@ -28,11 +29,13 @@ fn deploy(sandbox: &Sandbox, source: &str, path: &str) -> Ccm {
     let token = sandbox.plane.kubectl(&["create", "token", "--namespace=kube-system", account]);
     let kubeconfig = sandbox.plane.kubeconfig_for(sandbox.plane.port, token.trim());
     let mut args: Vec<String> = serde_json::from_value(pod["containers"][0]["args"].clone()).unwrap();
-    args.push(match sandbox.api.get("/api/v1/namespaces/kube-system/configmaps/aws-ccm") {
-        Some(mounted) => sandbox.raw_config(mounted["data"]["cloud.conf"].as_str().unwrap()),
+    args.push(match pod["volumes"][0]["configMap"]["name"].as_str() {
+        Some(name) => {
+            let mounted = sandbox.api.get(&format!("/api/v1/namespaces/kube-system/configmaps/{name}")).unwrap();
+            sandbox.raw_config(mounted["data"]["cloud.conf"].as_str().unwrap())
+        }
         None => sandbox.config(""),
     });
-
     let user = format!("--as=system:serviceaccount:kube-system:{account}");
     assert_has(&stdout_of(sandbox.command().args(["doctor", &user]).args(&args)), &["has all"]);
     args.extend(
@@ -47,7 +50,7 @@ fn deploy(sandbox: &Sandbox, source: &str, path: &str) -> Ccm {
 }
 
 fn deploy_chart(sandbox: &Sandbox, values: &Value) -> Ccm {
-    deploy(sandbox, "-f", &sandbox.plane.scratch.write("chart.yaml", stdout_of(&mut helm(values))))
+    deploy(sandbox, "-f", &sandbox.plane.scratch.write("chart.yaml", stdout_of(&mut helm("template", values))))
 }
 
 #[track_caller]
@@ -84,8 +87,8 @@ fn exercise_labeler(sandbox: &Sandbox) {
 }
 
 #[test]
-fn the_base_and_the_overlay_that_keeps_load_balancers_run_under_their_own_account() {
-    for path in ["base", "overlays/go-load-balancers"] {
+fn the_base_and_its_full_overlays_run_under_their_own_account() {
+    for path in ["base", "overlays/cloud-config", "overlays/go-load-balancers"] {
         let sandbox = Sandbox::default();
         let ccm = deploy(&sandbox, "-k", &manifests(path));
         exercise_node_controllers(&sandbox);
@@ -169,20 +172,4 @@ fn the_chart_runs_with_every_controller_switched_on() {
     let tags = sandbox.ec2.current(&instance).tags;
     assert_eq!((&*tags["owners"], &*tags["query"]), ("a,b", "x=1,y"));
     assert_nothing_forbidden(&sandbox, ccm);
-}
-
-#[test]
-fn the_chart_renders_its_monitoring_and_refuses_bad_values() {
-    let rendered = stdout_of(&mut helm(&json!({ "serviceMonitor.enabled": true, "prometheusRule.enabled": true })));
-    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered).unwrap();
-    let of_kind = |kind: &str| objects.iter().find(|object| object["kind"] == kind).unwrap();
-    assert_eq!(of_kind("ServiceMonitor")["spec"]["selector"]["matchLabels"], of_kind("Service")["metadata"]["labels"]);
-    assert_eq!(of_kind("PrometheusRule")["spec"]["groups"][0]["rules"][0]["alert"], "AwsCcmNoLeader");
-    for (values, named) in [
-        (json!({ "controllers.routes": true }), "routes"),
-        (json!({ "controllers.route": true }), "clusterCIDR"),
-        (json!({ "controllers.tagging": true }), "needs tags"),
-    ] {
-        assert_has(&String::from_utf8(helm(&values).output().unwrap().stderr).unwrap(), &[named]);
-    }
 }

@@ -19,9 +19,56 @@ labels:
 {{- required "switch on at least one of controllers" (join "," $enabled) }}
 {{- end }}
 
+{{- /* "topology" or "health" if the controllers are those that run beside another CCM, and else empty. */}}
+{{- define "aws-ccm.companion" -}}
+{{- $names := dict "node-topology" "topology" "node-health,node-topology" "topology" "node-health" "health" }}
+{{- get $names (include "aws-ccm.controllers" .) }}
+{{- end }}
+
+{{- /* The label `install` of its metrics, which is empty for a full install. */}}
+{{- define "aws-ccm.install" -}}
+{{- if .Values.dryRun }}dry-run{{ else }}{{ include "aws-ccm.companion" . }}{{ end }}
+{{- end }}
+
 {{- define "aws-ccm.lease" -}}
-{{- $beside := dict "node-topology" "aws-ccm-topology" "node-health,node-topology" "aws-ccm-topology" "node-health" "aws-ccm-health" }}
-{{- .Values.leaseName | default (get $beside (include "aws-ccm.controllers" .)) | default "cloud-controller-manager" }}
+{{- $names := dict "topology" "aws-ccm-topology" "health" "aws-ccm-health" }}
+{{- .Values.leaseName | default (get $names (include "aws-ccm.companion" .)) | default "cloud-controller-manager" }}
+{{- end }}
+
+{{- define "aws-ccm.port" -}}
+{{- $ports := dict "topology" 10268 "health" 10269 "dry-run" 10278 }}
+{{- .Values.securePort | default (get $ports (include "aws-ccm.install" .)) | default 10258 }}
+{{- end }}
+
+{{- define "aws-ccm.serviceAccount" -}}
+{{- .Values.serviceAccount.name | default .Release.Name }}
+{{- end }}
+
+{{- define "aws-ccm.image" -}}
+{{- with .Values.image }}
+{{- .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- /* The control-plane label is empty under kubeadm and "true" in k3s and RKE2, so an empty one becomes an affinity. */}}
+{{- define "aws-ccm.placement" -}}
+{{- $role := "node-role.kubernetes.io/control-plane" }}
+{{- $selector := dict }}
+{{- range $key, $value := .Values.nodeSelector }}
+{{- if kindIs "string" $value }}{{ $_ := set $selector $key $value }}{{ end }}
+{{- end }}
+{{- $affinity := deepCopy (.Values.affinity | default dict) }}
+{{- if and (hasKey $selector $role) (not (get $selector $role)) }}
+{{- $_ := unset $selector $role }}
+{{- $term := dict "matchExpressions" (list (dict "key" $role "operator" "Exists")) }}
+{{- $ours := dict "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" (list $term)) }}
+{{- if include "aws-ccm.companion" . }}
+{{- $ours = dict "preferredDuringSchedulingIgnoredDuringExecution" (list (dict "weight" 100 "preference" $term)) }}
+{{- end }}
+{{- $affinity = merge $affinity (dict "nodeAffinity" $ours) }}
+{{- end -}}
+nodeSelector: {{ toJson $selector }}
+affinity: {{ toJson $affinity }}
 {{- end }}
 
 {{- define "aws-ccm.probe" -}}

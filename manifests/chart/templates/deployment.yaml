@@ -12,15 +12,15 @@ spec:
   template:
     metadata:
       labels:
-        {{- include "aws-ccm.selector" . | nindent 8 }}
+        {{- merge (include "aws-ccm.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
         {{- merge (dict "checksum/cloud-config" (sha256sum .Values.cloudConfig)) .Values.podAnnotations | toYaml | nindent 8 }}
     spec:
-      serviceAccountName: {{ .Release.Name }}
+      serviceAccountName: {{ include "aws-ccm.serviceAccount" . }}
       priorityClassName: {{ quote .Values.priorityClassName }}
       hostNetwork: {{ .Values.hostNetwork }}
       dnsPolicy: Default
-      nodeSelector: {{ toJson .Values.nodeSelector }}
+      {{- include "aws-ccm.placement" . | nindent 6 }}
       tolerations: {{ toJson .Values.tolerations }}
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       securityContext:
@@ -30,11 +30,14 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: aws-ccm
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "aws-ccm.image" . | quote }}
+          {{- with .Values.image.pullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
           args:
             - --controllers={{ include "aws-ccm.controllers" . }}
             - --leader-elect-resource-name={{ include "aws-ccm.lease" . }}
-            - --secure-port={{ .Values.securePort }}
+            - --secure-port={{ include "aws-ccm.port" . }}
             {{- if .Values.cloudConfig }}
             - --cloud-config=/etc/aws-ccm/cloud.conf
             {{- end }}
@@ -64,7 +67,7 @@ spec:
             {{- end }}
           env: {{ toJson .Values.env }}
           ports:
-            - {name: https, containerPort: {{ .Values.securePort }}}
+            - {name: https, containerPort: {{ include "aws-ccm.port" . }}}
           startupProbe:
             {{- include "aws-ccm.probe" (dict "root" . "path" "/livez") | nindent 12 }}
             periodSeconds: 2
@@ -78,10 +81,18 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
-          {{- if .Values.cloudConfig }}
           volumeMounts:
+            {{- if .Values.cloudConfig }}
             - {name: cloud-config, mountPath: /etc/aws-ccm, readOnly: true}
+            {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
+        {{- if .Values.cloudConfig }}
         - name: cloud-config
           configMap: {name: {{ .Release.Name }}}
-          {{- end }}
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}

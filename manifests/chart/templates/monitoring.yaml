@@ -10,7 +10,7 @@ spec:
   selector:
     {{- include "aws-ccm.selector" . | nindent 4 }}
   ports:
-    - {name: https, port: {{ .Values.securePort }}}
+    - {name: https, port: {{ include "aws-ccm.port" . }}}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -30,8 +30,13 @@ spec:
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
       # The serving certificate is self-signed.
       tlsConfig: {insecureSkipVerify: true}
+      {{- with include "aws-ccm.install" . }}
+      # Keeps it from passing for the cluster's CCM in the alerts.
+      relabelings:
+        - {targetLabel: install, replacement: {{ . }}}
+      {{- end }}
 {{- end }}
-{{- if .Values.prometheusRule.enabled }}
+{{- if and .Values.prometheusRule.enabled (not .Values.dryRun) }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -40,5 +45,17 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{ toJson .Values.prometheusRule.labels }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- $own := printf "install=%q" (include "aws-ccm.install" .) }}
+  {{- .Files.Get "files/alerts.yaml" | replace "install=\"\"" $own | nindent 2 }}
+{{- end }}
+{{- if (.Values.dashboard).enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Release.Name }}-dashboard
+  namespace: {{ .Release.Namespace }}
+  labels: {{ toJson .Values.dashboard.labels }}
+data:
+  aws-ccm.json: {{ .Files.Get "files/dashboard.json" | toJson }}
 {{- end }}

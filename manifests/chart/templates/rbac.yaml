@@ -1,8 +1,14 @@
+{{- /* Values that were stored without this key mean true. */}}
+{{- if dig "create" true .Values.serviceAccount }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "aws-ccm.metadata" . | nindent 2 }}
+  name: {{ include "aws-ccm.serviceAccount" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "aws-ccm.selector" . | nindent 4 }}
   annotations: {{ toJson .Values.serviceAccount.annotations }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -41,7 +47,7 @@ metadata:
   name: {{ .Release.Name }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "aws-ccm.serviceAccount" . }}, namespace: {{ .Release.Namespace }}}
 ---
 # In kube-system whatever the release's namespace, so that the Lease is the one that a Go CCM would take.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -63,4 +69,4 @@ metadata:
   namespace: kube-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
+  - {kind: ServiceAccount, name: {{ include "aws-ccm.serviceAccount" . }}, namespace: {{ .Release.Namespace }}}

@@ -70,10 +70,15 @@ spec:
       serviceAccountName: aws-service-controller
       priorityClassName: system-cluster-critical
       hostNetwork: true
-      nodeSelector:
-        node-role.kubernetes.io/control-plane: ""
+      # By the label's existence, because it is empty under kubeadm and "true" in k3s and RKE2.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists}
+        - {key: node-role.kubernetes.io/master, operator: Exists}
       containers:
         - name: cloud-provider-aws
           image: cloud-provider-aws

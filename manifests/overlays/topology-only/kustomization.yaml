@@ -4,13 +4,19 @@ kind: Kustomization
 resources:
   - ../../base
 patches:
-  # On another port, since the other CCM has 10258 on the same hosts.
+  # On another port, since the other CCM has 10258 on the same hosts. On any Node, since a managed cluster has no
+  # control-plane Nodes.
   - target: {kind: Deployment}
     patch: |
       - op: replace
         path: /spec/template/spec/containers/0/args
         value: [--controllers=node-topology-controller, --secure-port=10268]
       - {op: replace, path: /spec/template/spec/containers/0/ports/0/containerPort, value: 10268}
+      - op: replace
+        path: /spec/template/spec/affinity/nodeAffinity
+        value:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - {weight: 100, preference: {matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]}}
   - target: {kind: ClusterRole}
     patch: |
       - {op: test, path: /rules/0/resources, value: [nodes]}
