@@ -147,16 +147,24 @@ impl ControlPlane {
         self.api.must("POST", &format!("{rbac}/clusterrolebindings"), &binding);
     }
 
+    /// Without kube-controller-manager, which would mark every Node as unreachable for lack of a kubelet.
+    pub fn start_scheduler(&mut self) {
+        self.start_component("kube-scheduler", &[]);
+    }
+
     fn start_managers(&mut self) {
+        self.start_scheduler();
         let plugins = format!("--flex-volume-plugin-dir={}", self.scratch.fresh("plugins").display());
-        for (name, extra) in [("kube-scheduler", None), ("kube-controller-manager", Some(plugins))] {
-            let mut command = Command::new(tool(name));
-            command.args(["--leader-elect=false", "--secure-port=0", "--kubeconfig", &self.kubeconfig]).args(extra);
-            self.processes.push(Process::spawn(&mut command, &self.scratch));
-        }
+        self.start_component("kube-controller-manager", &[&plugins]);
         wait::within(120, "the default ServiceAccount", || {
             self.api.get("/api/v1/namespaces/default/serviceaccounts/default").is_some()
         });
+    }
+
+    fn start_component(&mut self, name: &str, flags: &[&str]) {
+        let mut command = Command::new(tool(name));
+        command.args(["--leader-elect=false", "--secure-port=0", "--kubeconfig", &self.kubeconfig]).args(flags);
+        self.processes.push(Process::spawn(&mut command, &self.scratch));
     }
 
     pub fn kubeconfig_for(&self, port: u16, token: &str) -> String {

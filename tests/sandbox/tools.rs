@@ -2,16 +2,19 @@
 
 use std::{
     env, fs,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
     sync::LazyLock,
 };
 
 use anyhow::{Context, bail, ensure};
-use sha2::{Digest, Sha512};
+use sha2::{Digest, Sha256, Sha512};
 
 const CONDA_PACKAGES: [&str; 4] = ["kubernetes-server=1.34", "kubernetes-client=1.34", "kubernetes-helm", "etcd"];
 const ARCHIVES: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download/envtest-v1.34.1";
+const KUBERNETES_RELEASE: &str = "https://dl.k8s.io/release/v1.34.1";
+const HELM_RELEASE: &str = "https://get.helm.sh/helm-v3.19.0";
 
 /// This machine's name among the archives, and that archive's SHA-512.
 fn archive() -> anyhow::Result<(&'static str, &'static str)> {
@@ -36,13 +39,77 @@ fn archive() -> anyhow::Result<(&'static str, &'static str)> {
     })
 }
 
-/// The path of a program. One that the control plane's source lacks may come from `PATH`.
+/// The path of a program. One that the control plane's source lacks comes from `PATH`, or from its project's releases.
 pub fn tool(name: &str) -> PathBuf {
     static DIR: LazyLock<anyhow::Result<PathBuf>> = LazyLock::new(directory);
     let remedy = "Install micromamba, mamba or conda, or point KUBEBUILDER_ASSETS at a directory that has it.";
     let dir = DIR.as_ref().unwrap_or_else(|error| panic!("cannot get etcd and kube-apiserver: {error:#}. {remedy}"));
     let found = Some(dir.join(name)).filter(|path| path.exists()).or_else(|| on_path(name));
-    found.unwrap_or_else(|| panic!("{name} is neither in {} nor on PATH. {remedy}", dir.display()))
+    found
+        .map_or_else(|| Release::of(name, KUBERNETES_RELEASE, HELM_RELEASE)?.install(&cache()?), Ok)
+        .unwrap_or_else(|error| panic!("{name} is neither in {} nor on PATH, and {error:#}. {remedy}", dir.display()))
+}
+
+/// A program as its project publishes it.
+pub struct Release {
+    pub url: String,
+    /// A file that begins with the download's SHA-256.
+    pub checksum_url: String,
+    /// Where the program is in the download, if that is an archive.
+    pub member: Option<String>,
+}
+
+impl Release {
+    /// `kubernetes` and `helm` are how the addresses of those projects' downloads begin.
+    pub fn of(name: &str, kubernetes: &str, helm: &str) -> anyhow::Result<Self> {
+        let (platform, _) = archive()?;
+        match name {
+            "helm" => {
+                let url = format!("{helm}-{platform}.tar.gz");
+                Ok(Self { checksum_url: format!("{url}.sha256sum"), url, member: Some(format!("{platform}/helm")) })
+            }
+            "kube-scheduler" | "kube-controller-manager" if env::consts::OS == "linux" => {
+                let url = format!("{kubernetes}/bin/{}/{name}", platform.replace('-', "/"));
+                Ok(Self { checksum_url: format!("{url}.sha256"), url, member: None })
+            }
+            _ => bail!("there is no download of it for {platform}"),
+        }
+    }
+
+    /// Downloads it into `cache`, unless that is done, and returns the program's path.
+    pub fn install(&self, cache: &Path) -> anyhow::Result<PathBuf> {
+        let dir = cache.join(format!("release-{:.16}", hex::encode(Sha256::digest(&self.url))));
+        let file = dir.join(self.url.rsplit('/').next().unwrap_or_default());
+        install_once(&dir, || {
+            let published = download(&self.checksum_url, &dir.join("checksum"))?;
+            let actual = hex::encode(Sha256::digest(download(&self.url, &file)?));
+            ensure!(published.starts_with(actual.as_bytes()), "{} does not have its published SHA-256", self.url);
+            match self.member {
+                Some(_) => extract(&file, &dir),
+                None => Ok(fs::set_permissions(&file, fs::Permissions::from_mode(0o755))?),
+            }
+        })?;
+        Ok(self.member.as_ref().map_or(file, |member| dir.join(member)))
+    }
+}
+
+fn cache() -> anyhow::Result<PathBuf> {
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(cache.context("there is no home directory")?.join("aws-ccm"))
+}
+
+/// Also returns the content.
+fn download(url: &str, file: &Path) -> anyhow::Result<Vec<u8>> {
+    let options = ["--fail", "--silent", "--show-error", "--location", "--create-dirs", "--noproxy", "127.0.0.1"];
+    run(Command::new("curl").args(options).arg(url).arg("--output").arg(file))
+        .with_context(|| format!("cannot download {url}"))?;
+    Ok(fs::read(file)?)
+}
+
+/// Removes the archive afterwards.
+fn extract(archive: &Path, dir: &Path) -> anyhow::Result<()> {
+    run(Command::new("tar").arg("-xzf").arg(archive).arg("-C").arg(dir))?;
+    Ok(fs::remove_file(archive)?)
 }
 
 fn on_path(name: &str) -> Option<PathBuf> {
@@ -53,8 +120,7 @@ fn directory() -> anyhow::Result<PathBuf> {
     if let Some(assets) = env::var_os("KUBEBUILDER_ASSETS").filter(|assets| !assets.is_empty()) {
         return Ok(std::path::absolute(assets)?);
     }
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = cache.context("there is no home directory")?.join("aws-ccm");
+    let cache = cache()?;
     if let Some(conda) = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path) {
         let prefix = cache.join("conda-1.34");
         install_once(&prefix, || {
@@ -72,20 +138,15 @@ fn directory() -> anyhow::Result<PathBuf> {
 /// Downloads and unpacks an envtest archive, unless that is done, and returns the directory with its programs.
 pub fn unpack(url: &str, sha512: &str, dir: &Path) -> anyhow::Result<PathBuf> {
     install_once(dir, || {
-        fs::create_dir_all(dir)?;
         let archive = dir.join("archive.tar.gz");
-        run(Command::new("curl")
-            .args(["--fail", "--silent", "--show-error", "--location", "--noproxy", "127.0.0.1", url, "--output"])
-            .arg(&archive))?;
-        ensure!(digest(&fs::read(&archive)?) == sha512, "{url} does not have the expected SHA-512");
-        run(Command::new("tar").arg("-xzf").arg(&archive).arg("-C").arg(dir))?;
-        Ok(fs::remove_file(archive)?)
+        ensure!(digest(&download(url, &archive)?) == sha512, "{url} does not have the expected SHA-512");
+        extract(&archive, dir)
     })?;
     Ok(dir.join("controller-tools/envtest"))
 }
 
 pub fn digest(bytes: &[u8]) -> String {
-    Sha512::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha512::digest(bytes))
 }
 
 /// Other processes wait for the one that installs, and an install that was cut short is started afresh.
@@ -95,7 +156,7 @@ fn install_once(dir: &Path, install: impl FnOnce() -> anyhow::Result<()>) -> any
     lock.lock()?;
     let done = dir.join(".installed");
     if !done.exists() {
-        eprintln!("Installing the control plane in {}, once.", dir.display());
+        eprintln!("Installing programs for the sandbox in {}, once.", dir.display());
         if dir.exists() {
             fs::remove_dir_all(dir)?;
         }

@@ -4,6 +4,7 @@
 
 mod bench;
 mod demo;
+mod play;
 #[path = "../sandbox/mod.rs"]
 pub mod sandbox;
 
@@ -16,12 +17,15 @@ enum Command {
     Demo(demo::Options),
     /// Time a scale-up, and print the figures as one line of JSON
     Bench(bench::Options),
+    /// Act on a running sandbox. Its own `sandbox` command is this one
+    Play(play::Options),
 }
 
 fn main() {
     match Command::parse() {
         Command::Demo(options) => demo::run(&options),
         Command::Bench(options) => bench::run(&options),
+        Command::Play(options) => play::send(&options),
     }
 }
 

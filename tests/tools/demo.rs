@@ -3,13 +3,16 @@
 use std::{path::PathBuf, time::Duration};
 
 use crate::{
-    progress,
+    play, progress,
     sandbox::{
         Sandbox,
-        ec2::{Instance, THROTTLED, TOPOLOGY},
+        ec2::{
+            Instance, THROTTLED, TOPOLOGY,
+            health::{Bought, from_now},
+        },
         in_parallel,
         node::{BLOCKED, LAYER, Node},
-        stdout_of, tools, wait,
+        stdout_of, wait,
     },
 };
 
@@ -26,6 +29,9 @@ pub struct Options {
     svg: Option<PathBuf>,
 }
 
+/// The periods are short, so that there is soon something to see.
+pub const FLAGS: [&str; 4] =
+    ["--controllers=*,node-health", "--leader-elect", "--health-poll-period=2s", "--topology-denied-ttl=10s"];
 const FIT: [&str; 5] = ["topology", "--fit", "6", "--type", "p5.48xlarge"];
 
 /// Switches of uneven size, in turn.
@@ -57,15 +63,20 @@ fn launch_gpus(sandbox: &Sandbox, count: usize) -> Vec<Instance> {
             instance.zone = zone.into();
             instance.layers =
                 (first_layer..).zip(path).take(depth).map(|(layer, index)| random_id("nn", layer, index)).collect();
-            instance.capacity_block = server.map(|server| random_id("cb", 0, server));
         }));
+    }
+    for server in gpus[count - in_servers..].chunks(9) {
+        sandbox.ec2.reserve(server, Bought::UltraServer, from_now(Duration::from_hours(14 * 24 + 1)));
     }
     gpus
 }
 
 pub fn run(options: &Options) {
     println!("Starting etcd, kube-apiserver and a simulated EC2, all on loopback.");
-    let sandbox = Sandbox::default();
+    let mut sandbox = Sandbox::default();
+    if options.stay {
+        sandbox.plane.start_scheduler();
+    }
     let gpus = launch_gpus(&sandbox, options.gpu_nodes.into());
     let plain: Vec<_> = (0..6).map(|_| sandbox.ec2.launch("m5.large")).collect();
     in_parallel(&[&gpus[..], &plain].concat(), |instance| drop(sandbox.register(Node::of(instance))));
@@ -92,7 +103,7 @@ pub fn run(options: &Options) {
         plain.len()
     );
     sandbox.ec2.fail(TOPOLOGY, THROTTLED);
-    let _controller = sandbox.start(&["--controllers=*,node-health", "--health-poll-period=2s"]);
+    let controller = sandbox.start(&FLAGS);
     follow("m5 Nodes", &plain);
     sandbox.reported(&gpus[0].dns, BLOCKED, "True Throttled");
     println!("In service: {} m5 Nodes, {} GPU Nodes. A waiting Node says why:", in_service(&plain), in_service(&gpus));
@@ -125,16 +136,7 @@ pub fn run(options: &Options) {
     show(&FIT);
     show(&["topology"]);
     if options.stay {
-        println!("\nThe sandbox runs until you press Ctrl-C. In another terminal:\n");
-        println!("  export KUBECONFIG={}", sandbox.plane.kubeconfig);
-        println!(
-            "  {} get nodes --show-labels\n  {} topology --nodes",
-            tools::tool("kubectl").display(),
-            sandbox.binary.display()
-        );
-        loop {
-            std::thread::park();
-        }
+        play::serve(&sandbox, &controller);
     }
 }
 
