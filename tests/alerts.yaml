@@ -99,5 +99,5 @@ tests:
       - eval_time: 8m
         alertname: AwsCcmNoLeader
         exp_alerts:
-          - exp_labels: {severity: critical, job: aws-ccm}
+          - exp_labels: {severity: critical}
             exp_annotations: {summary: No aws-ccm replica is running its controllers. Look at the pods' logs.}
