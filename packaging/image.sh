@@ -19,6 +19,7 @@ trap 'rm -rf "$work"' EXIT
 image=$work/image
 mkdir -p "$work/root" "$image/blobs/sha256"
 
+# The names are listed, so that no path in the archive begins with "./".
 pack() { tar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner -C "$1" -cf "$2" $(ls "$1"); }
 digest() { sha256sum "$1" | cut -d ' ' -f 1; }
 # Stores a file as a blob, and prints the fields that refer to it.

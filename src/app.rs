@@ -95,13 +95,15 @@ pub async fn preview(settings: Settings) -> anyhow::Result<Preview> {
     let Authority::Preview(collected) = &*app.authority else { bail!("internal error: this is no preview") };
     let freshness = &app.nodes.freshness;
     tokio::select! {
-    () = freshness.until_current() => {}
-    () = freshness.until_lost_for(timing::API_DEADLINE) => bail!("cannot follow Nodes; the warnings above say why"),
+        () = freshness.until_current() => {}
+        () = freshness.until_lost_for(timing::API_DEADLINE) => {
+            bail!("cannot follow Nodes; the warnings above say why")
+        }
     }
     let context = app.context();
     tokio::select! {
-    preview = preview::run(&context, collected) => preview,
-    error = app.lead(context.clone()) => Err(error),
+        preview = preview::run(&context, collected) => preview,
+        error = app.lead(context.clone()) => Err(error),
     }
 }
 
@@ -218,7 +220,8 @@ impl App {
         tokio::select! {
             error = first_to_end(&mut tasks) => error,
             () = self.nodes.freshness.until_lost_for(timing::MAX_TIME_WITHOUT_NODES) => {
-                anyhow!("cannot follow Nodes for {}; the warnings above say why", time::brief(timing::MAX_TIME_WITHOUT_NODES))
+                let time = time::brief(timing::MAX_TIME_WITHOUT_NODES);
+                anyhow!("cannot follow Nodes for {time}; the warnings above say why")
             }
         }
     }
@@ -275,7 +278,8 @@ async fn warn_of_load_balancers(connection: Connection) {
         Ok([]) => {}
         Ok(services @ [first, ..]) => {
             let remedy = "Unless another controller serves them, add it to --controllers.";
-            warn!(count = services.len(), %first, remedy, "service-lb-controller is off, so Services of type LoadBalancer get nothing");
+            let cause = "service-lb-controller is off, so Services of type LoadBalancer get nothing";
+            warn!(count = services.len(), %first, remedy, "{cause}");
         }
         Err(error) => debug!(%error, "cannot check for Services of type LoadBalancer"),
     }

@@ -184,12 +184,14 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
                 caller.token(action).await
             };
             tokio::select! {
-            // A call that was just pushed takes its batch before the queue is looked at again.
-            biased;
-            Some(()) = calls.next() => {}
-            token = token, if calls.len() < MAX_CALLS => {
-                calls.push(fetch(token));
-                last_call = Some(Instant::now()); } }
+                // A call that was just pushed takes its batch before the queue is looked at again.
+                biased;
+                Some(()) = calls.next() => {}
+                token = token, if calls.len() < MAX_CALLS => {
+                    calls.push(fetch(token));
+                    last_call = Some(Instant::now());
+                }
+            }
         }
     }
 

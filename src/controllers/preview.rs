@@ -30,7 +30,9 @@ pub async fn run(context: &Context, collected: &Mutex<BTreeSet<Change>>) -> anyh
         let freshness = &context.services.freshness;
         tokio::select! {
             () = freshness.until_current() => {}
-            () = freshness.until_lost_for(timing::API_DEADLINE) => bail!("cannot follow Services; the warnings above say why"),
+            () = freshness.until_lost_for(timing::API_DEADLINE) => {
+                bail!("cannot follow Services; the warnings above say why")
+            }
         }
     }
 
@@ -46,7 +48,8 @@ fn failures(context: &Context) -> Vec<AwsError> {
     context.sites.all().flat_map(|site| site.ec2.caller.failures()).collect()
 }
 
-/// Waits until no change has been planned for `quiet`, with no call out and no question left that may still be answered.
+/// Waits until no change has been planned for `quiet`, with no call out and no question left that may still be
+/// answered.
 async fn until_settled(context: &Context, collected: &Mutex<BTreeSet<Change>>, quiet: Duration) {
     let mut seen = (0, 0);
     let mut progressed = Instant::now();

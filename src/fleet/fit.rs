@@ -183,7 +183,8 @@ impl<'a> Group<'a> {
         (0..=self.nodes.len().min(most)).map(cost).collect()
     }
 
-    /// The group to choose within: the deepest that needs no more UltraServers than the whole fleet would, or else that.
+    /// The group to choose within: the deepest that needs no more UltraServers than the whole fleet would, or else
+    /// that.
     fn holder(&self, wanted: usize) -> &Self {
         let fewest_servers = self.costs[wanted].servers;
         let mut holders = Vec::new();

@@ -108,7 +108,8 @@ metrics! {
         "Nodes that are not tainted because of --health-taint-limit";
     failed_health_polls: Labelled<Gauge> = Family::default(), "aws_ccm_failed_health_polls",
         "Polls of one health listing that have failed in a row";
-    batch_size: Labelled<Histogram> = Family::new_with_constructor(|| Histogram::new([1.0, 5.0, 20.0, 50.0, 99.0, 200.0])),
+    batch_size: Labelled<Histogram> =
+        Family::new_with_constructor(|| Histogram::new([1.0, 5.0, 20.0, 50.0, 99.0, 200.0])),
         "aws_ccm_batch_size", "Instances asked about in one EC2 call";
     cache_hits: By<Counter> = Family::default(),
         "aws_ccm_cache_hits", "Topology look-ups answered by a negative cache";

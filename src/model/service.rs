@@ -39,7 +39,8 @@ pub struct Service {
     pub has_finalizer: bool,
     pub request: ServiceRequest,
     pub ingress: Vec<wire::LoadBalancerIngress>,
-    /// The target groups and security groups that may need cleaning up, and that nothing else would lead to after a crash.
+    /// The target groups and security groups that may need cleaning up, and that nothing else would lead to after a
+    /// crash.
     pub leftovers: BTreeSet<String>,
     /// Deleted load balancers whose names are still on rules that this Service needs.
     pub inherited: BTreeSet<BalancerName>,
@@ -169,8 +170,8 @@ pub enum ServiceWrite {
 }
 
 impl ServiceWrite {
-    /// A strategic merge patch for `services/status`, which is all that the Go CCM's roles may write. It takes changes of
-    /// the metadata too. The UID keeps it from a later Service of the same name.
+    /// A strategic merge patch for `services/status`, which is all that the Go CCM's roles may write. It takes changes
+    /// of the metadata too. The UID keeps it from a later Service of the same name.
     pub fn patch(&self, service: &Service) -> Value {
         let inherited_key = |name| format!("{INHERITED_ANNOTATION_PREFIX}{name}");
         let mut patch = json!({ "metadata": { "uid": service.uid } });

@@ -14,7 +14,8 @@ use super::{
 use crate::{timing, timing::Backoff};
 
 /// Runs `work` for every key that comes in, and never twice at once for one key. After an `Err` it runs again by that
-/// backoff, or as soon as there is news, which starts the backoff afresh. `name` is the label of the `workqueue_` metrics.
+/// backoff, or as soon as there is news, which starts the backoff afresh. `name` is the label of the `workqueue_`
+/// metrics.
 pub async fn run<K: Clone + Ord>(
     name: &'static str,
     inbox: &Inbox<K>,

@@ -65,7 +65,8 @@ impl Ec2 {
             }
             Action::DescribeSubnets => dry!(sdk.describe_subnets()),
             Action::DescribeSecurityGroups => dry!(sdk.describe_security_groups()),
-            // Policies often limit these to the tags and the groups of a real request, and load balancers have no DryRun.
+            // Policies often limit these to the tags and the groups of a real request, and load balancers have no
+            // DryRun.
             Action::CreateSecurityGroup
             | Action::DeleteSecurityGroup
             | Action::AuthorizeSecurityGroupIngress

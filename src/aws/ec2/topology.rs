@@ -202,7 +202,7 @@ impl Topologies {
             });
         }
         for instance_type in written_off {
-            info!(instance_type = %instance_type, "this type has no topology; not asking again until the cache expires");
+            info!(%instance_type, "this type has no topology; not asking again until the cache expires");
             self.unsupported_types.insert(instance_type.clone(), ());
             self.lookups.dismiss(|asked| asked.instance_type == instance_type);
         }

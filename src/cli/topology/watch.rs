@@ -31,9 +31,9 @@ pub async fn run(connection: &Connection, options: &Options, usages: Usages) -> 
         }
     };
     tokio::select! {
-    outcome = draw(&nodes, &usages, options) => outcome,
-    () = k8s::follow(connection, &nodes) => Ok(()),
-    () = follow_pods => Ok(()),
+        outcome = draw(&nodes, &usages, options) => outcome,
+        () = k8s::follow(connection, &nodes) => Ok(()),
+        () = follow_pods => Ok(()),
     }
 }
 

@@ -107,8 +107,8 @@ impl<'a> Poller<'a> {
                 self.report.lock().forget_blocks();
             }
             tokio::select! {
-            () = self.until_next_poll() => {}
-            () = self.new_block.notified() => tokio::time::sleep(timing::NEW_BLOCK_DELAY).await,
+                () = self.until_next_poll() => {}
+                () = self.new_block.notified() => tokio::time::sleep(timing::NEW_BLOCK_DELAY).await,
             }
         }
     }

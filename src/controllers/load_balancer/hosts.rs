@@ -38,7 +38,8 @@ impl HostView {
 
     pub fn vpc(&self) -> Result<&VpcId, Refusal> {
         self.vpc.get().ok_or_else(|| {
-            Refusal("The cluster's VPC is not known, since its Nodes are in none or in several. Set VPC in the cloud config.".into())
+            let cause = "The cluster's VPC is not known, since its Nodes are in none or in several.";
+            Refusal(format!("{cause} Set VPC in the cloud config."))
         })
     }
 

@@ -235,7 +235,8 @@ impl Job<'_> {
         }
     }
 
-    /// A rule that stays for another Service keeps its name. That Service takes the name over, to remove the rule later.
+    /// A rule that stays for another Service keeps its name. That Service takes the name over, to remove the rule
+    /// later.
     pub async fn pass_names_on(&self) -> Result<(), Failure> {
         let Balancers { claims, context, writer, .. } = self.shared;
         let _turn = claims.turn.lock().await;

@@ -167,7 +167,8 @@ fn why_nobody_acts(controller: Controller, has_reported: bool, evidence: &Eviden
         ),
         None => Cause::new(
             "NoLeader",
-            "There is no Lease, so no controller is running, unless one has --leader-elect=false or a Lease of another name.",
+            "There is no Lease, so no controller is running, \
+             unless one has --leader-elect=false or a Lease of another name.",
             LOOK_AT_PODS,
         ),
     })

@@ -77,7 +77,8 @@ pub fn kueue(fleet: &Fleet) -> Vec<Value> {
     let mut names = Names::default();
     let mut objects = topologies(fleet, KUEUE);
     for ((instance_type, levels), tolerations) in flavors {
-        let mut spec = json!({ "nodeLabels": { Label::InstanceType.key(): instance_type }, "topologyName": levels.topology_name() });
+        let labels = json!({ Label::InstanceType.key(): instance_type });
+        let mut spec = json!({ "nodeLabels": labels, "topologyName": levels.topology_name() });
         if !tolerations.is_empty() {
             spec["tolerations"] = json!(tolerations);
         }

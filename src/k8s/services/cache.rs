@@ -59,7 +59,8 @@ impl ServiceCache {
         }
     }
 
-    /// Keeps the newer of `service` and the cached copy. A listing wins, because versions go backwards when etcd is restored.
+    /// Keeps the newer of `service` and the cached copy. A listing wins, because versions go backwards when etcd is
+    /// restored.
     pub(super) fn store(&self, service: Service, is_listed: bool) {
         let entries = &mut self.state.lock().entries;
         let uid = service.uid.clone();

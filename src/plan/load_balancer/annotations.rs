@@ -13,7 +13,8 @@ use strum::EnumProperty;
 #[derive(Clone, Copy, Debug, strum::Display, strum::EnumIter, strum::EnumMessage, strum::EnumProperty)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Key {
-    /// `nlb` makes a Network Load Balancer. `external` and `nlb-ip` leave the Service to another controller. Anything else, `NLB` too, makes a Classic one. The kind cannot change later.
+    /// `nlb` makes a Network Load Balancer. `external` and `nlb-ip` leave the Service to another controller. Anything
+    /// else, `NLB` too, makes a Classic one. The kind cannot change later.
     #[strum(props(kind = "both", allowed = "any text"))]
     Type,
     /// Any value but an empty one or exactly `false` makes the load balancer internal. It cannot change later.

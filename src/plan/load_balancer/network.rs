@@ -130,7 +130,9 @@ impl NetworkSpec {
         let has_other_subnets = !annotated.is_empty() && *annotated != existing.balancer.subnets;
         let lacks_an_address =
             self.allocations.iter().chain(&self.private_addresses).any(|address| !existing.addresses.contains(address));
-        (has_other_subnets || lacks_an_address).then(|| not_applied("The load balancer keeps the subnets and addresses that it was created with. Create a new Service to change them."))
+        let warning = "The load balancer keeps the subnets and addresses that it was created with. \
+                       Create a new Service to change them.";
+        (has_other_subnets || lacks_an_address).then(|| not_applied(warning))
     }
 }
 

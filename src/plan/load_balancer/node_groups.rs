@@ -283,7 +283,8 @@ impl<'a> NodeGroups<'a> {
         missing
     }
 
-    /// The rules that can go, in a safe order. `spared` are groups that something else than our load balancers may rely on.
+    /// The rules that can go, in a safe order. `spared` are groups that something else than our load balancers may rely
+    /// on.
     pub fn surplus(
         self,
         claims: &[&RuleClaim],

@@ -75,7 +75,8 @@ pub fn served_kind(service: &Service, classic: Option<&Balancer>, network: Optio
 pub fn check_kind(service: &Service, existing: Option<BalancerKind>) -> Result<(), Refusal> {
     match existing {
         Some(kind) if kind != kind_of(service) => refuse(format!(
-            "The Service has a {kind}, which cannot become a {}. Restore {ANNOTATION_PREFIX}type, or create a new Service.",
+            "The Service has a {kind}, which cannot become a {}. \
+             Restore {ANNOTATION_PREFIX}type, or create a new Service.",
             kind_of(service)
         )),
         _ => Ok(()),

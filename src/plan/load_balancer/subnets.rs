@@ -22,7 +22,8 @@ pub fn annotated<'a>(names: &[String], subnets: &'a [Subnet]) -> Result<Vec<&'a 
         match subnets.iter().filter(matches).collect::<Vec<_>>()[..] {
             [subnet] => Ok(subnet),
             ref found => refuse(format!(
-                "The annotation {ANNOTATION_PREFIX}{} has {:?}, which names {} of the cluster's VPC. Use the ID or the Name tag of one.",
+                "The annotation {ANNOTATION_PREFIX}{} has {:?}, which names {} of the cluster's VPC. \
+                 Use the ID or the Name tag of one.",
                 Key::Subnets,
                 format!("{name:.100}"),
                 text::count(found.len(), "subnet")
@@ -40,7 +41,8 @@ pub struct Discovery<'a> {
 }
 
 impl Discovery<'_> {
-    /// One subnet for each zone, in the order of the zones' names. An `attached` one stays for as long as it is eligible.
+    /// One subnet for each zone, in the order of the zones' names. An `attached` one stays for as long as it is
+    /// eligible.
     pub fn choose<'a>(
         &self,
         subnets: &'a [Subnet],

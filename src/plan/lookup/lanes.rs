@@ -334,7 +334,9 @@ mod tests {
             let mut lanes = lanes(0..300, Urgency::Lacking);
             let mut now = Instant::now();
             let fault = |batch: &[usize]| batch.iter().any(|key| guilty.contains(key)).then_some(code);
-            for _ in 0..30 * guilty.len() { call(&mut lanes, &mut now, fault); }
+            for _ in 0..30 * guilty.len() {
+                call(&mut lanes, &mut now, fault);
+            }
             prop_assert_eq!(&lanes.positions.keys().copied().collect::<BTreeSet<_>>(), &guilty);
 
             let tried: BTreeSet<_> = (0..2 * guilty.len()).flat_map(|_| call(&mut lanes, &mut now, fault)).collect();

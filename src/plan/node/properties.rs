@@ -307,7 +307,10 @@ proptest! {
     #![proptest_config(testing::seeded())]
 
     #[test]
-    fn planning_again_changes_nothing_and_no_timer_is_in_the_past(instance_type in instance_type(), steps in vec(any_step(), 0..40)) {
+    fn planning_again_changes_nothing_and_no_timer_is_in_the_past(
+        instance_type in instance_type(),
+        steps in vec(any_step(), 0..40),
+    ) {
         let mut world = World::new(instance_type, &[]);
         for step in &steps {
             world.step(step);
@@ -360,7 +363,9 @@ proptest! {
     fn layers_for_a_running_instance_release_the_node_whatever_failed_before(steps in vec(error_step(), 0..30)) {
         let mut world = World::new("p5.48xlarge", &[]);
         let recovery = [Step::InstanceIs(State::Running), Step::Pass(20), Step::Layers(vec!["nn-a".into()])];
-        for step in steps.iter().chain(&recovery) { world.step(step); }
+        for step in steps.iter().chain(&recovery) {
+            world.step(step);
+        }
         prop_assert!(!world.node.is_uninitialized() && world.node.conditions.is_empty());
         prop_assert_eq!(world.node.label(Label::Layer(1)), Some("nn-a"));
     }
@@ -387,7 +392,10 @@ proptest! {
     }
 
     #[test]
-    fn no_sequence_of_errors_deletes_a_node_or_removes_a_layer(instance_type in instance_type(), steps in vec(error_step(), 0..60)) {
+    fn no_sequence_of_errors_deletes_a_node_or_removes_a_layer(
+        instance_type in instance_type(),
+        steps in vec(error_step(), 0..60),
+    ) {
         let mut world = World::new(instance_type, &[]);
         let start = [Step::InstanceIs(State::Running), Step::Layers(vec!["nn-a".into()]),
             Step::InstanceMissing { witnessed: true }];

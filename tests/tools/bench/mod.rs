@@ -63,7 +63,8 @@ pub struct Options {
     /// Afterwards, restart the API server so that the controller lists all Nodes again
     #[arg(long)]
     relist: bool,
-    /// Also run node-health-controller, with one Node in a hundred impaired and all in Capacity Blocks, and count a poll
+    /// Also run node-health-controller, with one Node in a hundred impaired and all in Capacity Blocks, and count a
+    /// poll
     #[arg(long)]
     health: bool,
     /// Put half of the Nodes in a second account

@@ -143,6 +143,7 @@ fn maintenance_message(Maintenance { id, code, start, end }: &Maintenance) -> St
         None => format!("from {start:.0}"),
     };
     format!(
-        "{OUR_MAINTENANCE}{code} ({id}) {window}. Finish or move its work by then. A stop and start moves the instance to another host sooner."
+        "{OUR_MAINTENANCE}{code} ({id}) {window}. Finish or move its work by then. \
+         A stop and start moves the instance to another host sooner."
     )
 }

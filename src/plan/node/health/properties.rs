@@ -265,9 +265,14 @@ enum Mishap {
 
 fn mishap() -> impl Strategy<Value = Mishap> {
     prop_oneof![
-    3 => Just(Mishap::Check(Check::System)), 3 => Just(Mishap::Check(Check::Interconnect)),
-    1 => Just(Mishap::Events), 1 => Just(Mishap::Reservations), 1 => Just(Mishap::Blocks), 1 => Just(Mishap::Instance),
-    1 => Just(Mishap::Restart), 1 => (1..600u64).prop_map(Mishap::Pass),
+        3 => Just(Mishap::Check(Check::System)),
+        3 => Just(Mishap::Check(Check::Interconnect)),
+        1 => Just(Mishap::Events),
+        1 => Just(Mishap::Reservations),
+        1 => Just(Mishap::Blocks),
+        1 => Just(Mishap::Instance),
+        1 => Just(Mishap::Restart),
+        1 => (1..600u64).prop_map(Mishap::Pass),
     ]
 }
 
@@ -287,8 +292,13 @@ const FLEET: usize = 6;
 
 fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
-    2 => vec((0..FLEET, 0..HOUR), 0..5).prop_map(Step::Faults), 1 => vec((0..FLEET, HOUR..3 * HOUR), 0..4).prop_map(Step::Events),
-    1 => Just(Step::PollFails), 4 => Just(Step::Assign), 10 => (0..FLEET).prop_map(Step::Send), 4 => Just(Step::Land), 1 => (1..30u64).prop_map(Step::Pass),
+        2 => vec((0..FLEET, 0..HOUR), 0..5).prop_map(Step::Faults),
+        1 => vec((0..FLEET, HOUR..3 * HOUR), 0..4).prop_map(Step::Events),
+        1 => Just(Step::PollFails),
+        4 => Just(Step::Assign),
+        10 => (0..FLEET).prop_map(Step::Send),
+        4 => Just(Step::Land),
+        1 => (1..30u64).prop_map(Step::Pass),
     ]
 }
 
@@ -361,7 +371,10 @@ proptest! {
     }
 
     #[test]
-    fn a_restart_rewrites_nothing(faults in vec((0..FLEET, 0..HOUR), 0..5), events in vec((0..FLEET, HOUR..3 * HOUR), 0..4)) {
+    fn a_restart_rewrites_nothing(
+        faults in vec((0..FLEET, 0..HOUR), 0..5),
+        events in vec((0..FLEET, HOUR..3 * HOUR), 0..4),
+    ) {
         let mut world = World::new(FLEET, 2);
         let mut writes = Vec::new();
         for _ in 0..2 {
