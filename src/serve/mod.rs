@@ -87,6 +87,10 @@ async fn accept_connections(
 }
 
 async fn serve_connection(stream: TcpStream, acceptor: TlsAcceptor, client_ca: Option<Arc<ClientCa>>, router: Router) {
+    // Otherwise the reply waits 40 ms for the client to acknowledge the end of the handshake.
+    if let Err(error) = stream.set_nodelay(true) {
+        debug!(cause = %error, "cannot set TCP_NODELAY");
+    }
     let Ok(Ok(stream)) = tokio::time::timeout(timing::CLIENT_DEADLINE, acceptor.accept(stream)).await else { return };
     let certified = client_ca.zip(stream.get_ref().1.peer_certificates()).map(|(ca, chain)| ca.user(chain));
     let service = TowerToHyperService::new(router.layer(Extension(certified)));
