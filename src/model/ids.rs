@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
+use super::shared_text::share;
+
 macro_rules! names {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
@@ -10,7 +12,7 @@ macro_rules! names {
 
         impl From<&str> for $name {
             fn from(text: &str) -> Self {
-                Self(text.into())
+                Self(share(text))
             }
         }
 

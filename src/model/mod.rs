@@ -27,6 +27,7 @@ pub mod scope;
 pub mod search;
 pub mod selector;
 pub mod service;
+mod shared_text;
 pub mod time;
 pub mod topology;
 pub mod wire;

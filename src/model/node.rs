@@ -49,7 +49,7 @@ pub struct Node {
     pub region: Option<Region>,
     pub provider: Option<Result<ProviderId, InvalidProviderId>>,
     pub node_ip: Option<String>,
-    pub labels: BTreeMap<Label, Box<str>>,
+    pub labels: BTreeMap<Label, Arc<str>>,
     /// `None` unless the [`Scope`](super::scope::Scope) keeps them.
     pub all_labels: Option<Arc<BTreeMap<String, String>>>,
     pub taints: Vec<Taint>,

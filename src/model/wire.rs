@@ -12,6 +12,7 @@ use super::{
     problem::Condition,
     provider_id::ProviderId,
     scope::Scope,
+    shared_text::share,
 };
 use crate::model::{capacity::Dates, devices::Devices, problem, scope::region_of};
 
@@ -111,7 +112,7 @@ impl WireNode {
             node_ip: metadata.annotations.node_ip,
             all_labels: scope.keeps_all_labels.then(|| Arc::new(metadata.labels.clone())),
             labels: (metadata.labels.into_iter())
-                .filter_map(|(key, value)| Some((Label::from_key(&key)?, value.into())))
+                .filter_map(|(key, value)| Some((Label::from_key(&key)?, share(&value))))
                 .collect(),
             taints: spec.taints,
             cordoned: spec.unschedulable,
