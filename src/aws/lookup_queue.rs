@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -20,9 +20,11 @@ use crate::{
         lookup::{Answer, Failure, Lookup, Urgency},
         node::NodeRef,
     },
-    plan::lookup::lanes::{Lane, Lanes},
+    plan::lookup::{
+        lanes::{Lane, Lanes},
+        spacing::{Purpose, RoutineChecks, Spacing},
+    },
     runtime::inbox::Subscribers,
-    timing,
 };
 
 /// Calls in flight for one queue.
@@ -33,8 +35,7 @@ pub struct LookupQueue<K, Q, V> {
     state: Mutex<State<K, Q, V>>,
     asked: Notify,
     answered: Arc<Subscribers<NodeName>>,
-    /// How long after any call one may follow that has only routine questions.
-    routine_gap: Duration,
+    routine: RoutineChecks,
 }
 
 struct State<K, Q, V> {
@@ -85,12 +86,11 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
     pub fn new(answered: Arc<Subscribers<NodeName>>) -> Self {
         let state =
             State { entries: HashMap::new(), lanes: Lanes::default(), general_failure: None, paused_until: None };
-        Self { state: Mutex::new(state), asked: Notify::new(), answered, routine_gap: Duration::ZERO }
+        Self { state: Mutex::new(state), asked: Notify::new(), answered, routine: RoutineChecks::UNLIMITED }
     }
 
-    /// Routine questions then get no call of their own sooner than `gap` after the last. They still fill other calls.
-    pub fn with_routine_gap(self, gap: Duration) -> Self {
-        Self { routine_gap: gap, ..self }
+    pub fn with_routine_checks(self, routine: RoutineChecks) -> Self {
+        Self { routine, ..self }
     }
 
     /// What is known about `key` now.
@@ -175,46 +175,55 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         fetch: impl Fn(Token) -> F,
     ) {
         let mut calls = FuturesUnordered::new();
-        let mut last_call = None;
+        let mut spacing = Spacing::new(self.routine);
         loop {
-            let collect_until = last_call.filter(|_| !calls.is_empty()).map(|at| at + timing::MAX_COLLECTING);
-            let routine_from = last_call.map(|at| at + self.routine_gap);
             let token = async {
-                self.worth_a_call(full, collect_until, routine_from).await;
+                self.worth_a_call(full, &spacing).await;
                 caller.token(action).await
             };
             tokio::select! {
                 // A call that was just pushed takes its batch before the queue is looked at again.
                 biased;
-                Some(()) = calls.next() => {}
+                Some(purpose) = calls.next() => spacing.end(purpose),
                 token = token, if calls.len() < MAX_CALLS => {
-                    calls.push(fetch(token));
-                    last_call = Some(Instant::now());
+                    let now = Instant::now();
+                    let purpose = self.state.lock().lanes.purpose(now).unwrap_or(Purpose::Routine);
+                    spacing.begin(purpose, now);
+                    calls.push(fetch(token).map(move |()| purpose));
                 }
             }
         }
     }
 
-    /// Waits until a call would be `full`, or has anything in it once `collect_until` has passed. One with only
-    /// routine questions also waits for `routine_from`.
-    async fn worth_a_call(&self, full: usize, collect_until: Option<Instant>, routine_from: Option<Instant>) {
+    /// Waits until there is something to ask, and the `spacing` allows a call for it.
+    async fn worth_a_call(&self, full: usize, spacing: &Spacing) {
         loop {
             let now = Instant::now();
-            let (ready, is_routine, next_opening, paused_until) = {
+            let (purpose, is_full, next_opening, paused_until) = {
                 let State { lanes, paused_until, .. } = &*self.state.lock();
-                (lanes.ready(now), lanes.is_only_routine(now), lanes.next_opening(now), *paused_until)
+                let is_full = self.batch_size(lanes, full, now) == full;
+                (lanes.purpose(now), is_full, lanes.next_opening(now), *paused_until)
             };
-            let limits = [paused_until, collect_until.filter(|_| ready < full), routine_from.filter(|_| is_routine)];
-            let not_before = limits.into_iter().flatten().max().filter(|&at| now < at);
-            let look_again = match (ready, not_before) {
-                (0, _) => next_opening,
-                (_, Some(at)) => Some(next_opening.map_or(at, |opening| opening.min(at))),
-                (_, None) => return,
-            };
+            let mut look_again = next_opening;
+            if let Some(purpose) = purpose {
+                let Some(at) = paused_until.max(spacing.not_before(purpose, is_full)).filter(|&at| now < at) else {
+                    return;
+                };
+                look_again = Some(next_opening.map_or(at, |opening| opening.min(at)));
+            }
             match look_again {
                 Some(at) => drop(tokio::time::timeout_at(at.into(), self.asked.notified()).await),
                 None => self.asked.notified().await,
             }
+        }
+    }
+
+    /// How many questions the next call may have, if it has room for `most`.
+    fn batch_size(&self, lanes: &Lanes<K>, most: usize, now: Instant) -> usize {
+        match (self.routine, lanes.purpose(now)) {
+            (RoutineChecks::KeepApart { .. }, Some(Purpose::Urgent)) => lanes.urgent_front(most, now),
+            (RoutineChecks::KeepApart { batch, .. }, _) => most.min(batch),
+            (RoutineChecks::FillRoom { .. }, _) => most.min(lanes.ready(now)),
         }
     }
 
@@ -237,7 +246,9 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
 
     /// Takes the next questions for a call. Each must be passed to `answer`, `reject` or `fail`, or be dismissed.
     pub(super) fn take(&self, most: usize) -> Vec<K> {
-        self.state.lock().lanes.take(most, Instant::now())
+        let now = Instant::now();
+        let lanes = &mut self.state.lock().lanes;
+        lanes.take(self.batch_size(lanes, most, now), now)
     }
 
     /// Closes the question about `key`, if one is open, with an answer made from its detail and the previous answer.
@@ -313,8 +324,6 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
 
 #[cfg(test)]
 mod tests {
-    use futures::FutureExt;
-
     use super::*;
     use crate::runtime::inbox::Inbox;
 
@@ -373,6 +382,16 @@ mod tests {
             queue.ask(key, (), Urgency::Blocking, node(key));
         }
         assert_eq!([queue.take(9), queue.take(9)], [["b"], ["a"]]);
+    }
+
+    #[test]
+    fn routine_questions_fill_an_urgent_call_unless_they_are_kept_apart() {
+        let apart = RoutineChecks::KeepApart { gap: Duration::ZERO, batch: 2 };
+        for (rule, calls) in [(RoutineChecks::UNLIMITED, ["uabc", "", ""]), (apart, ["u", "ab", "c"])] {
+            let queue = queue(&["a", "b", "c"]).with_routine_checks(rule);
+            queue.ask("u", (), Urgency::Lacking, node("u"));
+            assert_eq!([(); 3].map(|()| queue.take(9).concat()), calls);
+        }
     }
 
     #[test]

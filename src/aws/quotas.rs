@@ -6,7 +6,7 @@ use crate::{
 };
 
 /// AWS's documented defaults.
-const DESCRIBING: Quota = Quota { per_second: 20.0, burst: 100 };
+pub const DESCRIBING: Quota = Quota { per_second: 20.0, burst: 100 };
 const TAGGING: Quota = Quota { per_second: 10.0, burst: 100 };
 /// A little under the bucket of 50, because calls sent in a burst do not arrive in one.
 const CHANGING: Quota = Quota { per_second: 5.0, burst: 45 };

@@ -26,6 +26,10 @@ use crate::{
     timing,
 };
 
+/// After planning this many, other tasks get a turn, so that a large fleet delays no probe and no renewal of the Lease.
+/// It is several times what one call to EC2 takes, so calls are still full.
+const NODES_PER_TURN: usize = 500;
+
 /// Runs the planner `P` for every Node.
 pub struct NodeLoop<'a, P> {
     context: &'a Context,
@@ -69,10 +73,10 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
             self.metrics.set_gauges(&self.queue);
             let timer = OptionFuture::from(self.queue.next_timer().map(|at| tokio::time::sleep_until(at.into())));
             tokio::select! {
-                names = inbox.take() => self.consider_all(&names),
+                names = inbox.take() => self.consider_all(names).await,
                 Some(()) = timer => {
                     let names = self.queue.take_due(Instant::now());
-                    self.consider_all(&names);
+                    self.consider_all(names).await;
                 }
                 Some((node, outcome, took)) = writing.next() => self.finish(&node, outcome, took),
                 () = tokio::time::sleep(timing::GAUGE_PERIOD), if !writing.is_empty() => {}
@@ -106,9 +110,12 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
         Some(Work { node, writes: plan.writes })
     }
 
-    fn consider_all(&mut self, names: &BTreeSet<NodeName>) {
-        for name in names {
+    async fn consider_all(&mut self, names: BTreeSet<NodeName>) {
+        for (count, name) in (1..).zip(&names) {
             self.consider(name);
+            if count % NODES_PER_TURN == 0 {
+                tokio::task::yield_now().await;
+            }
         }
     }
 

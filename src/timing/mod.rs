@@ -126,7 +126,7 @@ pub const RECOVERY_TIME: Duration = Duration::from_secs(90);
 pub const REJECTED_PARAMETER_MEMORY: Duration = Duration::from_hours(1);
 /// How long we go by having seen EC2 answer topology calls in short pages. It covers one large scale-up.
 pub const PAGING_MEMORY: Duration = Duration::from_mins(10);
-/// However small the topology quota is set, routine checks get a call this often.
+/// However small a quota is set, routine checks get a call this often.
 pub const MAX_ROUTINE_GAP: Duration = Duration::from_hours(24);
 /// How long after a topology listing that did not pay the next may be tried. Each try costs two calls.
 pub const LISTING_COOLDOWN: Duration = Duration::from_mins(1);

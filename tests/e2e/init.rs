@@ -160,3 +160,19 @@ fn a_slow_instance_look_up_does_not_cost_the_first_node_its_zone_id() {
     let _ccm = sandbox.start(&[]);
     assert_eq!(sandbox.released(&sandbox.join(M5).dns).label(ZONE_ID), Some("usw2-az1"));
 }
+
+#[test]
+fn a_new_node_shares_no_look_up_with_the_routine_checks_of_the_others() {
+    let sandbox = Sandbox::default();
+    let others: Vec<_> = (0..250).map(|_| sandbox.ec2.launch(M5)).collect();
+    in_parallel(&others, |other| drop(sandbox.register(Node::of(other).in_service())));
+    let _ccm = sandbox.start(&["--controllers=cloud-node", "--node-status-update-frequency=100ms"]);
+    await_calls(&sandbox, INSTANCES, 3);
+
+    let new = sandbox.join(M5);
+    sandbox.released(&new.dns);
+    let calls = sandbox.ec2.calls(INSTANCES);
+    let first = calls.iter().find(|call| call.ids.contains(&new.id)).unwrap();
+    assert!(first.ids.len() < 10, "only witnesses may ride along: {:?}", first.ids);
+    assert!(calls.iter().any(|call| call.ids.len() >= 100));
+}

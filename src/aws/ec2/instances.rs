@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::{Ec2, convert, filter, texts};
 use crate::{
-    aws::{Token, lookup_queue::LookupQueue, paging::Page},
+    aws::{Token, lookup_queue::LookupQueue, paging::Page, quotas},
     metrics::{METRICS, Source},
     model::{
         action::Action::DescribeInstances,
@@ -28,7 +28,7 @@ use crate::{
         lookup::{Check, Finding, Match},
         search::{Cluster, Search},
     },
-    plan::lookup::{search::pick, witnesses},
+    plan::lookup::{search::pick, spacing::RoutineChecks, witnesses},
     runtime::inbox::Subscribers,
 };
 
@@ -36,6 +36,8 @@ use crate::{
 const MAX_FILTER_VALUES: usize = 200;
 const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
 const IDS_PER_CALL: usize = MAX_FILTER_VALUES - witnesses::COUNT;
+/// Half a full call, because nothing else runs while a reply is parsed, and no Node waits for these.
+const ROUTINE_IDS_PER_CALL: usize = 100;
 const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 3;
 
 /// Names the instances to call as [`witnesses`].
@@ -100,7 +102,10 @@ impl Ec2 {
 
 impl Instances {
     pub fn new(cluster: Option<Cluster>, answered: &Arc<Subscribers<NodeName>>) -> Self {
-        Self { by_id: LookupQueue::new(answered.clone()), by_name: LookupQueue::new(answered.clone()), cluster }
+        let gap = RoutineChecks::gap_within(quotas::DESCRIBING);
+        let routine = RoutineChecks::KeepApart { gap, batch: ROUTINE_IDS_PER_CALL };
+        let by_id = LookupQueue::new(answered.clone()).with_routine_checks(routine);
+        Self { by_id, by_name: LookupQueue::new(answered.clone()), cluster }
     }
 
     pub async fn run(&self, ec2: &Ec2, witnesses: Witnesses<'_>) {

@@ -26,15 +26,13 @@ use crate::{
     plan::lookup::{
         bisection::FailedBatch,
         listing::{Listing, Strategy},
+        spacing::RoutineChecks,
         write_off,
     },
     runtime::inbox::Subscribers,
-    timing,
 };
 
 const IDS_PER_CALL: usize = 100;
-/// The most that routine checks take of the quota, which the account's other clients need too.
-const ROUTINE_SHARE: f64 = 0.25;
 
 /// What EC2 has said about topology, for single instances and for whole types.
 pub struct Topologies {
@@ -65,10 +63,9 @@ fn count_hit(cache: NegativeCache) {
 
 impl Topologies {
     pub fn new(settings: &TopologySettings, answered: Arc<Subscribers<NodeName>>) -> Self {
-        let routine_gap =
-            (1.0 / (settings.quota.per_second * ROUTINE_SHARE)).min(timing::MAX_ROUTINE_GAP.as_secs_f64());
+        let routine = RoutineChecks::FillRoom { gap: RoutineChecks::gap_within(settings.quota) };
         Self {
-            lookups: LookupQueue::new(answered).with_routine_gap(Duration::from_secs_f64(routine_gap)),
+            lookups: LookupQueue::new(answered).with_routine_checks(routine),
             allowlist: settings.policy.allowlist.clone(),
             proven_types: Mutex::default(),
             unsupported_types: cache(settings.unsupported_ttl),

@@ -13,6 +13,7 @@ use std::{
 
 use strum::IntoEnumIterator;
 
+use super::spacing::Purpose;
 use crate::{
     model::{
         aws_error::{AwsError, ErrorKind},
@@ -106,9 +107,17 @@ impl<K: Clone + Eq + Hash> Lanes<K> {
         Lane::iter().filter(|&lane| self.is_open(lane, now)).map(|lane| self.queue(lane).waiting.len()).sum()
     }
 
-    /// Whether the next call would have nothing more urgent than routine checks.
-    pub fn is_only_routine(&self, now: Instant) -> bool {
-        matches!(self.next_lane(now), Some((_, Urgency::Routine)))
+    /// What the next call would be for, if there is anything to ask now.
+    pub fn purpose(&self, now: Instant) -> Option<Purpose> {
+        let (_, urgency) = self.next_lane(now)?;
+        Some(if urgency == Urgency::Routine { Purpose::Routine } else { Purpose::Urgent })
+    }
+
+    /// How many questions of the next call come before its first routine one, up to `most`.
+    pub fn urgent_front(&self, most: usize, now: Instant) -> usize {
+        let Some((lane, _)) = self.next_lane(now) else { return 0 };
+        let is_urgent = |key: &&K| self.positions.get(key).is_some_and(|position| position.urgency != Urgency::Routine);
+        self.queue(lane).waiting.values().take(most).take_while(is_urgent).count()
     }
 
     /// When the next pause ends.

@@ -1,13 +1,14 @@
 //! What to ask EC2 next, and what to conclude from its answers.
 //!
-//! `lanes` fills each call from the open questions, and `bisection` saves a call that one ID has spoiled. A miss counts
-//! only with `witnesses`, and a `search` finds the instance of a Node that names none. `listing` and `write_off` spare
-//! the topology quota. `sites` makes one finding from those of several accounts.
+//! `lanes` fills each call from the open questions, `spacing` says when it may leave, and `bisection` saves a call that
+//! one ID has spoiled. A miss counts only with `witnesses`, and a `search` finds the instance of a Node that names
+//! none. `listing` and `write_off` spare the topology quota. `sites` makes one finding from those of several accounts.
 
 pub mod bisection;
 pub mod lanes;
 pub mod listing;
 pub mod search;
 pub mod sites;
+pub mod spacing;
 pub mod witnesses;
 pub mod write_off;

@@ -34,13 +34,25 @@ impl Plan {
     /// Asks about the Node's instance unless there is an answer as recent as `fresh`.
     pub(super) fn look_up(&mut self, node: &Node, facts: &Facts, fresh: Instant) {
         let fresh = fresh.max(node.history.first_seen);
-        if facts.instance.since(fresh).is_none() {
-            let is_held = node.is_uninitialized() || (node.ready && node.has_taint(SHUTDOWN));
-            let urgency = if is_held { Urgency::Blocking } else { Urgency::Routine };
-            if let Some(query) = node.query() {
-                self.asks.push(Ask::Instance { query, urgency, fresh });
-            }
+        if facts.instance.since(fresh).is_none()
+            && let Some(query) = node.query()
+        {
+            self.asks.push(Ask::Instance { query, urgency: urgency(node, facts), fresh });
         }
+    }
+}
+
+/// A round of routine checks holds up neither a Node that has just changed, nor one whose grace period is running.
+fn urgency(node: &Node, facts: &Facts) -> Urgency {
+    let changed = node.history.unsettled.max(node.history.readiness_changed);
+    let has_changed = changed > node.history.first_seen && facts.instance.since(changed).is_none();
+    let is_missing = matches!(&facts.instance.answer, Some(Answer { value: Finding::Missing(_), .. }));
+    if node.is_uninitialized() || (node.ready && node.has_taint(SHUTDOWN)) {
+        Urgency::Blocking
+    } else if has_changed || is_missing {
+        Urgency::Lacking
+    } else {
+        Urgency::Routine
     }
 }
 
