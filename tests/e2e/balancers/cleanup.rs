@@ -36,8 +36,8 @@ fn the_annotations_of_the_day_make_no_difference() {
     cluster.edit(&retyped, json!({ "spec": { "type": "ClusterIP" } }));
 
     cluster.remove(&[&classic, &network]);
-    wait::until("the status to be emptied", || cluster.hostname(&retyped).is_none());
-    assert_eq!(cluster.get(&retyped).unwrap()["metadata"]["finalizers"], Value::Null);
+    wait::until("the finalizer to go", || cluster.get(&retyped).unwrap()["metadata"]["finalizers"].is_null());
+    assert_eq!(cluster.hostname(&retyped), None);
     assert_eq!(cluster.aws(), before);
 }
 
