@@ -14,6 +14,7 @@ use crate::{
         Ccm,
         ec2::{Ec2, PARTNER, PARTNER_SITE, REGION},
         history::Version,
+        node::ready_condition,
         process::Process,
     },
 };
@@ -260,10 +261,11 @@ impl<'a> Run<'a> {
     }
 
     fn set_ready(&self, name: &str, ready: bool) {
-        // A Node that is wrongly gone is for `check` to report.
-        if self.sandbox.find(name).is_some() {
-            self.sandbox.set_ready(name, ready);
-        }
+        let condition = ready_condition(if ready { "True" } else { "Unknown" });
+        let patch = json!({ "status": { "conditions": [condition] } });
+        let outcome = self.sandbox.api.call("PATCH", &format!("/api/v1/nodes/{name}/status"), &patch);
+        // A dead Node may be gone already. One that is wrongly gone is for `check` to report.
+        assert!(matches!(outcome, Ok(_) | Err((404, _))), "{outcome:?}");
     }
 
     fn stop_or_start(&mut self, instance: &Instance) {
