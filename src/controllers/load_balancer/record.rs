@@ -12,11 +12,11 @@ use crate::{
     controllers::Work,
     metrics::METRICS,
     model::{
-        aws_error::AwsError,
+        aws_error::{AwsError, ErrorKind},
         balancer::{ListingLag, Pool, Tags, classic::ClassicListener},
         ids::{InstanceId, Uid},
     },
-    plan::load_balancer::hosts::Targets,
+    plan::{load_balancer::hosts::Targets, lookup::bisection::FailedBatch},
     timing,
 };
 
@@ -53,10 +53,53 @@ pub struct Record {
 #[derive(Default)]
 pub struct Members {
     pub ids: BTreeSet<InstanceId>,
+    /// Those whose last change got no answer. They are registered again if they are wanted, and deregistered if not.
+    pub unsure: BTreeSet<InstanceId>,
     /// Those that it had when the groups of all targets last let the load balancer in.
     pub reachable: BTreeSet<InstanceId>,
     /// When we last changed them.
     pub changed: Option<Instant>,
+}
+
+impl Members {
+    /// All that may be registered.
+    pub fn possible(&self) -> BTreeSet<InstanceId> {
+        &self.ids | &self.unsure
+    }
+
+    pub fn note_registration(&mut self, ids: &[InstanceId], failures: &[FailedBatch]) {
+        for id in self.note_change(ids, failures) {
+            self.ids.insert(id.clone());
+        }
+    }
+
+    pub fn note_deregistration(&mut self, ids: &[InstanceId], failures: &[FailedBatch]) {
+        for id in self.note_change(ids, failures) {
+            self.ids.remove(id);
+            self.reachable.remove(id);
+        }
+    }
+
+    /// Returns those for which the change is known to be made.
+    fn note_change<'a>(&mut self, ids: &'a [InstanceId], failures: &[FailedBatch]) -> Vec<&'a InstanceId> {
+        self.changed = Some(Instant::now());
+        let mut made = Vec::new();
+        for id in ids {
+            match failures.iter().find(|batch| batch.ids.contains(id)) {
+                None => {
+                    self.unsure.remove(id);
+                    made.push(id);
+                }
+                Some(batch) if batch.error.kind() == ErrorKind::Unavailable => {
+                    self.ids.remove(id);
+                    self.reachable.remove(id);
+                    self.unsure.insert(id.clone());
+                }
+                Some(_) => {}
+            }
+        }
+        made
+    }
 }
 
 /// A run of jobs that could only wait.
@@ -84,6 +127,7 @@ impl Record {
         let members = self.pools.entry(pool).or_default();
         if lag.shows(members.changed, at) {
             members.ids = listed;
+            members.unsure.clear();
         }
     }
 }

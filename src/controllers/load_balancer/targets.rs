@@ -9,11 +9,8 @@ use crate::{
     aws::Elb,
     controllers::load_balancer::record::Members,
     metrics::METRICS,
-    model::{aws_error::AwsError, balancer::Pool, ids::InstanceId, problem::Event},
-    plan::{
-        load_balancer::{hosts::Targets, targets as plan},
-        lookup::bisection::FailedBatch,
-    },
+    model::{aws_error::AwsError, balancer::Pool, problem::Event},
+    plan::load_balancer::{hosts::Targets, targets as plan},
 };
 
 impl Job<'_> {
@@ -59,7 +56,7 @@ impl Job<'_> {
         let began = Instant::now();
         let update = |(pool, members)| update_pool(shared.elb, pool, members, targets, is_open);
         let errors: Vec<_> = join_all(record.pools.iter_mut().map(update)).await.into_iter().flatten().collect();
-        let has_no_others = record.pools.values().all(|members| members.ids.is_subset(&targets.allowed));
+        let has_no_others = record.pools.values().all(|members| members.possible().is_subset(&targets.allowed));
         let is_settled = errors.is_empty() && has_no_others && targets.is_complete;
         shared.claims.edit(&self.service.uid, |claim| claim.has_no_other_targets = is_settled);
         record.targets = targets.clone();
@@ -94,16 +91,12 @@ async fn update_pool(elb: &Elb, pool: &Pool, members: &mut Members, targets: &Ta
     }
     // In a full pool the old have to go first, or the new would never get in.
     let working = if is_open && is_full { &targets.wanted } else { &members.reachable };
-    let leaving = plan::to_deregister(&members.ids, working, targets);
+    let leaving = plan::to_deregister(&members.possible(), working, targets);
     if leaving.is_empty() {
         return errors;
     }
     let failures = elb.deregister(pool, &leaving).await;
-    for id in succeeded(&leaving, &failures) {
-        members.ids.remove(id);
-        members.reachable.remove(id);
-    }
-    members.changed = Some(Instant::now());
+    members.note_deregistration(&leaving, &failures);
     if is_full {
         errors = register(elb, pool, members, targets).await;
     }
@@ -117,11 +110,6 @@ async fn register(elb: &Elb, pool: &Pool, members: &mut Members, targets: &Targe
         return Vec::new();
     }
     let failures = elb.register(pool, &joining).await;
-    members.ids.extend(succeeded(&joining, &failures).cloned());
-    members.changed = Some(Instant::now());
+    members.note_registration(&joining, &failures);
     failures.into_iter().map(|batch| batch.error).collect()
-}
-
-fn succeeded<'a>(ids: &'a [InstanceId], failures: &[FailedBatch]) -> impl Iterator<Item = &'a InstanceId> {
-    ids.iter().filter(|id| failures.iter().all(|batch| !batch.ids.contains(id)))
 }

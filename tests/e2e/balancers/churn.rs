@@ -3,7 +3,7 @@
 //! The simulator checks after every write that each port which was not edited still carries traffic. At the end
 //! nothing may be left.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::*;
 use crate::{chaos, sandbox::ec2::LOST};
@@ -185,9 +185,13 @@ impl<'a> Run<'a> {
         for service in &self.services {
             cluster.annotate(service, &[("healthcheck-interval", "15"), ("edit", &self.rng.u32(..).to_string())]);
         }
-        wait::within(180, "every Service to settle", || {
+        let deadline = Instant::now() + Duration::from_secs(180);
+        while let Some(difference) = self.services.iter().find_map(|service| self.unsettled(service)) {
+            assert!(Instant::now() < deadline, "no convergence: {difference}");
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        wait::within(180, "deleted Services to go", || {
             cluster.api.list(SERVICES).iter().all(|service| service["metadata"]["deletionTimestamp"].is_null())
-                && self.services.iter().all(|service| self.is_settled(service))
         });
         for service in &self.services {
             for port in self.ports_of(service) {
@@ -196,10 +200,8 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn is_settled(&self, service: &Service) -> bool {
-        let Some(stored) = self.cluster.get(service).filter(|_| self.cluster.hostname(service).is_some()) else {
-            return false;
-        };
+    fn unsettled(&self, service: &Service) -> Option<String> {
+        let stored = self.cluster.get(service).unwrap();
         let annotations = &stored["metadata"]["annotations"];
         let has_tls = annotations[format!("{PREFIX}ssl-cert")] == CERTIFICATE;
         let number = |value: &Value| i32::try_from(value.as_i64().unwrap()).unwrap();
@@ -207,9 +209,14 @@ impl<'a> Run<'a> {
             .map(|port| (number(&port["port"]), number(&port["nodePort"]), has_tls && port["port"] == 443))
             .collect();
         let nodes = Ok(self.nodes.iter().map(|node| node.id.clone()).collect());
-        self.listeners(service) == wanted
-            && wanted.iter().all(|(port, ..)| self.cluster.ec2.cloud().reached(&service.balancer, *port) == nodes)
-            && annotations["aws-ccm.k8s.aws/to-clean-up"].is_null()
+        let listeners = self.listeners(service);
+        let reached: Vec<_> =
+            wanted.iter().map(|(port, ..)| self.cluster.ec2.cloud().reached(&service.balancer, *port)).collect();
+        let is_settled = self.cluster.hostname(service).is_some()
+            && listeners == wanted
+            && reached.iter().all(|targets| *targets == nodes)
+            && annotations["aws-ccm.k8s.aws/to-clean-up"].is_null();
+        (!is_settled).then(|| format!("{listeners:?} reach {reached:?}, for the Nodes {nodes:?} and {stored}"))
     }
 
     /// Each as its port, its nodePort and whether it has a certificate.

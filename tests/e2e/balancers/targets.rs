@@ -1,6 +1,7 @@
 //! Keeping the right Nodes registered.
 
 use super::*;
+use crate::sandbox::ec2::LOST;
 
 #[test]
 fn services_share_their_listings_and_a_new_node_costs_one_call_for_each() {
@@ -43,6 +44,28 @@ fn one_bad_instance_keeps_no_other_out_and_a_failed_look_up_takes_none_out() {
     let _ccm = cluster.run();
     await_calls(&cluster, "DescribeTargetHealth", 2);
     wait::holds(3, "both stay", || cluster.ec2.calls("DeregisterTargets").is_empty());
+}
+
+#[test]
+fn a_change_whose_reply_was_lost_is_undone_when_its_node_changes_back() {
+    let cluster = Cluster::new();
+    let [steady, returning] = &cluster.nodes;
+    // No listing is believed for that long, so only the controller's memory can put things right.
+    let _ccm = cluster.start(&[CONTROLLERS, "--load-balancer-listing-lag=1h"]);
+    let web = cluster.serve("web", &[NLB], json!({}));
+
+    cluster.ec2.fail("RegisterTargets", LOST);
+    let passing = cluster.join(M5);
+    cluster.await_targets(&web, &[steady, returning, &passing]);
+    cluster.delete(&passing.dns);
+    cluster.await_targets(&web, &[steady, returning]);
+
+    cluster.heal();
+    cluster.ec2.fail("DeregisterTargets", LOST);
+    cluster.delete(&returning.dns);
+    cluster.await_targets(&web, &[steady]);
+    cluster.register(Node::of(returning));
+    cluster.await_targets(&web, &[steady, returning]);
 }
 
 #[test]
