@@ -3,7 +3,8 @@ SEEDS ?= 20
 FUZZ_SECONDS ?= 600
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-IMAGE ?= aws-ccm:$(VERSION)
+# The name needs a host. containerd imports an image without one, but cannot run it.
+IMAGE ?= localhost/aws-ccm:$(VERSION)
 ARCHIVE ?= $(TARGET)/aws-ccm-image.tar
 # The end-to-end tests mostly wait, so more of them fit than there are cores.
 export RUST_TEST_THREADS ?= 4

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Writes an image without a container engine: image.sh BINARY NAME:TAG ARCHIVE
+# Writes an image without a container engine: image.sh BINARY HOST/NAME:TAG ARCHIVE
 # The archive is an OCI layout with Docker's manifest beside it, so that either kind of tool loads it. The same
 # binary and libraries give the same bytes.
 set -eu
