@@ -23,7 +23,8 @@ pub fn measure(sandbox: &Sandbox, options: &Options) -> Value {
             sandbox.api.must("POST", SERVICES, &json!({ "metadata": metadata, "spec": spec }));
         }
         wait::within(3600, "every hostname", || {
-            sandbox.api.list(SERVICES).iter().all(|service| service["status"]["loadBalancer"]["ingress"].is_array())
+            let is_served = |service: &&Value| service["status"]["loadBalancer"]["ingress"].is_array();
+            sandbox.api.list(SERVICES).iter().filter(is_served).count() == options.services
         });
     });
     let join = phase(sandbox, || {
