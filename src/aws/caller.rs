@@ -89,6 +89,10 @@ impl Caller {
         self.buckets.values().filter_map(|bucket| bucket.trouble.lock().latest.clone()).collect()
     }
 
+    pub(super) fn next_token_at(&self, action: Action, now: Instant) -> Instant {
+        now + self.bucket(action).pacer.lock().until_next_token(now)
+    }
+
     pub async fn token(&self, action: Action) -> Token {
         let bucket = self.bucket(action);
         let _turn = bucket.turn.lock().await;

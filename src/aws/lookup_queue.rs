@@ -22,7 +22,7 @@ use crate::{
     },
     plan::lookup::{
         lanes::{Lane, Lanes},
-        spacing::{Purpose, RoutineChecks, Spacing},
+        spacing::{NextCall, Purpose, RoutineChecks, Spacing},
     },
     runtime::inbox::Subscribers,
 };
@@ -36,6 +36,7 @@ pub struct LookupQueue<K, Q, V> {
     asked: Notify,
     answered: Arc<Subscribers<NodeName>>,
     routine: RoutineChecks,
+    follower: Option<Action>,
 }
 
 struct State<K, Q, V> {
@@ -86,11 +87,22 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
     pub fn new(answered: Arc<Subscribers<NodeName>>) -> Self {
         let state =
             State { entries: HashMap::new(), lanes: Lanes::default(), general_failure: None, paused_until: None };
-        Self { state: Mutex::new(state), asked: Notify::new(), answered, routine: RoutineChecks::UNLIMITED }
+        Self {
+            state: Mutex::new(state),
+            asked: Notify::new(),
+            answered,
+            routine: RoutineChecks::UNLIMITED,
+            follower: None,
+        }
     }
 
     pub fn with_routine_checks(self, routine: RoutineChecks) -> Self {
         Self { routine, ..self }
+    }
+
+    /// For answers that lead to questions for `action`, whose calls are scarce. They are hurried to catch the next.
+    pub fn followed_by(self, action: Action) -> Self {
+        Self { follower: Some(action), ..self }
     }
 
     /// What is known about `key` now.
@@ -178,25 +190,25 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         let mut spacing = Spacing::new(self.routine);
         loop {
             let token = async {
-                self.worth_a_call(full, &spacing).await;
+                self.worth_a_call(caller, full, &spacing).await;
                 caller.token(action).await
             };
             tokio::select! {
                 // A call that was just pushed takes its batch before the queue is looked at again.
                 biased;
-                Some(purpose) = calls.next() => spacing.end(purpose),
+                Some((purpose, took)) = calls.next() => spacing.end(purpose, took),
                 token = token, if calls.len() < MAX_CALLS => {
                     let now = Instant::now();
                     let purpose = self.state.lock().lanes.purpose(now).unwrap_or(Purpose::Routine);
                     spacing.begin(purpose, now);
-                    calls.push(fetch(token).map(move |()| purpose));
+                    calls.push(fetch(token).map(move |()| (purpose, now.elapsed())));
                 }
             }
         }
     }
 
     /// Waits until there is something to ask, and the `spacing` allows a call for it.
-    async fn worth_a_call(&self, full: usize, spacing: &Spacing) {
+    async fn worth_a_call(&self, caller: &Caller, full: usize, spacing: &Spacing) {
         loop {
             let now = Instant::now();
             let (purpose, is_full, next_opening, paused_until) = {
@@ -206,7 +218,9 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
             };
             let mut look_again = next_opening;
             if let Some(purpose) = purpose {
-                let Some(at) = paused_until.max(spacing.not_before(purpose, is_full)).filter(|&at| now < at) else {
+                let follower_at = self.follower.map(|action| caller.next_token_at(action, now));
+                let not_before = spacing.not_before(NextCall { purpose, is_full, follower_at }, now);
+                let Some(at) = paused_until.max(not_before).filter(|&at| now < at) else {
                     return;
                 };
                 look_again = Some(next_opening.map_or(at, |opening| opening.min(at)));

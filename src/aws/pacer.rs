@@ -53,10 +53,14 @@ impl Pacer {
         }
     }
 
+    pub fn until_next_token(&self, now: Instant) -> Duration {
+        let refill = self.full_at.saturating_duration_since(now).saturating_sub(self.slack);
+        refill.max(self.not_before.saturating_duration_since(now))
+    }
+
     /// Takes a token, or says how long to wait for one.
     pub fn take(&mut self, now: Instant) -> Result<(), Duration> {
-        let refill = self.full_at.saturating_duration_since(now).saturating_sub(self.slack);
-        let wait = refill.max(self.not_before.saturating_duration_since(now));
+        let wait = self.until_next_token(now);
         if !wait.is_zero() {
             return Err(wait);
         }

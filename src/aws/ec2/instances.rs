@@ -21,7 +21,7 @@ use crate::{
     aws::{Token, lookup_queue::LookupQueue, paging::Page, quotas},
     metrics::{METRICS, Source},
     model::{
-        action::Action::DescribeInstances,
+        action::Action::{DescribeInstanceTopology, DescribeInstances},
         aws_error::{AwsError, ErrorKind},
         ids::{ClusterId, InstanceId, NodeName, ReservationId, Zone},
         instance::Instance,
@@ -104,7 +104,8 @@ impl Instances {
     pub fn new(cluster: Option<Cluster>, answered: &Arc<Subscribers<NodeName>>) -> Self {
         let gap = RoutineChecks::gap_within(quotas::DESCRIBING);
         let routine = RoutineChecks::KeepApart { gap, batch: ROUTINE_IDS_PER_CALL };
-        let by_id = LookupQueue::new(answered.clone()).with_routine_checks(routine);
+        let by_id =
+            LookupQueue::new(answered.clone()).with_routine_checks(routine).followed_by(DescribeInstanceTopology);
         Self { by_id, by_name: LookupQueue::new(answered.clone()), cluster }
     }
 

@@ -14,6 +14,15 @@ pub enum Purpose {
     Routine,
 }
 
+/// The call that a queue would make next.
+#[derive(Clone, Copy, Debug)]
+pub struct NextCall {
+    pub purpose: Purpose,
+    pub is_full: bool,
+    /// When a scarce call can next leave, whose questions depend on this call's answers.
+    pub follower_at: Option<Instant>,
+}
+
 /// How routine questions get into calls.
 #[derive(Clone, Copy, Debug)]
 pub enum RoutineChecks {
@@ -48,12 +57,20 @@ pub struct Spacing {
 struct Calls {
     out: usize,
     latest: Option<Instant>,
+    /// How long the one that ended last has taken.
+    took: Duration,
 }
 
 impl Calls {
     /// While a call is out, questions collect for the next.
     fn collect_until(&self) -> Option<Instant> {
         self.latest.filter(|_| self.out > 0).map(|at| at + timing::MAX_COLLECTING)
+    }
+
+    /// The last stretch of time in which a call can leave and be back by `deadline`, unless that has passed.
+    /// Returns its start. Questions that collected then would miss the deadline.
+    fn last_chance(&self, deadline: Instant, now: Instant) -> Option<Instant> {
+        deadline.checked_sub(self.took * 2).filter(|_| now + self.took < deadline)
     }
 
     fn after(&self, gap: Duration) -> Option<Instant> {
@@ -67,10 +84,13 @@ impl Spacing {
     }
 
     /// The earliest time for the next call, if there is one. The end of a call may bring it forward.
-    pub fn not_before(&self, purpose: Purpose, is_full: bool) -> Option<Instant> {
-        let collect_until = if is_full { None } else { self.main.collect_until() };
-        match (purpose, self.rule) {
-            (Purpose::Urgent, _) => collect_until,
+    pub fn not_before(&self, next: NextCall, now: Instant) -> Option<Instant> {
+        let collect_until = if next.is_full { None } else { self.main.collect_until() };
+        match (next.purpose, self.rule) {
+            (Purpose::Urgent, _) => {
+                let last_chance = next.follower_at.and_then(|at| self.main.last_chance(at, now));
+                collect_until.map(|until| until.min(last_chance.unwrap_or(until)))
+            }
             (Purpose::Routine, RoutineChecks::FillRoom { gap }) => collect_until.max(self.main.after(gap)),
             (Purpose::Routine, RoutineChecks::KeepApart { gap, .. }) => {
                 self.apart.collect_until().max(self.apart.after(gap))
@@ -84,8 +104,10 @@ impl Spacing {
         calls.latest = Some(now);
     }
 
-    pub fn end(&mut self, purpose: Purpose) {
-        self.calls(purpose).out -= 1;
+    pub fn end(&mut self, purpose: Purpose, took: Duration) {
+        let calls = self.calls(purpose);
+        calls.out -= 1;
+        calls.took = took;
     }
 
     fn calls(&mut self, purpose: Purpose) -> &mut Calls {
@@ -101,18 +123,44 @@ mod tests {
     use super::{Purpose::*, *};
 
     const GAP: Duration = Duration::from_millis(200);
+    const TOOK: Duration = Duration::from_millis(100);
+
+    fn partial(purpose: Purpose) -> NextCall {
+        NextCall { purpose, is_full: false, follower_at: None }
+    }
+
+    fn full(purpose: Purpose) -> NextCall {
+        NextCall { is_full: true, ..partial(purpose) }
+    }
 
     #[test]
     fn questions_collect_while_a_call_is_out_unless_they_fill_the_next() {
         let mut spacing = Spacing::new(RoutineChecks::FillRoom { gap: GAP });
         let now = Instant::now();
-        assert_eq!(spacing.not_before(Routine, false), None);
+        assert_eq!(spacing.not_before(partial(Routine), now), None);
         spacing.begin(Urgent, now);
-        assert_eq!(spacing.not_before(Urgent, false), Some(now + timing::MAX_COLLECTING));
-        assert_eq!(spacing.not_before(Urgent, true), None);
-        spacing.end(Urgent);
-        assert_eq!(spacing.not_before(Urgent, false), None);
-        assert_eq!(spacing.not_before(Routine, true), Some(now + GAP));
+        assert_eq!(spacing.not_before(partial(Urgent), now), Some(now + timing::MAX_COLLECTING));
+        assert_eq!(spacing.not_before(full(Urgent), now), None);
+        spacing.end(Urgent, TOOK);
+        assert_eq!(spacing.not_before(partial(Urgent), now), None);
+        assert_eq!(spacing.not_before(full(Routine), now), Some(now + GAP));
+    }
+
+    #[test]
+    fn questions_do_not_collect_when_that_would_make_them_miss_the_call_that_follows() {
+        let mut spacing = Spacing::new(RoutineChecks::UNLIMITED);
+        let now = Instant::now();
+        spacing.begin(Urgent, now);
+        spacing.end(Urgent, TOOK);
+        spacing.begin(Urgent, now);
+        let wait = |follower_in| {
+            let next = NextCall { follower_at: Some(now + follower_in), ..partial(Urgent) };
+            spacing.not_before(next, now).unwrap().saturating_duration_since(now)
+        };
+        assert_eq!(wait(Duration::from_mins(1)), timing::MAX_COLLECTING, "there is time");
+        assert_eq!(wait(TOOK * 5 / 2), TOOK / 2, "until the last chance");
+        assert_eq!(wait(TOOK * 3 / 2), Duration::ZERO, "the last chance");
+        assert_eq!(wait(TOOK / 2), timing::MAX_COLLECTING, "too late anyway");
     }
 
     #[test]
@@ -120,11 +168,11 @@ mod tests {
         let mut spacing = Spacing::new(RoutineChecks::KeepApart { gap: GAP, batch: 100 });
         let now = Instant::now();
         spacing.begin(Routine, now);
-        assert_eq!(spacing.not_before(Urgent, false), None);
-        assert_eq!(spacing.not_before(Routine, true), Some(now + timing::MAX_COLLECTING));
-        spacing.end(Routine);
+        assert_eq!(spacing.not_before(partial(Urgent), now), None);
+        assert_eq!(spacing.not_before(full(Routine), now), Some(now + timing::MAX_COLLECTING));
+        spacing.end(Routine, TOOK);
         spacing.begin(Urgent, now + GAP / 2);
-        assert_eq!(spacing.not_before(Routine, false), Some(now + GAP));
+        assert_eq!(spacing.not_before(partial(Routine), now), Some(now + GAP));
     }
 
     #[test]
