@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Cloud, Instance, RouteTable, Tags, UnknownId,
-    wire::{Query, RAW, Refusal, glob, refuse},
+    wire::{Query, RAW, Refusal, glob, refuse, xml},
 };
 
 pub type Answer = Result<Value, Refusal>;
@@ -17,10 +17,12 @@ const REST_OF_ATTACHMENT: &str = "<attachmentId>eni-attach-0123456789abcdef0</at
     <enaSrdUdpEnabled>false</enaSrdUdpEnabled></enaSrdUdpSpecification></enaSrdSpecification>";
 const REST_OF_INTERFACE: &str = "<subnetId>subnet-0123456789abcdef0</subnetId><vpcId>vpc-0123456789abcdef0</vpcId>\
     <description/><ownerId>111122223333</ownerId><macAddress>02:00:00:00:00:01</macAddress>\
-    <sourceDestCheck>true</sourceDestCheck><interfaceType>efa</interfaceType><operator><managed>false</managed></operator>\
+    <sourceDestCheck>true</sourceDestCheck><interfaceType>efa</interfaceType>\
+    <operator><managed>false</managed></operator>\
     <groupSet><item><groupId>sg-0123456789abcdef0</groupId><groupName>demo-cluster-nodes</groupName></item>\
     <item><groupId>sg-0123456789abcdef1</groupId><groupName>demo-cluster-efa</groupName></item></groupSet>\
-    <connectionTrackingConfiguration><tcpEstablishedTimeout>432000</tcpEstablishedTimeout></connectionTrackingConfiguration>";
+    <connectionTrackingConfiguration><tcpEstablishedTimeout>432000</tcpEstablishedTimeout>\
+    </connectionTrackingConfiguration>";
 
 impl Cloud {
     pub(super) fn answer(&mut self, action: &str, query: &Query) -> Answer {
@@ -162,9 +164,12 @@ impl Cloud {
             found.retain(|instance| !instance.managed);
         }
         let (page, token) = self.page(found, query, max_results(query).unwrap_or(1000).min(self.quirks.instance_page));
-        let reservations: Value =
-            page.iter().map(|instance| json!({ "instancesSet": [self.describe(instance, &mut rng)] })).collect();
-        Ok(json!({ "reservationSet": reservations, "nextToken": token }))
+        // Each becomes text at once, because `json!` copies a whole tree at every level.
+        let reservations = page.iter().map(|instance| {
+            let description = xml(&self.describe(instance, &mut rng), "item");
+            format!("<item><instancesSet><item>{description}</item></instancesSet></item>")
+        });
+        Ok(json!({ "reservationSet": { RAW: reservations.collect::<String>() }, "nextToken": token }))
     }
 
     fn describe(&self, instance: &Instance, rng: &mut fastrand::Rng) -> Value {

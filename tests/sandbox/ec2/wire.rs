@@ -96,17 +96,30 @@ pub const RAW: &str = "#xml";
 
 /// Keys become elements, array entries become elements named `item`, and nulls are left out.
 pub fn xml(value: &Value, item: &str) -> String {
+    let mut text = String::new();
+    write_content(&mut text, value, item);
+    text
+}
+
+fn write_content(text: &mut String, value: &Value, item: &str) {
     match value {
-        Value::Object(fields) => fields
-            .iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(key, value)| match value {
-                Value::String(raw) if key == RAW => raw.clone(),
-                _ => format!("<{key}>{}</{key}>", xml(value, item)),
-            })
-            .collect(),
-        Value::Array(entries) => entries.iter().map(|entry| format!("<{item}>{}</{item}>", xml(entry, item))).collect(),
-        Value::String(text) => quick_xml::escape::escape(text).into(),
-        other => other.to_string(),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                match value {
+                    Value::Null => {}
+                    Value::String(raw) if key == RAW => text.push_str(raw),
+                    _ => write_element(text, key, value, item),
+                }
+            }
+        }
+        Value::Array(entries) => entries.iter().for_each(|entry| write_element(text, item, entry, item)),
+        Value::String(plain) => text.push_str(&quick_xml::escape::escape(plain)),
+        other => text.push_str(&other.to_string()),
     }
+}
+
+fn write_element(text: &mut String, name: &str, content: &Value, item: &str) {
+    text.extend(["<", name, ">"]);
+    write_content(text, content, item);
+    text.extend(["</", name, ">"]);
 }
