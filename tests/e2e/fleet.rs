@@ -138,7 +138,10 @@ fn neuron_cores_and_dra_claims_take_devices_and_hyperpod_nodes_are_placed() {
     sandbox.register(hyperpod.with_provider_id("aws:///usw2-az1/sagemaker/cluster/hyperpod-abc-i-0abc"));
     sandbox.register(offering(placed(&sandbox, "dra", P5, "x"), json!({})));
     for (name, driver) in [("gpus", "gpu.nvidia.com"), ("cards", "dra.net")] {
-        let spec = json!({ "driver": driver, "nodeName": "dra", "pool": { "name": "dra", "generation": 1, "resourceSliceCount": 1 }, "devices": [{ "name": "d0" }, { "name": "d1" }] });
+        let spec = json!({
+            "driver": driver, "nodeName": "dra", "devices": [{ "name": "d0" }, { "name": "d1" }],
+            "pool": { "name": "dra", "generation": 1, "resourceSliceCount": 1 },
+        });
         sandbox.api.must(
             "POST",
             &format!("{DRA}/resourceslices"),

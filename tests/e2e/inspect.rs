@@ -34,7 +34,10 @@ fn topology_counts_what_is_free_and_finds_the_tightest_fit() {
             .unwrap();
     assert_eq!(
         report["zones"][0]["totals"],
-        json!({ "nodes": 13, "freeNodes": 10, "accelerators": 104, "freeAccelerators": 86, "impairedNodes": 0, "datedNodes": 0, "availableUntil": null })
+        json!({
+            "nodes": 13, "freeNodes": 10, "accelerators": 104, "freeAccelerators": 86,
+            "impairedNodes": 0, "datedNodes": 0, "availableUntil": null,
+        })
     );
     assert_eq!(report["fit"]["nodes"], json!(gpus[10..].iter().map(|gpu| &gpu.dns).collect::<Vec<_>>()));
     assert_eq!(

@@ -135,7 +135,10 @@ fn the_labeler_runs_on_a_lease_of_its_own_and_may_delete_nothing() {
 
 #[test]
 fn health_and_topology_run_beside_another_ccm() {
-    let values = json!({ "controllers.cloudNode": false, "controllers.lifecycle": false, "controllers.health": true, "health.taints": ["impaired"] });
+    let values = json!({
+        "controllers.cloudNode": false, "controllers.lifecycle": false,
+        "controllers.health": true, "health.taints": ["impaired"],
+    });
     for from_chart in [false, true] {
         let sandbox = Sandbox::default();
         let sick = sandbox.ec2.launch(P5);

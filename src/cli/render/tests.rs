@@ -47,7 +47,9 @@ fn nodes() -> Vec<Node> {
     let message = "ec2:X failed.\u{1b}[2J Really. Allow it.";
     nodes[6]["status"]["conditions"] =
         json!([{ "type": "TopologyUnavailable", "status": "True", "reason": "Unauthorized", "message": message }]);
-    let fault = json!({ "type": "EC2SystemImpaired", "status": "True", "reason": "Impaired", "message": "It is down. Stop it." });
+    let fault = json!({
+        "type": "EC2SystemImpaired", "status": "True", "reason": "Impaired", "message": "It is down. Stop it.",
+    });
     nodes[8]["status"]["conditions"].as_array_mut().unwrap().push(fault);
     nodes[8]["metadata"]["labels"]["aws-ccm.k8s.aws/available-until"] =
         json!((now().as_second() + 5 * 86_400).to_string());

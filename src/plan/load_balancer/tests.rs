@@ -274,12 +274,16 @@ proptest! {
     ) {
         let id = SecurityGroupId::from("sg-nodes");
         let foreign = Rule::from_range(Traffic::Tcp(22), "10.9.0.0/16".parse().unwrap());
-        let rules = [(Rule::all_from(&id), String::new()), (foreign, "kubernetes.io/rule/nlb/client=other".into())].into();
+        let description = "kubernetes.io/rule/nlb/client=other".to_owned();
+        let rules = [(Rule::all_from(&id), String::new()), (foreign, description)].into();
         let group = SecurityGroup { id: id.clone(), tags: cluster().tags(), rules, ..SecurityGroup::default() };
         let before = SecurityGroups::from([(id.clone(), group)]);
         let mut groups = before.clone();
-        let mut claims: Vec<_> = choices.iter().enumerate().map(|(number, &(port, range))| claim(number, port, range)).collect();
-        let missing = |groups: &SecurityGroups, claims: &[RuleClaim]| NodeGroups { groups, cluster: &cluster() }.missing(claims);
+        let mut claims: Vec<_> =
+            choices.iter().enumerate().map(|(number, &(port, range))| claim(number, port, range)).collect();
+        let missing = |groups: &SecurityGroups, claims: &[RuleClaim]| {
+            NodeGroups { groups, cluster: &cluster() }.missing(claims)
+        };
         for (id, rules) in missing(&groups, &claims) {
             GroupChange::Authorize(id, rules).apply_to(&mut groups);
         }

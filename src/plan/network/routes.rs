@@ -303,7 +303,8 @@ mod tests {
         ) {
             let cluster: [IpNet; 2] = ["10.244.0.0/16".parse().unwrap(), "fd00::/56".parse().unwrap()];
             let mut tables = [RouteTable { id: "rtb-1".into(), routes: routes.clone() }];
-            let accepted = [(); 3].map(|()| apply(&plan(&tables, &hosts, &cluster, &membership).changes, &mut tables[0]));
+            let accepted =
+                [(); 3].map(|()| apply(&plan(&tables, &hosts, &cluster, &membership).changes, &mut tables[0]));
             prop_assert_eq!(accepted[2], 0);
 
             let may_go = |cidr: &IpNet, route: &Route| {

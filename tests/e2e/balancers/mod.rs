@@ -61,7 +61,8 @@ fn prefixed(annotations: Annotations<'_>) -> Value {
 }
 
 fn ports(numbers: &[i32]) -> Value {
-    json!({ "ports": numbers.iter().map(|port| json!({ "name": format!("p{port}"), "port": port })).collect::<Value>() })
+    let ports: Value = numbers.iter().map(|port| json!({ "name": format!("p{port}"), "port": port })).collect();
+    json!({ "ports": ports })
 }
 
 impl Cluster {

@@ -181,17 +181,22 @@ fn status_of(instance: &Instance, check: &str) -> &'static str {
 
 fn status(instance: &Instance) -> Value {
     let since = |check: &str| instance.checks.get(check).map(|failing| failing.since);
-    let summary = |check: &str| json!({ "status": status_of(instance, check), "details": [{ "name": "reachability", "impairedSince": since(check) }] });
+    let summary = |check: &str| {
+        let details = json!([{ "name": "reachability", "impairedSince": since(check) }]);
+        json!({ "status": status_of(instance, check), "details": details })
+    };
     let performance = since(CHECKS[3]).map(
         |since| json!({ "status": status_of(instance, CHECKS[3]), "impairedSince": since, "remediation": "reboot" }),
     );
     let event = |event: &ScheduledEvent| {
         json!({
-        "instanceEventId": format!("instance-event-{}", &instance.id[2..]), "code": event.code, "description": event.description, "notBefore": event.start, "notAfter": event.end,
+            "instanceEventId": format!("instance-event-{}", &instance.id[2..]), "code": event.code,
+            "description": event.description, "notBefore": event.start, "notAfter": event.end,
         })
     };
     json!({
-    "instanceId": instance.id, "systemStatus": summary(CHECKS[0]), "instanceStatus": summary(CHECKS[1]), "attachedEbsStatus": summary(CHECKS[2]),
-    "performanceStatus": performance, "eventsSet": instance.events.iter().map(event).collect::<Value>(),
+        "instanceId": instance.id, "systemStatus": summary(CHECKS[0]), "instanceStatus": summary(CHECKS[1]),
+        "attachedEbsStatus": summary(CHECKS[2]), "performanceStatus": performance,
+        "eventsSet": instance.events.iter().map(event).collect::<Value>(),
     })
 }

@@ -106,7 +106,8 @@ impl Cloud {
     pub(super) fn describe_subnets(&self) -> Value {
         let describe = |(id, subnet): (&String, &Subnet)| {
             json!({
-                "subnetId": id, "availabilityZone": subnet.zone, "cidrBlock": subnet.range, "tagSet": tag_set(&subnet.tags),
+                "subnetId": id, "availabilityZone": subnet.zone, "cidrBlock": subnet.range,
+                "tagSet": tag_set(&subnet.tags),
             })
         };
         // Not in the order of the IDs or the zones, which EC2 does not promise.

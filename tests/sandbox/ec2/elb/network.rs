@@ -190,7 +190,8 @@ impl Listener {
     fn describe(&self, balancer: &str, port: i32) -> Value {
         json!({
             "ListenerArn": format!("{ARN}:listener/net/{balancer}/{port}"), "Port": port, "Protocol": self.protocol,
-            "SslPolicy": self.tls_policy, "Certificates": self.certificate.as_ref().map(|arn| [json!({ "CertificateArn": arn })]),
+            "SslPolicy": self.tls_policy,
+            "Certificates": self.certificate.as_ref().map(|arn| [json!({ "CertificateArn": arn })]),
             "DefaultActions": [{ "Type": "forward", "TargetGroupArn": target_groups::arn(&self.target_group) }],
         })
     }

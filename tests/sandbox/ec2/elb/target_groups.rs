@@ -81,9 +81,8 @@ impl Resources {
                     let state = if group.targets.contains(id) { "healthy" } else { "draining" };
                     json!({ "Target": { "Id": id, "Port": group.port }, "TargetHealth": { "State": state } })
                 };
-                Ok(
-                    json!({ "TargetHealthDescriptions": group.targets.union(&group.draining).map(describe).collect::<Value>() }),
-                )
+                let targets: Value = group.targets.union(&group.draining).map(describe).collect();
+                Ok(json!({ "TargetHealthDescriptions": targets }))
             }
             _ => refuse("InvalidAction", action),
         }
