@@ -179,17 +179,17 @@ fn a_node_held_by_a_finalizer_is_deleted_once() {
 }
 
 #[test]
-fn a_node_recreated_under_the_same_name_during_the_call_survives() {
+fn a_node_recreated_under_the_same_name_unseen_survives() {
     let sandbox = Sandbox::default();
     let proxy = crate::sandbox::proxy::Proxy::to(sandbox.plane.port);
-    let old = unready(&sandbox, |dead| dead.state = "terminated");
-    sandbox.ec2.cloud().latency = Duration::from_secs(3);
-    let _ccm = sandbox.start(&[ALONE, "--kubeconfig", &sandbox.plane.kubeconfig_for(proxy.port, "ccm")]);
-    await_calls(&sandbox, INSTANCES, 1);
+    let old = unready(&sandbox, |_| ());
+    let _ccm = sandbox.start(&[ALONE, OFTEN, "--kubeconfig", &sandbox.plane.kubeconfig_for(proxy.port, "ccm")]);
+    await_calls(&sandbox, INSTANCES, 5);
     // With its watch silent the controller cannot know, so only the precondition can save the new Node.
     proxy.silence_open_connections();
     sandbox.delete(&old.dns);
     let new = unready(&sandbox, |new| new.dns = old.dns.clone());
+    sandbox.ec2.edit(&old, |old| old.state = "terminated");
     wait::until("the refused delete", || {
         sandbox.plane.requests().iter().any(|request| request.verb == "delete" && request.code == 409)
     });
