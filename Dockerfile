@@ -1,8 +1,10 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
-COPY Cargo.toml Cargo.lock ./
+COPY Cargo.toml Cargo.lock build.rs ./
 COPY src src
 COPY packaging/root.sh packaging/
+# For --version: docker build --build-arg AWS_CCM_COMMIT=$(git rev-parse --short HEAD) .
+ARG AWS_CCM_COMMIT
 RUN --mount=type=cache,target=/src/target \
     cargo build --release --locked && packaging/root.sh target/release/aws-ccm /image
 

@@ -246,14 +246,14 @@ impl App {
 
 fn log_settings(settings: &Settings) {
     let controllers = text::list(settings.controllers.iter().map(|controller| controller.name()));
-    info!(version = env!("CARGO_PKG_VERSION"), controllers, dry_run = settings.dry_run, "starting");
+    info!(version = crate::VERSION, controllers, dry_run = settings.dry_run, "starting");
     for warning in &settings.cloud.warnings {
         warn!("{warning}");
     }
     if let Some(warning) = aws::allowlist_warning(&settings.topology.policy.allowlist) {
         warn!("{warning}");
     }
-    for remark in &settings.remarks {
+    for remark in settings.cloud.remarks.iter().map(String::as_str).chain(settings.remarks.iter().copied()) {
         info!("{remark}");
     }
 }

@@ -30,6 +30,9 @@ mod testing;
 mod text;
 mod timing;
 
+/// The release, and the commit that it was built from.
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (commit ", env!("AWS_CCM_COMMIT"), ")");
+
 pub use cli::run;
 pub use config::cloud::CloudConfig;
 pub use model::provider_id::ProviderId;

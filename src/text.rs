@@ -1,14 +1,35 @@
 //! Text that comes from outside, and text that goes out to people.
 
-use std::{borrow::Cow, fs, io, path::Path};
+use std::{
+    borrow::Cow,
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+/// The size limit of a kubeconfig, a CA bundle, a key or a token. A system's whole CA bundle has under 1 MiB.
+const MAX_FILE_MIB: u64 = 16;
 
 /// Reads UTF-8, and by its byte-order mark the UTF-16 that Windows tools write.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     encoding_rs::UTF_8.decode(bytes).0
 }
 
+/// Reads a text file of up to [`MAX_FILE_MIB`].
 pub fn read(path: impl AsRef<Path>) -> io::Result<String> {
-    Ok(decode(&fs::read(path)?).into_owned())
+    Ok(decode(&read_bytes(path, MAX_FILE_MIB)?).into_owned())
+}
+
+/// Reads no further than the limit, so that a device or a pipe which never ends is refused too.
+pub fn read_bytes(path: impl AsRef<Path>, max_mib: u64) -> io::Result<Vec<u8>> {
+    let max_bytes = max_mib << 20;
+    let mut bytes = Vec::new();
+    File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > max_bytes {
+        let message = format!("it is larger than {max_mib} MiB, which is the limit; check the path");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
+    }
+    Ok(bytes)
 }
 
 /// Escapes what a terminal would obey or a log would split on, so that outside text stays text.

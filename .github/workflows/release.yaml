@@ -1,4 +1,4 @@
-# On a tag such as v0.1.0, drafts a release with the images, the light binaries and the chart.
+# On a tag such as v0.2.0, drafts a release with the images, the light binaries and the chart.
 name: release
 on:
   push:

@@ -6,4 +6,4 @@ resources:
 images:
   # No image is published. Build one as docs/deployment.md describes, push it, and set newName here or in an overlay.
   - name: aws-ccm
-    newTag: 0.1.0
+    newTag: 0.2.0

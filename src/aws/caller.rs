@@ -26,7 +26,10 @@ use crate::{
         ids::{InstanceId, SiteName},
         quota::Quota,
     },
-    plan::lookup::bisection::{Bisection, FailedBatch},
+    plan::lookup::{
+        bisection::{Bisection, FailedBatch},
+        page_size::PageSize,
+    },
     runtime::{
         authority::{Authority, Permit},
         change_log,
@@ -49,6 +52,7 @@ struct Bucket {
     /// Makes waiting for a token first come, first served.
     turn: tokio::sync::Mutex<()>,
     trouble: Mutex<Trouble>,
+    page_size: Mutex<PageSize>,
 }
 
 /// The right to make one call now.
@@ -67,6 +71,7 @@ impl Caller {
             pacer: Mutex::new(Pacer::new(quota(action), Instant::now())),
             turn: tokio::sync::Mutex::default(),
             trouble: Mutex::default(),
+            page_size: Mutex::default(),
         };
         Self {
             buckets: Action::all().map(|action| (action, bucket(action))).collect(),
@@ -78,6 +83,10 @@ impl Caller {
 
     fn bucket(&self, action: Action) -> &Bucket {
         &self.buckets[&action]
+    }
+
+    pub(super) fn page_size(&self, action: Action) -> &Mutex<PageSize> {
+        &self.bucket(action).page_size
     }
 
     pub fn has_calls_out(&self) -> bool {

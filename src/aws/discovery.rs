@@ -118,7 +118,7 @@ pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow:
     cloud.check_sites(Some(&region.value)).context("the cloud config")?;
     let connect = async |location: &mut Location| {
         let role = location.role.as_ref().map(|role| &role.value);
-        let sdk = Sdk::load(cloud, &location.region.value, role, &transport).await;
+        let sdk = Sdk::load(cloud, &region.value, &location.region.value, role, &transport).await;
         location.endpoint = sdk.override_for(Api::Ec2.id()).map(|moved| moved.url.clone());
         let name = (!cloud.sites.is_empty()).then(|| location.name.clone());
         let caller = Caller::new(name, |action| quotas::quota(action, settings), authority.clone());
@@ -129,7 +129,7 @@ pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow:
         name: sites::HOME.into(),
         role: cloud.role.clone(),
         names_its_account: false,
-        region,
+        region: region.clone(),
         cluster_id: cloud.cluster_id.clone(),
         vpc: cloud.vpc.clone(),
         uses_legacy_tag: cloud.uses_legacy_tag,

@@ -31,6 +31,7 @@ pub fn translate<E: ProvideErrorMetadata + Error + 'static>(
         (Some(code), _) => code,
         (None, Some(NoReply::Unreachable(_))) => AwsError::UNREACHABLE,
         (None, Some(NoReply::TimedOut)) => AwsError::TIMEOUT,
+        (None, Some(NoReply::TooLarge)) => AwsError::TOO_LARGE,
         // The request never came as far as being sent. The SDK has no one type for failures to get credentials.
         (None, None) if matches!(error, SdkError::DispatchFailure(_)) => AwsError::NO_CREDENTIALS,
         (None, _) => AwsError::BAD_RESPONSE,

@@ -1,10 +1,15 @@
 //! Reading a listing to its end.
 
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use tracing::info;
+
 use super::{Token, caller::Caller};
-use crate::model::aws_error::AwsError;
+use crate::{model::aws_error::AwsError, plan::lookup::page_size};
 
 /// A listing longer than this is going round in circles.
-const MAX_PAGES: usize = 1000;
+const MAX_PAGES: usize = 10_000;
 
 /// One reply of a listing.
 pub struct Page<T> {
@@ -20,6 +25,37 @@ impl<T> Page<T> {
 }
 
 impl Caller {
+    /// Follows every page of a listing whose API allows pages of `largest`. `fetch` gets the cursor and the size to ask
+    /// for. A page that is too slow or too heavy is asked for again at half the size.
+    pub(super) async fn sized_pages<T>(
+        &self,
+        token: Token,
+        largest: i32,
+        fetch: impl AsyncFn(Token, Option<String>, i32) -> Result<Page<T>, AwsError>,
+    ) -> Result<Vec<T>, AwsError> {
+        let action = token.action();
+        let listing_size = Mutex::new(self.page_size(action).lock().first(largest, Instant::now()));
+        let fetch_page = async |mut token, cursor: Option<String>| {
+            let first_size = *listing_size.lock();
+            let mut size = first_size;
+            let page = loop {
+                match fetch(token, cursor.clone(), size).await {
+                    Ok(page) => break page,
+                    Err(error) if error.is_about_size() => size = page_size::halved(size, largest).ok_or(error)?,
+                    Err(error) => return Err(error),
+                }
+                token = self.token(action).await;
+            };
+            if size < first_size {
+                info!("{action} now asks for pages of {size}, since larger ones fail");
+                self.page_size(action).lock().reduce_to(size, Instant::now());
+                *listing_size.lock() = size;
+            }
+            Ok(page)
+        };
+        self.pages(token, fetch_page).await
+    }
+
     /// Follows every page, each at the price of a token. Only the lack of a cursor ends a listing: pages can be empty.
     pub(super) async fn pages<T>(
         &self,

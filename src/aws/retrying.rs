@@ -26,23 +26,25 @@ impl Caller {
         self.until_not_throttled(self.token(action).await, async |token| self.call(token, send()).await).await
     }
 
-    /// `send` asks for the page at a cursor, and `page` takes a reply apart.
+    /// `send` asks for the page at a cursor, with a size of up to `largest`. `page` takes a reply apart.
     pub(super) async fn read_all<T, R, E, F>(
         &self,
         action: Action,
-        send: impl Fn(Option<String>) -> F,
+        largest: i32,
+        send: impl Fn(Option<String>, i32) -> F,
         page: impl Fn(&R) -> Page<T>,
     ) -> Result<Vec<T>, AwsError>
     where
         E: ProvideErrorMetadata + Error + 'static,
         F: Future<Output = Result<R, SdkError<E>>>,
     {
-        let fetch = async |token, cursor: Option<String>| {
-            let reply =
-                self.until_not_throttled(token, async |token| self.call(token, send(cursor.clone())).await).await?;
+        let fetch = async |token, cursor: Option<String>, size| {
+            let reply = self
+                .until_not_throttled(token, async |token| self.call(token, send(cursor.clone(), size)).await)
+                .await?;
             Ok(page(&reply))
         };
-        self.pages(self.token(action).await, fetch).await
+        self.sized_pages(self.token(action).await, largest, fetch).await
     }
 
     /// A dry run gets no reply. An error says what was being changed.

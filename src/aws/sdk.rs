@@ -23,16 +23,26 @@ pub struct Sdk<'a> {
 }
 
 impl<'a> Sdk<'a> {
-    pub async fn load(cloud: &'a CloudConfig, region: &Region, role: Option<&Role>, transport: &Transport) -> Self {
-        let own = Self { cloud, region: region.clone(), shared: own_identity(cloud, region, transport).await };
-        let mut shared =
-            own.shared.to_builder().http_client(WholeReplies(transport.clone())).retry_config(RetryConfig::disabled());
+    /// All credentials come through the STS of the `home` region. That of an opt-in region does not know the keys of
+    /// an account which has not opted in.
+    pub async fn load(
+        cloud: &'a CloudConfig,
+        home: &Region,
+        region: &Region,
+        role: Option<&Role>,
+        transport: &Transport,
+    ) -> Self {
+        let at_home = Self { cloud, region: home.clone(), shared: own_identity(cloud, home, transport).await };
+        let mut shared = (at_home.shared.to_builder())
+            .region(sdk_region(region))
+            .http_client(WholeReplies(transport.clone()))
+            .retry_config(RetryConfig::disabled());
         if let Some(role) = role {
-            let sts = aws_sdk_sts::Client::new(&own.config_for(Api::Sts.id()));
+            let sts = aws_sdk_sts::Client::new(&at_home.config_for(Api::Sts.id()));
             let assumed = AssumedRole { sts, role: role.clone() };
             shared = shared.credentials_provider(SharedCredentialsProvider::new(assumed));
         }
-        Self { shared: shared.build(), ..own }
+        Self { cloud, region: region.clone(), shared: shared.build() }
     }
 
     pub fn override_for(&self, service_id: &str) -> Option<&'a ServiceOverride> {

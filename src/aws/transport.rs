@@ -1,7 +1,7 @@
 //! The HTTP client under the SDK. It differs from the SDK's own in reading `AWS_CA_BUNDLE` and the proxy variables as
 //! the Go CCM does.
 
-use std::{collections::HashMap, env, fs, sync::Arc, time::Duration};
+use std::{collections::HashMap, env, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use aws_smithy_http_client::{
@@ -53,7 +53,7 @@ impl Transport {
     pub fn from_env() -> anyhow::Result<Self> {
         let mut trusted = TrustStore::default();
         if let Some(path) = env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()) {
-            let bundle = fs::read(&path).map_err(anyhow::Error::from).and_then(|bytes| usable_certificates(&bytes));
+            let bundle = text::read(&path).map_err(anyhow::Error::from).and_then(|text| usable_certificates(&text));
             trusted.add_pem_certificate(bundle.with_context(|| format!("AWS_CA_BUNDLE {}", path.display()))?);
         }
         Ok(Self {
@@ -65,9 +65,9 @@ impl Transport {
 }
 
 /// The bundle without what the SDK would panic on. Go, too, skips the certificates that it cannot read.
-fn usable_certificates(bundle: &[u8]) -> anyhow::Result<String> {
+fn usable_certificates(bundle: &str) -> anyhow::Result<String> {
     let mut usable = Vec::new();
-    for certificate in CertificateDer::pem_slice_iter(text::decode(bundle).as_bytes()).flatten() {
+    for certificate in CertificateDer::pem_slice_iter(bundle.as_bytes()).flatten() {
         if RootCertStore::empty().add(certificate.clone()).is_ok() {
             usable.push(pem::Pem::new("CERTIFICATE", certificate.to_vec()));
         }
@@ -128,8 +128,8 @@ mod tests {
         let good = rcgen::generate_simple_self_signed([]).unwrap().cert.pem();
         let bad = "-----BEGIN CERTIFICATE-----\nbm90IERFUg==\n-----END CERTIFICATE-----\n";
         let bundle = format!("\u{feff}{good}# a comment\n{bad}{good}").replace('\n', "\r\n");
-        let usable = usable_certificates(bundle.as_bytes()).unwrap();
+        let usable = usable_certificates(&text::decode(bundle.as_bytes())).unwrap();
         assert_eq!(CertificateDer::pem_slice_iter(usable.as_bytes()).map(Result::unwrap).count(), 2);
-        assert!(usable_certificates(bad.as_bytes()).is_err());
+        assert!(usable_certificates(bad).is_err());
     }
 }

@@ -10,7 +10,7 @@ use crate::config::go_values as go;
 const IGNORED_BOOLEANS: &str = "allow-untagged-cloud enable-leader-migration disable-http2-serving permit-port-sharing \
     permit-address-sharing profiling contention-profiling webhook-disable-http2-serving log-text-split-stream";
 const IGNORED_DURATIONS: &str = "node-sync-period controller-start-interval min-resync-period log-flush-frequency";
-const IGNORED_INTEGERS: &str = "http2-max-streams-per-connection webhook-secure-port";
+const IGNORED_INTEGERS: &str = "concurrent-node-lifecycle-syncs http2-max-streams-per-connection webhook-secure-port";
 const IGNORED_TEXTS: &str = "external-cloud-volume-plugin feature-gates cidr-allocator-type \
     kube-api-content-type leader-migration-config tls-curve-preferences tls-sni-cert-key requestheader-client-ca-file \
     requestheader-allowed-names requestheader-uid-headers requestheader-username-headers requestheader-group-headers \

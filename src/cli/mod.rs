@@ -150,7 +150,7 @@ fn run_on_one_thread(work: impl Future<Output = anyhow::Result<ExitCode>>) -> an
 async fn dispatch(cli: Cli, ignored: &[&str]) -> anyhow::Result<ExitCode> {
     let wants_version = cli.version.is_some_and(|value| value == "raw" || go_values::boolean(&value) == Ok(true));
     match cli.command {
-        None if wants_version => print(concat!("aws-ccm ", env!("CARGO_PKG_VERSION"), "\n"))?,
+        None if wants_version => print(&format!("aws-ccm {}\n", crate::VERSION))?,
         None => build::run_controllers(cli.flags, ignored).await?,
         Some(Command::Topology(options)) => topology::run(options).await?,
         Some(Command::Explain(options)) => explain::run(options).await?,

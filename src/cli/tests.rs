@@ -45,10 +45,11 @@ fn values_are_read_as_go_reads_them() {
 #[test]
 fn flags_without_effect_parse_and_stay_out_of_the_help() {
     let line = "--profiling --allow-untagged-cloud=false --feature-gates A=true --tls-sni-cert-key=a,b \
-        --tls-sni-cert-key=c,d --min-resync-period=12h --webhook-secure-port 0 --vmodule=a=1";
+        --tls-sni-cert-key=c,d --min-resync-period=12h --webhook-secure-port 0 --vmodule=a=1 \
+        --concurrent-node-lifecycle-syncs=4";
     let ignored = flags(line).unwrap().1;
     let help = command().render_long_help().to_string();
-    assert_eq!(ignored.len(), 7);
+    assert_eq!(ignored.len(), 8);
     assert!(ignored.iter().all(|flag| !help.contains(flag)));
 }
 

@@ -2,13 +2,11 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    fs::File,
-    io::Read,
     path::Path,
     sync::Arc,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use url::Url;
 
 use super::{
@@ -22,9 +20,10 @@ use crate::{
         ids::{ClusterId, Region, RouteTableId, VpcId, Zone},
     },
     plan::load_balancer::BalancerPolicy,
+    text,
 };
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_MIB: u64 = 1;
 /// More unknown keys than this get no warning of their own.
 const MAX_WARNINGS: usize = 20;
 
@@ -66,6 +65,9 @@ pub struct CloudConfig {
     pub overrides: Vec<ServiceOverride>,
     pub sites: Vec<SiteConfig>,
     pub warnings: Vec<String>,
+    /// The values that a further `[Global]` section replaces. Files are joined like that on purpose, so this is no
+    /// warning.
+    pub remarks: Vec<String>,
 }
 
 /// A value, and where it came from in words that an operator can follow.
@@ -107,12 +109,7 @@ impl<T> Sourced<T> {
 
 impl CloudConfig {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
-        let read = || {
-            let mut bytes = Vec::new();
-            File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-            ensure!(bytes.len() as u64 <= MAX_BYTES, "larger than 1 MiB, which no cloud config is; check the path");
-            Ok(Self::parse(&bytes)?)
-        };
+        let read = || anyhow::Ok(Self::parse(&text::read_bytes(path, MAX_MIB)?)?);
         read().with_context(|| format!("--cloud-config {}", path.display()))
     }
 
@@ -135,7 +132,11 @@ impl CloudConfig {
             };
             match known.iter().find(|key| key.eq_ignore_ascii_case(&entry.key)) {
                 Some(&"NodeIPFamilies") => config.add_families(entry)?,
-                Some(key) => drop(keys.0.insert(key, entry)),
+                Some(key) => {
+                    if let Some(earlier) = keys.0.insert(key, entry) {
+                        config.check_repeated(earlier, entry)?;
+                    }
+                }
                 None => config.warn(entry, || format!("is unknown, and is ignored{}", suggestion(&entry.key, known))),
             }
         }
@@ -181,6 +182,23 @@ impl CloudConfig {
         if self.warnings.len() < MAX_WARNINGS {
             self.warnings.push(format!("cloud config line {}: {:.60} {}", entry.line, entry.key, what()));
         }
+    }
+
+    /// A copied section, or a header that was commented out, gives one key two values.
+    fn check_repeated(&mut self, earlier: &Entry, entry: &Entry) -> Result<(), LineError> {
+        if earlier.value == entry.value {
+            return Ok(());
+        }
+        if entry.section.name.eq_ignore_ascii_case("Site") {
+            return Err(sites::repeated_key(earlier, entry));
+        }
+        let what = format!("replaces the value on line {}", earlier.line);
+        if earlier.section == entry.section {
+            self.warn(entry, || format!("{what}; is a section's header missing?"));
+        } else if self.remarks.len() < MAX_WARNINGS {
+            self.remarks.push(format!("cloud config line {}: {} {what}", entry.line, entry.key));
+        }
+        Ok(())
     }
 
     fn add_families(&mut self, entry: &Entry) -> Result<(), LineError> {
@@ -239,6 +257,10 @@ impl Keys<'_> {
         Ok(value.map(|value| Sourced::new(value, format!("{key} on line {} of the cloud config", entry.line))))
     }
 
+    pub fn entry(&self, key: &str) -> Option<&Entry> {
+        self.0.get(key).copied()
+    }
+
     /// A key with no value is on.
     pub fn is_on(&self, key: &str) -> Result<bool, LineError> {
         if self.0.get(key).is_some_and(|entry| entry.value.is_none()) {
@@ -277,7 +299,7 @@ impl Keys<'_> {
     }
 }
 
-fn invalid(entry: &Entry, remedy: &str) -> LineError {
+pub(super) fn invalid(entry: &Entry, remedy: &str) -> LineError {
     let value: String = entry.value.iter().flat_map(|value| value.chars()).take(80).collect();
     LineError { line: entry.line, message: format!("{} = {value:?}: {remedy}", entry.key) }
 }
@@ -343,6 +365,17 @@ mod tests {
         let config = parse("[global]\nzone=eu-west-1a\nRegion=us-east-1\n[GLOBAL]\nZONE=us-west-2-lax-1a").unwrap();
         let region = config.region.unwrap();
         assert_eq!((&*region.value, &*region.source), ("us-west-2", "Zone on line 5 of the cloud config"));
+    }
+
+    #[test]
+    fn a_replaced_value_is_reported_with_both_lines() {
+        let config = parse("[Global]\nVPC=vpc-1\nVPC=vpc-1\n;[Site \"a\"]\nVPC=vpc-2\n[Global]\nVPC=vpc-3").unwrap();
+        assert_eq!(
+            config.warnings,
+            ["cloud config line 5: VPC replaces the value on line 3; is a section's header missing?"]
+        );
+        assert_eq!(config.remarks, ["cloud config line 7: VPC replaces the value on line 5"]);
+        assert_eq!(config.vpc.unwrap().value, "vpc-3".into());
     }
 
     #[test]

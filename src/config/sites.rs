@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{
     cloud::{self, Keys, Role, Sourced},
-    gcfg::{LineError, Section},
+    gcfg::{Entry, LineError, Section},
 };
 use crate::model::{
     ids::{Region, SiteName, VpcId},
@@ -38,18 +38,38 @@ impl SiteConfig {
         let read = || {
             let source_arn =
                 keys.get("SourceARN", |arn| cloud::account(arn).map(|_| arn.to_owned()))?.map(|arn| arn.value);
+            let has_source = source_arn.is_some();
+            let role = keys.get("RoleARN", |arn| {
+                role_account(arn).map(|account| Role { arn: arn.into(), account: account.into(), source_arn })
+            })?;
+            // A role that was meant and is missing would leave the site in the home account, unnoticed.
+            match (&role, keys.entry("RoleARN"), keys.entry("SourceARN")) {
+                (None, Some(empty), _) => return Err(cloud::invalid(empty, "give the role's ARN, or remove the key")),
+                (None, _, Some(source)) if has_source => {
+                    return Err(cloud::invalid(source, "add the RoleARN that it is for, or remove the key"));
+                }
+                _ => {}
+            }
             Ok(Self {
                 name: name.into(),
                 line: section.line,
                 region: keys.get("Region", known_region)?,
-                role: keys.get("RoleARN", |arn| {
-                    role_account(arn).map(|account| Role { arn: arn.into(), account: account.into(), source_arn })
-                })?,
+                role,
                 vpc: keys.get("VPC", cloud::resource_id)?,
             })
         };
         read().map_err(|LineError { line, message }| LineError { line, message: format!("[Site {name:?}]: {message}") })
     }
+}
+
+/// The error for a site that gets two values for one key. Taking either would drop an account or a region.
+pub(super) fn repeated_key(earlier: &Entry, entry: &Entry) -> LineError {
+    let name = entry.section.subsection.as_deref().unwrap_or_default();
+    let message = format!(
+        "[Site {name:.70?}]: {} has another value on line {}; give each site a header and a name of its own",
+        entry.key, earlier.line
+    );
+    LineError { line: entry.line, message }
 }
 
 /// By its form and not by a list, so that a region which is newer than this program passes.
@@ -134,6 +154,16 @@ mod tests {
                 &format!("[Site \"a\"]\n{PARTNER}\n[Site \"b\"]\n{PARTNER}2\nRegion = us-west-2"),
                 "line 5: [Site \"b\"]: [Site \"a\"] on line 3",
             ),
+            (
+                &format!("[Site \"a\"]\n{PARTNER}\n[Site \"a\"]\n{}", PARTNER.replace('4', "7")),
+                "line 6: [Site \"a\"]: RoleARN has another value on line 4",
+            ),
+            (
+                "[Site \"a\"]\nRegion = eu-west-1\n; [Site \"b\"]\nregion = eu-west-2",
+                "line 6: [Site \"a\"]: region has another value on line 4",
+            ),
+            ("[Site \"a\"]\nRegion = eu-west-1\nRoleARN =", "line 5: [Site \"a\"]: RoleARN = \"\": give the role"),
+            ("[Site \"a\"]\nRegion = eu-west-1\nSourceARN = arn:aws:eks:r:1:c", "line 5: [Site \"a\"]: SourceARN"),
             ("[Site]\nRegion = eu-west-1", "line 3: [Site \"\"]: give it a name"),
         ] {
             let error = parse(sites).unwrap_err();

@@ -41,6 +41,7 @@ impl AwsError {
     pub const UNREACHABLE: &str = "Unreachable";
     pub const NO_CREDENTIALS: &str = "NoCredentials";
     pub const BAD_RESPONSE: &str = "BadResponse";
+    pub const TOO_LARGE: &str = "ReplyTooLarge";
     pub const NOT_LEADER: &str = "NotLeader";
 
     pub fn new(action: Action, code: &str, message: impl Into<String>) -> Self {
@@ -63,7 +64,7 @@ impl AwsError {
             "Blocked" | "OptInRequired" => ErrorKind::NoAccess,
             "DryRunOperation" | "TagLimitExceeded" => ErrorKind::Rejected,
             code if REJECTION_PREFIXES.iter().any(|prefix| code.starts_with(prefix)) => ErrorKind::Rejected,
-            Self::TIMEOUT | Self::BAD_RESPONSE => ErrorKind::Unavailable,
+            Self::TIMEOUT | Self::TOO_LARGE | Self::BAD_RESPONSE => ErrorKind::Unavailable,
             "InternalError" | "InternalFailure" | "Unavailable" | "ServiceUnavailable" => ErrorKind::Unavailable,
             // These APIs have a hundred codes for refusing a request.
             _ if self.action.is_for_load_balancers() => ErrorKind::Rejected,
@@ -80,6 +81,16 @@ impl AwsError {
     /// Whether EC2 says that it, or one of its zones, is down.
     pub fn is_an_outage(&self) -> bool {
         matches!(self.code.as_str(), "Unavailable" | "ServiceUnavailable")
+    }
+
+    /// Whether the reply was too slow or too large, so that a smaller request may succeed.
+    pub fn is_about_size(&self) -> bool {
+        matches!(self.code.as_str(), Self::TIMEOUT | Self::TOO_LARGE)
+    }
+
+    /// Whether IAM, or what the region offers, rules the call out. Asking again soon would be in vain.
+    pub fn is_ruled_out(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Unauthorized | ErrorKind::Unsupported) || self.is_about_a_parameter()
     }
 
     /// Whether some instance in a batch is at fault, so that the others would succeed without it.

@@ -17,6 +17,8 @@ pub enum CapacityType {
     Spot,
     /// In an ordinary reservation. When that ends, the instance lives on as on-demand.
     Reserved,
+    /// In a reservation that its owner can take back at short notice.
+    Interruptible,
     /// In a reservation whose instances are terminated at its end.
     CapacityBlock,
 }

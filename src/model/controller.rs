@@ -132,7 +132,8 @@ const TAGGING: Descriptor = Descriptor {
     is_default: false,
     service_account: "tagging-controller",
     rbac: &[PATCH_NODES],
-    iam: &[Action::CreateTags, Action::DeleteTags],
+    // With several sites, a look-up says which of them has the instance.
+    iam: &[Action::DescribeInstances, Action::CreateTags, Action::DeleteTags],
     needs_cluster_id: false,
     works_in_every_site: true,
 };
@@ -242,7 +243,11 @@ mod tests {
             }
             let path = format!("{}/config/iam/{name}.json", env!("CARGO_MANIFEST_DIR"));
             let policy: serde_json::Value = serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
-            let allowed: BTreeSet<String> = serde_json::from_value(policy["Statement"][0]["Action"].clone()).unwrap();
+            let statements = policy["Statement"].as_array().unwrap();
+            let actions = statements.iter().filter_map(|statement| statement["Action"].as_array()).flatten();
+            let mut allowed: BTreeSet<String> = actions.map(|action| action.as_str().unwrap().into()).collect();
+            // ELB itself makes this call, for an account's first load balancer.
+            allowed.remove("iam:CreateServiceLinkedRole");
             assert_eq!(allowed, iam.iter().map(|action| action.iam_name()).collect(), "{name}");
         }
     }

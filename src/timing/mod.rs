@@ -124,7 +124,7 @@ pub const MAX_COLLECTING: Duration = Duration::from_secs(1);
 pub const RECOVERY_TIME: Duration = Duration::from_secs(90);
 /// How long to leave out a parameter that EC2 has rejected. A region can come to take it.
 pub const REJECTED_PARAMETER_MEMORY: Duration = Duration::from_hours(1);
-/// How long we go by having seen EC2 answer topology calls in short pages. It covers one large scale-up.
+/// How long we go by what EC2 has shown about the size of its pages. It covers one large scale-up.
 pub const PAGING_MEMORY: Duration = Duration::from_mins(10);
 /// However small a quota is set, routine checks get a call this often.
 pub const MAX_ROUTINE_GAP: Duration = Duration::from_hours(24);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use aws_sdk_ec2::types as sdk;
 
-use super::{Ec2, convert, filter};
+use super::{Ec2, LARGEST_PAGE, convert, filter};
 use crate::{
     aws::paging::Page,
     model::{
@@ -25,30 +25,32 @@ pub enum Reservations {
 
 impl Ec2 {
     pub async fn reservations(&self, which: Reservations) -> Result<HashMap<ReservationId, Reservation>, AwsError> {
-        let mut request = self.sdk.describe_capacity_reservations().max_results(1000);
+        let mut request = self.sdk.describe_capacity_reservations();
         if which == Reservations::WithAnEnd {
             request = request.filters(filter("end-date-type", ["limited"]));
         }
-        let page = async |token, cursor| {
-            let reply = self.caller.call(token, request.clone().set_next_token(cursor).send()).await?;
+        let page = async |token, cursor, size| {
+            let reply =
+                self.caller.call(token, request.clone().set_next_token(cursor).max_results(size).send()).await?;
             Ok(Page::new(reply.capacity_reservations().iter().filter_map(reservation), reply.next_token()))
         };
         let token = self.caller.token(Action::DescribeCapacityReservations).await;
-        Ok(self.caller.pages(token, page).await?.into_iter().collect())
+        Ok(self.caller.sized_pages(token, LARGEST_PAGE, page).await?.into_iter().collect())
     }
 
     /// Whether each Capacity Block is an UltraServer.
     pub async fn ultraservers(&self) -> Result<HashMap<BlockId, bool>, AwsError> {
-        let request = self.sdk.describe_capacity_blocks().max_results(1000);
+        let request = self.sdk.describe_capacity_blocks();
         let entry = |block: &sdk::CapacityBlock| {
             Some((block.capacity_block_id()?.into(), convert::text(block.ultraserver_type()).is_some()))
         };
-        let page = async |token, cursor| {
-            let reply = self.caller.call(token, request.clone().set_next_token(cursor).send()).await?;
+        let page = async |token, cursor, size| {
+            let reply =
+                self.caller.call(token, request.clone().set_next_token(cursor).max_results(size).send()).await?;
             Ok(Page::new(reply.capacity_blocks().iter().filter_map(entry), reply.next_token()))
         };
         let token = self.caller.token(Action::DescribeCapacityBlocks).await;
-        Ok(self.caller.pages(token, page).await?.into_iter().collect())
+        Ok(self.caller.sized_pages(token, LARGEST_PAGE, page).await?.into_iter().collect())
     }
 }
 

@@ -69,6 +69,7 @@ fn purchase(instance: &sdk::Instance) -> Purchase {
     let capacity_type = match instance.instance_lifecycle() {
         Some(sdk::InstanceLifecycleType::Spot) => CapacityType::Spot,
         Some(sdk::InstanceLifecycleType::CapacityBlock) => CapacityType::CapacityBlock,
+        Some(sdk::InstanceLifecycleType::InterruptibleCapacityReservation) => CapacityType::Interruptible,
         _ if block.is_some() => CapacityType::CapacityBlock,
         _ if reservation.is_some() => CapacityType::Reserved,
         _ => CapacityType::OnDemand,

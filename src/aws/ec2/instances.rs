@@ -16,7 +16,7 @@ use aws_sdk_ec2::{operation::describe_instances::builders::DescribeInstancesFlue
 use futures::future::join_all;
 use parking_lot::Mutex;
 
-use super::{Ec2, convert, filter, texts};
+use super::{Ec2, LARGEST_PAGE, convert, filter, texts};
 use crate::{
     aws::{Token, lookup_queue::LookupQueue, paging::Page, quotas},
     metrics::{METRICS, Source},
@@ -38,6 +38,8 @@ const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping
 const IDS_PER_CALL: usize = MAX_FILTER_VALUES - witnesses::COUNT;
 /// Half a full call, because nothing else runs while a reply is parsed, and no Node waits for these.
 const ROUTINE_IDS_PER_CALL: usize = 100;
+/// A page of 1,000 of the largest instances would pass the size limit of a reply.
+const INSTANCES_PER_PAGE: i32 = 200;
 const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 3;
 
 /// Names the instances to call as [`witnesses`].
@@ -75,28 +77,43 @@ impl Ec2 {
     async fn instances_by(&self, name: &str, values: &[impl Display]) -> Result<Vec<Arc<Instance>>, AwsError> {
         let mut found = Vec::new();
         for batch in values.chunks(MAX_FILTER_VALUES) {
-            found.extend(describe_any(self, name, batch.iter().collect()).await?);
+            found.extend(self.list_instances(filter(name, batch), INSTANCES_PER_PAGE).await?);
         }
         Ok(found)
     }
 
-    async fn describe_instances(&self, token: Token, filters: &[Filter]) -> Result<Vec<Arc<Instance>>, AwsError> {
-        let request = self.sdk.describe_instances().set_filters(Some(filters.to_vec())).max_results(1000);
+    /// For a batch from a look-up queue. The queue halves a batch that is too slow or too heavy.
+    async fn describe_batch(&self, token: Token, filters: &[Filter]) -> Result<Vec<Arc<Instance>>, AwsError> {
+        let request = self.sdk.describe_instances().set_filters(Some(filters.to_vec())).max_results(LARGEST_PAGE);
         let list = async |token, managed| {
             self.fetch_instances(token, request.clone().set_include_managed_resources(managed)).await
         };
         self.with_managed_instances(token, list).await
     }
 
-    async fn fetch_instances(&self, token: Token, request: Request) -> Result<Vec<Arc<Instance>>, AwsError> {
-        let page = async |token, cursor| {
-            let reply = self.caller.call(token, request.clone().set_next_token(cursor).send()).await?;
-            let instances = reply.reservations().iter().flat_map(|reservation| reservation.instances());
-            Ok(Page::new(instances.filter_map(convert::instance).map(Arc::new), reply.next_token()))
+    /// For a listing that no queue stands behind, and whose pages are halved here.
+    async fn list_instances(&self, filter: Filter, largest: i32) -> Result<Vec<Arc<Instance>>, AwsError> {
+        let request = self.sdk.describe_instances().filters(filter);
+        let list = async |token, managed| {
+            let request = request.clone().set_include_managed_resources(managed);
+            let page = async |token, cursor, size| {
+                self.fetch_instance_page(token, request.clone().set_next_token(cursor).max_results(size)).await
+            };
+            self.caller.sized_pages(token, largest, page).await
         };
-        let instances = self.caller.pages(token, page).await?;
+        self.with_managed_instances(self.caller.token(DescribeInstances).await, list).await
+    }
+
+    async fn fetch_instances(&self, token: Token, request: Request) -> Result<Vec<Arc<Instance>>, AwsError> {
+        let page = async |token, cursor| self.fetch_instance_page(token, request.clone().set_next_token(cursor)).await;
+        self.caller.pages(token, page).await
+    }
+
+    async fn fetch_instance_page(&self, token: Token, request: Request) -> Result<Page<Arc<Instance>>, AwsError> {
+        let reply = self.caller.call(token, request.send()).await?;
         METRICS.synced(Source::Instances);
-        Ok(instances)
+        let instances = reply.reservations().iter().flat_map(|reservation| reservation.instances());
+        Ok(Page::new(instances.filter_map(convert::instance).map(Arc::new), reply.next_token()))
     }
 }
 
@@ -131,7 +148,7 @@ impl Instances {
         if ids.iter().any(|id| witnesses::are_needed_for(&self.by_id.peek(id))) {
             named.extend(choose_witnesses().into_iter().filter(|witness| !ids.contains(witness)));
         }
-        match ec2.describe_instances(token, &[filter("instance-id", named)]).await {
+        match ec2.describe_batch(token, &[filter("instance-id", named)]).await {
             Ok(reply) => {
                 let found: HashMap<_, _> = reply.iter().map(|instance| (&instance.id, instance)).collect();
                 for id in &ids {
@@ -152,7 +169,9 @@ impl Instances {
         for id in &ids {
             zones.entry(self.by_id.detail(id)).or_default().push(id.clone());
         }
-        let found = join_all(zones.into_values().map(|ids| self.ask_zone(ec2, ids))).await;
+        let most = if error.is_about_size() { ids.len().div_ceil(2) } else { ids.len() };
+        let batches = zones.values().flat_map(|ids| ids.chunks(most));
+        let found = join_all(batches.map(|ids| self.ask_zone(ec2, ids.to_vec()))).await;
         ids.retain(|id| !found.iter().any(|zone| zone.contains(id)));
         self.by_id.fail(&ids, at, &error);
     }
@@ -220,7 +239,7 @@ async fn candidates(
     cluster: &Cluster,
 ) -> Result<Vec<Arc<Instance>>, AwsError> {
     let names = filter("private-dns-name", searches.iter().flat_map(|search| search.dns_patterns(&cluster.region)));
-    let mut found = ec2.describe_instances(token, &[names, filter("instance-state-name", LIVE_STATES)]).await?;
+    let mut found = ec2.describe_batch(token, &[names, filter("instance-state-name", LIVE_STATES)]).await?;
     let open = searches.iter().filter(|search| !matches!(pick(search, &found, cluster), Some(Ok(_))));
     let (ipv4, ipv6) = open.filter_map(|search| search.ip).partition(IpAddr::is_ipv4);
     found.extend(describe_any(ec2, "network-interface.addresses.private-ip-address", ipv4).await?);
@@ -232,5 +251,5 @@ async fn describe_any(ec2: &Ec2, name: &str, values: Vec<impl ToString>) -> Resu
     if values.is_empty() {
         return Ok(Vec::new());
     }
-    ec2.describe_instances(ec2.caller.token(DescribeInstances).await, &[filter(name, values)]).await
+    ec2.describe_batch(ec2.caller.token(DescribeInstances).await, &[filter(name, values)]).await
 }

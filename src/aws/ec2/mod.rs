@@ -24,6 +24,11 @@ use crate::{
     model::action::{Action, Api},
 };
 
+/// The largest page that most of EC2's listings allow.
+const LARGEST_PAGE: i32 = 1000;
+/// The largest page that DescribeRouteTables allows.
+const LARGEST_TABLE_PAGE: i32 = 100;
+
 /// The EC2 client of one site.
 pub struct Ec2 {
     sdk: aws_sdk_ec2::Client,

@@ -5,7 +5,7 @@ use std::fmt;
 use aws_sdk_ec2::types::{AttributeBooleanValue, Filter, Tag};
 use ipnet::IpNet;
 
-use super::{Ec2, convert, filter};
+use super::{Ec2, LARGEST_TABLE_PAGE, convert, filter};
 use crate::{
     aws::{Site, Token, paging::Page, retrying::unless_done_already},
     config::settings::Settings,
@@ -67,14 +67,15 @@ impl fmt::Display for TableSelector {
 
 impl Ec2 {
     pub async fn route_tables(&self, selector: &TableSelector) -> Result<Vec<RouteTable>, AwsError> {
-        let request = self.sdk.describe_route_tables().set_filters(Some(selector.filters())).max_results(100);
-        let page = async |token, cursor| {
-            let reply = self.caller.call(token, request.clone().set_next_token(cursor).send()).await?;
+        let request = self.sdk.describe_route_tables().set_filters(Some(selector.filters()));
+        let page = async |token, cursor, size| {
+            let reply =
+                self.caller.call(token, request.clone().set_next_token(cursor).max_results(size).send()).await?;
             let ours = reply.route_tables().iter().filter(|table| selector.accepts(table.tags()));
             Ok(Page::new(ours.filter_map(convert::route_table), reply.next_token()))
         };
         let token = self.caller.token(Action::DescribeRouteTables).await;
-        let mut tables: Vec<RouteTable> = self.caller.pages(token, page).await?;
+        let mut tables: Vec<RouteTable> = self.caller.sized_pages(token, LARGEST_TABLE_PAGE, page).await?;
         tables.sort_by(|a, b| a.id.cmp(&b.id));
         METRICS.synced(Source::Routes);
         Ok(tables)

@@ -2,7 +2,7 @@
 
 use aws_sdk_ec2::{operation::describe_security_groups::DescribeSecurityGroupsOutput, types as sdk};
 
-use super::{Ec2, convert, filter};
+use super::{Ec2, LARGEST_PAGE, convert, filter};
 use crate::{
     aws::{
         paging::Page,
@@ -22,12 +22,12 @@ use crate::{
 
 impl Ec2 {
     pub async fn security_groups(&self, vpc: &VpcId) -> Result<SecurityGroups, AwsError> {
-        let request = self.sdk.describe_security_groups().filters(filter("vpc-id", [vpc])).max_results(1000);
-        let send = |cursor| request.clone().set_next_token(cursor).send();
+        let request = self.sdk.describe_security_groups().filters(filter("vpc-id", [vpc]));
+        let send = |cursor, size| request.clone().set_next_token(cursor).max_results(size).send();
         let page = |reply: &DescribeSecurityGroupsOutput| {
             Page::new(reply.security_groups().iter().filter_map(group), reply.next_token())
         };
-        let groups = self.caller.read_all(Action::DescribeSecurityGroups, send, page).await?;
+        let groups = self.caller.read_all(Action::DescribeSecurityGroups, LARGEST_PAGE, send, page).await?;
         Ok(groups.into_iter().map(|group| (group.id.clone(), group)).collect())
     }
 

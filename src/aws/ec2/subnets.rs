@@ -7,7 +7,7 @@ use aws_sdk_ec2::{
     types as sdk,
 };
 
-use super::{Ec2, convert, filter};
+use super::{Ec2, LARGEST_PAGE, LARGEST_TABLE_PAGE, convert, filter};
 use crate::{
     aws::paging::Page,
     model::{
@@ -20,20 +20,26 @@ use crate::{
 
 impl Ec2 {
     pub async fn subnets(&self, vpc: &VpcId) -> Result<Vec<Subnet>, AwsError> {
-        let request = self.sdk.describe_subnets().filters(filter("vpc-id", [vpc])).max_results(1000);
+        let request = self.sdk.describe_subnets().filters(filter("vpc-id", [vpc]));
         let page =
             |reply: &DescribeSubnetsOutput| Page::new(reply.subnets().iter().filter_map(subnet), reply.next_token());
         self.caller
-            .read_all(Action::DescribeSubnets, |cursor| request.clone().set_next_token(cursor).send(), page)
+            .read_all(
+                Action::DescribeSubnets,
+                LARGEST_PAGE,
+                |cursor, size| request.clone().set_next_token(cursor).max_results(size).send(),
+                page,
+            )
             .await
     }
 
     pub async fn layout(&self, vpc: &VpcId) -> Result<VpcLayout, AwsError> {
-        let request = self.sdk.describe_route_tables().filters(filter("vpc-id", [vpc])).max_results(100);
+        let request = self.sdk.describe_route_tables().filters(filter("vpc-id", [vpc]));
         let page = |reply: &DescribeRouteTablesOutput| Page::new(reply.route_tables().to_vec(), reply.next_token());
         let tables = self.caller.read_all(
             Action::DescribeRouteTables,
-            |cursor| request.clone().set_next_token(cursor).send(),
+            LARGEST_TABLE_PAGE,
+            |cursor, size| request.clone().set_next_token(cursor).max_results(size).send(),
             page,
         );
         let (tables, special_zones) = tokio::join!(tables, self.special_zones());

@@ -23,11 +23,11 @@ use crate::{
 impl Elb {
     /// All of the account and region: the API has no filter.
     pub async fn classic_balancers(&self) -> Result<Vec<Classic>, AwsError> {
-        let send = |cursor| self.classic.describe_load_balancers().page_size(PAGE_SIZE).set_marker(cursor).send();
+        let send = |cursor, size| self.classic.describe_load_balancers().set_marker(cursor).page_size(size).send();
         let page = |reply: &DescribeLoadBalancersOutput| {
             Page::new(reply.load_balancer_descriptions().iter().filter_map(convert::classic), reply.next_marker())
         };
-        self.caller.read_all(Action::Classic(DescribeLoadBalancers), send, page).await
+        self.caller.read_all(Action::Classic(DescribeLoadBalancers), PAGE_SIZE, send, page).await
     }
 
     pub async fn classic_attributes(&self, name: &BalancerName) -> Result<ClassicAttributes, AwsError> {

@@ -54,28 +54,30 @@ macro_rules! with_listener {
 impl Elb {
     /// All of the account and region: the API has no filter.
     pub async fn network_balancers(&self) -> Result<Vec<Network>, AwsError> {
-        let send = |cursor| self.network.describe_load_balancers().page_size(PAGE_SIZE).set_marker(cursor).send();
+        let send = |cursor, size| self.network.describe_load_balancers().set_marker(cursor).page_size(size).send();
         let page = |reply: &DescribeLoadBalancersOutput| {
             Page::new(reply.load_balancers().iter().filter_map(convert::network), reply.next_marker())
         };
-        self.caller.read_all(Action::Network(DescribeLoadBalancers), send, page).await
+        self.caller.read_all(Action::Network(DescribeLoadBalancers), PAGE_SIZE, send, page).await
     }
 
     /// The same goes for these.
     pub async fn target_groups(&self) -> Result<Vec<TargetGroup>, AwsError> {
-        let send = |cursor| self.network.describe_target_groups().page_size(PAGE_SIZE).set_marker(cursor).send();
+        let send = |cursor, size| self.network.describe_target_groups().set_marker(cursor).page_size(size).send();
         let page = |reply: &DescribeTargetGroupsOutput| {
             Page::new(reply.target_groups().iter().filter_map(convert::target_group), reply.next_marker())
         };
-        self.caller.read_all(Action::Network(DescribeTargetGroups), send, page).await
+        self.caller.read_all(Action::Network(DescribeTargetGroups), PAGE_SIZE, send, page).await
     }
 
     pub async fn listeners(&self, balancer: &Arn) -> Result<Vec<NetworkListener>, AwsError> {
-        let send = |cursor| self.network.describe_listeners().load_balancer_arn(&**balancer).set_marker(cursor).send();
+        let send = |cursor, size| {
+            self.network.describe_listeners().load_balancer_arn(&**balancer).set_marker(cursor).page_size(size).send()
+        };
         let page = |reply: &DescribeListenersOutput| {
             Page::new(reply.listeners().iter().filter_map(convert::listener), reply.next_marker())
         };
-        self.caller.read_all(Action::Network(DescribeListeners), send, page).await
+        self.caller.read_all(Action::Network(DescribeListeners), PAGE_SIZE, send, page).await
     }
 
     pub async fn network_attributes(&self, balancer: &Arn) -> Result<Attributes, AwsError> {

@@ -1,7 +1,5 @@
 //! Finding the API server and our credentials for it.
 
-use std::fs;
-
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
@@ -12,7 +10,7 @@ use kube::{
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use secrecy::ExposeSecret;
 
-use super::credentials::clean_token;
+use super::{credentials::clean_token, kubeconfig_file};
 use crate::{
     config::{
         proxy::{self, ProxyRules},
@@ -25,7 +23,7 @@ use crate::{
 pub fn for_controller(kubeconfig: Option<&str>, master: Option<&str>) -> anyhow::Result<Config> {
     let master = master.map(|url| url.parse().with_context(|| format!("--master: {url:?} is no URL"))).transpose()?;
     match (kubeconfig, master) {
-        (Some(path), master) => from_file(&read(path)?, None, master),
+        (Some(path), master) => from_file(&kubeconfig_file::read(path.as_ref())?, None, master),
         (None, Some(master)) => config(master, &Cluster::default(), AuthInfo::default()),
         (None, None) => Config::incluster().context("not running in a pod; give --kubeconfig"),
     }
@@ -33,14 +31,15 @@ pub fn for_controller(kubeconfig: Option<&str>, master: Option<&str>) -> anyhow:
 
 /// As kubectl does it: the given file, else `KUBECONFIG`, `~/.kube/config`, or the pod's ServiceAccount.
 pub fn for_user(kubeconfig: Option<&str>, context: Option<&str>) -> anyhow::Result<Config> {
+    const NO_KUBECONFIG: &str = "no usable kubeconfig; set KUBECONFIG or give --kubeconfig";
     let file = match kubeconfig {
-        Some(path) => read(path)?,
-        None => match (Kubeconfig::read(), Config::incluster()) {
-            (Err(_), Ok(in_cluster)) if context.is_none() => return Ok(in_cluster),
-            (file, _) => file.context("no usable kubeconfig; set KUBECONFIG or give --kubeconfig")?,
-        },
+        Some(path) => Some(kubeconfig_file::read(path.as_ref())?),
+        None => kubeconfig_file::read_default().context(NO_KUBECONFIG)?,
     };
-    from_file(&file, context, None)
+    match file {
+        Some(file) => from_file(&file, context, None),
+        None => Config::incluster().ok().filter(|_| context.is_none()).context(NO_KUBECONFIG),
+    }
 }
 
 /// For what takes the controller's flags, but is run by a person.
@@ -49,10 +48,6 @@ pub fn for_tool(settings: &ApiServerSettings, context: Option<&str>) -> anyhow::
         Some(master) => for_controller(settings.kubeconfig.as_deref(), Some(master)),
         None => for_user(settings.kubeconfig.as_deref(), context),
     }
-}
-
-fn read(path: &str) -> anyhow::Result<Kubeconfig> {
-    Kubeconfig::read_from(path).with_context(|| format!("cannot read the kubeconfig {path}"))
 }
 
 /// kube can do this too, but then it reads the proxy variables, and fails on values that kubectl takes.
@@ -100,11 +95,13 @@ fn config(server: Uri, cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<
 /// `None` leaves it to the system's.
 fn certificate_authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
     let pem = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
-        (Some(data), _) if !data.is_empty() => BASE64_STANDARD.decode(data.split_whitespace().collect::<String>())?,
-        (_, Some(path)) if !path.is_empty() => fs::read(path).context(path.clone())?,
+        (Some(data), _) if !data.is_empty() => {
+            let bytes = BASE64_STANDARD.decode(data.split_whitespace().collect::<String>());
+            text::decode(&bytes.ok().context("certificate-authority-data is not base64")?).into_owned()
+        }
+        (_, Some(path)) if !path.is_empty() => text::read(path).context(path.clone())?,
         _ => return Ok(None),
     };
-    let text = text::decode(&pem);
-    let certificates = CertificateDer::pem_slice_iter(text.as_bytes());
-    Ok(Some(certificates.map(|der| der.map(|der| der.to_vec())).collect::<Result<_, _>>()?))
+    let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).map(|der| Some(der.ok()?.to_vec()));
+    certificates.collect::<Option<_>>().context("it is not in PEM").map(Some)
 }

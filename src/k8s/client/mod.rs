@@ -5,6 +5,7 @@ pub mod connection;
 mod credentials;
 pub mod error;
 pub mod kubeconfig;
+mod kubeconfig_file;
 mod paging;
 pub mod request;
 mod session;

@@ -28,7 +28,8 @@ struct PageMetadata {
 }
 
 impl Connection {
-    /// Hands over a consistent listing item by item, and returns its resourceVersion.
+    /// Hands over a consistent listing item by item, and returns its resourceVersion. A page that times out is
+    /// asked for again at half the size.
     pub async fn list<T: DeserializeOwned>(
         &self,
         path: &str,
@@ -37,14 +38,23 @@ impl Connection {
     ) -> Result<String, ApiError> {
         let mut cursor = String::new();
         let mut limit = MIN_ITEMS;
+        let mut max_items = MAX_ITEMS;
         loop {
             let query = url::form_urlencoded::Serializer::new(format!("limit={limit}"))
                 .extend_pairs(selectors.iter().chain([&("continue", &*cursor)]).filter(|(_, value)| !value.is_empty()))
                 .finish();
-            let reply = self.request(Method::GET, &format!("{path}?{query}"), None, timing::API_PAGE_DEADLINE).await?;
+            let page_path = format!("{path}?{query}");
+            let reply = match self.request(Method::GET, &page_path, None, timing::API_PAGE_DEADLINE).await {
+                Err(ApiError::Silent(_) | ApiError::Refused { status: 504, .. }) if limit > MIN_ITEMS => {
+                    max_items = (limit / 2).max(MIN_ITEMS);
+                    limit = max_items;
+                    continue;
+                }
+                outcome => outcome?,
+            };
             let Page { metadata, items } = parse(&reply)?;
             let items: Vec<T> = items.unwrap_or_default();
-            limit = (items.len() * PAGE_BYTES / reply.len()).clamp(MIN_ITEMS, MAX_ITEMS);
+            limit = (items.len() * PAGE_BYTES / reply.len()).clamp(MIN_ITEMS, max_items);
             for item in items {
                 each(item);
             }
