@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, pin::pin, sync::Arc};
 
 use anyhow::{anyhow, bail};
+use futures::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -15,7 +16,9 @@ use crate::{
     config::settings::Settings,
     controllers::{
         self, Context,
+        health::left_marks,
         preview::{self, Preview},
+        stand_down::MainLease,
     },
     k8s::{self, Connection, Elector, Events, NodeCache, NodeWriter},
     metrics::METRICS,
@@ -39,6 +42,8 @@ struct App {
     kube: kube::Config,
     authority: Arc<Authority>,
     nodes: Arc<NodeCache>,
+    /// What this replica says about itself on its Lease.
+    leader: Arc<Mutex<Leader>>,
 }
 
 /// Runs until SIGTERM or SIGINT, or until the Lease is lost. Must be called within a `LocalSet`.
@@ -158,8 +163,11 @@ impl App {
             };
             tasks.spawn_local(serve::bind(serving, status).await?);
         }
-        let app = Self { settings: Arc::new(settings), sites, kube, authority, nodes };
-        app.show_running(false);
+        let leader = Arc::new(Mutex::new(introduction(&settings, &sites)));
+        let app = Self { settings: Arc::new(settings), sites, kube, authority, nodes, leader };
+        for &controller in &app.settings.controllers {
+            METRICS.show_running(controller, false);
+        }
         METRICS.dry_run.set(app.settings.dry_run.into());
         let connection = app.connect();
         let nodes = app.nodes.clone();
@@ -175,33 +183,20 @@ impl App {
         Connection::new(self.kube.clone())
     }
 
-    fn show_running(&self, running: bool) {
-        for controller in &self.settings.controllers {
-            let labels = vec![("manager", "cloud-controller-manager".into()), ("name", controller.alias().into())];
-            METRICS.running.get_or_create(&labels).set(running.into());
-        }
-    }
-
     fn context(&self) -> Arc<Context> {
-        Arc::new(Context::new(self.settings.clone(), self.nodes.clone(), self.sites.clone()))
+        Arc::new(Context::new(self.settings.clone(), self.nodes.clone(), self.sites.clone(), self.leader.clone()))
     }
 
     fn elector(&self, election: Election) -> Elector {
-        let leader = Leader {
-            controllers: self.settings.controllers.iter().map(|controller| controller.alias().into()).collect(),
-            sites: self
-                .sites
-                .all()
-                .map(|site| (site.location.name.clone(), site.location.region.value.clone()))
-                .collect(),
-            node_selector: self.settings.nodes.selector.text().into(),
-            ..Leader::default()
-        };
-        Elector::new(self.connect(), election, leader, self.authority.clone())
+        Elector::new(self.connect(), election, self.leader.clone(), self.authority.clone())
     }
 
     /// Runs the controllers until this future is dropped, or they cannot go on.
     async fn lead(&self, context: Arc<Context>) -> anyhow::Error {
+        for &controller in &self.settings.controllers {
+            context.show_running(controller, true);
+        }
+        let main_lease = MainLease::read_first(&context, self.connect()).await;
         let mut tasks = JoinSet::new();
         for &controller in &self.settings.controllers {
             let span = info_span!("controller", id = %controller.alias());
@@ -214,11 +209,17 @@ impl App {
             let (connection, context) = (self.connect(), context.clone());
             tasks.spawn_local(async move { k8s::follow(&connection, &context.services).await });
         }
-        tasks.spawn_local(async move { context.answer_questions().await });
-        // A dry run must not pass for a leader, or it would silence the alert that there is none.
-        self.show_running(!self.settings.dry_run);
+        let answering = context.clone();
+        tasks.spawn_local(async move { answering.answer_questions().await });
+        let chores = async {
+            let (connection, (writer, _)) = (self.connect(), self.writer(Controller::Health));
+            let follow_main_lease = OptionFuture::from(main_lease.map(MainLease::follow));
+            tokio::join!(follow_main_lease, left_marks::remove(&context, &connection, &writer));
+            std::future::pending().await
+        };
         tokio::select! {
             error = first_to_end(&mut tasks) => error,
+            error = chores => error,
             () = self.nodes.freshness.until_lost_for(timing::MAX_TIME_WITHOUT_NODES) => {
                 let time = time::brief(timing::MAX_TIME_WITHOUT_NODES);
                 anyhow!("cannot follow Nodes for {time}; the warnings above say why")
@@ -241,6 +242,15 @@ impl App {
         let (events, write_events) =
             Events::new(controller.event_source().into(), connection.clone(), self.authority.clone());
         (NodeWriter { connection, cache: self.nodes.clone(), authority: self.authority.clone(), events }, write_events)
+    }
+}
+
+fn introduction(settings: &Settings, sites: &Sites) -> Leader {
+    Leader {
+        controllers: settings.controllers.iter().map(|controller| controller.alias().into()).collect(),
+        sites: sites.all().map(|site| (site.location.name.clone(), site.location.region.value.clone())).collect(),
+        node_selector: settings.nodes.selector.text().into(),
+        ..Leader::default()
     }
 }
 

@@ -35,6 +35,9 @@ spec:
         - {key: node-role.kubernetes.io/master, operator: Exists}
         - {key: node.kubernetes.io/not-ready, operator: Exists}
         - {key: node.kubernetes.io/network-unavailable, operator: Exists}
+        # Only the controller can take its own taints off again.
+        - {key: aws-ccm.k8s.aws/impaired, operator: Exists}
+        - {key: aws-ccm.k8s.aws/maintenance, operator: Exists}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

@@ -48,6 +48,11 @@ rules:
     resources: [leases]
     resourceNames: [cloud-controller-manager]
     verbs: [get, update]
+  # To see what other installs of aws-ccm run, and leave that to them.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cloud-controller-manager, aws-ccm-topology, aws-ccm-health]
+    verbs: [get]
   # Kubernetes cannot limit create by name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

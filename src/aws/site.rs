@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tracing::{Span, info_span};
 
 use super::{
@@ -11,6 +12,7 @@ use super::{
     ec2::{
         Ec2,
         instances::{Instances, Witnesses},
+        statuses::Statuses,
         tags::Tagger,
         topology::Topologies,
         zones::Zones,
@@ -23,6 +25,7 @@ use crate::{
     model::{
         action::{Action, Api},
         aws_error::AwsError,
+        health::{MayTaint, Report},
         ids::NodeName,
         lookup::{Ask, Facts, Finding, Lookup, Query, Urgency},
         node::{Node, NodeRef},
@@ -38,7 +41,10 @@ pub struct Site {
     /// There in the home site, if load balancers are on.
     pub elb: Option<Elb>,
     pub tagger: Option<Tagger>,
+    /// What the health polls have found. It stays empty unless that controller runs.
+    pub report: Mutex<Arc<Report>>,
     sts: aws_sdk_sts::Client,
+    statuses: Statuses,
     instances: Instances,
     topologies: Topologies,
     zones: Zones,
@@ -58,6 +64,8 @@ impl Site {
             instances: Instances::new(location.cluster(), answered),
             topologies: Topologies::new(&settings.topology, answered.clone()),
             zones: Zones::new(settings.topology.denied_ttl, answered.clone()),
+            statuses: Statuses::new(settings.topology.denied_ttl, answered.clone()),
+            report: Mutex::default(),
             location,
             ec2,
             sts: aws_sdk_sts::Client::new(&sdk.config_for(Api::Sts.id())),
@@ -76,13 +84,17 @@ impl Site {
     pub fn unanswered(&self) -> usize {
         let tags = self.tagger.as_ref().map_or(0, |tagger| tagger.lookups.unanswered());
         let instances = self.instances.by_id.unanswered() + self.instances.by_name.unanswered();
-        instances + self.topologies.lookups.unanswered() + self.zones.lookups.unanswered() + tags
+        instances
+            + self.topologies.lookups.unanswered()
+            + self.zones.lookups.unanswered()
+            + self.statuses.lookups.unanswered()
+            + tags
     }
 
     pub(super) fn instance(&self, node: &Node) -> Lookup<Finding> {
         match node.query() {
             Some(Query::Id(id, _)) => self.instances.by_id.peek(&id),
-            Some(Query::Search(search)) => self.instances.by_name.peek(&search),
+            Some(Query::Search(search)) => self.instances.searched(&search),
             None => Lookup::default(),
         }
     }
@@ -101,18 +113,22 @@ impl Site {
     }
 
     pub(super) fn facts(&self, instance: Lookup<Finding>) -> Facts {
-        let mut facts = Facts {
-            instance,
+        let found = instance.found();
+        Facts {
             region: self.location.region.value.clone(),
             zones: self.zones.lookups.peek(&()),
-            ..Facts::default()
-        };
-        if let Some(instance) = facts.instance.found() {
-            facts.topology = self.topologies.lookups.peek(&instance.id);
-            facts.type_unsupported = self.topologies.is_unsupported(&instance.instance_type);
-            facts.refusal = self.topologies.refusal();
+            topology: found.map(|found| self.topologies.lookups.peek(&found.id)).unwrap_or_default(),
+            type_unsupported: found.is_some_and(|found| self.topologies.is_unsupported(&found.instance_type)),
+            refusal: found.and_then(|_| self.topologies.refusal()),
+            report: self.report.lock().clone(),
+            status: found.map(|found| self.statuses.lookups.peek(&found.id)).unwrap_or_default(),
+            instance,
+            // One site knows nothing of the other sites, or of the other Nodes.
+            sought_in: Vec::new(),
+            rival: None,
+            twin: None,
+            may_taint: MayTaint::No,
         }
-        facts
     }
 
     pub(super) fn ask(&self, ask: Ask, asker: NodeRef) {
@@ -125,6 +141,7 @@ impl Site {
             }
             Ask::Topology(id, state, urgency) => self.topologies.lookups.ask(id, state, urgency, asker),
             Ask::Zones => self.zones.lookups.ask((), (), Urgency::Lacking, asker),
+            Ask::Status(id) => self.statuses.lookups.ask(id, (), Urgency::Lacking, asker),
             Ask::Tags(id, urgency) => {
                 if let Some(tagger) = &self.tagger {
                     tagger.lookups.ask(id, (), urgency, asker);
@@ -146,6 +163,7 @@ impl Site {
         self.instances.by_name.sweep(&exists);
         self.topologies.lookups.sweep(&exists);
         self.zones.lookups.sweep(&exists);
+        self.statuses.lookups.sweep(&exists);
         if let Some(tagger) = &self.tagger {
             tagger.sweep(&exists);
         }
@@ -154,6 +172,11 @@ impl Site {
     /// Answers questions, for ever.
     pub(super) async fn run(&self, witnesses: Witnesses<'_>) {
         let ec2 = &self.ec2;
-        tokio::join!(self.instances.run(ec2, witnesses), self.topologies.run(ec2), self.zones.run(ec2));
+        tokio::join!(
+            self.instances.run(ec2, witnesses),
+            self.topologies.run(ec2),
+            self.zones.run(ec2),
+            self.statuses.run(ec2)
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! All sites of the cluster. This takes each question about a Node to the sites that it could be in.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use futures::future::join_all;
 use tracing::Instrument;
@@ -9,11 +9,11 @@ use super::Site;
 use crate::{
     model::{
         ids::{NodeName, Region},
-        lookup::{Ask, Facts, Finding, Lookup},
+        lookup::{Ask, Facts, Finding, Lookup, Query, SoughtIn},
         node::Node,
     },
     plan::lookup::{
-        sites::{self, SiteLookup},
+        sites::{self, Merged, SiteLookup},
         witnesses,
     },
     runtime::inbox::Subscribers,
@@ -56,27 +56,35 @@ impl Sites {
 
     fn find(&self, node: &Node) -> (Option<&Site>, Lookup<Finding>) {
         let candidates = self.candidates(node);
-        let look = |site: &&Site| SiteLookup {
-            lookup: site.instance(node),
-            names_its_account: site.location.names_its_account,
-        };
-        let lookups: Vec<_> = candidates.iter().map(look).collect();
-        let owner = if candidates.len() == 1 { Some(0) } else { sites::owner(&lookups) };
-        // A site that keeps failing would otherwise go on asking about Nodes that have been found.
-        for (index, site) in candidates.iter().enumerate() {
-            if owner.is_some_and(|owner| owner != index) {
-                site.forget(node);
+        if let [only] = candidates[..] {
+            return (Some(only), only.instance(node));
+        }
+        let lookups: Vec<_> = candidates.iter().map(|site| lookup_in(site, node)).collect();
+        let Merged { owner, lookup } = sites::merge(&lookups, Instant::now());
+        if let Some(owner) = owner {
+            // A site that keeps failing would otherwise go on asking about Nodes that have been found. The answers to
+            // a search stay, since the owner's match is the best only beside them.
+            let is_by_id = matches!(node.query(), Some(Query::Id(..)));
+            for (index, site) in candidates.iter().enumerate() {
+                if index != owner && (is_by_id || lookups[index].lookup.answer.is_none()) {
+                    site.forget(node);
+                }
             }
         }
-        (owner.map(|owner| candidates[owner]), sites::merge(&lookups))
+        (owner.map(|owner| candidates[owner]), lookup)
     }
 
     pub fn facts(&self, node: &Node) -> Facts {
         let (site, instance) = self.find(node);
         let is_unfound = instance.found().is_none();
-        let mut facts = site.unwrap_or(&self.home).facts(instance);
+        let mut facts = match site {
+            Some(site) => site.facts(instance),
+            None => Facts { instance, ..Facts::default() },
+        };
         if is_unfound && !self.others.is_empty() {
-            facts.sought_in = self.candidates(node).iter().map(|site| site.location.name.clone()).collect();
+            let sought_in =
+                |site: &Site| SoughtIn { site: site.location.name.clone(), absence: lookup_in(site, node).absence() };
+            facts.sought_in = self.candidates(node).into_iter().map(sought_in).collect();
         }
         facts
     }
@@ -107,5 +115,15 @@ impl Sites {
             site.run(&choose_witnesses).instrument(site.span()).await;
         };
         join_all(self.all().map(run)).await;
+    }
+}
+
+fn lookup_in<'a>(site: &'a Site, node: &Node) -> SiteLookup<'a> {
+    let region = &site.location.region.value;
+    SiteLookup {
+        name: &site.location.name,
+        lookup: site.instance(node),
+        names_its_account: site.location.names_its_account,
+        has_the_domain: matches!(node.query(), Some(Query::Search(search)) if search.points_to(region)),
     }
 }

@@ -4,16 +4,11 @@ use anyhow::{Context, ensure};
 use k8s_openapi::{api::core::v1, jiff::Timestamp};
 use strum::IntoEnumIterator;
 
-use super::{ClusterOptions, TextFormat, print, render};
+use super::{ClusterOptions, LeaseOptions, TextFormat, print, render};
 use crate::{
     fleet::diagnosis::{Diagnosis, Evidence, Record, names},
     k8s::{self, Connection},
-    model::{
-        controller::Controller,
-        leader::{Leader, LeaseStatus},
-        problem::DELETING_NODE,
-    },
-    plan::lease,
+    model::{controller::Controller, leader::Leader, problem::DELETING_NODE},
     text,
 };
 
@@ -26,22 +21,18 @@ pub struct Options {
     /// The format
     #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     output: TextFormat,
-    /// The controller's Lease, if it has none of the default names
-    #[arg(long, value_name = "NAME")]
-    leader_elect_resource_name: Option<String>,
-    /// The Lease's namespace
-    #[arg(long, value_name = "NAME", default_value = "kube-system")]
-    leader_elect_resource_namespace: String,
+    #[command(flatten)]
+    lease: LeaseOptions,
     #[command(flatten)]
     cluster: ClusterOptions,
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let connection = options.cluster.connect()?;
-    let leases = leases(&connection, &options).await;
+    let leases = options.lease.read(&connection).await.ok();
     let now = Timestamp::now();
     // Only the leader knows which Nodes it ignores.
-    let leader = leases.iter().flatten().filter(|lease| lease.is_held(now)).find_map(|lease| lease.leader.as_ref());
+    let leader = leases.iter().flatten().find_map(|lease| lease.live_leader(now));
     let nodes = k8s::list_nodes(&connection, &leader.map(Leader::scope).unwrap_or_default(), "").await;
     let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
     let evidence =
@@ -84,22 +75,6 @@ async fn diagnose(connection: &Connection, name: &str, evidence: &Evidence<'_>) 
         );
     }
     Ok(diagnoses)
-}
-
-async fn leases(connection: &Connection, options: &Options) -> Option<Vec<LeaseStatus>> {
-    let names = match &options.leader_elect_resource_name {
-        Some(name) => vec![name.as_str()],
-        None => vec![lease::MAIN, lease::TOPOLOGY, lease::HEALTH],
-    };
-    let mut found = Vec::new();
-    for name in names {
-        if let Some(status) =
-            k8s::lease_status(connection, &options.leader_elect_resource_namespace, name).await.ok()?
-        {
-            found.push(status);
-        }
-    }
-    Some(found)
 }
 
 /// Our own events that match. The conditions say the most, so a user who may not read events gets none, and no error.

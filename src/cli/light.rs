@@ -5,10 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 
-use super::{AccountOptions, DoctorOptions};
+use super::{AccountOptions, DoctorOptions, TextFormat};
 use crate::config::flags::Flags;
 
-const REMEDY: &str = "this build has only the commands topology, explain and completions; \
+const REMEDY: &str = "this build has only the commands topology, explain, cleanup and completions; \
                       for the controllers, doctor and capacity, install aws-ccm without --no-default-features";
 
 /// Hides what this build cannot do.
@@ -21,7 +21,7 @@ pub fn adapt_help(command: clap::Command) -> clap::Command {
         .mut_subcommand("capacity", |capacity| capacity.hide(true))
 }
 
-pub async fn run_controllers(_: Flags, _: &[&str]) -> anyhow::Result<()> {
+pub async fn run_controllers(_: Flags, _: &[&str], _: TextFormat) -> anyhow::Result<()> {
     bail!(REMEDY)
 }
 

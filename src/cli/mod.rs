@@ -1,5 +1,6 @@
 //! The command line: parsing it, and the subcommands.
 
+mod cleanup;
 mod explain;
 #[cfg(feature = "controller")]
 mod full;
@@ -27,8 +28,9 @@ use crate::{
         flags::{Flags, given},
         go_values,
     },
-    k8s::{self, Connection},
-    model::allowlist::Allowlist,
+    k8s::{self, ApiError, Connection},
+    model::{allowlist::Allowlist, leader::LeaseStatus},
+    plan::lease,
     text::printable,
 };
 
@@ -47,6 +49,9 @@ struct Cli {
     /// Print the version
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     version: Option<String>,
+    /// With --dry-run --once: the format of the preview
+    #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    output: TextFormat,
     #[command(flatten)]
     flags: Flags,
 }
@@ -61,6 +66,8 @@ enum Command {
     Doctor(Box<DoctorOptions>),
     /// List the reservations and Capacity Blocks behind the Nodes, and what runs in them. Takes the controller's flags
     Capacity(Box<AccountOptions>),
+    /// List all that only aws-ccm has written in the cluster, and with --yes remove it: for a rollback or an uninstall
+    Cleanup(cleanup::Options),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -96,12 +103,8 @@ enum TextFormat {
 /// The flags of the commands that only read the cluster.
 #[derive(Args)]
 struct ClusterOptions {
-    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<String>,
-    /// The kubeconfig context to use
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: KubeconfigOptions,
     /// The instance types that should have layers, if the controller has an allowlist of its own
     #[arg(long, value_name = "LIST|REGEX", default_value = Allowlist::DEFAULT, hide_default_value = true)]
     topology_instance_types: Allowlist,
@@ -109,7 +112,42 @@ struct ClusterOptions {
 
 impl ClusterOptions {
     fn connect(&self) -> anyhow::Result<Connection> {
+        self.kubeconfig.connect()
+    }
+}
+
+/// How a command finds the cluster.
+#[derive(Args)]
+struct KubeconfigOptions {
+    /// The kubeconfig file [default: $KUBECONFIG, else ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<String>,
+    /// The kubeconfig context to use
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl KubeconfigOptions {
+    fn connect(&self) -> anyhow::Result<Connection> {
         k8s::for_user(given(&self.kubeconfig), given(&self.context)).map(Connection::new)
+    }
+}
+
+/// How a command finds the controller's Lease.
+#[derive(Args)]
+struct LeaseOptions {
+    /// The controller's Lease, if it has none of the default names
+    #[arg(long, value_name = "NAME")]
+    leader_elect_resource_name: Option<String>,
+    /// The Lease's namespace
+    #[arg(long, value_name = "NAME", default_value = "kube-system")]
+    leader_elect_resource_namespace: String,
+}
+
+impl LeaseOptions {
+    async fn read(&self, connection: &Connection) -> Result<Vec<LeaseStatus>, ApiError> {
+        let names = given(&self.leader_elect_resource_name).map_or(lease::DEFAULT_NAMES.into(), |name| vec![name]);
+        k8s::lease_statuses(connection, &self.leader_elect_resource_namespace, &names).await
     }
 }
 
@@ -151,9 +189,10 @@ async fn dispatch(cli: Cli, ignored: &[&str]) -> anyhow::Result<ExitCode> {
     let wants_version = cli.version.is_some_and(|value| value == "raw" || go_values::boolean(&value) == Ok(true));
     match cli.command {
         None if wants_version => print(&format!("aws-ccm {}\n", crate::VERSION))?,
-        None => build::run_controllers(cli.flags, ignored).await?,
+        None => build::run_controllers(cli.flags, ignored, cli.output).await?,
         Some(Command::Topology(options)) => topology::run(options).await?,
         Some(Command::Explain(options)) => explain::run(options).await?,
+        Some(Command::Cleanup(options)) => cleanup::run(&options).await?,
         Some(Command::Doctor(options)) => return build::run_doctor(*options).await,
         Some(Command::Capacity(options)) => build::run_capacity(&options).await?,
         Some(Command::Completions { shell }) => print_completions(shell)?,

@@ -20,7 +20,7 @@ fn controllers(line: &str) -> String {
 
 #[test]
 fn the_argument_lists_of_helm_and_kops_start_unchanged() {
-    const NODE: &str = "cloud-node cloud-node-lifecycle node-topology";
+    const NODE: &str = "cloud-node cloud-node-lifecycle node-topology node-health";
     const KOPS: &str = "--allocate-node-cidrs=true --cluster-cidr=100.96.0.0/11 --cluster-name=a \
         --leader-elect=true --v=2 --cloud-provider=aws --use-service-account-credentials=true --cloud-config=";
     assert_eq!(controllers("--v=2 --cloud-provider=aws"), NODE);
@@ -38,7 +38,10 @@ fn values_are_read_as_go_reads_them() {
         flags("--leader-elect=F --dry-run  --node_monitor_period 1m30s --cluster-cidr  --kube-api-burst=010").unwrap();
     assert!(!parsed.election.leader_elect && parsed.dry_run);
     assert_eq!((parsed.nodes.node_monitor_period, parsed.kube.kube_api_burst), (Duration::from_secs(90), 8));
-    assert_eq!(controllers("--controllers -cloud-node --controllers=*,-node-topology"), "cloud-node-lifecycle");
+    assert_eq!(
+        controllers("--controllers -cloud-node --controllers=*,-node-topology"),
+        "cloud-node-lifecycle node-health"
+    );
     assert_eq!(controllers("--controllers="), "");
 }
 
@@ -104,4 +107,14 @@ fn the_labeler_alone_has_a_lease_of_its_own_and_a_dry_run_has_none() {
     assert_eq!(lease("--controllers=node-health").unwrap(), "aws-ccm-health");
     assert_eq!(lease("--controllers=*").unwrap(), "cloud-controller-manager");
     assert_eq!(lease("--dry-run"), None);
+}
+
+#[test]
+fn a_sick_node_is_tainted_unless_the_taints_are_set_to_others_or_to_none() {
+    for (line, expected) in
+        [("", (true, false)), ("--health-taints=", (false, false)), ("--health-taints=maintenance", (false, true))]
+    {
+        let taints = settings(line).unwrap().health.unwrap().taints;
+        assert_eq!((taints.impaired, taints.maintenance), expected, "{line}");
+    }
 }

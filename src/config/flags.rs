@@ -24,12 +24,12 @@ pub fn given(flag: &Option<String>) -> Option<&str> {
 
 #[derive(Args, Clone, Debug)]
 pub struct Flags {
-    /// The controllers to run: * for the default ones, NAME for one more, -NAME for one less
+    /// The controllers to run: * for the default ones, NAME for one more, -NAME for one less [default: *]
     ///
-    /// On by default: cloud-node-controller, cloud-node-lifecycle-controller, node-topology-controller, and with a
-    /// --cluster-cidr, node-route-controller. Off by default: node-health-controller, node-ipam-controller,
+    /// On by default: cloud-node-controller, cloud-node-lifecycle-controller, node-topology-controller,
+    /// node-health-controller, and with a --cluster-cidr, node-route-controller. Off by default: node-ipam-controller,
     /// service-lb-controller, tagging.
-    #[arg(long, value_name = "LIST", default_value = "*", value_parser = go::list)]
+    #[arg(long, value_name = "LIST", value_parser = go::list)]
     pub controllers: Vec<List>,
     /// The cloud config file
     #[arg(long, value_name = "FILE")]
@@ -142,7 +142,7 @@ pub struct HealthFlags {
     /// How often node-health-controller asks EC2 for faults and dates
     #[arg(long, default_value = "1m", value_parser = go::period)]
     pub health_poll_period: Duration,
-    /// The NoSchedule taints that it sets: impaired, maintenance [default: none]
+    /// The NoSchedule taints that it sets: impaired, maintenance. An empty value sets none [default: impaired]
     #[arg(long, value_name = "LIST", value_parser = go::list)]
     pub health_taints: Vec<List>,
     /// How many Nodes may have those taints at once, as a number or a share; at least one

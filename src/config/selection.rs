@@ -77,11 +77,11 @@ mod tests {
 
     #[test]
     fn the_first_mention_decides() {
-        assert_eq!(enabled("*,-service").unwrap(), "cloud-node cloud-node-lifecycle node-topology route");
+        assert_eq!(enabled("*,-service").unwrap(), "cloud-node cloud-node-lifecycle node-topology node-health route");
         assert_eq!(enabled("route,-node-route-controller").unwrap(), "route");
         assert_eq!(
             enabled("-cloud-node,cloud-node,-route,tagging,*").unwrap(),
-            "cloud-node-lifecycle node-topology tagging"
+            "cloud-node-lifecycle node-topology node-health tagging"
         );
         assert_eq!(enabled("-route").unwrap(), "");
         assert_eq!(enabled("service-lb-controller").unwrap(), "service");

@@ -20,6 +20,7 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
         addresses: settings.addresses.clone(),
         topology: context.settings.topology.policy.clone(),
         refresh_period: settings.refresh_period,
+        health: context.settings.health.clone(),
     };
     let plan = |node: &Node, now| cloud_node::plan(node, &context.facts(node), &policy, now);
     let initialize = |node: &Node, now| if node.is_uninitialized() { plan(node, now) } else { Plan::default() };

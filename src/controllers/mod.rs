@@ -1,26 +1,29 @@
 //! The controllers. Each gathers facts, has `plan` decide, and applies the result.
 
 mod cloud_node;
-mod health;
+pub mod health;
 mod ipam;
 mod lifecycle;
 mod load_balancer;
 mod node_loop;
 pub mod preview;
 mod routes;
+pub mod stand_down;
 mod tagging;
 mod topology;
 
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use k8s_openapi::jiff::Timestamp;
+use parking_lot::Mutex;
 
 use crate::{
     aws::Sites,
     config::settings::Settings,
     k8s::{CacheEvent, NodeCache, NodeWriter, ServiceCache},
-    model::{controller::Controller, ids::NodeName, lookup::Facts, node::Node, time::Now},
-    plan::node::claim,
+    metrics::METRICS,
+    model::{controller::Controller, ids::NodeName, leader::Leader, lookup::Facts, node::Node, time::Now},
+    plan::node::{claim, health::budget::TaintBudget},
     runtime::inbox::Inbox,
     timing,
 };
@@ -48,6 +51,12 @@ pub struct Context {
     pub sites: Arc<Sites>,
     /// When this replica began to lead.
     pub started: Instant,
+    /// What this replica says about itself on its Lease, and has taken on from its predecessor.
+    leader: Arc<Mutex<Leader>>,
+    /// The controllers whose work is left to another install for now.
+    standing_down: Mutex<BTreeSet<Controller>>,
+    /// The health controller hands out the places, and a new Node's release uses them too.
+    taint_budget: Mutex<TaintBudget>,
     work: Work,
 }
 
@@ -56,15 +65,28 @@ pub struct Context {
 pub struct Work(Arc<()>);
 
 impl Context {
-    pub fn new(settings: Arc<Settings>, nodes: Arc<NodeCache>, sites: Arc<Sites>) -> Self {
+    pub fn new(settings: Arc<Settings>, nodes: Arc<NodeCache>, sites: Arc<Sites>, leader: Arc<Mutex<Leader>>) -> Self {
         Self {
             settings,
             nodes,
             services: ServiceCache::default(),
             sites,
             started: Instant::now(),
+            leader,
+            standing_down: Mutex::default(),
+            taint_budget: Mutex::default(),
             work: Work::default(),
         }
+    }
+
+    fn stands_down(&self, controller: Controller) -> bool {
+        self.standing_down.lock().contains(&controller)
+    }
+
+    /// Says in the metrics whether the controller is at work. A dry run must not pass for a leader, or it would
+    /// silence the alert that there is none.
+    pub fn show_running(&self, controller: Controller, is_running: bool) {
+        METRICS.show_running(controller, is_running && !self.settings.dry_run);
     }
 
     fn begin_work(&self) -> Work {
@@ -116,6 +138,9 @@ impl Context {
             facts.rival = claim::rival(node, instance, |claim| self.nodes.claimants(claim));
         }
         facts.twin = self.nodes.twins_of(node).first().map(|twin| twin.name.clone());
+        if let Some(health) = &self.settings.health {
+            facts.may_taint = self.taint_budget.lock().may_taint(node, &health.taints, Timestamp::now());
+        }
         facts
     }
 }

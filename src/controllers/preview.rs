@@ -13,19 +13,23 @@ use crate::{
     aws::Site,
     model::{
         aws_error::AwsError,
-        change::{Change, Subject, Verb},
+        change::{PreviewedChange, Subject, Verb},
+        controller::Controller,
+        time,
     },
     timing,
 };
 
 /// What a dry run came to.
 pub struct Preview {
-    pub changes: BTreeSet<Change>,
-    /// The calls that keep failing. What depends on them is missing from the changes.
-    pub failures: Vec<AwsError>,
+    pub changes: BTreeSet<PreviewedChange>,
+    /// Why changes may be missing, each with its remedy.
+    pub failures: Vec<String>,
+    /// What health would do without, for lack of a right or of a call. The preview is complete all the same.
+    pub remarks: Vec<String>,
 }
 
-pub async fn run(context: &Context, collected: &Mutex<BTreeSet<Change>>) -> anyhow::Result<Preview> {
+pub async fn run(context: &Context, collected: &Mutex<BTreeSet<PreviewedChange>>) -> anyhow::Result<Preview> {
     if context.settings.balancers.is_some() {
         let freshness = &context.services.freshness;
         tokio::select! {
@@ -36,21 +40,48 @@ pub async fn run(context: &Context, collected: &Mutex<BTreeSet<Change>>) -> anyh
         }
     }
 
-    until_settled(context, collected, timing::PREVIEW_QUIET).await;
-    // A Node is planned anew with each answer, and only its last plan counts. An event is planned only once.
-    collected.lock().retain(|change| !matches!(change.subject, Subject::Node(..)) || change.verb == Verb::Record);
-    context.nodes.announce_all();
-    until_settled(context, collected, timing::PREVIEW_TICK * 3).await;
-    Ok(Preview { changes: collected.lock().clone(), failures: failures(context) })
+    let settle = async {
+        until_settled(context, collected, timing::PREVIEW_QUIET).await;
+        // A Node is planned anew with each answer, and only its last plan counts. An event is planned only once.
+        let is_planned_anew = |PreviewedChange { change, .. }: &PreviewedChange| {
+            matches!(change.subject, Subject::Node(..)) && change.verb != Verb::Record
+        };
+        collected.lock().retain(|change| !is_planned_anew(change));
+        context.nodes.announce_all();
+        until_settled(context, collected, timing::PREVIEW_TICK * 3).await;
+    };
+    let nodes = u32::try_from(context.nodes.all().len()).unwrap_or(u32::MAX);
+    let limit = timing::PREVIEW_TIME + timing::PREVIEW_TIME_PER_NODE * nodes;
+    let has_settled = tokio::time::timeout(limit, settle).await.is_ok();
+
+    let (harmless, failures): (Vec<AwsError>, Vec<AwsError>) = errors(context).partition(is_harmless);
+    let mut failures: Vec<String> = failures.iter().map(AwsError::explanation).collect();
+    if !has_settled {
+        failures.push(format!(
+            "The plans had not settled after {}. Try again when the cluster is calmer.",
+            time::brief(limit)
+        ));
+    }
+    Ok(Preview {
+        changes: collected.lock().clone(),
+        failures,
+        remarks: harmless.iter().map(AwsError::explanation).collect(),
+    })
 }
 
-fn failures(context: &Context) -> Vec<AwsError> {
-    context.sites.all().flat_map(|site| site.ec2.caller.failures()).collect()
+/// The error of each action whose latest call has failed.
+fn errors(context: &Context) -> impl Iterator<Item = AwsError> {
+    context.sites.all().flat_map(|site| site.ec2.caller.failures())
+}
+
+/// Whether the controller would do just what the preview shows, in spite of this error.
+fn is_harmless(error: &AwsError) -> bool {
+    error.is_ruled_out() && Controller::Health.alone_calls(error.action)
 }
 
 /// Waits until no change has been planned for `quiet`, with no call out and no question left that may still be
 /// answered.
-async fn until_settled(context: &Context, collected: &Mutex<BTreeSet<Change>>, quiet: Duration) {
+async fn until_settled(context: &Context, collected: &Mutex<BTreeSet<PreviewedChange>>, quiet: Duration) {
     let mut seen = (0, 0);
     let mut progressed = Instant::now();
     let mut idle_since = None;
@@ -63,7 +94,7 @@ async fn until_settled(context: &Context, collected: &Mutex<BTreeSet<Change>>, q
             progressed = Instant::now();
             idle_since = None;
         }
-        let is_failing = !failures(context).is_empty();
+        let is_failing = errors(context).any(|error| !is_harmless(&error));
         let is_stuck = is_failing && progressed.elapsed() >= quiet * 5;
         if is_stuck {
             return;

@@ -2,11 +2,14 @@
 //!
 //! A sync loop keeps the tables right. Beside it, a Node loop tells each Node as soon as its own changes are done.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::{Context, node_loop::NodeLoop};
 use crate::{
@@ -16,22 +19,25 @@ use crate::{
     model::{
         action::Action,
         aws_error::AwsError,
-        change::Change,
+        change::{Change, Subject},
+        controller::Controller,
         ids::{ClusterId, InstanceId, NodeName},
         instance::Instance,
         node::Node,
+        overwrite::Part,
         route::{RouteChange, RouteTable},
     },
     plan::{
         Plan,
         network::{
-            condition,
+            condition, need,
             routes::{self, FIRST_ROUTES_REMEDY, Host, RouteInputs},
             view::View,
         },
     },
     runtime::{
         inbox::Inbox,
+        owner::on_behalf_of,
         sync_loop::{SyncLoop, Synced},
     },
     timing,
@@ -57,6 +63,14 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
     let Some(settings) = &context.settings.routes else { return };
     let Some(selector) = TableSelector::new(&context.settings, &context.sites.home) else { return };
     let Some(cluster) = context.sites.home.location.cluster() else { return };
+    let stays_off =
+        !context.settings.insists_on_routes() && works_without_routes(context, &selector, settings.period).await;
+    context.leader.lock().routes_stay_off = stays_off;
+    if stays_off {
+        info!(remedy = need::STAY_OFF_REMEDY, "{}", need::STAY_OFF);
+        context.show_running(Controller::Route, false);
+        return std::future::pending().await;
+    }
     let router = Router {
         context,
         selector,
@@ -70,10 +84,44 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
     };
     let reporter = NodeLoop::new("node-route", context, writer, |node: &Node, _| router.report(node));
     tokio::join!(
-        router.sync.run(&router, settings.period),
+        router.sync.run(&router, settings.period, context.settings.topology.denied_ttl),
         router.check_membership(),
         reporter.run_on(&router.to_report, context.settings.nodes.concurrency),
     );
+}
+
+/// Waits until there is a table to route in, and says whether the cluster has shown that it needs no routes.
+async fn works_without_routes(context: &Context, selector: &TableSelector, period: Duration) -> bool {
+    let stay_off = |tables: &[RouteTable]| {
+        let nodes = context.nodes.all();
+        let nodes: Vec<&Node> = nodes.iter().map(|node| &**node).collect();
+        need::stay_off(tables, &nodes, context.leader.lock().routes_stay_off, context.now().wall)
+    };
+    let mut has_warned = false;
+    loop {
+        let work = context.begin_work();
+        context.nodes.freshness.until_current().await;
+        let wait = match context.sites.home.ec2.route_tables(selector).await {
+            Ok(tables) if !tables.is_empty() => return stay_off(&tables),
+            // Without a table there is no route, so the Nodes alone can show that the cluster works without.
+            Ok(_) if stay_off(&[]) => return true,
+            Ok(_) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    warn_of_no_table(selector);
+                }
+                period
+            }
+            Err(error) if error.is_ruled_out() => context.settings.topology.denied_ttl,
+            Err(_) => timing::SYNC_RETRY.min(period),
+        };
+        drop(work);
+        tokio::time::sleep(wait).await;
+    }
+}
+
+fn warn_of_no_table(selector: &TableSelector) {
+    let remedy = "Tag the cluster's tables, or set RouteTableID in the cloud config.";
+    warn!(remedy, "no route table has {selector}");
 }
 
 impl Synced for Router<'_> {
@@ -126,11 +174,13 @@ impl Synced for Router<'_> {
     }
 
     async fn apply(&self, token: Token, change: &RouteChange) -> Result<(), AwsError> {
-        let outcome = self.context.sites.home.ec2.change_route(token, change).await;
+        let node = change.instance().and_then(|instance| self.context.nodes.holder_of(instance));
+        let owner = node.as_ref().map(|node| Subject::Node(node.name.clone(), None));
+        let outcome = on_behalf_of(owner, self.context.sites.home.ec2.change_route(token, change)).await;
         if outcome.is_ok() {
             self.view.lock().note_change(change.clone(), Instant::now());
         }
-        if let Some(node) = change.instance().and_then(|instance| self.context.nodes.holder_of(instance)) {
+        if let Some(node) = node {
             self.to_report.put(&node.name);
         }
         outcome
@@ -175,7 +225,12 @@ impl Router<'_> {
 
     fn report(&self, node: &Node) -> Plan {
         let Some(instance) = self.instance(node) else { return Plan::default() };
-        condition::plan(node, &instance, &self.view.lock().tables, &self.sync.queue())
+        let view = self.view.lock();
+        // The next listing has every Node planned again.
+        if view.listed < node.overwrites.of(Part::Network) {
+            return Plan::default();
+        }
+        condition::plan(node, &instance, &view.tables, &self.sync.queue())
     }
 
     /// Logs what is new and odd about a listing.
@@ -183,8 +238,7 @@ impl Router<'_> {
         let view = self.view.lock();
         let is_first_listing = view.listed.is_none();
         if tables.is_empty() && (is_first_listing || !view.tables.is_empty()) {
-            let remedy = "Tag the cluster's tables, or set RouteTableID in the cloud config.";
-            warn!(remedy, "no route table has {}", self.selector);
+            warn_of_no_table(&self.selector);
         }
         let nodes: Vec<&Node> = nodes.iter().map(|node| &**node).collect();
         if is_first_listing

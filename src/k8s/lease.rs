@@ -7,6 +7,7 @@ use std::{
 
 use http::Method;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::{ApiError, Connection, Freshness};
@@ -24,7 +25,7 @@ pub struct Elector {
     election: Election,
     identity: String,
     /// What we say about ourselves on the Lease.
-    introduction: String,
+    introduction: Arc<Mutex<Leader>>,
     authority: Arc<Authority>,
     seen: Option<SeenLease>,
 }
@@ -43,10 +44,28 @@ pub async fn lease_status(
     Ok(lease.as_ref().map(lease::status))
 }
 
+/// Reads the Leases with these names, and leaves out a name that has no Lease.
+pub async fn lease_statuses(
+    connection: &Connection,
+    namespace: &str,
+    names: &[&str],
+) -> Result<Vec<LeaseStatus>, ApiError> {
+    let mut found = Vec::new();
+    for name in names {
+        found.extend(lease_status(connection, namespace, name).await?);
+    }
+    Ok(found)
+}
+
 impl Elector {
-    pub fn new(connection: Connection, election: Election, leader: Leader, authority: Arc<Authority>) -> Self {
+    pub fn new(
+        connection: Connection,
+        election: Election,
+        introduction: Arc<Mutex<Leader>>,
+        authority: Arc<Authority>,
+    ) -> Self {
         let identity = format!("{}_{}", gethostname::gethostname().to_string_lossy(), uuid::Uuid::new_v4());
-        let introduction = serde_json::json!(Leader { identity: identity.clone(), ..leader }).to_string();
+        introduction.lock().identity = identity.clone();
         let elector = Self { connection, election, identity, introduction, authority, seen: None };
         elector.lead_until(None);
         elector
@@ -100,6 +119,7 @@ impl Elector {
         let outcome = async {
             let ours = self.fetch().await?.filter(|lease| lease::holder(lease) == Some(&self.identity));
             let Some(mut lease) = ours else { return Ok(()) };
+            self.introduce(&mut lease);
             lease.spec.get_or_insert_default().holder_identity = Some(String::new());
             self.store(&lease).await.map(|_| info!("released the Lease"))
         };
@@ -136,7 +156,10 @@ impl Elector {
         if self.authority.has_lapsed() {
             return Err(ApiError::Silent(self.election.renew_deadline));
         }
-        lease.metadata.annotations.get_or_insert_default().insert(leader::ANNOTATION.into(), self.introduction.clone());
+        if let Some(predecessor) = lease::last_leader(&lease).filter(|leader| leader.identity != self.identity) {
+            self.introduction.lock().succeed(predecessor);
+        }
+        self.introduce(&mut lease);
         let sent = Instant::now();
         let lease =
             self.store(&lease::claimed(lease, &self.identity, self.election.lease_duration, Timestamp::now())).await?;
@@ -144,6 +167,11 @@ impl Elector {
         self.seen = Some(SeenLease { lease, unchanged_since: Instant::now() });
         self.lead_until(Some(until));
         Ok(until)
+    }
+
+    fn introduce(&self, lease: &mut Lease) {
+        let introduction = serde_json::json!(*self.introduction.lock()).to_string();
+        lease.metadata.annotations.get_or_insert_default().insert(leader::ANNOTATION.into(), introduction);
     }
 
     fn lead_until(&self, until: Option<Instant>) {

@@ -15,11 +15,16 @@ pub use client::{
 };
 pub use events::Events;
 pub use freshness::Freshness;
-pub use lease::{Elector, lease_status};
+pub use lease::{Elector, lease_status, lease_statuses};
 pub use nodes::{
     cache::{CacheEvent, NodeCache},
     list_nodes,
     writer::{NodeWriter, WriteError, write_failed},
 };
-pub use services::{cache::ServiceCache, list_load_balancers, writer::ServiceWriter};
+pub use services::{
+    cache::ServiceCache,
+    list_load_balancers,
+    marks::{MarkedService, marked_services},
+    writer::ServiceWriter,
+};
 pub use watch::follow;

@@ -34,10 +34,15 @@ impl SiteMetrics {
             METRICS.aws_duration.get_or_create_owned(&self.request(action));
             METRICS.aws_errors.get_or_create_owned(&self.request(action));
             METRICS.aws_throttled.get_or_create_owned(&self.operation(action));
+            METRICS.denied_actions.get_or_create_owned(&self.iam_action(action));
         }
     }
 
     pub fn record_call(&self, action: Action, error: Option<&AwsError>, took: Duration) {
+        // Throttling or an outage says nothing about a right.
+        if let kind @ (None | Some(ErrorKind::Unauthorized)) = error.map(AwsError::kind) {
+            METRICS.denied_actions.get_or_create(&self.iam_action(action)).set(kind.is_some().into());
+        }
         let Some(error) = error else {
             METRICS.aws_duration.get_or_create(&self.request(action)).observe(took.as_secs_f64());
             return;
@@ -73,6 +78,10 @@ impl SiteMetrics {
 
     fn operation(&self, action: Action) -> Vec<(&'static str, String)> {
         self.labels(&[("operation_name", &action.to_string())])
+    }
+
+    fn iam_action(&self, action: Action) -> Vec<(&'static str, String)> {
+        self.labels(&[("action", &action.iam_name())])
     }
 
     fn labels(&self, pairs: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {

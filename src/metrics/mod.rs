@@ -20,7 +20,7 @@ use prometheus_client::{
 };
 use strum::IntoEnumIterator;
 
-use crate::model::{allowlist::Allowlist, node::Node};
+use crate::model::{allowlist::Allowlist, controller::Controller, node::Node};
 
 pub use aws::SiteMetrics;
 
@@ -79,6 +79,8 @@ metrics! {
     wait: Histogram = Histogram::new([0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 900.0]),
         "aws_ccm_node_wait_seconds", "Time that a Node waited to be initialized";
     dry_run: Gauge = Gauge::default(), "aws_ccm_dry_run", "1 if this process changes nothing";
+    standing_down: Gauge = Gauge::default(),
+        "aws_ccm_controllers_standing_down", "Controllers that leave their work to the leader on the main Lease";
     ignored_nodes: By<Gauge> = Family::default(),
         "aws_ccm_ignored_nodes", "Nodes that the controllers leave alone";
     ignored_uninitialized_nodes: By<Gauge> = Family::default(),
@@ -108,6 +110,8 @@ metrics! {
         "Nodes that are not tainted because of --health-taint-limit";
     failed_health_polls: Labelled<Gauge> = Family::default(), "aws_ccm_failed_health_polls",
         "Polls of one health listing that have failed in a row";
+    denied_actions: Labelled<Gauge> = Family::default(), "aws_ccm_denied_actions",
+        "1 if IAM has denied the latest call of an action";
     batch_size: Labelled<Histogram> =
         Family::new_with_constructor(|| Histogram::new([1.0, 5.0, 20.0, 50.0, 99.0, 200.0])),
         "aws_ccm_batch_size", "Instances asked about in one EC2 call";
@@ -211,6 +215,11 @@ impl Metrics {
         self.tagging_errors.get_or_create_owned(&[("error_type", "total_errors")]);
         self.build_info.get_or_create(&[("git_version", concat!("v", env!("CARGO_PKG_VERSION")))]).set(1);
         self
+    }
+
+    pub fn show_running(&self, controller: Controller, is_running: bool) {
+        let labels = vec![("manager", "cloud-controller-manager".into()), ("name", controller.alias().into())];
+        self.running.get_or_create(&labels).set(is_running.into());
     }
 
     pub fn synced(&self, source: Source) {

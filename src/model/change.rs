@@ -14,12 +14,32 @@ pub struct Change {
     pub old: Option<String>,
     pub value: Option<String>,
     pub reason: Option<String>,
+    /// Whether it deletes, revokes or taints something. A preview puts such changes first.
+    pub is_disruptive: bool,
+}
+
+/// A change that a preview has found, with the object that it is shown under.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PreviewedChange {
+    /// The Node or the Service that the change is for, or else what is changed.
+    pub owner: Subject,
+    pub change: Change,
+}
+
+impl PreviewedChange {
+    pub fn new(owner: Subject, change: Change) -> Self {
+        // A Node is one owner, whether or not its instance is known.
+        let owner = if let Subject::Node(name, _) = owner { Subject::Node(name, None) } else { owner };
+        Self { owner, change }
+    }
 }
 
 /// What is changed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Node(NodeName, Option<InstanceId>),
+    /// As `namespace/name`.
+    Service(String),
     /// The IDs or the name of something in AWS.
     Resource(String),
 }
@@ -51,6 +71,7 @@ impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Node(name, _) => write!(f, "Node {name}"),
+            Self::Service(name) => write!(f, "Service {name}"),
             Self::Resource(name) => f.write_str(name),
         }
     }
@@ -73,7 +94,12 @@ impl Verb {
 
 impl Change {
     pub fn new(verb: Verb, noun: &'static str, subject: Subject) -> Self {
-        Self { verb, noun, subject, old: None, value: None, reason: None }
+        let is_disruptive = verb == Verb::Delete;
+        Self { verb, noun, subject, old: None, value: None, reason: None, is_disruptive }
+    }
+
+    pub fn disruptive(self, is_disruptive: bool) -> Self {
+        Self { is_disruptive, ..self }
     }
 
     pub fn old(self, old: impl ToString) -> Self {

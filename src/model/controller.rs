@@ -2,6 +2,8 @@
 //!
 //! `--controllers`, `doctor`, `explain` and the tests of the IAM policies and the chart all read these descriptors.
 
+use strum::IntoEnumIterator;
+
 use super::action::Action;
 use crate::model::action::ElbAction;
 
@@ -22,7 +24,7 @@ pub struct Descriptor {
     pub name: &'static str,
     /// The shorter name that `--controllers` takes too.
     pub alias: &'static str,
-    /// Whether `*` switches it on. A new controller must not be: `*` needs no right that it did not need before.
+    /// Whether `*` switches it on. Such a controller must do no harm under a role that lacks its rights.
     pub is_default: bool,
     /// Whom it writes as under `--use-service-account-credentials`.
     pub service_account: &'static str,
@@ -83,7 +85,7 @@ const TOPOLOGY: Descriptor = Descriptor {
 const HEALTH: Descriptor = Descriptor {
     name: "node-health-controller",
     alias: "node-health",
-    is_default: false,
+    is_default: true,
     service_account: "node-controller",
     rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
     iam: &[
@@ -222,6 +224,11 @@ impl Controller {
         if self == Self::LoadBalancer { self.descriptor().service_account } else { self.name() }
     }
 
+    /// Whether this controller needs the action, and no other does.
+    pub fn alone_calls(self, action: Action) -> bool {
+        Self::iter().all(|controller| controller.descriptor().iam.contains(&action) == (controller == self))
+    }
+
     pub fn alias(self) -> &'static str {
         self.descriptor().alias
     }
@@ -230,8 +237,6 @@ impl Controller {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
-
-    use strum::IntoEnumIterator;
 
     use super::*;
 

@@ -1,6 +1,9 @@
 //! What EC2 says about an instance's hardware: its checks, and the maintenance that is scheduled for it.
 
-use std::collections::HashMap;
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::jiff::Timestamp;
 use strum::IntoEnumIterator;
@@ -9,6 +12,7 @@ use crate::model::{
     aws_error::{AwsError, ErrorKind},
     capacity::Reservation,
     ids::{BlockId, InstanceId, ReservationId},
+    lookup::Answer,
     problem::ConditionType,
 };
 
@@ -42,6 +46,9 @@ pub enum Check {
 }
 
 impl Check {
+    /// The checks that DescribeInstanceStatus reports.
+    pub const OF_AN_INSTANCE: [Self; 4] = [Self::System, Self::Instance, Self::Storage, Self::Accelerator];
+
     pub fn condition(self) -> ConditionType {
         match self {
             Self::System => ConditionType::SystemImpaired,
@@ -53,20 +60,44 @@ impl Check {
     }
 }
 
-/// What EC2 says of a check that does not pass.
+/// What EC2 says of one check.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
+    Passes,
     Impaired {
         since: Option<Timestamp>,
         remedy: Option<String>,
     },
     /// EC2 has too little data to tell.
     Undecided,
+    /// The instance is not running, or has started so recently that the check has yet to run.
+    NotRun,
 }
 
-/// The verdicts of one check, by the ID of the instance or, for the interconnect, of the Capacity Block.
-/// Whatever is not in it passes.
+/// The verdicts that a listing has for one check, by the ID of the instance or, for the interconnect, of the Capacity
+/// Block. A listing proves nothing about what it leaves out.
 pub type Verdicts = HashMap<String, Verdict>;
+
+/// What EC2 says when it is asked about one instance by its ID. Nothing else ends a fault or a maintenance date.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InstanceStatus {
+    /// One for each of [`Check::OF_AN_INSTANCE`], in its order.
+    pub verdicts: [Verdict; 4],
+    /// The earliest event.
+    pub maintenance: Option<Maintenance>,
+}
+
+/// What `--health-taint-limit` allows one Node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum MayTaint {
+    /// The Node has a place under the limit.
+    Yes,
+    /// The Node gets no taint that counts towards the limit. It keeps any that it has.
+    #[default]
+    No,
+    /// The Node gives up its maintenance taint, since a sick Node needs the place.
+    MustYield,
+}
 
 /// A scheduled event that is neither completed nor cancelled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,44 +118,74 @@ impl Maintenance {
 }
 
 /// How the polls of one listing have gone.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Polled<T> {
-    NotYet,
-    Answered(T),
-    /// The latest poll failed, and so did those before it, `polls` in all.
-    Failed {
-        polls: u32,
-        error: AwsError,
-    },
+#[derive(Clone, Debug)]
+pub struct Polled<T> {
+    /// The latest answer, which outlives later failures.
+    pub answer: Option<Answer<T>>,
+    /// It is `None` unless the latest poll has failed.
+    pub failure: Option<FailedPolls>,
 }
 
-impl<T> Polled<T> {
-    pub fn record(&mut self, outcome: Result<T, AwsError>) {
-        *self = match outcome {
-            Ok(answer) => Self::Answered(answer),
-            Err(error) => Self::Failed { polls: self.failed_polls().saturating_add(1), error },
-        };
-    }
+/// An unbroken run of failed polls.
+#[derive(Clone, Debug)]
+pub struct FailedPolls {
+    pub count: u32,
+    /// When the latest of them began.
+    pub at: Instant,
+    pub error: AwsError,
+}
 
-    pub fn answer(&self) -> Option<&T> {
-        if let Self::Answered(answer) = self { Some(answer) } else { None }
+impl<T> Default for Polled<T> {
+    fn default() -> Self {
+        Self { answer: None, failure: None }
     }
+}
 
-    pub fn failed_polls(&self) -> u32 {
-        if let Self::Failed { polls, .. } = self { *polls } else { 0 }
-    }
-
-    /// Leaves out the failures of a listing that the region does not offer, which nobody can mend.
-    fn mendable_failures(&self) -> u32 {
-        match self {
-            Self::Failed { error, .. } if error.kind() == ErrorKind::Unsupported || error.is_about_a_parameter() => 0,
-            _ => self.failed_polls(),
+impl<T: PartialEq> Polled<T> {
+    /// Takes the outcome of the poll that began `at`. Returns whether it differs from that of the poll before.
+    pub fn record(&mut self, at: Instant, outcome: Result<T, AwsError>) -> bool {
+        let failed_before = self.failure.take();
+        match outcome {
+            Ok(value) => {
+                let is_the_same = self.answer.as_ref().is_some_and(|answer| answer.value == value);
+                self.answer = Some(Answer { at, value });
+                failed_before.is_some() || !is_the_same
+            }
+            Err(error) => {
+                let count = failed_before.as_ref().map_or(0, |failure| failure.count).saturating_add(1);
+                let is_news = failed_before.is_none_or(|failure| failure.error.code != error.code);
+                self.failure = Some(FailedPolls { count, at, error });
+                is_news
+            }
         }
     }
 }
 
+impl<T> Polled<T> {
+    /// Whether the first poll has yet to end.
+    pub fn is_awaited(&self) -> bool {
+        self.answer.is_none() && self.failure.is_none()
+    }
+
+    /// Whether IAM or the region has refused the latest poll.
+    pub fn is_ruled_out(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.error.is_ruled_out())
+    }
+
+    /// Whether to poll now. A listing that is ruled out is asked for again only after `denied_ttl`.
+    pub fn is_due(&self, denied_ttl: Duration, now: Instant) -> bool {
+        self.failure.as_ref().is_none_or(|failure| !failure.error.is_ruled_out() || now >= failure.at + denied_ttl)
+    }
+
+    /// Leaves out the failures of a listing that the region does not offer, which nobody can mend.
+    fn mendable_failures(&self) -> u32 {
+        let is_mendable = |error: &AwsError| error.kind() != ErrorKind::Unsupported && !error.is_about_a_parameter();
+        self.failure.as_ref().filter(|failure| is_mendable(&failure.error)).map_or(0, |failure| failure.count)
+    }
+}
+
 /// All that the polls of one site have found. Each listing succeeds or fails on its own.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default)]
 pub struct Report {
     /// One for each [`Check`], in its order.
     checks: [Polled<Verdicts>; 5],
@@ -133,17 +194,6 @@ pub struct Report {
     pub reservations: Polled<HashMap<ReservationId, Reservation>>,
     /// Whether each Capacity Block is an UltraServer.
     pub ultraservers: Polled<HashMap<BlockId, bool>>,
-}
-
-impl Default for Report {
-    fn default() -> Self {
-        Self {
-            checks: [const { Polled::NotYet }; 5],
-            maintenance: Polled::NotYet,
-            reservations: Polled::NotYet,
-            ultraservers: Polled::NotYet,
-        }
-    }
 }
 
 impl Report {
@@ -155,11 +205,23 @@ impl Report {
         &mut self.checks[check as usize]
     }
 
+    /// Whether a poll of the instances' status has ever succeeded. Until then health writes nothing to the site's
+    /// Nodes, so that a role without the right changes nothing about them.
+    pub fn has_status(&self) -> bool {
+        self.maintenance.answer.is_some()
+            || Check::OF_AN_INSTANCE.iter().any(|&check| self.check(check).answer.is_some())
+    }
+
+    /// Whether one of the first polls of the instances' status has yet to end.
+    pub fn awaits_status(&self) -> bool {
+        self.maintenance.is_awaited() || Check::OF_AN_INSTANCE.iter().any(|&check| self.check(check).is_awaited())
+    }
+
     /// For when no Node is in a Capacity Block, so that those listings are not polled.
     pub fn forget_blocks(&mut self) {
-        *self.check_mut(Check::Interconnect) = Polled::NotYet;
-        self.reservations = Polled::NotYet;
-        self.ultraservers = Polled::NotYet;
+        *self.check_mut(Check::Interconnect) = Polled::default();
+        self.reservations = Polled::default();
+        self.ultraservers = Polled::default();
     }
 
     /// How many polls in a row have failed, for each listing by its name in the metrics.

@@ -8,10 +8,11 @@ use std::{
 
 use super::{
     aws_error::AwsError,
+    health::{InstanceStatus, MayTaint, Report},
     ids::{InstanceId, NodeName, Zone},
-    instance::Instance,
+    instance::{Instance, State},
     problem::Problem,
-    search::Search,
+    search::{MatchQuality, Search},
     topology::{AskedState, Refusal, TopologyAnswer},
 };
 use crate::model::ids::{Region, SiteName};
@@ -28,6 +29,8 @@ pub enum Ask {
     Topology(InstanceId, AskedState, Urgency),
     Zones,
     Tags(InstanceId, Urgency),
+    /// For the checks and the events of this very instance.
+    Status(InstanceId),
 }
 
 /// How a Node's instance is found.
@@ -91,14 +94,29 @@ pub enum Finding {
         instance: Arc<Instance>,
         /// The first of an unbroken run of sightings.
         since: Instant,
+        quality: MatchQuality,
     },
     Missing(Absence),
     /// Something matches, but it would be a guess to call it this Node's instance.
-    Doubtful(Problem),
+    Doubtful {
+        problem: Problem,
+        quality: MatchQuality,
+    },
 }
 
-/// An instance, or why none of those that match will do.
-pub type Match = Result<Arc<Instance>, Problem>;
+/// The best that one call has shown for a Node.
+#[derive(Clone, Debug)]
+pub struct Match {
+    /// The instance, or why none of those that match will do.
+    pub instance: Result<Arc<Instance>, Problem>,
+    pub quality: MatchQuality,
+}
+
+impl Match {
+    pub fn by_id(instance: Arc<Instance>) -> Self {
+        Self { instance: Ok(instance), quality: MatchQuality::BY_ID }
+    }
+}
 
 /// An unbroken run of misses.
 #[derive(Clone, Copy, Debug)]
@@ -108,6 +126,8 @@ pub struct Absence {
     pub unchecked: Duration,
     /// EC2 did know another Node's instance this time, so the credentials are for the right account.
     pub witnessed: bool,
+    /// Whether the last sighting before the run showed the instance as terminated, or shutting down.
+    pub follows_termination: bool,
 }
 
 impl Absence {
@@ -130,15 +150,29 @@ impl Finding {
     /// The outcome of a check, as a continuation of the one before it.
     pub fn after(previous: Option<&Self>, found: Option<Match>, Check { at, waited, witnessed }: Check) -> Self {
         match (found, previous) {
-            (Some(Ok(instance)), Some(&Self::Found { since, .. })) => Self::Found { instance, since },
-            (Some(Ok(instance)), _) => Self::Found { instance, since: at },
-            (Some(Err(problem)), _) => Self::Doubtful(problem),
-            (None, Some(Self::Missing(run))) => {
-                Self::Missing(Absence { since: run.since, unchecked: run.unchecked + waited, witnessed })
+            (Some(Match { instance: Ok(instance), quality }), Some(&Self::Found { since, .. })) => {
+                Self::Found { instance, since, quality }
             }
-            (None, _) => Self::Missing(Absence { since: at, unchecked: Duration::ZERO, witnessed }),
+            (Some(Match { instance: Ok(instance), quality }), _) => Self::Found { instance, since: at, quality },
+            (Some(Match { instance: Err(problem), quality }), _) => Self::Doubtful { problem, quality },
+            (None, Some(&Self::Missing(run))) => {
+                Self::Missing(Absence { unchecked: run.unchecked + waited, witnessed, ..run })
+            }
+            (None, _) => {
+                let follows_termination = matches!(previous, Some(Self::Found { instance, .. })
+                    if matches!(instance.state, State::ShuttingDown | State::Terminated));
+                Self::Missing(Absence { since: at, unchecked: Duration::ZERO, witnessed, follows_termination })
+            }
         }
     }
+}
+
+/// One of several sites in which a Node's instance is looked for.
+#[derive(Clone, Debug)]
+pub struct SoughtIn {
+    pub site: SiteName,
+    /// The site's run of misses, if its latest answer is a miss.
+    pub absence: Option<Absence>,
 }
 
 pub type ZoneIds = Arc<HashMap<Zone, String>>;
@@ -150,7 +184,7 @@ pub struct Facts {
     /// That of the site which knows the instance.
     pub region: Region,
     /// Where it is looked for, while none of several sites knows it.
-    pub sought_in: Vec<SiteName>,
+    pub sought_in: Vec<SoughtIn>,
     /// Another Node with a better claim to the instance that a search found by IP alone.
     pub rival: Option<NodeName>,
     /// Another Node whose providerID names the same instance.
@@ -160,6 +194,11 @@ pub struct Facts {
     pub refusal: Option<Refusal>,
     /// Instances of this type are known to have no topology.
     pub type_unsupported: bool,
+    /// The health polls of the Node's site. It is empty until that site is known.
+    pub report: Arc<Report>,
+    /// The instance's own checks and events. The answer is `None` if EC2 has none for it.
+    pub status: Lookup<Option<InstanceStatus>>,
+    pub may_taint: MayTaint,
 }
 
 /// How tagging an instance went.
@@ -173,6 +212,13 @@ impl Lookup<Finding> {
     pub fn found(&self) -> Option<&Arc<Instance>> {
         match &self.answer.as_ref()?.value {
             Finding::Found { instance, .. } => Some(instance),
+            _ => None,
+        }
+    }
+
+    pub fn absence(&self) -> Option<Absence> {
+        match self.answer.as_ref()?.value {
+            Finding::Missing(absence) => Some(absence),
             _ => None,
         }
     }

@@ -17,6 +17,7 @@ use super::{
     ids::{InstanceId, NodeName, Uid},
     label::Label,
     lookup::Query,
+    overwrite::{Overwrites, Part},
     problem::{Condition, ConditionType},
     provider_id::{InvalidProviderId, ProviderId},
     scope::Ignored,
@@ -37,6 +38,10 @@ pub const NODE_IP_ANNOTATION: &str = "alpha.kubernetes.io/provided-node-ip";
 pub const SLINKY_ANNOTATION: &str = "topology.slinky.slurm.net/spec";
 /// Names the instance type that the Node's layers date from, until they have been checked for its new one.
 pub const RESIZED_ANNOTATION: &str = "aws-ccm.k8s.aws/resized-from";
+/// Says since when the Node is known to be a machine that no site can see. Such a Node is never deleted for absence.
+pub const OUT_OF_SIGHT_ANNOTATION: &str = "aws-ccm.k8s.aws/out-of-sight-since";
+/// Set on a Node that awaits its pod CIDRs when an allocator starts, and removed when it gets them.
+pub const ALLOCATOR_ANNOTATION: &str = "aws-ccm.k8s.aws/allocator";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
@@ -56,10 +61,16 @@ pub struct Node {
     pub cordoned: bool,
     pub pod_cidrs: Vec<IpNet>,
     pub ready: bool,
-    /// When the kubelet last said that it is not Ready, if that is the latest word.
-    pub unready_heartbeat: Option<Timestamp>,
+    /// When the Node turned Ready. It is `None` for a Node that is not Ready.
+    pub ready_since: Option<Timestamp>,
+    /// When the kubelet last reported, Ready or not. It is `None` once the Ready condition has turned `Unknown`.
+    pub heartbeat: Option<Timestamp>,
     /// Whether it has the [`RESIZED_ANNOTATION`].
     pub resized: bool,
+    /// Whether it has the [`OUT_OF_SIGHT_ANNOTATION`].
+    pub is_out_of_sight: bool,
+    /// Whether it has the [`ALLOCATOR_ANNOTATION`].
+    pub names_an_allocator: bool,
     pub dates: Dates,
     pub addresses: Vec<Address>,
     pub conditions: Vec<Condition>,
@@ -67,6 +78,7 @@ pub struct Node {
     pub devices: Devices,
     pub slinky_spec: Option<Box<str>>,
     pub history: History,
+    pub overwrites: Overwrites,
 }
 
 /// What this process has seen happen to a Node. It says how fresh an answer from EC2 must be.
@@ -80,6 +92,10 @@ pub struct History {
     pub unsettled: Instant,
     /// When the uninitialized taint last came or went. `None` if we have never seen it.
     pub taint_changed: Option<Instant>,
+    /// When we last saw the kubelet's heartbeat move on.
+    pub heartbeat_moved: Option<Instant>,
+    /// When we saw the Node leave `--node-selector`, unless it has come back since.
+    pub deselected: Option<Instant>,
 }
 
 /// One Node, and no later one of the same name.
@@ -135,8 +151,7 @@ impl Node {
 
     /// Whether there is a machine behind the Node, whatever EC2 says.
     pub fn kubelet_reports(&self, now: Timestamp) -> bool {
-        self.ready
-            || self.unready_heartbeat.is_some_and(|heartbeat| time::between(heartbeat, now) < timing::HEARTBEAT_LIMIT)
+        self.ready || self.heartbeat.is_some_and(|heartbeat| time::between(heartbeat, now) < timing::HEARTBEAT_LIMIT)
     }
 
     pub fn label(&self, label: Label) -> Option<&str> {
@@ -242,14 +257,20 @@ impl Node {
         on_record.max(now.since(self.history.first_seen))
     }
 
-    /// Carries over the history of `previous`, an earlier version of the same Node.
-    pub fn succeeding(mut self, previous: &Self) -> Self {
+    /// How recent an answer from EC2 must be to change this part of the Node.
+    pub fn answers_count_from(&self, part: Part) -> Instant {
+        self.overwrites.of(part).unwrap_or(self.history.first_seen)
+    }
+
+    /// Carries over the history of `previous`, an earlier version of the same Node. The changes to `written` are our
+    /// own, and any other change is another writer's.
+    pub fn succeeding(mut self, previous: &Self, written: &[Part]) -> Self {
         let now = self.history.first_seen;
         let before = previous.history;
         let lost_label = previous.labels.keys().any(|label| label.is_topology() && !self.labels.contains_key(label));
         let had_maintenance = previous.dates.maintenance.is_some() && self.dates.maintenance.is_none();
         let may_have_moved = lost_label || had_maintenance || (self.ready && !previous.ready);
-        let readiness = |node: &Self| (node.ready, node.unready_heartbeat.is_some());
+        let readiness = |node: &Self| (node.ready, node.ready || node.heartbeat.is_some());
         self.history = History {
             first_seen: before.first_seen,
             readiness_changed: if readiness(&self) == readiness(previous) { before.readiness_changed } else { now },
@@ -259,7 +280,19 @@ impl Node {
             } else {
                 Some(now)
             },
+            heartbeat_moved: if self.heartbeat > previous.heartbeat { Some(now) } else { before.heartbeat_moved },
+            deselected: match self.ignored {
+                Some(Ignored::NotSelected) if previous.is_ours() => Some(now),
+                Some(Ignored::NotSelected) => before.deselected,
+                _ => None,
+            },
         };
+        self.overwrites = previous.overwrites.clone();
+        for part in Part::iter().filter(|part| !written.contains(part)) {
+            if part.differs(previous, &self) {
+                self.overwrites.note(part, now);
+            }
+        }
         self
     }
 }

@@ -24,7 +24,7 @@ impl ObjectRef {
         match self.kind {
             Kind::Node => Subject::Node((*self.name).into(), None),
             Kind::Service => {
-                Subject::Resource(format!("Service {}/{}", self.namespace.as_deref().unwrap_or_default(), self.name))
+                Subject::Service(format!("{}/{}", self.namespace.as_deref().unwrap_or_default(), self.name))
             }
         }
     }

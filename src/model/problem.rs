@@ -6,7 +6,7 @@ use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 use super::aws_error::{AwsError, ErrorKind};
 
 /// The Node conditions that we write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString)]
 pub enum ConditionType {
     CloudInitializationBlocked,
     TopologyUnavailable,

@@ -9,6 +9,7 @@ use super::{
     ids::{NodeName, Uid},
     label::Label,
     node::{Address, History, Node, Taint, UNINITIALIZED},
+    overwrite::Overwrites,
     problem::Condition,
     provider_id::ProviderId,
     scope::Scope,
@@ -43,6 +44,10 @@ struct Annotations {
     node_ip: Option<String>,
     #[serde(rename = "aws-ccm.k8s.aws/resized-from")]
     resized_from: Option<String>,
+    #[serde(rename = "aws-ccm.k8s.aws/out-of-sight-since")]
+    out_of_sight_since: Option<String>,
+    #[serde(rename = "aws-ccm.k8s.aws/allocator")]
+    allocator: Option<String>,
     #[serde(rename = "topology.slinky.slurm.net/spec")]
     slinky_spec: Option<Box<str>>,
     #[serde(rename = "aws-ccm.k8s.aws/maintenance-start")]
@@ -95,8 +100,11 @@ impl WireNode {
         let provider = (!spec.provider_id.is_empty()).then(|| spec.provider_id.parse::<ProviderId>());
         let region = region_of(provider.as_ref(), &metadata.labels);
         let ready = status.conditions.iter().find(|condition| condition.r#type == "Ready");
-        let unready_heartbeat =
-            ready.filter(|ready| ready.status == "False").and_then(|ready| time(&ready.last_heartbeat_time));
+        let reported = ready.filter(|ready| ready.status != "Unknown");
+        let ready = ready.filter(|ready| ready.status == "True");
+        // Writers reorder the conditions, and that is no change.
+        let mut conditions: Vec<Condition> = status.conditions.iter().filter_map(WireCondition::ours).collect();
+        conditions.sort_by_key(|condition| condition.kind);
         let taint_changed = spec.taints.iter().any(|taint| taint.key == UNINITIALIZED).then_some(now);
         spec.taints.shrink_to_fit();
         status.addresses.shrink_to_fit();
@@ -117,18 +125,29 @@ impl WireNode {
             taints: spec.taints,
             cordoned: spec.unschedulable,
             pod_cidrs: spec.pod_cidrs.iter().filter_map(|cidr| cidr.parse().ok()).collect(),
-            ready: ready.is_some_and(|ready| ready.status == "True"),
-            unready_heartbeat,
+            ready: ready.is_some(),
+            ready_since: ready.and_then(|ready| time(&ready.last_transition_time)),
+            heartbeat: reported.and_then(|reported| time(&reported.last_heartbeat_time)),
+            is_out_of_sight: metadata.annotations.out_of_sight_since.is_some(),
+            names_an_allocator: metadata.annotations.allocator.is_some(),
             resized: metadata.annotations.resized_from.is_some(),
             dates: Dates {
                 maintenance: time(&metadata.annotations.maintenance_start),
                 termination: time(&metadata.annotations.termination_start),
             },
             addresses: status.addresses,
-            conditions: status.conditions.iter().filter_map(WireCondition::ours).collect(),
+            conditions,
             devices: status.allocatable,
             slinky_spec: metadata.annotations.slinky_spec,
-            history: History { first_seen: now, readiness_changed: now, unsettled: now, taint_changed },
+            history: History {
+                first_seen: now,
+                readiness_changed: now,
+                unsettled: now,
+                taint_changed,
+                heartbeat_moved: None,
+                deselected: None,
+            },
+            overwrites: Overwrites::default(),
         }
     }
 }

@@ -16,6 +16,7 @@ pub const MAIN: &str = "cloud-controller-manager";
 /// The default Leases beside another CCM.
 pub const TOPOLOGY: &str = "aws-ccm-topology";
 pub const HEALTH: &str = "aws-ccm-health";
+pub const DEFAULT_NAMES: [&str; 3] = [MAIN, TOPOLOGY, HEALTH];
 
 /// Which Lease we compete for, and its timings.
 #[derive(Clone, Debug)]
@@ -59,11 +60,14 @@ pub fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
+/// What the last aws-ccm that held the Lease said about itself. It may hold the Lease no longer.
+pub fn last_leader(lease: &Lease) -> Option<Leader> {
+    serde_json::from_str(lease.metadata.annotations.as_ref()?.get(leader::ANNOTATION)?).ok()
+}
+
 pub fn status(lease: &Lease) -> LeaseStatus {
     let spec = lease.spec.clone().unwrap_or_default();
     let metadata = &lease.metadata;
-    let annotation = metadata.annotations.as_ref().and_then(|annotations| annotations.get(leader::ANNOTATION));
-    let leader: Option<Leader> = annotation.and_then(|text| serde_json::from_str(text).ok());
     LeaseStatus {
         name: format!(
             "{}/{}",
@@ -73,7 +77,7 @@ pub fn status(lease: &Lease) -> LeaseStatus {
         holder: holder(lease).map(String::from),
         renewed: spec.renew_time.map(|time| time.0),
         duration: Duration::from_secs(spec.lease_duration_seconds.unwrap_or(0).try_into().unwrap_or(0)),
-        leader: leader.filter(|leader| holder(lease) == Some(&leader.identity)),
+        leader: last_leader(lease).filter(|leader| holder(lease) == Some(&leader.identity)),
     }
 }
 

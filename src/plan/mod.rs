@@ -16,6 +16,7 @@ use crate::{
         change::Importance,
         lookup::{Ask, Failure},
         node::Node,
+        overwrite::Part,
         problem::{Condition, ConditionType, Event, Problem, Reason, Status},
         time::Now,
         write::{PlannedWrite, Update, Write},
@@ -79,6 +80,11 @@ impl Plan {
 
     /// While merely waiting, an earlier report stands: taking it down for each retry would make it flap.
     fn report(&mut self, node: &Node, kind: ConditionType, hold: Hold, now: Now) {
+        // Another install may see another cause. Its word stands until we have had the time to ask again.
+        let contested_until = node.overwrites.of(Part::Report).map(|at| at + timing::MAX_RETRY_PERIOD);
+        if let Some(until) = contested_until.filter(|&until| now.at < until) {
+            return self.wake_by(until);
+        }
         match hold {
             Hold::Waiting => {}
             Hold::Passing(_, since) if now.since(since) < timing::REPORT_AFTER => {

@@ -12,6 +12,7 @@ use crate::{
         label::Label,
         lookup::{Ask, Failure, Lookup, Tagging, Urgency},
         node::Node,
+        overwrite::Part,
         problem::Event,
         time::Now,
         write::Update,
@@ -59,7 +60,7 @@ pub fn plan(node: &Node, tagging: Option<&Lookup<Tagging>>, tags: &Tags, now: No
         }
         return plan;
     };
-    let is_due = match tagging.since(first_seen).map(|answer| (&answer.value, answer.at)) {
+    let is_due = match tagging.since(node.answers_count_from(Part::Tags)).map(|answer| (&answer.value, answer.at)) {
         None => true,
         Some((Tagging::Done, _)) => {
             plan.update(Update { labels: [(Label::TagMarker, Some(tags.marker.clone()))].into(), ..Update::default() });

@@ -5,8 +5,11 @@ use std::{collections::BTreeSet, time::Instant};
 use moka::sync::Cache;
 use parking_lot::Mutex;
 
-use super::change_log;
-use crate::{model::change::Change, timing};
+use super::{change_log, owner};
+use crate::{
+    model::change::{Change, PreviewedChange},
+    timing,
+};
 
 pub enum Authority {
     /// Leader election is off.
@@ -17,7 +20,7 @@ pub enum Authority {
     /// Remembers what it has logged, because a change that is never made is planned again and again.
     DryRun(Cache<Change, ()>),
     /// A dry run that collects the changes, to print them at its end.
-    Preview(Mutex<BTreeSet<Change>>),
+    Preview(Mutex<BTreeSet<PreviewedChange>>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -42,7 +45,8 @@ impl Authority {
             Self::Leased(until) if until.lock().is_some_and(|until| Instant::now() < until) => Ok(Permit::Proceed),
             Self::Leased(_) => Err(NotLeader),
             Self::Preview(collected) => {
-                collected.lock().insert(change.clone());
+                let owner = owner::current().unwrap_or_else(|| change.subject.clone());
+                collected.lock().insert(PreviewedChange::new(owner, change.clone()));
                 Ok(Permit::Pretend)
             }
             Self::DryRun(logged) => {

@@ -9,7 +9,7 @@ macro_rules! log {
     ($level:expr, $change:expr, $error:expr, $($phrase:tt)*) => {{
         let (node, instance, resource) = match &$change.subject {
             Subject::Node(node, instance) => (Some(display(node)), instance.as_ref().map(display), None),
-            Subject::Resource(resource) => (None, None, Some(resource)),
+            other => (None, None, Some(other.to_string())),
         };
         let Change { old, value, reason, .. } = $change;
         let error: Option<String> = $error;

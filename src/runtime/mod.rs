@@ -8,6 +8,7 @@
 pub mod authority;
 pub mod change_log;
 pub mod inbox;
+pub mod owner;
 pub mod queue_metrics;
 pub mod shared_read;
 pub mod sync_loop;

@@ -66,10 +66,10 @@ impl<C: Queued> Default for SyncLoop<C> {
 }
 
 impl<C: Queued> SyncLoop<C> {
-    /// Makes a pass every `period`, and whenever the inputs change.
-    pub async fn run<S: Synced<Change = C>>(&self, synced: &S, period: Duration) {
+    /// Makes a pass every `period`, and whenever the inputs change. After a denial it waits for `denied_ttl`.
+    pub async fn run<S: Synced<Change = C>>(&self, synced: &S, period: Duration, denied_ttl: Duration) {
         let change_loops = S::ACTIONS.iter().map(|&action| self.make_changes(synced, action));
-        tokio::join!(self.make_passes(synced, period), join_all(change_loops));
+        tokio::join!(self.make_passes(synced, period, denied_ttl), join_all(change_loops));
     }
 
     /// Says how each change has fared.
@@ -88,13 +88,17 @@ impl<C: Queued> SyncLoop<C> {
         self.diffed.notified().await;
     }
 
-    async fn make_passes(&self, synced: &impl Synced<Change = C>, period: Duration) {
+    async fn make_passes(&self, synced: &impl Synced<Change = C>, period: Duration, denied_ttl: Duration) {
         loop {
             let inputs = synced.inputs();
             let wait = match synced.observe().await {
                 Ok(()) => {
                     self.queue.lock().forget_full_containers();
                     period
+                }
+                Err(error) if error.is_ruled_out() => {
+                    tokio::time::sleep(denied_ttl).await;
+                    continue;
                 }
                 Err(_) => timing::SYNC_RETRY.min(period),
             };

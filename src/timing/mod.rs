@@ -22,6 +22,11 @@ pub const CATCH_UP_TIME: Duration = Duration::from_mins(2);
 pub const MIN_RECHECK: Duration = Duration::from_secs(4);
 /// EC2 can take minutes to list a new instance. After this long, not being listed is worth an event.
 pub const NEW_INSTANCE_LAG: Duration = Duration::from_mins(5);
+/// How long a match by the whole name waits for the region's other sites, one of which could have that name too. A
+/// site that hangs must not hold the Node for longer.
+pub const WHOLE_NAME_WAIT: Duration = Duration::from_secs(2);
+/// How often the missing instance of a Ready Node is looked up, so that the grace period is measured to the minute.
+pub const ABSENCE_RECHECK: Duration = Duration::from_mins(1);
 /// A kubelet posts its status every five minutes even if nothing has changed, so this allows for one lost heartbeat.
 pub const HEARTBEAT_LIMIT: Duration = Duration::from_mins(10);
 /// When `doctor` calls an uninitialized Node stuck. 20,000 Nodes pass the gate sooner at the default quota.
@@ -33,10 +38,16 @@ pub const STUCK_AFTER: Duration = Duration::from_mins(5);
 pub const FAULT_BEFORE_TAINT: Duration = Duration::from_mins(2);
 /// How often the places under the taint limit are handed out. It takes a look at every Node.
 pub const TAINT_PERIOD: Duration = Duration::from_secs(5);
+/// How long after the start of a poll that happens, so that the answers of all its listings are ranked together.
+pub const RANKING_DELAY: Duration = Duration::from_millis(500);
+/// How long a new Node waits for the end of its Capacity Block, or for a place under the taint limit.
+pub const MAX_WAIT_FOR_MARKS: Duration = Duration::from_secs(10);
 /// How long a place stays taken for a taint that may still be on its way. It outlasts [`API_DEADLINE`].
-pub const TAINT_PROMISE: Duration = Duration::from_secs(15);
+pub const TAINT_PENDING_TIME: Duration = Duration::from_secs(15);
 /// From the first Node of a Capacity Block to the poll for its date, so that several new blocks share one.
 pub const NEW_BLOCK_DELAY: Duration = Duration::from_millis(500);
+/// Between tries to remove the marks that an earlier leader's health controller has left.
+pub const LEFT_MARKS_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_mins(5) };
 /// How long before a Capacity Block's end EC2 begins to terminate its instances. Both are documented.
 pub const BLOCK_TERMINATION_LEAD: Duration = Duration::from_mins(30);
 pub const ULTRASERVER_TERMINATION_LEAD: Duration = Duration::from_hours(1);
@@ -50,6 +61,8 @@ pub const POD_CIDR_RETRY: Duration = Duration::from_secs(2);
 pub const MAX_ALLOCATOR_HANDOVER: Duration = Duration::from_secs(15);
 /// Between those tries. It is short, because no Node gets a pod CIDR meanwhile.
 pub const ALLOCATOR_HANDOVER_RETRY: Duration = Duration::from_millis(250);
+/// A Node with a pod CIDR that has been Ready for this long without a route shows that the cluster needs none.
+pub const ROUTELESS_TIME: Duration = Duration::from_hours(1);
 /// How old the description of a running instance may be for its routes. Its interface hardly ever changes.
 pub const RUNNING_INSTANCE_AGE: Duration = Duration::from_mins(5);
 /// The same for an instance that is not running, whose Node needs routes as soon as it is.
@@ -157,6 +170,10 @@ pub const WATCH_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), 
 pub const MAX_TIME_WITHOUT_NODES: Duration = Duration::from_mins(2);
 /// The least time that a request for the Lease gets, as in a Go replica.
 pub const MIN_LEASE_DEADLINE: Duration = Duration::from_secs(1);
+/// How often a labeler or health install reads the main Lease. It is how often that Lease is renewed by default.
+pub const MAIN_LEASE_PERIOD: Duration = Duration::from_secs(2);
+/// How long the main Lease may go without a holder before such an install resumes. A clean failover is shorter.
+pub const MAIN_LEASE_HANDOVER: Duration = Duration::from_secs(5);
 /// An event that still holds after this long is recorded again. The API server keeps one for an hour by default.
 pub const EVENT_RENEWAL: Duration = Duration::from_mins(30);
 /// How often an object with such an event is planned at least, so that the renewal comes in time.
@@ -176,8 +193,17 @@ pub const MIN_LOGIN_LIFETIME: Duration = Duration::from_secs(1);
 
 /// How long a preview waits for further changes. It outlasts [`UNGATED_WAIT`].
 pub const PREVIEW_QUIET: Duration = Duration::from_secs(2);
-/// How often it looks.
+/// How soon a preview looks for a missing instance again, since a first miss never counts. It is shorter than
+/// [`PREVIEW_QUIET`].
+pub const PREVIEW_MONITOR_PERIOD: Duration = Duration::from_secs(1);
+/// A preview ends after this long, plus [`PREVIEW_TIME_PER_NODE`] for each Node, even if it is incomplete.
+pub const PREVIEW_TIME: Duration = Duration::from_mins(1);
+/// Twice what a Node's topology takes at the default quota.
+pub const PREVIEW_TIME_PER_NODE: Duration = Duration::from_millis(20);
+/// How often a preview looks for further changes.
 pub const PREVIEW_TICK: Duration = Duration::from_millis(100);
+/// How long `doctor` looks up the Ready Nodes, at most. At EC2's quota that is enough for over 100,000.
+pub const DOCTOR_LOOKUP_TIME: Duration = Duration::from_mins(2);
 /// How often `topology --watch` draws, at most.
 pub const REDRAW_PERIOD: Duration = Duration::from_secs(1);
 /// How often it lists all pods, which is heavy in a large cluster.

@@ -147,6 +147,36 @@ fn the_first_releases_values_are_enough() {
 }
 
 #[test]
+fn it_renders_without_any_one_block_of_values() {
+    let scratch = Scratch::default();
+    stdout_of(Command::new("cp").args(["-R", &manifests("chart")]).arg(scratch.path()));
+    let defaults: Value = serde_saphyr::from_str(include_str!("../../manifests/chart/values.yaml")).unwrap();
+    for block in defaults.as_object().unwrap().keys() {
+        let mut values = defaults.clone();
+        values.as_object_mut().unwrap().remove(block);
+        std::fs::write(scratch.path().join("chart/values.yaml"), values.to_string()).unwrap();
+        let chart = Rendered::by(Command::new(tool("helm")).args(["template", "a"]).arg(scratch.path().join("chart")));
+        assert_has(&chart.pod()["containers"][0]["args"].to_string(), &["cloud-node,node-health,cloud-node-lifecycle"]);
+    }
+}
+
+#[test]
+fn health_follows_cloud_node_unless_it_is_set() {
+    for (values, expected) in [
+        (json!({}), Some("impaired")),
+        (json!({ "health.taints": [] }), Some("")),
+        (json!({ "controllers.health": false }), None),
+        (labeler(), None),
+        (json!({ "controllers.cloudNode": false, "controllers.health": true }), Some("impaired")),
+    ] {
+        let args: Vec<String> =
+            serde_json::from_value(Rendered::chart(&values).pod()["containers"][0]["args"].clone()).unwrap();
+        assert_eq!(args[0].contains("node-health"), expected.is_some(), "{values}");
+        assert_eq!(args.iter().find_map(|arg| arg.strip_prefix("--health-taints=")), expected, "{values}");
+    }
+}
+
+#[test]
 fn bad_values_are_refused_and_the_notes_warn_of_those_without_effect() {
     for (values, named) in [
         (json!({ "controllers.routes": true }), "routes"),
@@ -163,9 +193,10 @@ fn bad_values_are_refused_and_the_notes_warn_of_those_without_effect() {
         output.split_once("NOTES:").unwrap().1.to_owned()
     };
     let plain = notes(&json!({ "controllers.tagging": true, "tags.team": "ml" }));
-    assert!(plain.contains("aws-ccm doctor --controllers=") && !plain.contains("WARNING"), "{plain}");
+    assert!(plain.contains("aws-ccm doctor --leader-elect-resource-name=") && !plain.contains("WARNING"), "{plain}");
     let idle = json!({
-        "tags.team": "ml", "clusterCIDR": "10.244.0.0/16", "serviceCIDR": "10.96.0.0/16", "health.taints": ["impaired"],
+        "tags.team": "ml", "clusterCIDR": "10.244.0.0/16", "serviceCIDR": "10.96.0.0/16", "health.taints": ["maintenance"],
+        "controllers.health": false,
         "leaseName": "other", "dryRun": true, "securePort": 10258, "serviceMonitor.labels.team": "ml",
     });
     let warned =

@@ -21,7 +21,7 @@ const PLANNED: &str = "MaintenancePlanned";
 const DAY: Duration = Duration::from_hours(24);
 
 fn start(sandbox: &Sandbox, flags: &[&str]) -> Ccm {
-    sandbox.start(&[&["--controllers=*,node-health", "--health-poll-period=300ms"], flags].concat())
+    sandbox.start(&[&["--health-poll-period=300ms"], flags].concat())
 }
 
 #[track_caller]
@@ -104,13 +104,16 @@ fn a_node_says_how_it_was_bought_and_a_block_when_it_ends() {
     for names_on_demand in [false, true] {
         let sandbox = Sandbox::default();
         sandbox.ec2.cloud().quirks.names_on_demand = names_on_demand;
-        let gpus = [(); 5].map(|()| sandbox.ec2.launch(P5));
+        let gpus = [(); 6].map(|()| sandbox.ec2.launch(P5));
         let end = from_now(DAY * 3);
         let [block, ultraserver, _] = [(0, Bought::Block), (1, Bought::UltraServer), (2, Bought::Reserved)]
             .map(|(index, bought)| sandbox.ec2.reserve(&gpus[index..=index], bought, end));
         sandbox.ec2.edit(&gpus[3], |gpu| gpu.spot = true);
+        sandbox.ec2.edit(&gpus[5], |gpu| gpu.interruptible = true);
         let _ccm = start(&sandbox, &[]);
-        for (gpu, expected) in gpus.iter().zip(["capacity-block", "capacity-block", "reserved", "spot", "on-demand"]) {
+        for (gpu, expected) in
+            gpus.iter().zip(["capacity-block", "capacity-block", "reserved", "spot", "on-demand", "interruptible"])
+        {
             sandbox.node_until(&sandbox.register(Node::of(gpu)), expected, |node| {
                 node.label(CAPACITY_TYPE) == Some(expected)
             });
@@ -161,7 +164,7 @@ fn taints_keep_to_the_limit_and_a_restart_or_a_dry_run_writes_nothing() {
     }
     let tainted =
         || sandbox.api.list("/api/v1/nodes").into_iter().filter(|node| Node(node.clone()).has_taint(IMPAIRED)).count();
-    let ccm = start(&sandbox, &["--health-taints=impaired"]);
+    let ccm = start(&sandbox, &[]);
     for gpu in &gpus {
         sandbox.node_until(&gpu.dns, "the label", |node| node.label(CAPACITY_TYPE).is_some());
     }
@@ -173,15 +176,15 @@ fn taints_keep_to_the_limit_and_a_restart_or_a_dry_run_writes_nothing() {
     drop(ccm);
 
     let before = writes(&sandbox);
-    let ccm = start(&sandbox, &["--health-taints=impaired"]);
+    let ccm = start(&sandbox, &[]);
     await_calls(&sandbox, STATUS, 25);
     drop(ccm);
-    let dry_run = start(&sandbox, &["--dry-run"]);
+    let dry_run = start(&sandbox, &["--dry-run", "--health-taints="]);
     wait::until("the log", || dry_run.log().contains(&format!("old=\"taint {IMPAIRED}\"")));
     assert_eq!((writes(&sandbox), tainted()), (before, 2));
     assert!(sandbox.ec2.calls(RESERVATIONS).is_empty(), "no Node is in a block");
 
-    let _ccm = start(&sandbox, &[]);
+    let _ccm = start(&sandbox, &["--health-taints="]);
     wait::until("the taints to go once they are switched off", || tainted() == 0);
 }
 
@@ -193,7 +196,7 @@ fn a_pod_with_the_documented_affinity_avoids_a_node_that_ends_too_soon() {
     let soon = sandbox.ec2.schedule(&gpus[0], "instance-retirement", DAY);
     let late = sandbox.ec2.schedule(&gpus[1], "instance-retirement", DAY * 9);
     sandbox.ec2.impair(&gpus[3], CHECKS[3]);
-    let _ccm = start(&sandbox, &[]);
+    let _ccm = start(&sandbox, &["--health-taints="]);
     await_date(&sandbox, &gpus[0], Some(soon));
     await_date(&sandbox, &gpus[1], Some(late));
     sandbox.reported(&gpus[3].dns, "EC2AcceleratorImpaired", "True");

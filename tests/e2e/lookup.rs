@@ -130,3 +130,24 @@ fn a_managed_instance_is_found_whether_or_not_ec2_takes_the_parameter() {
         assert_eq!(rejected, usize::from(rejects));
     }
 }
+
+#[test]
+fn a_page_or_a_batch_that_is_too_large_is_asked_for_again_in_halves() {
+    let sandbox = Sandbox::default();
+    sandbox.ec2.cloud().heaviest_page = Some((35, FLOOD));
+    let sick = fleet(&sandbox, M5, 40);
+    for instance in &sick {
+        sandbox.ec2.impair(instance, "system-status");
+    }
+    let ccm = sandbox.start(&["--health-poll-period=1s", "--health-taints="]);
+    for instance in &sick {
+        sandbox.released(&instance.dns);
+        sandbox.reported(&instance.dns, "EC2SystemImpaired", "True");
+    }
+    assert_has(&ccm.log(), &["ReplyTooLarge", "DescribeInstanceStatus now asks for pages of 31"]);
+
+    let floods = || sandbox.ec2.calls("DescribeInstanceStatus").iter().filter(|call| call.outcome == FLOOD).count();
+    let before = floods();
+    await_calls(&sandbox, "DescribeInstanceStatus", 12);
+    assert_eq!(floods(), before, "the next polls begin with the size that worked");
+}

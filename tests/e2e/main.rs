@@ -28,6 +28,7 @@ mod logs;
 mod lookup;
 mod manifests;
 mod manners;
+mod marks;
 mod preview;
 mod routes;
 mod scheduler;
@@ -36,6 +37,7 @@ mod sites;
 mod start;
 mod tagging;
 mod topology;
+mod two_installs;
 
 mod prelude {
     pub use serde_json::{Value, json};

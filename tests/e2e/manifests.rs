@@ -7,6 +7,8 @@ use crate::{
     sandbox::{Ccm, tools::tool},
 };
 
+const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
+
 pub fn manifests(path: &str) -> String {
     format!("{}/manifests/{path}", env!("CARGO_MANIFEST_DIR"))
 }
@@ -22,9 +24,9 @@ pub fn helm(command: &str, values: &Value) -> Command {
 /// Runs the Deployment's arguments under its ServiceAccount. Only what a kubelet would provide is added or replaced.
 fn deploy(sandbox: &Sandbox, source: &str, path: &str) -> Ccm {
     sandbox.plane.kubectl(&["apply", "--validate=strict", "--warnings-as-errors", source, path]);
-    let pod = sandbox.api.get("/apis/apps/v1/namespaces/kube-system/deployments/aws-ccm").unwrap()["spec"]["template"]
-        ["spec"]
-        .clone();
+    let deployments = sandbox.api.list(DEPLOYMENTS);
+    let ours = deployments.iter().find(|found| found["metadata"]["name"].as_str().unwrap().starts_with("aws-ccm"));
+    let pod = &ours.unwrap()["spec"]["template"]["spec"];
     let account = pod["serviceAccountName"].as_str().unwrap();
     let token = sandbox.plane.kubectl(&["create", "token", "--namespace=kube-system", account]);
     let kubeconfig = sandbox.plane.kubeconfig_for(sandbox.plane.port, token.trim());
@@ -125,10 +127,9 @@ fn the_labeler_runs_on_a_lease_of_its_own_and_may_delete_nothing() {
         };
         exercise_labeler(&sandbox);
         assert_nothing_forbidden(&sandbox, ccm);
-        let doctor = sandbox
-            .command()
-            .args(["doctor", "--as=system:serviceaccount:kube-system:aws-ccm", &sandbox.config("")])
-            .output();
+        let account = if from_chart { "aws-ccm" } else { "aws-ccm-topology" };
+        let user = format!("--as=system:serviceaccount:kube-system:{account}");
+        let doctor = sandbox.command().args(["doctor", &user, &sandbox.config("")]).output();
         assert_has(&String::from_utf8(doctor.unwrap().stdout).unwrap(), &["may not", "delete nodes"]);
     }
 }
@@ -137,7 +138,7 @@ fn the_labeler_runs_on_a_lease_of_its_own_and_may_delete_nothing() {
 fn health_and_topology_run_beside_another_ccm() {
     let values = json!({
         "controllers.cloudNode": false, "controllers.lifecycle": false,
-        "controllers.health": true, "health.taints": ["impaired"],
+        "controllers.health": true,
     });
     for from_chart in [false, true] {
         let sandbox = Sandbox::default();
@@ -151,11 +152,24 @@ fn health_and_topology_run_beside_another_ccm() {
         };
         exercise_labeler(&sandbox);
         sandbox.event(&sick.dns, "Warning EC2SystemImpaired");
-        sandbox.node_until(&sick.dns, "the taint, if it is wanted", |node| {
-            node.has_taint("aws-ccm.k8s.aws/impaired") == from_chart
-        });
+        sandbox.node_until(&sick.dns, "the taint", |node| node.has_taint("aws-ccm.k8s.aws/impaired"));
         assert_nothing_forbidden(&sandbox, ccm);
     }
+}
+
+#[test]
+fn an_overlay_for_beside_another_ccm_replaces_nothing_of_a_full_install() {
+    let sandbox = Sandbox::default();
+    sandbox.plane.kubectl(&["apply", "-k", &manifests("base")]);
+    let full_install = || sandbox.plane.kubectl(&["get", "-k", &manifests("base"), "-o", "json"]);
+    let before = full_install();
+    for overlay in ["overlays/topology-only", "overlays/health-and-topology"] {
+        sandbox.plane.kubectl(&["apply", "-k", &manifests(overlay)]);
+        assert_eq!(full_install(), before);
+    }
+    let selectors: Vec<Value> =
+        sandbox.api.list(DEPLOYMENTS).iter().map(|found| found["spec"]["selector"].clone()).collect();
+    assert!(selectors.len() == 2 && selectors[0] != selectors[1], "{selectors:?}");
 }
 
 #[test]

@@ -272,3 +272,29 @@ fn an_instance_of_full_size_gets_its_addresses_and_a_route_to_its_primary_interf
     }
     assert!(sandbox.ec2.cloud().calls.iter().all(|call| call.outcome != "InvalidInstanceID"));
 }
+
+#[test]
+fn routes_stay_off_where_nodes_have_long_worked_without_until_they_are_named() {
+    const FLAGS: [&str; 2] = ["--cluster-cidr=10.244.0.0/16", "--leader-elect"];
+    let sandbox = Sandbox::default();
+    let mut old = Node::of(&sandbox.ec2.launch(M5)).with_pod_cidrs(&["10.244.0.0/24"]).in_service();
+    old.0["status"]["conditions"][0]["lastTransitionTime"] = json!("2020-01-01T00:00:00Z");
+    let old = sandbox.register(old);
+    let new = sandbox.register(Node::of(&sandbox.ec2.launch(M5)).with_pod_cidrs(&["10.244.1.0/24"]));
+    // The second leader knows from the Lease what the old Node has shown.
+    for _ in 0..2 {
+        let mut ccm = sandbox.start(&FLAGS);
+        wait::until("the decision", || ccm.log().contains("routes stay off: Nodes with pod CIDRs"));
+        sandbox.released(&new);
+        assert_has(&stdout_of(sandbox.command().args(["doctor", FLAGS[0], &sandbox.config("")])), &["routes stay off"]);
+        ccm.signal(Signal::TERM);
+        wait::some("the controller to exit", || ccm.exit_status());
+        if sandbox.find(&old).is_some() {
+            sandbox.delete(&old);
+        }
+    }
+    assert!(sandbox.ec2.cloud().calls.iter().all(|call| !call.is_write() || call.outcome == "DryRunOperation"));
+
+    let _ccm = sandbox.start(&[&FLAGS[..], &["--controllers=*,route"]].concat());
+    sandbox.reported(&new, "NetworkUnavailable", "False RouteCreated");
+}

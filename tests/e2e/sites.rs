@@ -131,9 +131,10 @@ fn a_node_is_deleted_only_once_every_site_of_its_region_has_missed_it() {
     wait::holds(4, "nothing of the region goes while one of its sites cannot answer", || {
         sandbox.find(&alive).is_some() && sandbox.find(&vanishing.dns).is_some()
     });
+    assert_has(&sandbox.event(&vanishing.dns, "Warning DeletionWithheld"), &["the site partner cannot be asked"]);
     partner.heal();
     wait::until("the vanished Node to go", || sandbox.find(&vanishing.dns).is_none());
-    sandbox.event(&unwitnessed, "Warning DeletionWithheld");
+    assert_has(&sandbox.event(&unwitnessed, "Warning DeletionWithheld"), &["in the site ireland"]);
     std::thread::sleep(Duration::from_secs(1));
     assert!(sandbox.find(&alive).is_some());
 }
@@ -169,4 +170,58 @@ fn doctor_checks_each_site_and_only_the_home_sites_nodes_get_routes() {
         ["account", "partner: account", "partner: AWS identity"].iter().all(|name| named("ok").contains(name)),
         "{report}"
     );
+}
+
+#[test]
+fn a_whole_name_in_a_slow_site_beats_a_shortened_one_in_a_quick_site() {
+    let sandbox = Sandbox::default();
+    let [_, ireland] = add_sites(&sandbox);
+    let namesake = sandbox.ec2.launch(P5);
+    let abroad = ireland.launch_with(P5, |gpu| {
+        gpu.dns = namesake.dns.replace(REGION, "eu-west-1");
+        gpu.visible = false;
+    });
+    ireland.cloud().latency = Duration::from_millis(300);
+    let _ccm = start(&sandbox, &[]);
+    sandbox.register(Node::of(&abroad).with_provider_id(""));
+    assert_has(&sandbox.reported(&abroad.dns, BLOCKED, "True InstanceAmbiguous"), &["the site ireland", &namesake.id]);
+    ireland.edit(&abroad, |gpu| gpu.visible = true);
+    assert_eq!(sandbox.released(&abroad.dns).provider_id(), abroad.provider_id());
+}
+
+#[test]
+fn a_role_is_assumed_through_the_home_regions_sts() {
+    let sandbox = Sandbox::default();
+    let jakarta = sandbox.ec2.add_site(Some(PARTNER), "ap-southeast-3", "apse3-az1");
+    let _ccm = sandbox.start(&[&sandbox.config(&format!("{PARTNER_SITE}Region = ap-southeast-3\n"))]);
+    assert_released_with_layers(&sandbox, &[join(&sandbox, &jakarta)]);
+    let regions: Vec<String> = sandbox.ec2.calls("AssumeRole").iter().map(|call| call.signed[1].clone()).collect();
+    assert_eq!(regions, [REGION]);
+}
+
+#[test]
+fn a_machine_in_an_account_without_a_site_is_reported_and_outlasts_its_kubelet_and_a_restart() {
+    const RECORD: &str = "aws-ccm.k8s.aws/out-of-sight-since";
+    let sandbox = Sandbox::default();
+    let [partner, _] = add_sites(&sandbox);
+    sandbox.register(Node::of(&sandbox.ec2.launch(M5)).in_service());
+    let unseen = sandbox.register(Node::of(&partner.launch(M5)).in_service());
+    let doctor = stdout_of(sandbox.command().args(["doctor", &sandbox.config("")]));
+    assert_has(&doctor, &["1 of 2 Ready Nodes", &unseen]);
+
+    let flags = [&FAST_DELETION[..], &["--node-status-update-frequency=300ms"]].concat();
+    let ccm = sandbox.start(&flags);
+    let is_on_record = |node: &Node| node.0["metadata"]["annotations"][RECORD].is_string();
+    wait::until("the record", || {
+        sandbox.set_ready(&unseen, true);
+        is_on_record(&sandbox.node(&unseen))
+    });
+    drop(ccm);
+    sandbox.set_ready(&unseen, false);
+    let ccm = sandbox.start(&flags);
+    assert_has(&sandbox.event(&unseen, "Warning DeletionWithheld"), &["another account"]);
+    drop(ccm);
+
+    let _ccm = start(&sandbox, &flags);
+    sandbox.node_until(&unseen, "a sighting to clear the record", |node| !is_on_record(node));
 }

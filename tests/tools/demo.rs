@@ -30,8 +30,7 @@ pub struct Options {
 }
 
 /// The periods are short, so that there is soon something to see.
-pub const FLAGS: [&str; 4] =
-    ["--controllers=*,node-health", "--leader-elect", "--health-poll-period=2s", "--topology-denied-ttl=10s"];
+pub const FLAGS: [&str; 3] = ["--leader-elect", "--health-poll-period=2s", "--topology-denied-ttl=10s"];
 const FIT: [&str; 5] = ["topology", "--fit", "6", "--type", "p5.48xlarge"];
 
 /// Switches of uneven size, in turn.
@@ -127,9 +126,9 @@ pub fn run(options: &Options) {
     println!("EC2 finds a fault in one Node's GPUs, and schedules another's retirement.");
     sandbox.ec2.impair(&gpus[9], "performance-status");
     sandbox.ec2.schedule(&gpus[12], "instance-retirement", Duration::from_hours(5 * 24 + 1));
-    sandbox.reported(&gpus[9].dns, "EC2AcceleratorImpaired", "True");
-    sandbox.reported(&gpus[12].dns, "MaintenancePlanned", "True");
-    show(&["explain", &gpus[9].id]);
+    sandbox.node_until(&gpus[9].dns, "the taint", |node| node.has_taint("aws-ccm.k8s.aws/impaired"));
+    sandbox.node_until(&gpus[12].dns, "the date", |node| node.label("aws-ccm.k8s.aws/available-until").is_some());
+    show(&["explain", &gpus[9].id, &gpus[12].id]);
     if let Some(path) = &options.svg {
         std::fs::write(path, stdout_of(sandbox.command().args(["topology", "-o", "svg"]))).unwrap();
     }

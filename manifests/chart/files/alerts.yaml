@@ -42,7 +42,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Nodes whose instance EC2 does not know are being kept. Check the account of the controller's credentials.
+          summary: Nodes whose instance EC2 does not know are being kept. Their DeletionWithheld events say why.
       - alert: AwsCcmEc2CallsFailing
         expr: |
           sum by (request, site) (rate(cloudprovider_aws_api_request_errors{job="aws-ccm", install=""}[10m]))

@@ -10,10 +10,20 @@ labels:
   {{- include "aws-ccm.selector" . | nindent 2 }}
 {{- end }}
 
+{{- /*
+Whether each controller is on, as JSON. `helm upgrade --reuse-values` brings no new defaults, so every template copes
+with a block of values that is absent.
+*/}}
+{{- define "aws-ccm.switches" -}}
+{{- $on := deepCopy (.Values.controllers | default (dict "cloudNode" true "lifecycle" true "topology" true)) }}
+{{- if not (kindIs "bool" $on.health) }}{{ $_ := set $on "health" (not (not $on.cloudNode)) }}{{ end }}
+{{- toJson $on }}
+{{- end }}
+
 {{- define "aws-ccm.controllers" -}}
 {{- $names := dict "cloudNode" "cloud-node" "lifecycle" "cloud-node-lifecycle" "topology" "node-topology" "health" "node-health" "route" "route" "ipam" "nodeipam" "tagging" "tagging" "service" "service" }}
 {{- $enabled := list }}
-{{- range $switch, $on := .Values.controllers }}
+{{- range $switch, $on := include "aws-ccm.switches" . | fromJson }}
 {{- if $on }}{{ $enabled = append $enabled (get $names $switch) }}{{ end }}
 {{- end }}
 {{- required "switch on at least one of controllers" (join "," $enabled) }}
@@ -41,13 +51,22 @@ labels:
 {{- end }}
 
 {{- define "aws-ccm.serviceAccount" -}}
-{{- .Values.serviceAccount.name | default .Release.Name }}
+{{- (.Values.serviceAccount).name | default .Release.Name }}
 {{- end }}
 
 {{- define "aws-ccm.image" -}}
-{{- with .Values.image }}
-{{- .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- $image := .Values.image | default dict }}
+{{- $image.repository | default "aws-ccm" }}
+{{- if $image.digest }}@{{ $image.digest }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}
 {{- end }}
+
+{{- /* Only the controller can take its own taints off again. */}}
+{{- define "aws-ccm.tolerations" -}}
+{{- $all := .Values.tolerations | default list }}
+{{- range list "impaired" "maintenance" }}
+{{- $all = append $all (dict "key" (print "aws-ccm.k8s.aws/" .) "operator" "Exists") }}
+{{- end }}
+{{- toJson $all }}
 {{- end }}
 
 {{- /* The control-plane label is empty under kubeadm and "true" in k3s and RKE2, so an empty one becomes an affinity. */}}

@@ -1,3 +1,4 @@
+{{- $on := include "aws-ccm.switches" . | fromJson -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -14,15 +15,15 @@ spec:
       labels:
         {{- merge (include "aws-ccm.selector" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       annotations:
-        {{- merge (dict "checksum/cloud-config" (sha256sum .Values.cloudConfig)) .Values.podAnnotations | toYaml | nindent 8 }}
+        {{- merge (dict "checksum/cloud-config" (sha256sum (.Values.cloudConfig | default ""))) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ include "aws-ccm.serviceAccount" . }}
       priorityClassName: {{ quote .Values.priorityClassName }}
       hostNetwork: {{ .Values.hostNetwork }}
       dnsPolicy: Default
       {{- include "aws-ccm.placement" . | nindent 6 }}
-      tolerations: {{ toJson .Values.tolerations }}
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      tolerations: {{ include "aws-ccm.tolerations" . }}
+      imagePullSecrets: {{ toJson (.Values.image).pullSecrets }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -31,7 +32,7 @@ spec:
       containers:
         - name: aws-ccm
           image: {{ include "aws-ccm.image" . | quote }}
-          {{- with .Values.image.pullPolicy }}
+          {{- with (.Values.image).pullPolicy }}
           imagePullPolicy: {{ . }}
           {{- end }}
           args:
@@ -41,18 +42,23 @@ spec:
             {{- if .Values.cloudConfig }}
             - --cloud-config=/etc/aws-ccm/cloud.conf
             {{- end }}
-            {{- if or .Values.controllers.route .Values.controllers.ipam }}
+            {{- if or $on.route $on.ipam }}
             - {{ print "--cluster-cidr=" (required "controllers.route and controllers.ipam need clusterCIDR" .Values.clusterCIDR) | quote }}
             {{- end }}
-            {{- if .Values.controllers.ipam }}
+            {{- if $on.ipam }}
             - --allocate-node-cidrs=true
-            - {{ print "--service-cluster-ip-range=" .Values.serviceCIDR | quote }}
+            - {{ print "--service-cluster-ip-range=" (.Values.serviceCIDR | default "") | quote }}
             {{- end }}
-            {{- if .Values.controllers.health }}
-            - --health-taints={{ join "," .Values.health.taints }}
-            - --health-taint-limit={{ .Values.health.taintLimit }}
+            {{- if $on.health }}
+            {{- $health := .Values.health | default dict }}
+            {{- if kindIs "slice" $health.taints }}
+            - --health-taints={{ join "," $health.taints }}
             {{- end }}
-            {{- if .Values.controllers.tagging }}
+            {{- if hasKey $health "taintLimit" }}
+            - --health-taint-limit={{ $health.taintLimit }}
+            {{- end }}
+            {{- end }}
+            {{- if $on.tagging }}
             {{- if not .Values.tags }}{{ fail "controllers.tagging needs tags" }}{{ end }}
             {{- range $key, $value := .Values.tags }}
             {{- /* As one quoted CSV field, so that a comma in the value stays there. */}}

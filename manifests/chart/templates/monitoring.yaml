@@ -1,4 +1,4 @@
-{{- if .Values.serviceMonitor.enabled }}
+{{- if (.Values.serviceMonitor).enabled }}
 apiVersion: v1
 kind: Service
 metadata:
@@ -36,7 +36,7 @@ spec:
         - {targetLabel: install, replacement: {{ . }}}
       {{- end }}
 {{- end }}
-{{- if and .Values.prometheusRule.enabled (not .Values.dryRun) }}
+{{- if and (.Values.prometheusRule).enabled (not .Values.dryRun) }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule

@@ -1,5 +1,5 @@
 {{- /* Values that were stored without this key mean true. */}}
-{{- if dig "create" true .Values.serviceAccount }}
+{{- if dig "create" true (.Values.serviceAccount | default dict) }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -7,7 +7,7 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "aws-ccm.selector" . | nindent 4 }}
-  annotations: {{ toJson .Values.serviceAccount.annotations }}
+  annotations: {{ toJson (.Values.serviceAccount).annotations }}
 {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -18,7 +18,7 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
-  {{- with .Values.controllers }}
+  {{- with include "aws-ccm.switches" . | fromJson }}
   {{- if .service }}
   - {apiGroups: [""], resources: [services], verbs: [list, watch]}
   {{- else if .cloudNode }}
@@ -59,6 +59,7 @@ rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
   {{- if not .Values.dryRun }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "aws-ccm.lease" . }}], verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cloud-controller-manager, aws-ccm-topology, aws-ccm-health], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   {{- end }}
 ---

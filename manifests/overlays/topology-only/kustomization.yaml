@@ -3,6 +3,11 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../../base
+# Every object has a name of its own, and the pods a label of their own, so that this replaces no full install.
+nameSuffix: -topology
+labels:
+  - pairs: {app.kubernetes.io/name: aws-ccm-topology}
+    includeSelectors: true
 patches:
   # On another port, since the other CCM has 10258 on the same hosts. On any Node, since a managed cluster has no
   # control-plane Nodes.

@@ -6,19 +6,19 @@ use std::collections::HashMap;
 use aws_sdk_ec2::types as sdk;
 use aws_smithy_types::DateTime;
 
-use super::{Ec2, convert, filter};
+use super::{Ec2, LARGEST_PAGE, convert, filter};
 use crate::{
     aws::paging::Page,
     model::{
         action::Action,
         aws_error::AwsError,
-        health::{Check, Maintenance, Verdict, Verdicts},
+        health::{Check, InstanceStatus, Maintenance, Verdict, Verdicts},
         ids::InstanceId,
     },
 };
 
-/// The values of a status that does not pass.
-const NOT_PASSING: [&str; 2] = ["impaired", "insufficient-data"];
+/// The values of a status that the listings ask for. They leave out `initializing`, which every new instance has.
+const LISTED: [&str; 2] = ["impaired", "insufficient-data"];
 
 impl Ec2 {
     pub async fn verdicts(&self, check: Check) -> Result<Verdicts, AwsError> {
@@ -29,91 +29,86 @@ impl Ec2 {
             Check::Accelerator => "performance-status.status",
             Check::Interconnect => return self.interconnect_verdicts().await,
         };
-        let statuses = self.statuses(filter(name, NOT_PASSING)).await?;
-        Ok(statuses
-            .iter()
-            .filter_map(|status| Some((status.instance_id()?.to_owned(), verdict(status, check)?)))
-            .collect())
+        let statuses = self.list_statuses(filter(name, LISTED)).await?;
+        let entry = |(id, status): (InstanceId, InstanceStatus)| {
+            Some((id.to_string(), status.verdicts.into_iter().nth(check as usize)?))
+        };
+        Ok(statuses.into_iter().filter_map(entry).collect())
     }
 
     /// The earliest event of each instance that has one.
     pub async fn maintenance(&self) -> Result<HashMap<InstanceId, Maintenance>, AwsError> {
-        let statuses = self.statuses(filter("event.code", sdk::EventCode::values())).await?;
-        let earliest = |status: &sdk::InstanceStatus| {
-            let events = status.events().iter().filter_map(maintenance);
-            Some((status.instance_id()?.into(), events.min_by(|a, b| (a.start, &a.id).cmp(&(b.start, &b.id)))?))
-        };
-        Ok(statuses.iter().filter_map(earliest).collect())
+        let statuses = self.list_statuses(filter("event.code", sdk::EventCode::values())).await?;
+        Ok(statuses.into_iter().filter_map(|(id, status)| Some((id, status.maintenance?))).collect())
     }
 
-    async fn statuses(&self, filter: sdk::Filter) -> Result<Vec<sdk::InstanceStatus>, AwsError> {
+    async fn list_statuses(&self, filter: sdk::Filter) -> Result<Vec<(InstanceId, InstanceStatus)>, AwsError> {
         // A stopped instance keeps its events.
-        let request = self.sdk.describe_instance_status().filters(filter).include_all_instances(true).max_results(1000);
+        let request = self.sdk.describe_instance_status().filters(filter).include_all_instances(true);
         let list = async |token, managed| {
             let request = request.clone().set_include_managed_resources(managed);
-            let page = async |token, cursor| {
-                let reply = self.caller.call(token, request.clone().set_next_token(cursor).send()).await?;
-                Ok(Page::new(reply.instance_statuses.unwrap_or_default(), reply.next_token.as_deref()))
+            let page = async |token, cursor, size| {
+                let request = request.clone().set_next_token(cursor).max_results(size);
+                let reply = self.caller.call(token, request.send()).await?;
+                Ok(Page::new(reply.instance_statuses().iter().filter_map(instance_status), reply.next_token()))
             };
-            self.caller.pages(token, page).await
+            self.caller.sized_pages(token, LARGEST_PAGE, page).await
         };
         self.with_managed_instances(self.caller.token(Action::DescribeInstanceStatus).await, list).await
     }
 
+    /// An account has few UltraServers, so this listing has no filter, and shows those that pass too.
     async fn interconnect_verdicts(&self) -> Result<Verdicts, AwsError> {
-        let request = self
-            .sdk
-            .describe_capacity_block_status()
-            .filters(filter("interconnect-status", NOT_PASSING))
-            .max_results(1000);
         let entry = |block: &sdk::CapacityBlockStatus| {
-            Some((
-                block.capacity_block_id()?.to_owned(),
-                verdict_of(block.interconnect_status()?.as_str(), None, None)?,
-            ))
+            let verdict = verdict(block.interconnect_status()?.as_str(), None, None)?;
+            Some((block.capacity_block_id()?.to_owned(), verdict))
         };
-        let page = async |token, cursor| {
-            let reply = self.caller.call(token, request.clone().set_next_token(cursor).send()).await?;
+        let page = async |token, cursor, size| {
+            let request = self.sdk.describe_capacity_block_status().set_next_token(cursor).max_results(size);
+            let reply = self.caller.call(token, request.send()).await?;
             Ok(Page::new(reply.capacity_block_statuses().iter().filter_map(entry), reply.next_token()))
         };
         let token = self.caller.token(Action::DescribeCapacityBlockStatus).await;
-        Ok(self.caller.pages(token, page).await?.into_iter().collect())
+        Ok(self.caller.sized_pages(token, LARGEST_PAGE, page).await?.into_iter().collect())
     }
 }
 
-/// Each check has a shape of its own.
-fn verdict(status: &sdk::InstanceStatus, check: Check) -> Option<Verdict> {
+/// Each check has a shape of its own in EC2's reply.
+pub(super) fn instance_status(status: &sdk::InstanceStatus) -> Option<(InstanceId, InstanceStatus)> {
     let of_summary = |summary: &sdk::InstanceStatusSummary| {
         let since = summary.details().iter().find_map(|detail| detail.impaired_since());
-        verdict_of(summary.status()?.as_str(), since, None)
+        verdict(summary.status()?.as_str(), since, None)
     };
-    match check {
-        Check::System => of_summary(status.system_status()?),
-        Check::Instance => of_summary(status.instance_status()?),
-        Check::Storage => {
-            let summary = status.attached_ebs_status()?;
-            verdict_of(
-                summary.status()?.as_str(),
-                summary.details().iter().find_map(|detail| detail.impaired_since()),
-                None,
-            )
-        }
-        Check::Accelerator => {
-            let summary = status.performance_status()?;
-            verdict_of(summary.status()?.as_str(), summary.impaired_since(), summary.remediation())
-        }
-        Check::Interconnect => None,
-    }
+    let system = status.system_status().and_then(of_summary).unwrap_or(Verdict::NotRun);
+    let instance = status.instance_status().and_then(of_summary).unwrap_or(Verdict::NotRun);
+    let storage = status.attached_ebs_status().and_then(|summary| {
+        let since = summary.details().iter().find_map(|detail| detail.impaired_since());
+        verdict(summary.status()?.as_str(), since, None)
+    });
+    let accelerator = status
+        .performance_status()
+        .and_then(|summary| verdict(summary.status()?.as_str(), summary.impaired_since(), summary.remediation()));
+
+    // Not every instance has the last two checks. Their absence is a pass only once the first two have run.
+    let absent =
+        if system == Verdict::NotRun || instance == Verdict::NotRun { Verdict::NotRun } else { Verdict::Passes };
+    let verdicts = [system, instance, storage.unwrap_or(absent.clone()), accelerator.unwrap_or(absent)];
+    let maintenance =
+        status.events().iter().filter_map(maintenance).min_by_key(|event| (event.start, event.id.clone()));
+    Some((status.instance_id()?.into(), InstanceStatus { verdicts, maintenance }))
 }
 
-fn verdict_of(status: &str, since: Option<&DateTime>, remedy: Option<&str>) -> Option<Verdict> {
+/// It is `None` for a check that does not apply to the instance.
+fn verdict(status: &str, since: Option<&DateTime>, remedy: Option<&str>) -> Option<Verdict> {
     match status {
+        "ok" => Some(Verdict::Passes),
         "impaired" => Some(Verdict::Impaired {
             since: convert::time(since),
             remedy: remedy.filter(|remedy| !remedy.is_empty()).map(convert::prose),
         }),
-        "insufficient-data" => Some(Verdict::Undecided),
-        _ => None,
+        "initializing" => Some(Verdict::NotRun),
+        "not-applicable" => None,
+        _ => Some(Verdict::Undecided),
     }
 }
 
@@ -127,4 +122,34 @@ fn maintenance(event: &sdk::InstanceStatusEvent) -> Option<Maintenance> {
         start: convert::time(event.not_before())?,
         end: convert::time(event.not_after()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The verdict on the accelerator, where the instance's first two checks have the status `basic`.
+    fn accelerator(basic: &str, performance: Option<&str>) -> Verdict {
+        let summary = sdk::InstanceStatusSummary::builder().status(basic.into()).build();
+        let performance =
+            performance.map(|status| sdk::PerformanceStatusSummary::builder().status(status.into()).build());
+        let status = sdk::InstanceStatus::builder().instance_id("i-1").set_performance_status(performance);
+        let status = status.system_status(summary.clone()).instance_status(summary).build();
+        instance_status(&status).unwrap().1.verdicts[Check::Accelerator as usize].clone()
+    }
+
+    #[test]
+    fn only_a_check_that_has_run_or_does_not_apply_passes() {
+        for (basic, performance, expected) in [
+            ("ok", Some("ok"), Verdict::Passes),
+            ("ok", None, Verdict::Passes),
+            ("ok", Some("not-applicable"), Verdict::Passes),
+            ("ok", Some("initializing"), Verdict::NotRun),
+            ("ok", Some("a-new-word"), Verdict::Undecided),
+            ("initializing", None, Verdict::NotRun),
+            ("not-applicable", Some("not-applicable"), Verdict::NotRun),
+        ] {
+            assert_eq!(accelerator(basic, performance), expected, "{basic} with {performance:?}");
+        }
+    }
 }

@@ -25,8 +25,9 @@ use crate::{
         aws_error::{AwsError, ErrorKind},
         ids::{ClusterId, InstanceId, NodeName, ReservationId, Zone},
         instance::Instance,
-        lookup::{Check, Finding, Match},
-        search::{Cluster, Search},
+        lookup::{Answer, Check, Finding, Lookup, Match},
+        problem::{Problem, Reason},
+        search::{Cluster, MatchQuality, Search},
     },
     plan::lookup::{search::pick, spacing::RoutineChecks, witnesses},
     runtime::inbox::Subscribers,
@@ -126,10 +127,21 @@ impl Instances {
         Self { by_id, by_name: LookupQueue::new(answered.clone()), cluster }
     }
 
+    /// What is known of a search. Without a cluster ID a name proves nothing, and that is the answer at any time.
+    pub fn searched(&self, search: &Search) -> Lookup<Finding> {
+        if self.cluster.is_some() {
+            return self.by_name.peek(search);
+        }
+        let message = "The Node has no providerID, and the controller has no cluster ID to search by. \
+                       Set KubernetesClusterID in the cloud config.";
+        let problem = Problem::new(Reason::InstanceNotFound, message);
+        let value = Finding::Doubtful { problem, quality: MatchQuality::default() };
+        Lookup { answer: Some(Answer { at: Instant::now(), value }), failure: None }
+    }
+
     pub async fn run(&self, ec2: &Ec2, witnesses: Witnesses<'_>) {
         let look_up = |token| self.look_up(ec2, token, witnesses);
         let by_id = self.by_id.serve(&ec2.caller, DescribeInstances, IDS_PER_CALL, look_up);
-        // Without a cluster ID a name proves nothing, so searches stay unanswered.
         let Some(cluster) = &self.cluster else { return by_id.await };
         let search = |token| self.search(ec2, token, cluster, witnesses);
         let by_name = self.by_name.serve(&ec2.caller, DescribeInstances, SEARCHES_PER_CALL, search);
@@ -152,7 +164,7 @@ impl Instances {
             Ok(reply) => {
                 let found: HashMap<_, _> = reply.iter().map(|instance| (&instance.id, instance)).collect();
                 for id in &ids {
-                    let instance = found.get(id).map(|&instance| Ok(instance.clone()));
+                    let instance = found.get(id).map(|&instance| Match::by_id(instance.clone()));
                     record(&self.by_id, id, instance, at, witnesses::are_in(&reply));
                 }
             }
@@ -184,7 +196,7 @@ impl Instances {
             let request = ec2.sdk.describe_instances().set_instance_ids(Some(texts(ids)));
             for instance in ec2.fetch_instances(token, request).await? {
                 let id = instance.id.clone();
-                record(&self.by_id, &id, Some(Ok(instance)), at, true);
+                record(&self.by_id, &id, Some(Match::by_id(instance)), at, true);
                 found.lock().insert(id);
             }
             Ok(())
@@ -240,7 +252,8 @@ async fn candidates(
 ) -> Result<Vec<Arc<Instance>>, AwsError> {
     let names = filter("private-dns-name", searches.iter().flat_map(|search| search.dns_patterns(&cluster.region)));
     let mut found = ec2.describe_batch(token, &[names, filter("instance-state-name", LIVE_STATES)]).await?;
-    let open = searches.iter().filter(|search| !matches!(pick(search, &found, cluster), Some(Ok(_))));
+    let open =
+        searches.iter().filter(|search| pick(search, &found, cluster).is_none_or(|found| found.instance.is_err()));
     let (ipv4, ipv6) = open.filter_map(|search| search.ip).partition(IpAddr::is_ipv4);
     found.extend(describe_any(ec2, "network-interface.addresses.private-ip-address", ipv4).await?);
     found.extend(describe_any(ec2, "network-interface.ipv6-addresses.ipv6-address", ipv6).await?);

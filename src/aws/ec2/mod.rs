@@ -8,6 +8,7 @@ pub mod instances;
 mod managed;
 pub mod routes;
 mod security_groups;
+pub mod statuses;
 mod subnets;
 pub mod tags;
 pub mod topology;

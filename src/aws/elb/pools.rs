@@ -60,7 +60,9 @@ impl Elb {
     /// Returns what did not get through. An instance that AWS does not know is not registered.
     pub async fn deregister(&self, pool: &Pool, ids: &[InstanceId]) -> Vec<FailedBatch> {
         let change = |ids: &[InstanceId]| {
-            Change::new(Verb::Remove, "targets", Subject::Resource(pool.to_string())).old(text::list(ids))
+            Change::new(Verb::Remove, "targets", Subject::Resource(pool.to_string()))
+                .old(text::list(ids))
+                .disruptive(true)
         };
         let mut failures = match pool {
             Pool::Classic(name) => {

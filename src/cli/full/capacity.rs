@@ -76,7 +76,9 @@ async fn holdings_in(site: &Site, nodes: &[Node]) -> Result<Vec<Holding>, AwsErr
     let mut impaired = HashSet::new();
     for check in Check::iter().filter(|&check| has_blocks || check != Check::Interconnect) {
         let verdicts = or_empty(ec2.verdicts(check).await, &mut failures);
-        impaired.extend(verdicts.into_iter().filter(|(_, verdict)| *verdict != Verdict::Undecided).map(|(id, _)| id));
+        impaired.extend(
+            verdicts.into_iter().filter(|(_, verdict)| matches!(verdict, Verdict::Impaired { .. })).map(|(id, _)| id),
+        );
     }
     for failure in failures {
         note(&format!("Some figures are missing: {failure}"));

@@ -11,7 +11,7 @@ use crate::{
 
 pub(super) fn policy(flags: &HealthFlags, refresh_period: Duration) -> anyhow::Result<health::Policy> {
     let mut taints = taints::Policy {
-        impaired: false,
+        impaired: flags.health_taints.is_empty(),
         maintenance: false,
         lead_time: flags.maintenance_lead_time,
         limit: flags.health_taint_limit,

@@ -18,6 +18,7 @@ pub use tagging::TaggingSettings;
 use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::ensure;
+use strum::IntoEnumIterator;
 
 use super::{
     cloud::CloudConfig,
@@ -26,8 +27,14 @@ use super::{
     selection::{self, Selection},
 };
 use crate::{
-    model::controller::Controller,
-    plan::{self, lease::Election, network::ipam::Allocator, node::lifecycle},
+    model::{controller::Controller, leader::Leader},
+    plan::{
+        self,
+        lease::{self, Election},
+        network::ipam::Allocator,
+        node::lifecycle,
+    },
+    timing,
 };
 
 /// All that the operator has asked for.
@@ -36,12 +43,16 @@ pub struct Settings {
     pub cloud_config_path: Option<PathBuf>,
     pub cloud: CloudConfig,
     pub controllers: BTreeSet<Controller>,
+    /// The controllers that `--controllers` names, which are not on merely because of `*`.
+    pub named_controllers: BTreeSet<Controller>,
     pub dry_run: bool,
     /// Whether the dry run ends once it has planned everything.
     pub once: bool,
     pub api_server: ApiServerSettings,
     /// `None` if we work without a Lease.
     pub election: Option<Election>,
+    /// For a labeler or health install: the namespace of the main Lease, to whose holder it leaves the work.
+    pub main_lease_namespace: Option<String>,
     /// `None` if no port is opened.
     pub serving: Option<ServingSettings>,
     pub nodes: NodeSettings,
@@ -67,7 +78,7 @@ impl Settings {
             None => CloudConfig::default(),
         };
         let mut remarks = Vec::new();
-        let controllers = enabled_controllers(flags, &mut remarks)?;
+        let Selection { enabled: controllers, named } = enabled_controllers(flags, &mut remarks)?;
         let is_on = |controller: Controller| controllers.contains(&controller);
         if !cloud.sites.is_empty() && is_on(Controller::Route) {
             remarks.push("only the home site's Nodes get routes");
@@ -77,6 +88,10 @@ impl Settings {
         }
         let topology = TopologySettings::new(&flags.topology, &cloud)?;
         let takes_lease = flags.election.leader_elect && !flags.dry_run;
+        let election = takes_lease.then(|| api_server::election(&flags.election, &controllers)).transpose()?;
+        let takes_main_lease = election.as_ref().is_some_and(|election| election.name == lease::MAIN);
+        let is_beside_another = controllers.is_subset(&[Controller::Topology, Controller::Health].into());
+        let stands_down = is_beside_another && !takes_main_lease && !flags.dry_run;
         Ok(Self {
             dry_run: flags.dry_run,
             once: flags.once,
@@ -84,8 +99,14 @@ impl Settings {
             serving: ServingSettings::new(&flags.serving)?.filter(|_| !flags.once),
             nodes: NodeSettings::new(flags, &cloud),
             lifecycle: lifecycle::Policy {
-                monitor_period: flags.nodes.node_monitor_period,
+                monitor_period: if flags.once {
+                    timing::PREVIEW_MONITOR_PERIOD
+                } else {
+                    flags.nodes.node_monitor_period
+                },
                 missing_grace: flags.nodes.node_missing_grace_period,
+                refresh_period: flags.nodes.node_status_update_frequency,
+                looks_ahead: flags.once,
                 out_of_service_taint: flags.nodes.out_of_service_taint,
                 gate: is_on(Controller::Topology).then(|| topology.policy.clone()),
             },
@@ -98,7 +119,9 @@ impl Settings {
             balancers: is_on(Controller::LoadBalancer)
                 .then(|| BalancerSettings::new(&flags.balancers, &cloud))
                 .transpose()?,
-            election: takes_lease.then(|| api_server::election(&flags.election, &controllers)).transpose()?,
+            election,
+            main_lease_namespace: stands_down.then(|| flags.election.leader_elect_resource_namespace.clone()),
+            named_controllers: named,
             topology,
             controllers,
             remarks,
@@ -107,14 +130,34 @@ impl Settings {
         })
     }
 
+    /// Makes these the settings of a running `leader`, as far as its Lease tells. They serve for checks only, since
+    /// the flags of its controllers are not known.
+    pub fn follow(&mut self, leader: &Leader, lease_name: &str, flags: &Flags) {
+        self.controllers = Controller::iter().filter(|&controller| leader.runs(controller)).collect();
+        self.balancers = BalancerSettings::new(&flags.balancers, &self.cloud).ok();
+        self.balancers.take_if(|_| !leader.runs(Controller::LoadBalancer));
+        if flags.node_selector.is_none() {
+            self.nodes.selector = leader.scope().selector;
+        }
+        if let Some(election) = &mut self.election {
+            election.name = lease_name.into();
+        }
+    }
+
+    /// Whether the operator has asked for routes in so many words.
+    pub fn insists_on_routes(&self) -> bool {
+        self.named_controllers.contains(&Controller::Route) || self.cloud.route_table.is_some()
+    }
+
     pub fn needs_cluster_id(&self) -> bool {
         self.controllers.iter().any(|controller| controller.descriptor().needs_cluster_id)
     }
 }
 
 /// The controllers that `--controllers` selects and no other flag rules out.
-fn enabled_controllers(flags: &Flags, remarks: &mut Vec<&'static str>) -> anyhow::Result<BTreeSet<Controller>> {
-    let Selection { mut enabled, named } = selection::select(&List::items(&flags.controllers))?;
+fn enabled_controllers(flags: &Flags, remarks: &mut Vec<&'static str>) -> anyhow::Result<Selection> {
+    let list = if flags.controllers.is_empty() { vec!["*"] } else { List::items(&flags.controllers) };
+    let Selection { mut enabled, named } = selection::select(&list)?;
     let route_is_named = named.contains(&Controller::Route);
     let route_is_on_by_default = enabled.contains(&Controller::Route) && !route_is_named;
     if !flags.network.configure_cloud_routes {
@@ -135,5 +178,5 @@ fn enabled_controllers(flags: &Flags, remarks: &mut Vec<&'static str>) -> anyhow
     if enabled.is_empty() {
         remarks.push("no controller is enabled: add * to --controllers for the default ones");
     }
-    Ok(enabled)
+    Ok(Selection { enabled, named })
 }

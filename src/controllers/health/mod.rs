@@ -1,11 +1,11 @@
 //! `node-health-controller`: polls EC2 for faults and dates, and publishes them on the Nodes.
 
+pub mod left_marks;
 mod poller;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use parking_lot::Mutex;
 use tracing::warn;
 
 use self::poller::Poller;
@@ -13,83 +13,62 @@ use super::{Context, node_loop::NodeLoop};
 use crate::{
     k8s::NodeWriter,
     metrics::METRICS,
-    model::{
-        health::Report,
-        ids::{NodeName, SiteName},
-        node::Node,
-        time::Now,
-    },
+    model::{controller::Controller, ids::SiteName, node::Node, time::Now},
     plan::{
         Plan,
-        node::health::{self, Policy, taints::Places},
+        node::health::{self, Policy},
     },
-    runtime::inbox::Inbox,
     timing,
 };
-
-/// What the polls and the Node loop share.
-struct Monitor<'a> {
-    context: &'a Context,
-    policy: &'a Policy,
-    pollers: BTreeMap<&'a SiteName, Poller<'a>>,
-    places: Mutex<Places>,
-    inbox: Arc<Inbox<NodeName>>,
-}
 
 pub async fn run(context: &Context, writer: &NodeWriter) {
     let Some(policy) = &context.settings.health else { return };
     let inbox = context.inbox();
-    let pollers = context
-        .sites
-        .all()
-        .map(|site| (&site.location.name, Poller::new(context, site, policy.poll_period, inbox.clone())));
-    let monitor = Monitor { context, policy, pollers: pollers.collect(), places: Mutex::default(), inbox };
-    // Before any Node is planned, or those that our predecessor tainted would lose their taints.
-    monitor.assign_places();
+    let poller = |site| Poller::new(context, site, policy.poll_period, inbox.clone());
+    let pollers: BTreeMap<&SiteName, Poller<'_>> =
+        context.sites.all().map(|site| (&site.location.name, poller(site))).collect();
 
-    let node_loop = NodeLoop::new("node-health", context, writer, |node: &Node, now| monitor.plan(node, now));
+    let plan = |node: &Node, now: Now| {
+        if context.stands_down(Controller::Health) {
+            return Plan::default();
+        }
+        if let Some(poller) = context.sites.site_of(node).and_then(|site| pollers.get(&site.location.name)) {
+            poller.take_note_of(node);
+        }
+        let facts = context.facts(node);
+        context.taint_budget.lock().note(node, health::need(node, &facts, policy, now));
+        health::plan(node, &facts, policy, now)
+    };
     tokio::join!(
-        join_all(monitor.pollers.values().map(Poller::run)),
-        monitor.keep_places(),
-        node_loop.run_on(&monitor.inbox, context.settings.nodes.concurrency),
+        join_all(pollers.values().map(Poller::run)),
+        keep_budget(context, policy),
+        NodeLoop::new("node-health", context, writer, plan).run_on(&inbox, context.settings.nodes.concurrency),
     );
 }
 
-impl Monitor<'_> {
-    fn plan(&self, node: &Node, now: Now) -> Plan {
-        let admission = self.places.lock().admission(node);
-        let plan = |report: &Report| health::plan(node, &self.context.facts(node), report, admission, self.policy, now);
-        match self.context.sites.site_of(node).and_then(|site| self.pollers.get(&site.location.name)) {
-            Some(poller) => {
-                poller.take_note_of(node);
-                plan(&poller.report.lock())
-            }
-            // Not being in some site's listings says nothing about a Node that may be in another.
-            None => plan(&Report::default()),
-        }
+/// Hands out the places under the taint limit, shortly after each poll and in between.
+async fn keep_budget(context: &Context, policy: &Policy) {
+    if !policy.taints.impaired && !policy.taints.maintenance {
+        return;
     }
+    let period = if context.settings.once { timing::PREVIEW_MONITOR_PERIOD } else { timing::TAINT_PERIOD };
+    let period = period.min(policy.poll_period);
+    let mut slot = context.started;
+    loop {
+        tokio::time::sleep_until((slot + timing::RANKING_DELAY.min(period / 2)).into()).await;
+        // A new leader's cache may lack the taints that its predecessor has set.
+        context.nodes.freshness.until_current().await;
+        let now = context.now();
+        slot = now.slot(now.at, period) + period;
 
-    async fn keep_places(&self) {
-        let taints = &self.policy.taints;
-        if !taints.impaired && !taints.maintenance {
-            return;
+        let budget = &mut *context.taint_budget.lock();
+        let withheld_before = budget.withheld;
+        for name in budget.assign(&context.nodes.all(), &policy.taints, now) {
+            context.sites.answered.send(&name);
         }
-        loop {
-            tokio::time::sleep(timing::TAINT_PERIOD.min(self.policy.poll_period)).await;
-            self.context.nodes.freshness.until_current().await;
-            self.assign_places();
-        }
-    }
-
-    fn assign_places(&self) {
-        let mut places = self.places.lock();
-        let withheld_before = places.withheld;
-        for name in places.assign(&self.context.nodes.all(), &self.policy.taints, self.context.now()) {
-            self.inbox.put(&name);
-        }
-        METRICS.withheld_taints.set(places.withheld.try_into().unwrap_or(i64::MAX));
-        if places.withheld > withheld_before {
-            warn!(nodes = places.withheld, "--health-taint-limit is reached, so some Nodes are not tainted");
+        METRICS.withheld_taints.set(budget.withheld.try_into().unwrap_or(i64::MAX));
+        if budget.withheld > withheld_before {
+            warn!(nodes = budget.withheld, "--health-taint-limit is reached, so some Nodes are not tainted");
         }
     }
 }

@@ -1,6 +1,10 @@
 //! The polls of one site.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -11,7 +15,9 @@ use crate::{
     aws::{Reservations, Site},
     controllers::Context,
     model::{
-        health::{Check, Report},
+        aws_error::AwsError,
+        controller::Controller,
+        health::{Check, Polled, Report},
         ids::{NodeName, ReservationId},
         node::Node,
     },
@@ -25,7 +31,6 @@ pub struct Poller<'a> {
     period: Duration,
     /// Gets every Node when the report changes.
     inbox: Arc<Inbox<NodeName>>,
-    pub report: Mutex<Report>,
     /// The reservations of the Capacity Blocks that Nodes have been seen in.
     known_blocks: Mutex<HashSet<ReservationId>>,
     new_block: Notify,
@@ -33,15 +38,7 @@ pub struct Poller<'a> {
 
 impl<'a> Poller<'a> {
     pub fn new(context: &'a Context, site: &'a Site, period: Duration, inbox: Arc<Inbox<NodeName>>) -> Self {
-        Self {
-            context,
-            site,
-            period,
-            inbox,
-            report: Mutex::default(),
-            known_blocks: Mutex::default(),
-            new_block: Notify::new(),
-        }
+        Self { context, site, period, inbox, known_blocks: Mutex::default(), new_block: Notify::new() }
     }
 
     pub async fn run(&self) {
@@ -68,21 +65,20 @@ impl<'a> Poller<'a> {
     async fn poll_instances(&self) {
         let ec2 = &self.site.ec2;
         let poll_check = async |check| loop {
-            let outcome = ec2.verdicts(check).await;
-            self.publish(|report| report.check_mut(check).record(outcome));
+            if let Some((at, outcome)) = self.poll(|report| report.check(check), ec2.verdicts(check)).await {
+                self.publish(|report| report.check_mut(check).record(at, outcome));
+            }
             self.until_next_poll().await;
         };
         let poll_maintenance = async {
             loop {
-                let outcome = ec2.maintenance().await;
-                self.publish(|report| report.maintenance.record(outcome));
+                if let Some((at, outcome)) = self.poll(|report| &report.maintenance, ec2.maintenance()).await {
+                    self.publish(|report| report.maintenance.record(at, outcome));
+                }
                 self.until_next_poll().await;
             }
         };
-        tokio::join!(
-            join_all([Check::System, Check::Instance, Check::Storage, Check::Accelerator].map(poll_check)),
-            poll_maintenance
-        );
+        tokio::join!(join_all(Check::OF_AN_INSTANCE.map(poll_check)), poll_maintenance);
     }
 
     /// Only a cluster with Capacity Blocks pays for these calls. The first Node of a block does not wait for a period.
@@ -93,18 +89,22 @@ impl<'a> Poller<'a> {
             if self.context.nodes.all().iter().any(is_in_block) {
                 let ec2 = &site.ec2;
                 let (reservations, ultraservers, interconnects) = tokio::join!(
-                    ec2.reservations(Reservations::WithAnEnd),
-                    ec2.ultraservers(),
-                    ec2.verdicts(Check::Interconnect)
+                    self.poll(|report| &report.reservations, ec2.reservations(Reservations::WithAnEnd)),
+                    self.poll(|report| &report.ultraservers, ec2.ultraservers()),
+                    self.poll(|report| report.check(Check::Interconnect), ec2.verdicts(Check::Interconnect)),
                 );
+                // A date follows from the first two listings together, so they are published together.
                 self.publish(|report| {
-                    report.reservations.record(reservations);
-                    report.ultraservers.record(ultraservers);
-                    report.check_mut(Check::Interconnect).record(interconnects);
+                    let changes = [
+                        reservations.map(|(at, outcome)| report.reservations.record(at, outcome)),
+                        ultraservers.map(|(at, outcome)| report.ultraservers.record(at, outcome)),
+                        interconnects.map(|(at, outcome)| report.check_mut(Check::Interconnect).record(at, outcome)),
+                    ];
+                    changes.contains(&Some(true))
                 });
             } else {
                 self.known_blocks.lock().clear();
-                self.report.lock().forget_blocks();
+                Arc::make_mut(&mut site.report.lock()).forget_blocks();
             }
             tokio::select! {
                 () = self.until_next_poll() => {}
@@ -113,21 +113,41 @@ impl<'a> Poller<'a> {
         }
     }
 
+    /// Makes the `call` for one `listing` of the report, unless that is not due. Returns when it began, and its outcome.
+    async fn poll<T>(
+        &self,
+        listing: impl Fn(&Report) -> &Polled<T>,
+        call: impl Future<Output = Result<T, AwsError>>,
+    ) -> Option<(Instant, Result<T, AwsError>)> {
+        if self.context.stands_down(Controller::Health) {
+            // What we knew would be out of date by the time that we resume.
+            *self.site.report.lock() = Arc::default();
+            return None;
+        }
+        let at = Instant::now();
+        let is_due = listing(&self.site.report.lock()).is_due(self.context.settings.topology.denied_ttl, at);
+        if is_due { Some((at, call.await)) } else { None }
+    }
+
     async fn until_next_poll(&self) {
         let now = self.context.now();
         let period = self.period;
         tokio::time::sleep_until((now.slot(now.at, period) + period).into()).await;
     }
 
-    /// Changes the report, and has every Node planned again if that makes a difference.
-    fn publish(&self, change: impl FnOnce(&mut Report)) {
-        let mut report = self.report.lock();
-        let before = report.clone();
-        change(&mut report);
+    /// Changes the report, and has every Node planned again if `change` says that it makes a difference.
+    fn publish(&self, change: impl FnOnce(&mut Report) -> bool) {
+        let mut report = self.site.report.lock();
+        let has_changed = change(Arc::make_mut(&mut report));
         self.site.ec2.caller.metrics.record_polls(&report);
-        if *report != before {
-            for node in self.context.nodes.all() {
-                self.inbox.put(&node.name);
+        if !has_changed {
+            return;
+        }
+        for node in self.context.nodes.all() {
+            self.inbox.put(&node.name);
+            // The controller that initializes the Node may be waiting for this.
+            if node.is_uninitialized() {
+                self.context.sites.answered.send(&node.name);
             }
         }
     }

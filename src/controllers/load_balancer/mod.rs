@@ -22,7 +22,7 @@ mod targets;
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
 use parking_lot::Mutex;
-use tracing::{Instrument, Span, info_span};
+use tracing::{Instrument, info_span};
 
 use self::{
     groups::Groups,
@@ -36,6 +36,7 @@ use super::{Context, node_loop::NodeLoop};
 use crate::{
     aws::Elb,
     k8s::{NodeWriter, ServiceWriter},
+    model::change::Subject,
     model::{
         balancer::ListingLag,
         controller::Controller,
@@ -44,6 +45,7 @@ use crate::{
         service::{Duty, Service},
     },
     plan::load_balancer::{self as plan, BalancerPolicy, hosts::Hosts, identity::ClusterTag},
+    runtime::owner::on_behalf_of,
     runtime::{inbox::Inbox, workers},
     timing::Backoff,
 };
@@ -129,7 +131,7 @@ impl Balancers<'_> {
             return Err(Backoff::fixed(left));
         }
         let since = record.begin_job(changed, Instant::now()).max(earliest);
-        let outcome = Job::new(self, &service, &hosts, &mut record, since).run().instrument(span(&service)).await;
+        let outcome = for_service(&service, Job::new(self, &service, &hosts, &mut record, since).run()).await;
         self.host_news.put(uid);
         outcome
     }
@@ -152,7 +154,7 @@ impl Balancers<'_> {
             return Ok(());
         }
         let job = Job::new(self, &service, &hosts, &mut record, self.hosts.changed());
-        let went_well = job.follow_hosts().instrument(span(&service)).await;
+        let went_well = for_service(&service, job.follow_hosts()).await;
         // A sync finds out what is really there. One that is backing off comes by itself.
         if !went_well && !record.is_retrying {
             record.is_retrying = true;
@@ -169,6 +171,8 @@ impl Balancers<'_> {
     }
 }
 
-fn span(service: &Service) -> Span {
-    info_span!("service", name = %service)
+/// Does `work` under the Service's name, both in the log and in a preview.
+async fn for_service<T>(service: &Service, work: impl Future<Output = T>) -> T {
+    let owner = Subject::Service(service.to_string());
+    on_behalf_of(Some(owner), work).instrument(info_span!("service", name = %service)).await
 }

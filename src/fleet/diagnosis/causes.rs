@@ -8,7 +8,7 @@ use crate::{
         allowlist::Allowlist,
         controller::Controller,
         leader::LeaseStatus,
-        node::{Node, SHUTDOWN},
+        node::{IMPAIRED, MAINTENANCE, Node, SHUTDOWN},
         problem::{DELETION_WITHHELD, INSTANCE_TERMINATED, INSTANCE_UNKNOWN, NODE_WRITE_FAILED, Status},
         scope::Ignored,
         time,
@@ -32,17 +32,27 @@ impl Cause {
 
 /// `events` has the newest first.
 pub(super) fn of(node: &Node, events: &[Record], evidence: &Evidence<'_>) -> Vec<Cause> {
-    if let Some(ignored) = &node.ignored {
-        return vec![why_ignored(ignored)];
-    }
-    let awaited = awaited_controller(node, evidence.allowlist);
-    let mut causes = Vec::new();
+    let mut causes = Vec::from_iter(node.ignored.as_ref().map(why_ignored));
     for condition in node.conditions.iter().filter(|condition| condition.status != Status::False) {
         causes.push(Cause {
             condition: Some(condition.kind.to_string()),
             ..Cause::reported(&condition.reason, &condition.message)
         });
     }
+    if let Some(cause) = unkept_marks(node, evidence) {
+        causes.insert(usize::from(!node.is_ours()), cause);
+    }
+    if !node.is_ours() {
+        return causes;
+    }
+    if node.is_out_of_sight {
+        causes.push(Cause::new(
+            "OutOfSight",
+            "Its kubelet has reported while no site knew its instance, so it is never deleted for absence.",
+            "Add a [Site] for its account, or delete the Node once the machine is gone.",
+        ));
+    }
+    let awaited = awaited_controller(node, evidence.allowlist);
     causes.extend(from_events(node, awaited.is_some(), events, evidence.now));
     if let Some(cause) = twin(node, evidence.nodes) {
         causes.push(cause);
@@ -86,6 +96,26 @@ fn why_ignored(ignored: &Ignored) -> Cause {
         }
     };
     Cause::new("Ignored", format!("{cause}, so aws-ccm leaves it alone."), remedy)
+}
+
+/// Says that a Node's faults, dates or health taints may be out of date, since no leader keeps them.
+fn unkept_marks(node: &Node, evidence: &Evidence<'_>) -> Option<Cause> {
+    let has_marks = node.faults().next().is_some()
+        || node.available_until().is_some()
+        || node.has_taint(IMPAIRED)
+        || node.has_taint(MAINTENANCE);
+    // Without a holder of any Lease, a controller may be running that takes none.
+    let held: Vec<&LeaseStatus> = evidence.leases?.iter().filter(|lease| lease.is_held(evidence.now)).collect();
+    let runs_health =
+        |lease: &&LeaseStatus| lease.leader.as_ref().is_some_and(|leader| leader.runs(Controller::Health));
+    let is_kept = held.is_empty() || (node.is_ours() && held.iter().any(runs_health));
+    (has_marks && !is_kept).then(|| {
+        Cause::new(
+            "StaleMarks",
+            "No leader checks its health, so its faults, dates and health taints may be out of date.",
+            "Have node-health-controller work on it, or remove them with aws-ccm cleanup.",
+        )
+    })
 }
 
 /// The controller that has to act next, if any does.

@@ -14,7 +14,8 @@ use crate::{
     metrics::Source,
     model::{
         ids::{InstanceId, NodeName},
-        node::{Node, NodeRef},
+        node::{History, Node, NodeRef},
+        overwrite::Part,
         scope::Scope,
         wire::WireNode,
     },
@@ -42,6 +43,8 @@ struct State {
     nodes: HashMap<NodeName, Arc<Node>>,
     claims: BTreeSet<(Claim, NodeName)>,
     listing: Option<Listing>,
+    /// The parts of each Node that our writes in flight are changing.
+    being_written: HashMap<NodeName, Vec<Part>>,
 }
 
 /// A listing that is being read.
@@ -159,7 +162,8 @@ impl NodeCache {
             other => (None, other),
         };
         let node = Arc::new(match &previous {
-            Some(previous) => node.succeeding(previous),
+            Some(previous) => node
+                .succeeding(previous, self.state.read().being_written.get(&previous.name).map_or(&[], Vec::as_slice)),
             None => node,
         });
         self.state.write().insert(&node);
@@ -195,6 +199,32 @@ impl NodeCache {
         }
     }
 
+    /// Notes that a write of ours is changing these `parts`. The watch may show that before the reply does.
+    pub(super) fn begin_write(&self, node: &Node, parts: &[Part]) {
+        self.state.write().being_written.entry(node.name.clone()).or_default().extend(parts);
+    }
+
+    /// Notes the end of that write. `expected` is the Node as the reply showed it or, after a failure, as it was
+    /// before. Where the cached Node differs from that, the change was another writer's after all.
+    pub(super) fn end_write(&self, expected: &Node, parts: &[Part]) {
+        let State { nodes, being_written, .. } = &mut *self.state.write();
+        let mut others = being_written.remove(&expected.name).unwrap_or_default();
+        for part in parts {
+            if let Some(index) = others.iter().position(|other| other == part) {
+                others.swap_remove(index);
+            }
+        }
+        if !others.is_empty() {
+            being_written.insert(expected.name.clone(), others);
+        }
+        let Some(cached) = nodes.get_mut(&expected.name).filter(|cached| cached.uid == expected.uid) else { return };
+        for &part in parts {
+            if part.differs(expected, cached) {
+                Arc::make_mut(cached).overwrites.note(part, Instant::now());
+            }
+        }
+    }
+
     /// Notes a deletion of ours before the watch shows it, so that it is not planned twice.
     pub fn mark_deleting(&self, node: &Node) {
         let mut state = self.state.write();
@@ -205,9 +235,11 @@ impl NodeCache {
     }
 }
 
-/// Whether two versions differ in more than their number.
+/// Whether two versions differ in more than their number, and a Ready Node's heartbeat.
 fn differs(previous: &Node, node: &Node) -> bool {
-    Node { version: node.version, ..previous.clone() } != *node
+    let heartbeat = if node.ready { node.heartbeat } else { previous.heartbeat };
+    let history = History { heartbeat_moved: node.history.heartbeat_moved, ..previous.history };
+    Node { version: node.version, heartbeat, history, ..previous.clone() } != *node
 }
 
 impl WatchSink for NodeCache {
@@ -257,6 +289,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::label::Label;
 
     /// What observers hear of these versions of one name, all stored after a listing began.
     fn heard(versions: &[(Origin, &str, u64, bool)]) -> Vec<String> {
@@ -289,6 +322,37 @@ mod tests {
         use Origin::*;
         for late in [Watch, List] {
             assert_eq!(heard(&[(Watch, "a", 1, false), (Reply, "a", 3, true), (late, "a", 2, false)]), ["a@1", "a@3"]);
+        }
+    }
+
+    #[test]
+    fn a_change_is_another_writers_unless_a_write_of_ours_has_made_it() {
+        let wire = |version: u64, switch: &str| {
+            let labels = json!({ Label::Layer(1).key(): switch });
+            let metadata = json!({ "name": "n", "resourceVersion": version.to_string(), "labels": labels });
+            serde_json::from_value(json!({ "metadata": metadata })).unwrap()
+        };
+        // The watch shows these switches while we write the switch "ours", which succeeds or not.
+        for (watched, succeeds, is_overwritten) in [
+            (&[][..], true, false),
+            (&["ours"], true, false),
+            (&["ours", "theirs"], true, true),
+            (&["theirs"], false, true),
+            (&[], false, false),
+        ] {
+            let cache = NodeCache::new(Scope::default());
+            let before = cache.store(wire(1, "old"), Origin::Watch);
+            cache.begin_write(&before, &[Part::Topology]);
+            for (version, switch) in (2..).zip(watched) {
+                cache.store(wire(version, switch), Origin::Watch);
+            }
+            let expected = if succeeds { cache.store(wire(2, "ours"), Origin::Reply) } else { before };
+            cache.end_write(&expected, &[Part::Topology]);
+            let overwritten = || cache.all()[0].overwrites.of(Part::Topology).is_some();
+            assert_eq!(overwritten(), is_overwritten, "{watched:?}");
+
+            cache.store(wire(9, "later"), Origin::Watch);
+            assert!(overwritten());
         }
     }
 

@@ -15,6 +15,7 @@ use crate::{
         change::{Change, Importance},
         label::Label,
         node::Node,
+        overwrite::Part,
         problem::{Event, NODE_WRITE_FAILED},
         time::{self, Now},
         write::{PlannedWrite, Request, Write},
@@ -113,7 +114,12 @@ impl NodeWriter {
                 return Ok(node.clone());
             }
         };
-        Ok(self.cache.store(ready.write(Method::PATCH, &path, content_type, &patch).await?, Origin::Reply))
+        let parts = Part::changed_by(write, node);
+        self.cache.begin_write(node, &parts);
+        let reply = ready.write(Method::PATCH, &path, content_type, &patch).await;
+        let written = reply.map(|reply| self.cache.store(reply, Origin::Reply));
+        self.cache.end_write(written.as_ref().unwrap_or(node), &parts);
+        Ok(written?)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Reading and writing Services. The watch fills the `cache`, and so do the replies to the `writer`.
 
 pub mod cache;
+pub mod marks;
 pub mod writer;
 
 use crate::{

@@ -116,7 +116,7 @@ impl ClassicChange {
             Self::SetHealthCheck(check) => change(Verb::Set, "health check").value(check),
             Self::SetAttributes(attributes) => change(Verb::Set, "attributes").value(attributes),
             Self::AttachSubnet(subnet) => change(Verb::Add, "subnet").value(subnet),
-            Self::DetachSubnet(subnet) => change(Verb::Remove, "subnet").old(subnet),
+            Self::DetachSubnet(subnet) => change(Verb::Remove, "subnet").old(subnet).disruptive(true),
             Self::SetGroups(groups) => change(Verb::Set, "security groups").value(list(groups)),
             Self::CreatePolicy(policy) => change(Verb::Create, "policy").value(policy.name()),
             Self::SetListenerPolicies(port, names) | Self::SetBackendPolicies(port, names) => {

@@ -88,7 +88,7 @@ impl GroupChange {
         let change = |verb, noun| Change::new(verb, noun, Subject::Resource(self.group().to_string()));
         match self {
             Self::Authorize(_, rules) => change(Verb::Add, "rules").value(text::list(rules.keys())),
-            Self::Revoke(_, rule) => change(Verb::Remove, "rule").old(rule),
+            Self::Revoke(_, rule) => change(Verb::Remove, "rule").old(rule).disruptive(true),
             Self::AddTags(_, tags) => change(Verb::Add, "tags").value(pairs(tags)),
             Self::Delete(_) => change(Verb::Delete, "security group"),
         }

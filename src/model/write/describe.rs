@@ -28,7 +28,8 @@ impl Write {
             }
             Self::Update(update) => {
                 let (old, new) = differences(update, node);
-                change(Verb::Update, "Node").old(list(old)).value(list(new))
+                let adds_taint = update.taints.iter().flatten().any(|taint| !node.taints.contains(taint));
+                change(Verb::Update, "Node").old(list(old)).value(list(new)).disruptive(adds_taint)
             }
             Self::PodCidrs(cidrs) => change(Verb::Set, "pod CIDRs").value(list(cidrs)),
             Self::Supersede { .. } => change(Verb::Set, "annotation").value(ALLOCATOR_ANNOTATION),

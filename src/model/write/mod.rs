@@ -12,12 +12,9 @@ use ipnet::IpNet;
 use super::{
     change::Importance,
     label::Label,
-    node::{Address, Node, Taint, UNINITIALIZED},
+    node::{ALLOCATOR_ANNOTATION, Address, Node, Taint, UNINITIALIZED},
     problem::{Condition, ConditionType, Event},
 };
-
-/// Set on a Node that awaits its pod CIDRs when an allocator starts, and removed when it gets them.
-const ALLOCATOR_ANNOTATION: &str = "aws-ccm.k8s.aws/allocator";
 
 /// One request's worth of change.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +65,11 @@ impl Update {
         if node.label(label) != value {
             self.labels.insert(label, value.map(str::to_owned));
         }
+    }
+
+    /// Makes `taints` the Node's, unless they are already.
+    pub fn set_taints(&mut self, node: &Node, taints: Vec<Taint>) {
+        self.taints = (taints != node.taints).then_some(taints);
     }
 }
 

@@ -6,24 +6,8 @@ use crate::model::{
     instance::Instance,
     lookup::Match,
     problem::{Problem, Reason},
-    search::{Cluster, Search},
+    search::{Cluster, MatchQuality, Search},
 };
-
-/// How well an instance fits. The fields are compared in this order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Score {
-    has_whole_name: bool,
-    has_host_name: bool,
-    has_ip: bool,
-}
-
-fn score(search: &Search, instance: &Instance) -> Score {
-    Score {
-        has_whole_name: instance.private_dns.as_deref() == Some(&search.name),
-        has_host_name: search.matches_name(instance),
-        has_ip: search.matches_ip(instance),
-    }
-}
 
 /// Picks the Node's instance from `instances`, or `None` if nothing there could be it.
 pub fn pick(search: &Search, instances: &[Arc<Instance>], cluster: &Cluster) -> Option<Match> {
@@ -35,19 +19,22 @@ pub fn pick(search: &Search, instances: &[Arc<Instance>], cluster: &Cluster) -> 
 
     let mut members = candidates.clone();
     members.retain(|instance| is_in_vpc(instance, cluster) && is_tagged(instance, cluster));
-    let best = members.iter().map(|instance| score(search, instance)).max();
-    members.retain(|instance| Some(score(search, instance)) == best);
-    match members[..] {
-        [] => near_miss(&candidates, cluster).map(Err),
-        [only] => Some(Ok(only.clone())),
+    let Some(quality) = members.iter().map(|instance| search.quality_of(instance)).max() else {
+        let problem = near_miss(&candidates, cluster)?;
+        return Some(Match { instance: Err(problem), quality: MatchQuality::default() });
+    };
+    members.retain(|instance| search.quality_of(instance) == quality);
+    let instance = match members[..] {
         [first, second, ..] => {
             let message = format!(
                 "Both {} and {} match this Node. Set VPC in the cloud config, or give the kubelet --provider-id.",
                 first.id, second.id
             );
-            Some(Err(Problem::new(Reason::InstanceAmbiguous, message)))
+            Err(Problem::new(Reason::InstanceAmbiguous, message))
         }
-    }
+        _ => Ok(members.pop()?.clone()),
+    };
+    Some(Match { instance, quality })
 }
 
 /// An instance that lacks only one sign of being the cluster's. One that lacks both is a stranger with the same name.
@@ -91,7 +78,7 @@ mod tests {
                 ..testing::instance(number)
             })
         };
-        match pick(&search, &instances.iter().map(instance).collect::<Vec<_>>(), &cluster) {
+        match pick(&search, &instances.iter().map(instance).collect::<Vec<_>>(), &cluster).map(|found| found.instance) {
             Some(Ok(instance)) => instance.id.to_string(),
             Some(Err(problem)) => problem.reason.to_string(),
             None => "nothing".into(),

@@ -1,52 +1,143 @@
 //! One finding from those of all the sites that a Node could be in.
+//!
+//! Take the Node `ip-10-0-0-5.eu-west-1.compute.internal`, which has no providerID. Oregon answers first, with its own
+//! `ip-10-0-0-5`. That is only a shortened match, so the Node waits for Ireland. Ireland has the whole name, and wins.
 
-use std::time::Instant;
+use std::{cmp::Reverse, time::Instant};
 
-use crate::model::lookup::{Absence, Answer, Finding, Lookup};
+use crate::{
+    model::{
+        ids::SiteName,
+        lookup::{Absence, Answer, Finding, Lookup},
+        problem::{Problem, Reason},
+        search::MatchQuality,
+    },
+    timing,
+};
 
 /// What one site has said about a Node's instance.
 #[derive(Clone, Debug)]
-pub struct SiteLookup {
+pub struct SiteLookup<'a> {
+    pub name: &'a SiteName,
     pub lookup: Lookup<Finding>,
     /// A `[Site]`'s role names its account, so its credentials cannot be for the wrong one, and it needs no witness.
     pub names_its_account: bool,
+    /// Whether the Node is searched for by a name that EC2 gives in this site's region.
+    pub has_the_domain: bool,
 }
 
-/// The Node belongs to the first site that knows its instance. Once that site misses it, all are asked again.
-pub fn owner(sites: &[SiteLookup]) -> Option<usize> {
-    sites.iter().position(|site| site.lookup.found().is_some())
+/// What all the sites have said together.
+pub struct Merged {
+    /// The index of the site that has the instance, once that is certain.
+    pub owner: Option<usize>,
+    pub lookup: Lookup<Finding>,
 }
 
-/// The instance is missing only as surely, and only for as long, as it is in each of the sites.
-pub fn merge(sites: &[SiteLookup]) -> Lookup<Finding> {
-    if let Some(owner) = owner(sites) {
-        return sites[owner].lookup.clone();
-    }
-    let failure = sites.iter().find_map(|site| site.lookup.failure.clone());
-    let answers = || sites.iter().filter_map(|site| site.lookup.answer.as_ref());
-    if let Some(doubt) = answers().find(|answer| matches!(answer.value, Finding::Doubtful(_))) {
-        return Lookup { answer: Some(doubt.clone()), failure };
+impl SiteLookup<'_> {
+    /// The site's run of misses, in which a role of its own counts as a witness.
+    pub fn absence(&self) -> Option<Absence> {
+        let absence = self.lookup.absence()?;
+        Some(Absence { witnessed: absence.witnessed || self.names_its_account, ..absence })
     }
 
-    let miss = |site: &SiteLookup| match site.lookup.answer {
-        Some(Answer { at, value: Finding::Missing(absence) }) => {
-            Some((at, Absence { witnessed: absence.witnessed || site.names_its_account, ..absence }))
+    fn finding(&self) -> Option<&Finding> {
+        Some(&self.lookup.answer.as_ref()?.value)
+    }
+
+    fn quality(&self) -> Option<MatchQuality> {
+        match self.finding()? {
+            Finding::Found { quality, .. } | Finding::Doubtful { quality, .. } => Some(*quality),
+            Finding::Missing(_) => None,
         }
-        _ => None,
+    }
+
+    /// Whether the site has missed the instance for so short a time that its listings may merely lag.
+    fn may_lag(&self) -> bool {
+        let Some(Answer { at, value: Finding::Missing(absence) }) = self.lookup.answer else { return false };
+        absence.length(absence.since, at) < timing::NEW_INSTANCE_LAG
+    }
+}
+
+/// The site with the best match has the instance. Without any match it is missing, but only as surely, and only for as
+/// long, as it is in each of the sites.
+pub fn merge(sites: &[SiteLookup<'_>], now: Instant) -> Merged {
+    let matches = sites.iter().enumerate().filter_map(|(index, site)| Some((index, site.quality()?)));
+    let finding = match matches.min_by_key(|&(_, quality)| Reverse(quality)) {
+        None => sites.iter().map(SiteLookup::absence).reduce(weaker_absence).flatten().map(Finding::Missing),
+        Some((best, quality)) => match objection(&sites[best], quality, sites, now) {
+            None => return Merged { owner: Some(best), lookup: sites[best].lookup.clone() },
+            Some(Objection::Awaited) => None,
+            Some(Objection::Doubt(problem)) => Some(Finding::Doubtful { problem, quality }),
+        },
     };
-    let weaker = |(at, a): (Instant, Absence), (other_at, b): (Instant, Absence)| {
-        (
-            at.min(other_at),
-            Absence {
-                since: a.since.max(b.since),
-                unchecked: a.unchecked.max(b.unchecked),
-                witnessed: a.witnessed && b.witnessed,
-            },
-        )
+    // The finding is only as fresh as the oldest of the answers that it rests on.
+    let at = sites.iter().filter_map(|site| Some(site.lookup.answer.as_ref()?.at)).min();
+    let answer = at.zip(finding).map(|(at, value)| Answer { at, value });
+    let failure = sites.iter().find_map(|site| site.lookup.failure.clone());
+    Merged { owner: None, lookup: Lookup { answer, failure } }
+}
+
+/// Why the best match so far is not taken.
+enum Objection {
+    /// Another site may yet answer with a match that is as good.
+    Awaited,
+    Doubt(Problem),
+}
+
+fn objection(
+    best: &SiteLookup<'_>,
+    quality: MatchQuality,
+    sites: &[SiteLookup<'_>],
+    now: Instant,
+) -> Option<Objection> {
+    let (instance, since) = match best.finding()? {
+        Finding::Found { instance, since, .. } => (instance, *since),
+        Finding::Doubtful { problem: Problem { reason, message }, .. } => {
+            let message = format!("In the site {}: {message}", best.name);
+            return Some(Objection::Doubt(Problem::new(*reason, message)));
+        }
+        Finding::Missing(_) => return None,
     };
-    let misses: Option<Vec<_>> = sites.iter().map(miss).collect();
-    let weakest = misses.and_then(|misses| misses.into_iter().reduce(weaker));
-    Lookup { answer: weakest.map(|(at, absence)| Answer { at, value: Finding::Missing(absence) }), failure }
+    if quality.has_id {
+        return None;
+    }
+
+    // Two sites can be one account, if only one of them names its role.
+    let has_another_instance = |site: &&SiteLookup<'_>| site.lookup.found().is_none_or(|other| other.id != instance.id);
+    let others = || sites.iter().filter(has_another_instance);
+    if let Some(tied) = others().find(|site| site.quality() == Some(quality)) {
+        let message = format!(
+            "Instances in the sites {} and {} match this Node equally well. Give the kubelet --provider-id.",
+            best.name, tied.name
+        );
+        return Some(Objection::Doubt(Problem::new(Reason::InstanceAmbiguous, message)));
+    }
+    let mut silent = others().filter(|site| site.lookup.answer.is_none());
+    if quality.has_whole_name {
+        let may_tie = silent.any(|site| site.has_the_domain) && now < since + timing::WHOLE_NAME_WAIT;
+        return may_tie.then_some(Objection::Awaited);
+    }
+    if silent.next().is_some() {
+        return Some(Objection::Awaited);
+    }
+    let lagging = others().find(|site| site.has_the_domain && site.may_lag())?;
+    let message = format!(
+        "The Node's name points to the site {}, which does not list it yet, and {} in the site {} matches only in part. \
+         Wait a few minutes, or give the kubelet --provider-id.",
+        lagging.name, instance.id, best.name
+    );
+    Some(Objection::Doubt(Problem::new(Reason::InstanceAmbiguous, message)))
+}
+
+/// What two sites' misses prove together. It is nothing unless both have missed.
+fn weaker_absence(first: Option<Absence>, second: Option<Absence>) -> Option<Absence> {
+    let (first, second) = first.zip(second)?;
+    Some(Absence {
+        since: first.since.max(second.since),
+        unchecked: first.unchecked.max(second.unchecked),
+        witnessed: first.witnessed && second.witnessed,
+        follows_termination: first.follows_termination || second.follows_termination,
+    })
 }
 
 #[cfg(test)]
@@ -59,53 +150,100 @@ mod tests {
         testing,
     };
 
-    #[test]
-    fn an_instance_is_missing_only_if_every_site_misses_it_with_proof_of_its_account() {
+    /// What comes of two sites' answers, each given in words.
+    fn outcome(home: &str, other: &str) -> String {
         let start = Instant::now();
-        let at = start + Duration::from_secs(100);
-        let site = |says: &str| {
-            let absence = |seconds| {
-                Finding::Missing(Absence {
-                    since: at - Duration::from_secs(seconds),
+        let at = start + Duration::from_secs(400);
+        let names: [SiteName; 2] = ["home".into(), "other".into()];
+        let site = |number: usize, says: &str| {
+            let has = |word| says.split(' ').any(|said| said == word);
+            let since = at - Duration::from_secs(if has("lately") { 1 } else { 400 });
+            let quality = MatchQuality {
+                has_id: has("id"),
+                has_whole_name: has("exact"),
+                has_host_name: has("exact") || has("short"),
+                has_ip: has("ip"),
+            };
+            let value = if has("ambiguous") || has("untagged") {
+                Some(Finding::Doubtful { problem: Problem::new(Reason::InstanceAmbiguous, "Two match."), quality })
+            } else if has("missed") {
+                let witnessed = has("witness");
+                Some(Finding::Missing(Absence {
+                    since,
                     unchecked: Duration::ZERO,
-                    witnessed: says.contains("witness"),
-                })
+                    witnessed,
+                    follows_termination: false,
+                }))
+            } else {
+                let instance = Arc::new(testing::instance(if has("same") { 0 } else { number }));
+                (quality != MatchQuality::default()).then_some(Finding::Found { instance, since, quality })
             };
-            let value = match says.split(' ').next() {
-                Some("found") => Some(Finding::Found { instance: Arc::new(testing::instance(1)), since: at }),
-                Some("missed") => Some(absence(if says.contains("lately") { 10 } else { 100 })),
-                _ => None,
-            };
-            let failure =
-                Failure { error: Arc::new(AwsError::new(Action::DescribeInstances, "Timeout", "")), since: at };
+            let error = Arc::new(AwsError::new(Action::DescribeInstances, "Timeout", ""));
             let lookup = Lookup {
                 answer: value.map(|value| Answer { at, value }),
-                failure: says.contains("failing").then_some(failure),
+                failure: has("failing").then_some(Failure { error, since: at }),
             };
-            SiteLookup { lookup, names_its_account: says.contains("role") }
+            SiteLookup { name: &names[number], lookup, names_its_account: has("role"), has_the_domain: has("domain") }
         };
+        let Merged { owner, lookup } = merge(&[site(0, home), site(1, other)], at);
+        match (owner, lookup.answer.map(|answer| answer.value), lookup.failure) {
+            (Some(owner), ..) => names[owner].to_string(),
+            (_, _, Some(_)) => "failing".into(),
+            (_, Some(Finding::Missing(absence)), _) => {
+                let proof = if absence.witnessed { "gone" } else { "unproven" };
+                format!("{proof} for {}", absence.length(start, at).as_secs())
+            }
+            (_, Some(Finding::Doubtful { problem, .. }), _) => problem.message,
+            _ => "open".into(),
+        }
+    }
+
+    #[test]
+    fn an_instance_is_missing_only_if_every_site_misses_it_with_proof_of_its_account() {
         for (home, other, expected) in [
-            ("failing", "found", "found"),
+            ("failing", "id", "other"),
             ("missed witness", "failing", "failing"),
             ("missed witness", "silent", "open"),
             ("missed witness", "missed witness failing", "failing"),
-            ("missed witness", "missed", "unproven for 100"),
-            ("missed", "missed role", "unproven for 100"),
-            ("missed witness", "missed role", "gone for 100"),
-            ("missed witness", "missed role lately", "gone for 10"),
+            ("missed witness", "missed", "unproven for 400"),
+            ("missed", "missed role", "unproven for 400"),
+            ("missed witness", "missed role", "gone for 400"),
+            ("missed witness", "missed role lately", "gone for 1"),
         ] {
-            let merged = merge(&[site(home), site(other)]);
-            let outcome = match (merged.answer.map(|answer| answer.value), merged.failure) {
-                (_, Some(_)) => "failing".into(),
-                (Some(Finding::Missing(absence)), None) => format!(
-                    "{} for {}",
-                    if absence.witnessed { "gone" } else { "unproven" },
-                    absence.length(start, at).as_secs()
-                ),
-                (Some(_), None) => "found".into(),
-                (None, None) => "open".to_owned(),
-            };
-            assert_eq!(outcome, expected, "{home}, and {other}");
+            assert_eq!(outcome(home, other), expected, "{home}, and {other}");
+        }
+    }
+
+    #[test]
+    fn the_best_match_of_any_site_wins_and_a_lesser_one_waits_for_every_site() {
+        for (home, other, expected) in [
+            ("short ip", "exact", "other"),
+            ("ip", "short", "other"),
+            ("short", "short ip", "other"),
+            ("untagged", "ip", "other"),
+            ("short", "missed", "home"),
+            ("short", "silent", "open"),
+            ("ip", "failing", "failing"),
+            ("exact lately", "failing", "home"),
+            ("exact lately", "silent domain", "open"),
+            ("exact", "silent domain", "home"),
+            ("exact", "exact same", "home"),
+            ("short", "missed domain", "home"),
+        ] {
+            assert_eq!(outcome(home, other), expected, "{home}, and {other}");
+        }
+    }
+
+    #[test]
+    fn a_doubt_names_its_sites() {
+        for (home, other, expected) in [
+            ("exact", "exact", "Instances in the sites home and other match"),
+            ("short", "short ambiguous", "Instances in the sites home and other match"),
+            ("short", "exact ambiguous", "In the site other: Two match."),
+            ("short", "missed domain lately", "The Node's name points to the site other"),
+        ] {
+            let message = outcome(home, other);
+            assert!(message.starts_with(expected), "{home}, and {other}, gave {message}");
         }
     }
 }

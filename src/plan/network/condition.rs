@@ -21,6 +21,8 @@ use crate::{
 
 /// The reason of our own `False`, and of the Go CCM's before us.
 const ROUTE_CREATED: &str = "RouteCreated";
+/// The reason of our own `True`, and of the Go CCM's.
+const NO_ROUTE_CREATED: &str = "NoRouteCreated";
 /// How often a change may meet throttling or an outage before that counts as its failure.
 const PASSING_TRIES: u32 = 2;
 
@@ -30,6 +32,11 @@ enum Progress<'a> {
     Pending,
     Blackhole(String),
     Failed(String, &'a Failure),
+}
+
+/// Whether a CCM has written this `NetworkUnavailable`, and not a CNI.
+pub fn is_a_ccms(condition: &Condition) -> bool {
+    [ROUTE_CREATED, NO_ROUTE_CREATED].contains(&&*condition.reason)
 }
 
 pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &ChangeQueue<RouteChange>) -> Plan {
@@ -59,7 +66,7 @@ pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &Cha
     let (status, reason, message) = match (obstacle, cleared) {
         // A CNI that has cleared the condition knows of a network that we do not.
         (_, Some(cleared)) if cleared.reason != ROUTE_CREATED => return plan,
-        (Some(obstacle), _) => (Status::True, "NoRouteCreated", obstacle.clone()),
+        (Some(obstacle), _) => (Status::True, NO_ROUTE_CREATED, obstacle.clone()),
         (None, None) if needs.iter().all(|progress| matches!(progress, Progress::Done)) => {
             (Status::False, ROUTE_CREATED, "Every route table has a route to this Node's pods.".into())
         }

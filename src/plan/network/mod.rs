@@ -3,5 +3,6 @@
 
 pub mod condition;
 pub mod ipam;
+pub mod need;
 pub mod routes;
 pub mod view;

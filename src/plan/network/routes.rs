@@ -252,7 +252,8 @@ mod tests {
         let origin = node.history.first_seen;
         let is_due = |node: &Node, state, seconds| {
             let instance = Arc::new(Instance { state, ..testing::instance(1) });
-            let answer = Answer { at: origin, value: Finding::Found { instance, since: origin } };
+            let answer =
+                Answer { at: origin, value: Finding::Found { instance, since: origin, quality: Default::default() } };
             let now = Now { at: origin + Duration::from_secs(seconds), wall: Default::default(), origin };
             instance_question(node, &Lookup { answer: Some(answer), failure: None }, now).is_some()
         };

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{
-    addresses, gate,
-    identity::{Seen, identify, is_not_on_ec2, not_running},
+    addresses, gate, health,
+    identity::{Seen, identify, identify_since, is_not_on_ec2, not_running},
     labels::Labeller,
     mismatches,
 };
@@ -14,6 +14,7 @@ use crate::{
         instance::{Instance, State},
         lookup::Facts,
         node::{Node, UNINITIALIZED},
+        overwrite::Part,
         problem::{ConditionType::CloudInitializationBlocked, Event, Problem},
         provider_id::ProviderId,
         time::Now,
@@ -27,6 +28,8 @@ pub struct Policy {
     pub addresses: addresses::Policy,
     pub topology: gate::Policy,
     pub refresh_period: Duration,
+    /// It is `None` unless the health controller runs.
+    pub health: Option<health::Policy>,
 }
 
 pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
@@ -66,9 +69,15 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
     }
     labeller.standard(seen.instance, &facts.region);
 
-    let taints = node.taints.iter().filter(|taint| taint.key != UNINITIALIZED).cloned().collect();
-    let update =
-        Update { provider_id: provider_id(node, seen.instance), taints: Some(taints), ..labeller.finish(plan) };
+    let mut update = match &policy.health {
+        Some(health) => health::marks_for_release(plan, node, facts, seen.since, health, now)?,
+        None => Update::default(),
+    };
+    let Update { labels, annotations, .. } = labeller.finish(plan);
+    update.labels.extend(labels);
+    update.annotations.extend(annotations);
+    update.provider_id = provider_id(node, seen.instance);
+    update.taints.get_or_insert_with(|| node.taints.clone()).retain(|taint| taint.key != UNINITIALIZED);
     plan.clear_condition(node, CloudInitializationBlocked);
     let lacks_layers = topology.is_none() && !node.has_layers();
     let is_gated = policy.topology.gates(&seen.instance.instance_type);
@@ -89,8 +98,9 @@ fn address<'a>(plan: &mut Plan, node: &Node, facts: &'a Facts, policy: &Policy) 
 
 fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: Now) {
     let slot = plan.every(policy.refresh_period, now);
-    plan.look_up(node, facts, slot.max(node.history.unsettled));
-    let Ok(seen) = identify(node, facts) else {
+    let valid = node.answers_count_from(Part::Identity);
+    plan.look_up(node, facts, slot.max(node.history.unsettled).max(valid));
+    let Ok(seen) = identify_since(node, facts, valid) else {
         if node.provider.is_some() {
             plan.clear_condition(node, CloudInitializationBlocked);
         }

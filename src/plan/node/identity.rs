@@ -7,6 +7,7 @@ use crate::{
         instance::Instance,
         lookup::{Answer, Ask, Facts, Finding, Query, Urgency},
         node::{Node, SHUTDOWN},
+        overwrite::Part,
         problem::{ConditionType, Problem, Reason},
     },
     plan::{Hold, Plan},
@@ -44,9 +45,10 @@ impl Plan {
 
 /// A round of routine checks holds up neither a Node that has just changed, nor one whose grace period is running.
 fn urgency(node: &Node, facts: &Facts) -> Urgency {
-    let changed = node.history.unsettled.max(node.history.readiness_changed);
+    let overwritten = node.answers_count_from(Part::Identity).max(node.answers_count_from(Part::Topology));
+    let changed = node.history.unsettled.max(node.history.readiness_changed).max(overwritten);
     let has_changed = changed > node.history.first_seen && facts.instance.since(changed).is_none();
-    let is_missing = matches!(&facts.instance.answer, Some(Answer { value: Finding::Missing(_), .. }));
+    let is_missing = facts.instance.absence().is_some();
     if node.is_uninitialized() || (node.ready && node.has_taint(SHUTDOWN)) {
         Urgency::Blocking
     } else if has_changed || is_missing {
@@ -69,7 +71,7 @@ pub(super) fn identify_since<'a>(node: &Node, facts: &'a Facts, fresh: Instant) 
     }
     let answer = facts.instance.since(fresh).ok_or(facts.instance.failure.as_ref())?;
     match (&answer.value, &facts.rival) {
-        (Finding::Found { instance, since }, None) => Ok(Seen { instance, at: answer.at, since: *since }),
+        (Finding::Found { instance, since, .. }, None) => Ok(Seen { instance, at: answer.at, since: *since }),
         (Finding::Found { instance, .. }, Some(rival)) => Err(Hold::Lasting(Problem::new(
             Reason::InstanceClaimed,
             format!(
@@ -78,7 +80,7 @@ pub(super) fn identify_since<'a>(node: &Node, facts: &'a Facts, fresh: Instant) 
                 instance.id
             ),
         ))),
-        (Finding::Doubtful(problem), _) => Err(Hold::Lasting(problem.clone())),
+        (Finding::Doubtful { problem, .. }, _) => Err(Hold::Lasting(problem.clone())),
         (Finding::Missing(absence), _) => Err(Hold::Passing(not_found(node, facts), absence.since)),
     }
 }
@@ -93,7 +95,10 @@ fn not_found(node: &Node, facts: &Facts) -> Problem {
             .into(),
     };
     if !facts.sought_in.is_empty() {
-        message += &format!(" It was looked for in the sites {}.", text::list(&facts.sought_in));
+        message += &format!(
+            " It was looked for in the sites {}.",
+            text::list(facts.sought_in.iter().map(|sought| &sought.site))
+        );
     }
     Problem::new(Reason::InstanceNotFound, message)
 }

@@ -6,13 +6,15 @@ use super::{gate, identity::is_not_on_ec2, restart};
 use crate::{
     model::{
         instance::{Instance, State},
-        lookup::{Absence, Facts, Finding},
-        node::{Node, OUT_OF_SERVICE, SHUTDOWN, Taint},
+        lookup::{Absence, Answer, Facts, Finding},
+        node::{Node, OUT_OF_SERVICE, OUT_OF_SIGHT_ANNOTATION, SHUTDOWN, Taint},
+        overwrite::Part,
         problem::{ConditionType::TopologyUnavailable, DELETING_NODE, DELETION_WITHHELD, Event},
         time::{self, Now},
         write::{PlannedWrite, Update, Write},
     },
     plan::Plan,
+    text, timing,
 };
 
 /// Marks the out-of-service taint as ours. One that an operator set is theirs to remove.
@@ -22,6 +24,10 @@ const OUT_OF_SERVICE_VALUE: &str = "instance-stopped";
 pub struct Policy {
     pub monitor_period: Duration,
     pub missing_grace: Duration,
+    /// How often the instance of a Ready Node is looked up.
+    pub refresh_period: Duration,
+    /// True for a preview, which shows a deletion without waiting for its grace period.
+    pub looks_ahead: bool,
     pub out_of_service_taint: bool,
     /// What a Node must pass again after a stop and start. There is none unless the topology controller runs.
     pub gate: Option<gate::Policy>,
@@ -32,8 +38,13 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     if node.query().is_none() || node.deleting || is_not_on_ec2(node, facts) {
         return plan;
     }
+    // The record goes first, so that it stands on the Node even if a later write fails.
+    plan.update(out_of_sight_record(node, facts, policy, now));
     let should_have_instance = node.provider.is_some() || node.is_uninitialized();
     if node.ready {
+        if should_have_instance {
+            watch_for_absence(&mut plan, node, facts, policy, now);
+        }
         if should_have_instance || facts.instance.found().is_some() {
             return_to_service(&mut plan, node, facts, policy, now);
         }
@@ -49,7 +60,11 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     if facts.rival.is_some() {
         return plan;
     }
-    let Some(answer) = facts.instance.since(unready_since) else { return plan };
+    if should_have_instance {
+        plan.events.extend(held_up_by_a_site(facts, policy, now));
+    }
+    let valid = unready_since.max(node.answers_count_from(Part::Power));
+    let Some(answer) = facts.instance.since(valid) else { return plan };
     match &answer.value {
         Finding::Found { instance, .. } => match instance.state {
             State::Terminated => delete(&mut plan, terminated(instance)),
@@ -65,11 +80,11 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
         Finding::Missing(absence) if should_have_instance && facts.instance.failure.is_none() => {
             let missing_for = absence.length(unready_since, answer.at);
             // A first miss never counts, whatever the grace period: no witness is called for it.
-            if missing_for >= policy.missing_grace && answer.at > absence.since {
-                delete_if_proven(&mut plan, node, absence, policy, now);
+            if (missing_for >= policy.missing_grace || policy.looks_ahead) && answer.at > absence.since {
+                delete_if_proven(&mut plan, node, facts, absence, policy, now);
             }
         }
-        Finding::Missing(_) | Finding::Doubtful(_) => {}
+        Finding::Missing(_) | Finding::Doubtful { .. } => {}
     }
     plan
 }
@@ -86,20 +101,79 @@ fn terminated(Instance { id, state_reason, .. }: &Instance) -> String {
     }
 }
 
-fn delete_if_proven(plan: &mut Plan, node: &Node, absence: &Absence, policy: &Policy, now: Now) {
+fn delete_if_proven(plan: &mut Plan, node: &Node, facts: &Facts, absence: &Absence, policy: &Policy, now: Now) {
     let doubt = if node.kubelet_reports(now.wall) {
         "EC2 does not know this Node's instance, but its kubelet reports, so it is not deleted. \
          If it runs in another account, add a [Site] or exclude it with --node-selector."
+            .into()
+    } else if node.is_out_of_sight || has_outlived_its_lookups(node, facts, policy) {
+        "This Node's kubelet has reported while EC2 did not know its instance, so it runs in another account and is \
+         not deleted. Add a [Site] for that account, or delete the Node once the machine is gone."
+            .into()
     } else if !absence.witnessed {
-        "EC2 knows neither this Node's instance nor any other Node's, so nothing is deleted. \
-         Check that the controller's credentials are for the cluster's account."
+        let unproven = facts.sought_in.iter().find(|sought| sought.absence.is_some_and(|absence| !absence.witnessed));
+        let site = unproven.map(|sought| format!(" in the site {}", sought.site)).unwrap_or_default();
+        format!(
+            "EC2 knows neither this Node's instance nor any other Node's{site}, so nothing is deleted. \
+             Check that the controller's credentials are for the cluster's account."
+        )
     } else {
         let instance = node.instance_id().map_or("its instance".into(), |id| format!("instance {id}"));
-        let why = format!("EC2 has not known {instance} for {}", time::brief(policy.missing_grace));
-        delete(plan, why);
-        return;
+        let grace = time::brief(policy.missing_grace);
+        let why = if policy.looks_ahead {
+            format!("EC2 does not know {instance}, so the Node goes once that has lasted for {grace}")
+        } else {
+            format!("EC2 has not known {instance} for {grace}")
+        };
+        return delete(plan, why);
     };
     plan.events.push(Event::warning(DELETION_WITHHELD, doubt));
+}
+
+/// The event for a Node that some sites miss, while another has been failing for the whole grace period.
+fn held_up_by_a_site(facts: &Facts, policy: &Policy, now: Now) -> Option<Event> {
+    let failure = facts.instance.failure.as_ref().filter(|failure| now.since(failure.since) >= policy.missing_grace)?;
+    let failing = failure.error.site.as_ref()?;
+    let missed = facts.sought_in.iter().filter(|sought| sought.absence.is_some() && sought.site != *failing);
+    let missed = Some(text::list(missed.map(|sought| &sought.site))).filter(|sites| !sites.is_empty())?;
+    let message = format!(
+        "This Node's instance is not in {missed}, but it is not deleted while the site {failing} cannot be asked. {}",
+        failure.error.explanation()
+    );
+    Some(Event::warning(DELETION_WITHHELD, message))
+}
+
+/// Keeps looking up a Ready Node's instance, and more often while it is missing and that is not yet on record.
+fn watch_for_absence(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: Now) {
+    let is_in_question = facts.instance.absence().is_some() && !node.is_out_of_sight;
+    let period =
+        if is_in_question { policy.refresh_period.min(timing::ABSENCE_RECHECK) } else { policy.refresh_period };
+    let slot = plan.every(period, now);
+    plan.look_up(node, facts, slot);
+}
+
+/// Whether the kubelet has reported when EC2 had missed its instance for the whole grace period. Such a machine runs
+/// in another account, and its falling silent later says nothing about its instance.
+fn has_outlived_its_lookups(node: &Node, facts: &Facts, policy: &Policy) -> bool {
+    let Some(Answer { value: Finding::Missing(absence), at }) = facts.instance.answer else { return false };
+    let Some(heartbeat) = node.history.heartbeat_moved.map(|moved| moved.min(at)) else { return false };
+    let is_late_enough = heartbeat > absence.since && absence.length(absence.since, heartbeat) >= policy.missing_grace;
+    is_late_enough && absence.witnessed && !absence.follows_termination
+}
+
+/// Puts on record that the Node is a machine which no site can see, so that this outlasts our restarts. A sighting
+/// clears the record.
+fn out_of_sight_record(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Update {
+    let mut update = Update::default();
+    if facts.instance.since(node.answers_count_from(Part::Power)).is_none() {
+        return update;
+    }
+    if node.is_out_of_sight && facts.instance.found().is_some() && facts.rival.is_none() {
+        update.annotations.insert(OUT_OF_SIGHT_ANNOTATION, None);
+    } else if !node.is_out_of_sight && has_outlived_its_lookups(node, facts, policy) {
+        update.annotations.insert(OUT_OF_SIGHT_ANNOTATION, Some(format!("{:.0}", now.wall)));
+    }
+    update
 }
 
 /// For a Node whose machine is up.
@@ -124,9 +198,12 @@ fn return_to_service(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Polic
     }
 }
 
+pub(super) fn is_our_out_of_service(taint: &Taint) -> bool {
+    taint.key == OUT_OF_SERVICE && taint.value.as_deref() == Some(OUT_OF_SERVICE_VALUE)
+}
+
 fn without_out_of_service(node: &Node) -> Vec<Taint> {
-    let is_ours = |taint: &Taint| taint.key == OUT_OF_SERVICE && taint.value.as_deref() == Some(OUT_OF_SERVICE_VALUE);
-    node.taints.iter().filter(|taint| !is_ours(taint)).cloned().collect()
+    node.taints.iter().filter(|taint| !is_our_out_of_service(taint)).cloned().collect()
 }
 
 fn with_shutdown(mut taints: Vec<Taint>) -> Vec<Taint> {

@@ -1,7 +1,8 @@
 //! The planners of the controllers that look after Nodes: `cloud_node`, `lifecycle`, `topology` and `health`.
 //!
 //! Each first finds the Node's instance (`identity`). From its `topology_status`, the `gate` decides whether the Node
-//! may take work, both when it joins and after a `restart`. `addresses` and `labels` say what it should carry.
+//! may take work, both when it joins and after a `restart`. `addresses` and `labels` say what it should carry, and
+//! `marks` takes off what only aws-ccm writes.
 
 pub mod addresses;
 pub mod claim;
@@ -11,6 +12,7 @@ pub mod health;
 mod identity;
 mod labels;
 pub mod lifecycle;
+pub mod marks;
 mod mismatches;
 #[cfg(test)]
 mod properties;

@@ -18,8 +18,9 @@ use crate::{
         family::Family,
         instance::{Instance, State},
         label::Label,
-        lookup::{Answer, Ask, Check, Facts, Failure, Finding},
+        lookup::{Answer, Ask, Check, Facts, Failure, Finding, Match},
         node::{Node, SHUTDOWN, UNINITIALIZED},
+        overwrite::Part,
         time::Now,
         topology::{Outcome, Refusal, Topology, TopologyAnswer},
         write::{PlannedWrite, Write},
@@ -114,7 +115,7 @@ impl World {
             slinky_topology: Some("aws".into()),
         };
         let addresses = addresses::Policy { families: vec![Family::Ipv4], extent: addresses::Extent::All };
-        let init = cloud_node::Policy { addresses, topology, refresh_period: Duration::from_secs(50) };
+        let init = cloud_node::Policy { addresses, topology, refresh_period: Duration::from_secs(50), health: None };
         let node = testing::node_seen_at(&json, at);
         let now = Now { at, wall: Default::default(), origin: at };
         Self { json, node, facts: Facts::default(), asks: Vec::new(), now, instance_type, init, deleted: false }
@@ -124,6 +125,8 @@ impl World {
         let life = lifecycle::Policy {
             monitor_period: Duration::from_secs(5),
             missing_grace: GRACE,
+            refresh_period: self.init.refresh_period,
+            looks_ahead: false,
             out_of_service_taint: true,
             gate: Some(self.init.topology.clone()),
         };
@@ -134,8 +137,9 @@ impl World {
         ]
     }
 
-    fn reread(&mut self) {
-        self.node = testing::node_seen_at(&self.json, self.now.at).succeeding(&self.node);
+    /// Takes the changes to the `written` parts for our own.
+    fn reread(&mut self, written: &[Part]) {
+        self.node = testing::node_seen_at(&self.json, self.now.at).succeeding(&self.node, written);
     }
 
     fn apply(&mut self, plan: Plan) {
@@ -143,7 +147,7 @@ impl World {
         for PlannedWrite { write, .. } in plan.writes {
             self.deleted |= matches!(write, Write::Delete { .. });
             testing::apply(&mut self.json, &write.request(&self.node, self.now.wall));
-            self.reread();
+            self.reread(&Part::changed_by(&write, &self.node));
         }
     }
 
@@ -180,7 +184,7 @@ impl World {
             Step::TopologyRefuses(code) => self.facts.refusal = Some(Refusal { error: error(code), until: at + GRACE }),
         }
         self.facts.refusal.take_if(|refusal| refusal.until <= self.now.at);
-        self.reread();
+        self.reread(&[]);
         // The topology controller goes last, because it follows up on the writes of both others.
         for controller in [0, 2, 1] {
             self.apply(self.plans().into_iter().nth(controller).unwrap());
@@ -198,7 +202,7 @@ impl World {
         let waited =
             self.facts.instance.failure.as_ref().map_or(Duration::ZERO, |failure| self.now.since(failure.since));
         let check = Check { at: self.now.at, waited, witnessed };
-        let value = Finding::after(previous, instance.map(|instance| Ok(Arc::new(instance))), check);
+        let value = Finding::after(previous, instance.map(|instance| Match::by_id(Arc::new(instance))), check);
         self.facts.instance.answer = Some(Answer { at: self.now.at, value });
         self.facts.instance.failure = None;
     }
@@ -276,6 +280,42 @@ fn a_heartbeat_protects_a_node_for_ten_minutes() {
     assert!(!world.deleted && world.plans()[2].events[0].message.contains("its kubelet reports"));
     world.run(&[Step::Pass(1), miss()]);
     assert!(world.deleted);
+}
+
+#[test]
+fn a_machine_whose_kubelet_outlives_the_grace_period_is_on_record_until_ec2_shows_it() {
+    let miss = || Step::InstanceMissing { witnessed: true };
+    for (last_state, outlives_by, is_kept) in
+        [(State::Running, 61, true), (State::Running, 50, false), (State::Terminated, 61, false)]
+    {
+        let mut world = serving();
+        world.run(&[Step::InstanceIs(last_state), miss(), Step::Pass(outlives_by), Step::Heartbeat, miss()]);
+        assert_eq!(world.node.is_out_of_sight, is_kept, "{last_state} and {outlives_by} s");
+
+        // The controller restarts, and the kubelet falls silent.
+        (world.node, world.facts) = (testing::node_seen_at(&world.json, world.now.at), Facts::default());
+        world.run(&[Step::Ready(false), miss(), Step::Pass(3600), miss()]);
+        assert_eq!(world.deleted, !is_kept);
+        if is_kept {
+            world.run(&[Step::InstanceIs(State::Running), miss(), Step::Pass(61), miss()]);
+            assert!(world.deleted);
+        }
+    }
+}
+
+#[test]
+fn what_another_writer_has_changed_is_undone_only_on_a_newer_answer() {
+    let mut world = serving();
+    world.json["metadata"]["labels"][&*Label::Layer(1).key()] = json!("nn-theirs");
+    world.json["metadata"]["labels"][&*Label::Zone.key()] = json!("their-zone");
+    let labels =
+        |world: &World| [Label::Layer(1), Label::Zone].map(|label| world.node.label(label).unwrap().to_owned());
+    world.run(&[Step::Pass(1)]);
+    assert_eq!(labels(&world), ["nn-theirs", "their-zone"]);
+    world.run(&[Step::InstanceIs(State::Running)]);
+    assert_eq!(labels(&world), ["nn-theirs", "us-west-2a"]);
+    world.run(&[Step::Layers(vec!["nn-new".into()])]);
+    assert_eq!(labels(&world), ["nn-new", "us-west-2a"]);
 }
 
 #[test]

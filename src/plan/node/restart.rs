@@ -6,7 +6,7 @@ use super::{
     labels::Labeller,
 };
 use crate::{
-    model::{label::Label, lookup::Facts, node::Node, time::Now, write::Update},
+    model::{label::Label, lookup::Facts, node::Node, overwrite::Part, time::Now, write::Update},
     plan::{Hold, Plan},
 };
 
@@ -18,8 +18,9 @@ pub(super) fn pass_gate_again(
     policy: &Policy,
     now: Now,
 ) -> Result<Update, Hold> {
-    let since = node.history.readiness_changed;
-    let wait = Wait { since, length: now.since(since) };
+    let restarted = node.history.readiness_changed;
+    let since = restarted.max(node.answers_count_from(Part::Topology));
+    let wait = Wait { since, length: now.since(restarted) };
     let mut labeller = Labeller::new(node, policy);
     let (instance_type, topology) = match identify_since(node, facts, since) {
         Ok(seen) => {

@@ -13,6 +13,16 @@ pub(super) fn spec(present: Option<&str>, topology: &str, zone_id: Option<&str>,
     (!entries.is_empty()).then(|| entries.join(","))
 }
 
+/// The annotation's value without the entries that have the shape of ours, whatever their topology is called.
+pub(super) fn without_our_entries(present: &str) -> Option<String> {
+    let is_ours = |entry: &str| match entry.split(':').collect::<Vec<_>>()[..] {
+        [_, "root", _, .., switch, leaf] => leaf.strip_suffix("-nodes") == Some(switch),
+        _ => false,
+    };
+    let others: Vec<&str> = present.split(',').filter(|entry| !is_ours(entry)).collect();
+    (!others.is_empty()).then(|| others.join(","))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

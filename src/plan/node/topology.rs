@@ -1,6 +1,6 @@
 //! Keeping the topology labels of a Node in service true.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{
     gate::Policy,
@@ -13,6 +13,7 @@ use crate::{
         label::Label,
         lookup::{Facts, Urgency},
         node::{Node, SHUTDOWN},
+        overwrite::Part,
         problem::{ConditionType::TopologyUnavailable, Reason},
         time::Now,
         topology::Outcome,
@@ -40,11 +41,11 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
         policy.sync_period
     };
     let slot = plan.every(period, now);
-    plan.look_up(node, facts, slot.max(node.history.unsettled));
+    plan.look_up(node, facts, slot.max(answers_count_from(node)));
 
     let outcome = seen.and_then(|seen| {
         let inquiry = Inquiry {
-            valid: node.history.unsettled,
+            valid: answers_count_from(node),
             // The instance is refreshed first, so that the question goes out with its present state.
             fresh: now.slot(seen.at, period),
             urgency: if is_owed_layers || may_have_moved(node, facts, now) {
@@ -67,8 +68,13 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
 /// Whether we have seen a reason to doubt its layers, and have had no answer since. Such a Node does not wait for a
 /// round of routine checks, which takes a large fleet many minutes.
 fn may_have_moved(node: &Node, facts: &Facts, now: Now) -> bool {
-    let unsettled = node.history.unsettled;
-    unsettled > now.origin && facts.topology.since(unsettled).is_none()
+    let doubted = answers_count_from(node);
+    doubted > now.origin && facts.topology.since(doubted).is_none()
+}
+
+/// Older answers may describe another host, or be what another writer has just corrected.
+fn answers_count_from(node: &Node) -> Instant {
+    node.history.unsettled.max(node.answers_count_from(Part::Topology))
 }
 
 /// Whether the latest answer is one that EC2 may soon improve on.

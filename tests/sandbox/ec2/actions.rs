@@ -81,7 +81,7 @@ impl Cloud {
         self.instances.get(id).filter(|instance| instance.visible)
     }
 
-    fn check_ids(&self, ids: &[String], unknown: UnknownId) -> Result<(), Refusal> {
+    pub(super) fn check_ids(&self, ids: &[String], unknown: UnknownId) -> Result<(), Refusal> {
         if let Some(id) = ids.iter().find(|id| !id.bytes().skip(2).all(|byte| byte.is_ascii_hexdigit())) {
             return refuse("InvalidInstanceID.Malformed", format!("Invalid id: \"{id}\""));
         }
@@ -141,6 +141,13 @@ impl Cloud {
         (found, next)
     }
 
+    pub(super) fn check_weight(&self, page: &[&Instance]) -> Result<(), Refusal> {
+        match self.heaviest_page {
+            Some((most, fault)) if page.len() > most => refuse(fault, "the page is too heavy"),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn shows_managed(&self, query: &Query) -> Result<bool, Refusal> {
         let is_asked_for = query.get("IncludeManagedResources") == Some("true");
         if is_asked_for && self.quirks.rejects_managed_parameter {
@@ -164,6 +171,7 @@ impl Cloud {
             found.retain(|instance| !instance.managed);
         }
         let (page, token) = self.page(found, query, max_results(query).unwrap_or(1000).min(self.quirks.instance_page));
+        self.check_weight(&page)?;
         // Each becomes text at once, because `json!` copies a whole tree at every level.
         let reservations = page.iter().map(|instance| {
             let description = xml(&self.describe(instance, &mut rng), "item");

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    Cloud, Ec2, Instance,
+    Cloud, Ec2, Instance, UnknownId,
     actions::{Answer, matches, max_results},
     wire::{Query, refuse},
 };
@@ -95,7 +95,9 @@ impl Ec2 {
 
 impl Cloud {
     pub(super) fn lifecycle(&self, instance: &Instance) -> Option<&'static str> {
-        if instance.spot {
+        if instance.interruptible {
+            Some("interruptible-capacity-reservation")
+        } else if instance.spot {
             Some("spot")
         } else if instance.capacity_block.is_some() {
             Some("capacity-block")
@@ -114,7 +116,12 @@ impl Cloud {
     }
 
     pub(super) fn describe_status(&self, query: &Query) -> Answer {
-        let shows_managed = self.shows_managed(query)?;
+        let ids = query.list("InstanceId", "");
+        if ids.len() > 100 || (!ids.is_empty() && max_results(query).is_some()) {
+            return refuse("InvalidParameterCombination", "at most 100 IDs, and no MaxResults with them");
+        }
+        self.check_ids(&ids, UnknownId::FailsAndIsNamed)?;
+        let shows_managed = self.shows_managed(query)? || !ids.is_empty();
         let shows_all = query.get("IncludeAllInstances") == Some("true");
         let mut found: Vec<_> = self
             .instances
@@ -122,6 +129,7 @@ impl Cloud {
             .filter(|instance| {
                 instance.visible && (shows_managed || !instance.managed) && (shows_all || instance.state == "running")
             })
+            .filter(|instance| ids.is_empty() || ids.contains(&instance.id))
             .collect();
         for (name, patterns) in query.filters() {
             match name.strip_suffix(".status") {
@@ -137,6 +145,7 @@ impl Cloud {
             }
         }
         let (page, token) = self.page(found, query, max_results(query).unwrap_or(1000).min(self.quirks.instance_page));
+        self.check_weight(&page)?;
         Ok(json!({ "instanceStatusSet": page.into_iter().map(status).collect::<Value>(), "nextToken": token }))
     }
 

@@ -69,6 +69,8 @@ pub struct Cloud {
     pub faults: HashMap<String, (&'static str, usize)>,
     /// For an action and an instance: the fault of every such call that names the instance, or its interface.
     pub instance_faults: HashMap<(String, String), &'static str>,
+    /// A page with more instances than this meets the fault, which is [`HANG`] or [`FLOOD`].
+    pub heaviest_page: Option<(usize, &'static str)>,
     /// A zone that is down. DescribeInstances then works only if it names instances, and none of them is there.
     pub outage: Option<String>,
     /// After this many more writes every call hangs, so that a test can kill the caller at that step.
@@ -142,6 +144,7 @@ pub struct Instance {
     pub capacity_block: Option<String>,
     pub reservation: Option<String>,
     pub spot: bool,
+    pub interruptible: bool,
     /// The checks that do not pass.
     pub checks: BTreeMap<String, health::Failing>,
     pub events: Vec<health::ScheduledEvent>,
@@ -299,6 +302,7 @@ impl Cloud {
             latency: Duration::ZERO,
             faults: HashMap::new(),
             instance_faults: HashMap::new(),
+            heaviest_page: None,
             outage: None,
             writes_until_freeze: None,
             buckets: buckets.map(|(action, size, per_second)| (action.into(), Bucket::new(size, per_second))).collect(),

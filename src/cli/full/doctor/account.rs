@@ -3,28 +3,39 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
+use k8s_openapi::jiff::Timestamp;
 
-use super::{Check, Status, finding, ok};
+use super::{Check, Status, finding, instances::ReadyNodes, ok};
 use crate::{
     aws::{Elb, SampleResources, Site, Sites, TableSelector},
     config::settings::Settings,
     model::{
         action::Action,
         aws_error::{AwsError, ErrorKind},
-        ids::InstanceId,
+        controller::Controller,
         instance::Instance,
         node::Node,
+        route::RouteTable,
     },
-    plan::network::routes::{FIRST_ROUTES_REMEDY, first_routes_warning},
+    plan::network::{
+        need,
+        routes::{FIRST_ROUTES_REMEDY, first_routes_warning},
+    },
+    text::count,
 };
 
-/// How many Ready Nodes are tried, to find one whose instance is in a given site.
-const SAMPLE_SIZE: usize = 200;
+/// What the checks of AWS know of the cluster.
+pub struct Cluster<'a> {
+    pub nodes: &'a [Node],
+    /// Whether the leader has found that the cluster works without routes.
+    pub routes_stay_off: bool,
+}
 
 /// The checks of a `[Site]` have its name before theirs.
-pub async fn checks_of_all(settings: &Settings, sites: &Sites, nodes: &[Node]) -> Vec<Check> {
+pub async fn checks_of_all(settings: &Settings, sites: &Sites, cluster: &Cluster<'_>) -> Vec<Check> {
+    let ready = ReadyNodes::look_up(sites, cluster.nodes).await;
     let of_site = async |site: &Site| {
-        let mut checks = checks(settings, site, nodes).await;
+        let mut checks = checks(settings, site, cluster, &ready).await;
         if !site.location.is_home() {
             for check in &mut checks {
                 check.name = format!("{}: {}", site.location.name, check.name);
@@ -35,7 +46,7 @@ pub async fn checks_of_all(settings: &Settings, sites: &Sites, nodes: &[Node]) -
     join_all(sites.all().map(of_site)).await.into_iter().flatten().collect()
 }
 
-async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Check> {
+async fn checks(settings: &Settings, site: &Site, cluster: &Cluster<'_>, ready: &ReadyNodes<'_>) -> Vec<Check> {
     let summary = site.location.summary(settings).into_iter();
     let mut checks: Vec<_> =
         summary.map(|(name, setting)| ok(name, format!("{}, from {}", setting.value, setting.source))).collect();
@@ -56,28 +67,13 @@ async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Check> 
 
     let ec2 = &site.ec2;
     let is_home = site.location.is_home();
-    let ready = nodes.iter().filter(|node| node.ready && node.may_be_in(&site.location.region.value));
-    let mut ids: Vec<InstanceId> = ready.filter_map(|node| node.instance_id().cloned()).collect();
-    fastrand::shuffle(&mut ids);
-    ids.truncate(if settings.cloud.sites.is_empty() { 1 } else { SAMPLE_SIZE });
-    let mut instance = None;
-    if let Some(first) = ids.first()
-        && let Ok(mut found) = ec2.instances(&ids).await
-    {
-        instance = found.pop();
-        checks.push(match &instance {
-            Some(instance) => ok("account", format!("EC2 knows {}, the instance of a Ready Node", instance.id)),
-            None if site.location.names_its_account => {
-                ok("account", "none of the Ready Nodes that were tried is in it")
-            }
-            None => finding(
-                Status::Warn,
-                "account",
-                format!("EC2 does not know {first}, the instance of a Ready Node"),
-                "Check the credentials' account and the region.",
-            ),
-        });
+    let mut found = ready.found_in(site);
+    if is_home {
+        checks.extend(ready.check_of_all());
+    } else {
+        checks.push(ok("account", format!("it has the instances of {}", count(found.len(), "Ready Node"))));
     }
+    let instance = found.pop();
     let mut samples = SampleResources {
         instance: instance.as_ref().map(|instance| instance.id.clone()),
         interface: instance.as_ref().and_then(|instance| Some(instance.interfaces.first()?.id.clone())),
@@ -91,31 +87,42 @@ async fn checks(settings: &Settings, site: &Site, nodes: &[Node]) -> Vec<Check> 
         checks.push(check);
     }
 
-    if let Some(selector) = TableSelector::new(settings, site).filter(|_| is_home && settings.routes.is_some())
+    let mut controllers = settings.controllers.clone();
+    controllers.retain(|controller| is_home || controller.descriptor().works_in_every_site);
+    if let Some(selector) = TableSelector::new(settings, site).filter(|_| controllers.contains(&Controller::Route))
         && let Ok(tables) = ec2.route_tables(&selector).await
     {
-        samples.table = tables.first().map(|table| table.id.clone());
-        checks.push(match tables.len() {
-            0 => finding(
-                Status::Fail,
-                "route tables",
-                format!("none has {selector}"),
-                "Tag the cluster's tables, or set RouteTableID.",
-            ),
-            found => ok("route tables", format!("{found} with {selector}")),
-        });
-        if let Some(warning) = first_routes_warning(&tables, &Vec::from_iter(nodes)) {
-            checks.push(finding(Status::Warn, "routes", warning, FIRST_ROUTES_REMEDY));
+        let nodes = Vec::from_iter(cluster.nodes);
+        if !settings.insists_on_routes() && need::stay_off(&tables, &nodes, cluster.routes_stay_off, Timestamp::now()) {
+            checks.push(ok("routes", format!("{}. {}", need::STAY_OFF, need::STAY_OFF_REMEDY)));
+            controllers.remove(&Controller::Route);
+        } else {
+            samples.table = tables.first().map(|table| table.id.clone());
+            checks.extend(route_tables(&selector, &tables, &nodes));
         }
     }
-    let descriptors = settings.controllers.iter().map(|controller| controller.descriptor());
-    let actions: BTreeSet<_> = descriptors
-        .filter(|descriptor| is_home || descriptor.works_in_every_site)
-        .flat_map(|descriptor| descriptor.iam)
-        .collect();
-    checks.extend(join_all(actions.into_iter().map(|&action| iam(site, action, &samples))).await.into_iter().flatten());
+    let actions: BTreeSet<_> = controllers.iter().flat_map(|controller| controller.descriptor().iam).collect();
+    let rights = join_all(actions.into_iter().map(|&action| iam(settings, site, action, &samples))).await;
+    checks.extend(rights.into_iter().flatten());
     if let Some(elb) = &site.elb {
         checks.push(load_balancer_rights(elb).await);
+    }
+    checks
+}
+
+fn route_tables(selector: &TableSelector, tables: &[RouteTable], nodes: &[&Node]) -> Vec<Check> {
+    const NAME: &str = "route tables";
+    let mut checks = vec![match tables.len() {
+        0 => finding(
+            Status::Fail,
+            NAME,
+            format!("none has {selector}"),
+            "Tag the cluster's tables, or set RouteTableID.",
+        ),
+        found => ok(NAME, format!("{found} with {selector}")),
+    }];
+    if let Some(warning) = first_routes_warning(tables, nodes) {
+        checks.push(finding(Status::Warn, "routes", warning, FIRST_ROUTES_REMEDY));
     }
     checks
 }
@@ -159,7 +166,7 @@ async fn load_balancer_rights(elb: &Elb) -> Check {
 }
 
 /// `None` for an action that has no DryRun.
-async fn iam(site: &Site, action: Action, samples: &SampleResources) -> Option<Check> {
+async fn iam(settings: &Settings, site: &Site, action: Action, samples: &SampleResources) -> Option<Check> {
     let name = action.iam_name();
     let mut outcome = site.ec2.dry_run(action, samples).await?;
     // A running controller draws on the same quota.
@@ -169,7 +176,13 @@ async fn iam(site: &Site, action: Action, samples: &SampleResources) -> Option<C
         }
     }
     let Err(error) = outcome else { return Some(ok(&name, "allowed")) };
+    // Under the Go CCM's policy all else works, so health is missed only by those who have asked for it by name.
+    let is_optional =
+        Controller::Health.alone_calls(action) && !settings.named_controllers.contains(&Controller::Health);
     Some(match error.kind() {
+        ErrorKind::Unauthorized if is_optional => {
+            finding(Status::Warn, &name, "denied, so Nodes lack the faults or dates that come from it", error.remedy())
+        }
         ErrorKind::Unauthorized if action == Action::ModifyNetworkInterfaceAttribute => {
             finding(Status::Warn, &name, "denied, which matters for instances with several interfaces", error.remedy())
         }

@@ -2,6 +2,7 @@
 
 mod account;
 mod cluster;
+mod instances;
 mod rbac;
 
 use std::{process::ExitCode, sync::Arc};
@@ -13,9 +14,13 @@ use serde::Serialize;
 use crate::{
     aws::{self, Sites},
     cli::{DoctorOptions, TextFormat, print},
-    config::{flags::given, settings::Settings},
+    config::{
+        flags::{Flags, given},
+        settings::Settings,
+    },
     k8s::{self, Connection},
-    model::{census::Census, controller::Controller, scope::Scope},
+    model::{census::Census, controller::Controller, leader::Leader, scope::Scope},
+    plan::lease,
     runtime::authority::Authority,
     text::{count, printable},
 };
@@ -70,21 +75,46 @@ fn table(checks: &[Check]) -> String {
     checks.iter().map(line).collect()
 }
 
+/// The first aws-ccm that holds one of the Leases, with that Lease's name. One that cannot be read counts as none.
+async fn live_leader<'a>(connection: &Connection, flags: &'a Flags) -> Option<(&'a str, Leader)> {
+    let election = &flags.election;
+    for name in given(&election.leader_elect_resource_name).map_or(lease::DEFAULT_NAMES.into(), |name| vec![name]) {
+        match k8s::lease_status(connection, &election.leader_elect_resource_namespace, name).await {
+            Ok(Some(status)) if status.live_leader(Timestamp::now()).is_some() => return Some((name, status.leader?)),
+            // The server is out of reach, which a later check reports.
+            Err(error) if error.status().is_none() => return None,
+            _ => {}
+        }
+    }
+    None
+}
+
 async fn examine(options: &DoctorOptions) -> Vec<Check> {
-    let settings = match Settings::load(&options.account.flags) {
+    let flags = &options.account.flags;
+    let mut settings = match Settings::load(flags) {
         Ok(settings) => settings,
         Err(error) => return vec![finding(Status::Fail, "config", format!("{error:#}"), "See docs/configuration.md.")],
     };
+    let connection = k8s::for_tool(&settings.api_server, given(&options.account.context)).map(Connection::new);
+    let leader = match &connection {
+        Ok(connection) => live_leader(connection, flags).await,
+        Err(_) => None,
+    };
+    let mut source = String::new();
+    if let Some((lease_name, leader)) = leader.as_ref().filter(|_| flags.controllers.is_empty()) {
+        settings.follow(leader, lease_name, flags);
+        source = format!(", as the leader on the Lease {lease_name} runs them");
+    }
     let names: Vec<_> = settings.controllers.iter().map(|controller| controller.alias()).collect();
     let mut checks = vec![
         ok(
             "config",
             settings.cloud_config_path.as_ref().map_or("no cloud config".into(), |path| path.to_string_lossy()),
         ),
-        ok("controllers", names.join(", ")),
+        ok("controllers", names.join(", ") + &source),
     ];
-    let warnings =
-        settings.cloud.warnings.iter().cloned().chain(aws::allowlist_warning(&settings.topology.policy.allowlist));
+    let warnings = settings.cloud.warnings.iter().chain(&settings.cloud.remarks).cloned();
+    let warnings = warnings.chain(aws::allowlist_warning(&settings.topology.policy.allowlist));
     checks.extend(warnings.map(|warning| finding(Status::Warn, "config", warning, "Correct or remove it.")));
 
     let sites = aws::discover(&settings, Arc::new(Authority::dry_run())).await;
@@ -94,7 +124,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
         ..Scope::default()
     };
     let cluster = async {
-        let connection = Connection::new(k8s::for_tool(&settings.api_server, given(&options.account.context))?);
+        let connection = connection?;
         let mut nodes = k8s::list_nodes(&connection, &scope, "").await?;
         let census = Census::of(&nodes);
         nodes.retain(|node| node.is_ours());
@@ -102,9 +132,13 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
     };
     let cluster = cluster.await;
     match &sites {
-        Ok(sites) => checks.extend(
-            account::checks_of_all(&settings, sites, cluster.as_ref().map_or(&[], |(_, nodes, _)| nodes)).await,
-        ),
+        Ok(sites) => {
+            let cluster = account::Cluster {
+                nodes: cluster.as_ref().map_or(&[], |(_, nodes, _)| nodes),
+                routes_stay_off: leader.is_some_and(|(_, leader)| leader.routes_stay_off),
+            };
+            checks.extend(account::checks_of_all(&settings, sites, &cluster).await);
+        }
         Err(error) => {
             checks.push(finding(Status::Fail, "discovery", format!("{error:#}"), "See docs/configuration.md."))
         }

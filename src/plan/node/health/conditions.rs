@@ -2,73 +2,65 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::Subject;
+use super::{
+    Policy,
+    news::{HealthNews, News, Obstacle},
+};
 use crate::{
     model::{
-        capacity::Purchase,
-        health::{Check, Maintenance, Polled, Report, Verdict},
+        health::{Check, Maintenance, Verdict},
         problem::{Event, Status},
         write::Write,
     },
-    plan::{Condition, ConditionType, Importance, Node, Plan, PlannedWrite},
+    plan::{Condition, ConditionType, Importance, Node, Now, PlannedWrite},
 };
 
-/// After this many failed polls a fault is no longer asserted, so that nothing is replaced on old news.
-pub(super) const STALE_AFTER_POLLS: u32 = 5;
 /// How our message begins. `MaintenancePlanned` is Kubernetes' own condition, and nothing else says who set it.
 const OUR_MAINTENANCE: &str = "EC2 has scheduled ";
 
-/// What the latest poll says about one check of one Node.
-enum News<'a> {
-    Passes,
-    Verdict(&'a Verdict),
-    /// There has been none for too long.
-    Stale,
-    None,
+pub fn is_our_maintenance(condition: &Condition) -> bool {
+    condition.kind == ConditionType::MaintenancePlanned && condition.message.starts_with(OUR_MAINTENANCE)
 }
 
-fn news<'a>(check: Check, subject: &Subject<'_>, report: &'a Report) -> News<'a> {
-    let id: &str = match (check, subject.purchase, subject.id) {
-        (Check::Interconnect, Some(Purchase { block: Some(block), .. }), _) => block,
-        (Check::Interconnect, Some(_), _) => return News::Passes,
-        (Check::Interconnect, None, _) if subject.is_out_of_sight => return News::Stale,
-        (Check::Interconnect, None, _) | (_, _, None) => return News::None,
-        (_, _, Some(instance)) => instance,
-    };
-    match report.check(check) {
-        Polled::Answered(verdicts) => verdicts.get(id).map_or(News::Passes, News::Verdict),
-        Polled::Failed { polls, .. } if *polls >= STALE_AFTER_POLLS => News::Stale,
-        Polled::Failed { .. } | Polled::NotYet => News::None,
-    }
+/// The writes that bring the Node's conditions in line with the news.
+pub(super) fn writes(node: &Node, news: &HealthNews<'_>, policy: &Policy, now: Now) -> Vec<PlannedWrite> {
+    let of_checks = news.checks.iter().filter_map(|&(check, news)| of_check(node, check, news, policy, now));
+    of_checks.chain(news.maintenance.answered().and_then(|event| of_maintenance(node, event))).collect()
 }
 
-pub(super) fn check(plan: &mut Plan, node: &Node, check: Check, subject: &Subject<'_>, report: &Report) {
+fn of_check(node: &Node, check: Check, news: News<&Verdict>, policy: &Policy, now: Now) -> Option<PlannedWrite> {
     let kind = check.condition();
-    match news(check, subject, report) {
-        News::Passes => plan.clear_condition(node, kind),
-        News::Verdict(Verdict::Impaired { since, remedy }) => {
-            let condition =
-                Condition::new(kind, Status::True, "Impaired", fault_message(check, *since, remedy.as_deref()));
-            announce(plan, node, Condition { since: *since, ..condition }, &kind.to_string());
+    let present = node.condition(kind);
+    // The condition's time is when the fault began, also through a spell of doubt.
+    let began = present.and_then(|condition| condition.since);
+    let (reason, message) = match news {
+        News::Answered(Verdict::Passes) => return present.map(|_| Write::ClearCondition(kind).into()),
+        News::Answered(Verdict::Impaired { since, remedy }) => {
+            let message = fault_message(check, *since, remedy.as_deref());
+            let condition = Condition::new(kind, Status::True, "Impaired", message);
+            return announcement(node, Condition { since: since.or(began), ..condition });
         }
-        News::Verdict(Verdict::Undecided) => {
-            doubt(
-                plan,
-                node,
-                kind,
-                "InsufficientData",
-                "It was impaired, and EC2 now has too little data to tell. Wait for its next check.",
-            );
+        News::Answered(Verdict::Undecided) => {
+            ("InsufficientData", "It was impaired, and EC2 now has too little data to tell. Wait for its next check.")
         }
-        News::Stale => doubt(
-            plan,
-            node,
-            kind,
-            "PollFailed",
-            "It was impaired when EC2 last answered. The controller's log says why polls fail.",
+        News::Answered(Verdict::NotRun) => {
+            ("NotChecked", "It was impaired, and is now stopped or starting. Wait until EC2 has checked it again.")
+        }
+        News::Unchecked { last_answered, .. } if !policy.is_stale(last_answered, now) => return None,
+        // Another writer's `Unknown` says the same as ours would.
+        News::Unchecked { .. } if !present?.holds() => return None,
+        News::Unchecked { cause: Obstacle::CallsFail, .. } => {
+            ("PollFailed", "It was impaired when EC2 last answered. The controller's log says why polls fail.")
+        }
+        News::Unchecked { cause: Obstacle::NoSiteHasIt, .. } => (
+            "InstanceNotFound",
+            "It was impaired, and no site has its instance now. Check the controller's credentials and its sites.",
         ),
-        News::None => {}
-    }
+        News::None => return None,
+    };
+    // Doubt gives no condition to a Node that has none.
+    let doubt = Condition { since: present?.since, ..Condition::new(kind, Status::Unknown, reason, message) };
+    (!node.has_condition(&doubt)).then(|| Write::SetCondition(doubt).into())
 }
 
 fn fault_message(check: Check, since: Option<Timestamp>, ec2s_remedy: Option<&str>) -> String {
@@ -88,41 +80,27 @@ fn fault_message(check: Check, since: Option<Timestamp>, ec2s_remedy: Option<&st
     }
 }
 
-/// Turns a fault's condition to `Unknown`. A Node without one gets none.
-fn doubt(plan: &mut Plan, node: &Node, kind: ConditionType, reason: &str, message: &str) {
-    let condition = Condition::new(kind, Status::Unknown, reason, message);
-    if node.condition(kind).is_some() && !node.has_condition(&condition) {
-        plan.write(Write::SetCondition(condition));
-    }
-}
-
 /// Sets a condition, with one event. The condition outlasts the event, so that is not renewed.
-fn announce(plan: &mut Plan, node: &Node, condition: Condition, event_reason: &str) {
+fn announcement(node: &Node, condition: Condition) -> Option<PlannedWrite> {
     if node.has_condition(&condition) {
-        return;
+        return None;
     }
-    let event = Event::warning(event_reason, &condition.message);
-    plan.writes.push(PlannedWrite {
-        write: Write::SetCondition(condition),
-        event: Some(event),
-        importance: Importance::Warning,
-    });
+    let event = Event::warning(&condition.kind.to_string(), &condition.message);
+    Some(PlannedWrite { write: Write::SetCondition(condition), event: Some(event), importance: Importance::Warning })
 }
 
-pub(super) fn maintenance(plan: &mut Plan, node: &Node, subject: &Subject<'_>, report: &Report) {
+fn of_maintenance(node: &Node, event: Option<&Maintenance>) -> Option<PlannedWrite> {
     let kind = ConditionType::MaintenancePlanned;
-    let (Some(id), Some(all)) = (subject.id, report.maintenance.answer()) else { return };
     let present = node.condition(kind);
-    let is_ours = present.is_some_and(|condition| condition.message.starts_with(OUR_MAINTENANCE));
+    let is_ours = present.is_some_and(is_our_maintenance);
     let is_held_by_another = !is_ours && present.is_some_and(|condition| condition.status != Status::False);
-    match all.get(id) {
-        Some(event) if !is_held_by_another => {
-            let condition =
-                Condition::new(kind, Status::True, &maintenance_reason(&event.code), maintenance_message(event));
-            announce(plan, node, condition, &kind.to_string());
+    match event {
+        Some(_) if is_held_by_another => None,
+        Some(event) => {
+            let reason = maintenance_reason(&event.code);
+            announcement(node, Condition::new(kind, Status::True, &reason, maintenance_message(event)))
         }
-        None if is_ours => plan.clear_condition(node, kind),
-        Some(_) | None => {}
+        None => is_ours.then(|| Write::ClearCondition(kind).into()),
     }
 }
 

@@ -1,45 +1,23 @@
 //! The label `available-until`, and the two dates that it is the earlier of.
 
+use std::collections::HashMap;
+
 use k8s_openapi::jiff::Timestamp;
 
-use super::Subject;
+use super::news::{HealthNews, News};
 use crate::{
     model::{
-        capacity::{Dates, Reservation, termination_start},
-        health::Report,
+        capacity::{Dates, Purchase, Reservation, termination_start},
+        ids::{BlockId, ReservationId},
+        label::Label,
     },
-    plan::{Node, Update, node::health::Label},
+    plan::{Node, Update},
 };
 
-/// What a poll says about one date.
-#[derive(Clone, Copy)]
-enum News {
-    Date(Timestamp),
-    NoDate,
-    None,
-}
-
-impl News {
-    fn applied_to(self, stored: Option<Timestamp>) -> Option<Timestamp> {
-        match self {
-            Self::Date(date) => Some(date),
-            Self::NoDate => None,
-            Self::None => stored,
-        }
-    }
-}
-
-pub(super) fn update(update: &mut Update, node: &Node, subject: &Subject<'_>, report: &Report) {
-    let maintenance = maintenance(subject, report);
-    let termination = termination(node, subject, report);
-    let dates = Dates {
-        maintenance: maintenance.applied_to(node.dates.maintenance),
-        termination: termination.applied_to(node.dates.termination),
-    };
-
+pub(super) fn update(update: &mut Update, node: &Node, news: &HealthNews<'_>) {
     let annotations = [
-        (Dates::MAINTENANCE_ANNOTATION, node.dates.maintenance, dates.maintenance),
-        (Dates::TERMINATION_ANNOTATION, node.dates.termination, dates.termination),
+        (Dates::MAINTENANCE_ANNOTATION, node.dates.maintenance, news.dates.maintenance),
+        (Dates::TERMINATION_ANNOTATION, node.dates.termination, news.dates.termination),
     ];
     for (key, stored, date) in annotations {
         if date != stored {
@@ -48,32 +26,33 @@ pub(super) fn update(update: &mut Update, node: &Node, subject: &Subject<'_>, re
     }
 
     // A label that has lost its annotations is still a date, and no error may clear one.
-    let is_all_known = matches!((maintenance, termination), (News::NoDate, News::NoDate));
-    if dates.earlier().is_some() || node.dates.earlier().is_some() || is_all_known {
-        let seconds = dates.earlier().map(|date| date.as_second().max(0).to_string());
+    let is_all_known = news.maintenance.answered().is_some() && news.termination.answered().is_some();
+    if news.dates.earlier().is_some() || node.dates.earlier().is_some() || is_all_known {
+        let seconds = news.dates.earlier().map(|date| date.as_second().max(0).to_string());
         update.set_label(node, Label::AvailableUntil, seconds.as_deref());
     }
 }
 
-fn maintenance(subject: &Subject<'_>, report: &Report) -> News {
-    let (Some(id), Some(all)) = (subject.id, report.maintenance.answer()) else { return News::None };
-    all.get(id).map_or(News::NoDate, |event| News::Date(event.start))
-}
-
-fn termination(node: &Node, subject: &Subject<'_>, report: &Report) -> News {
-    let Some(purchase) = subject.purchase else { return News::None };
+/// When EC2 begins to terminate the instances of the Node's Capacity Block, if it is in one.
+pub(super) fn termination(
+    node: &Node,
+    purchase: Option<&Purchase>,
+    reservations: Option<&HashMap<ReservationId, Reservation>>,
+    ultraservers: Option<&HashMap<BlockId, bool>>,
+) -> News<Option<Timestamp>> {
+    let Some(purchase) = purchase else { return News::None };
     if !purchase.is_in_block() {
-        return News::NoDate;
+        return News::Answered(None);
     }
     // A reservation that is not listed may be newer than the poll.
-    let reservation = purchase.reservation.as_ref().and_then(|id| report.reservations.answer()?.get(id));
+    let reservation = purchase.reservation.as_ref().and_then(|id| reservations?.get(id));
     let Some(Reservation { end: Some(end), block, .. }) = reservation else { return News::None };
 
     let is_ultraserver = match purchase.block.as_ref().or(block.as_ref()) {
-        Some(block) => report.ultraservers.answer().and_then(|all| all.get(block).copied()),
+        Some(block) => ultraservers.and_then(|all| all.get(block).copied()),
         None => Some(false),
     };
     // In doubt the earlier time is the safe one, unless the Node's date shows that the later one was right.
     let was_ordinary = node.dates.termination == Some(termination_start(*end, false));
-    News::Date(termination_start(*end, is_ultraserver.unwrap_or(!was_ordinary)))
+    News::Answered(Some(termination_start(*end, is_ultraserver.unwrap_or(!was_ordinary))))
 }

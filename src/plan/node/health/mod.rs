@@ -1,28 +1,42 @@
 //! Publishing on a Node whether it is sick, and how long it has left.
 //!
-//! A poll's `Report` becomes `conditions` and `dates`. The `taints` follow from those, as they stand on the Node.
-//! Throughout, a listing that has failed changes nothing: only EC2's word ends a fault or a date.
+//! The polls and look-ups become the `news` of one Node, and its `conditions`, `dates` and `taints` follow from that.
+//! The `budget` says which Nodes may be tainted. Throughout, silence changes nothing: only EC2's word about this very
+//! instance ends a fault or a date.
 
+pub mod budget;
 mod conditions;
 mod dates;
+mod news;
 #[cfg(test)]
 mod properties;
 pub mod taints;
+#[cfg(test)]
+mod tests;
+#[cfg(test)]
+mod world;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use strum::IntoEnumIterator;
-
-use super::identity::{identify, is_not_on_ec2};
+pub use self::conditions::is_our_maintenance;
+use self::{budget::Need, news::HealthNews};
+use super::{
+    identity::{identify, is_not_on_ec2},
+    marks,
+};
 use crate::{
     model::{
-        capacity::Purchase,
-        health::{Check, Report},
-        ids::InstanceId,
+        controller::Controller,
+        health::MayTaint,
+        instance::State,
         label::{self, Label},
         lookup::Facts,
+        overwrite::Part,
+        scope::Ignored,
+        write::{PlannedWrite, Write},
     },
-    plan::{Node, Now, Plan, Update},
+    plan::{Hold, Node, Now, Plan, Update},
+    timing,
 };
 
 #[derive(Clone, Debug)]
@@ -33,66 +47,105 @@ pub struct Policy {
     pub taints: taints::Policy,
 }
 
-/// What is known of one Node's instance.
-struct Subject<'a> {
-    /// `None` if it is not known, or if this account does not have the instance, so that its listings say nothing.
-    id: Option<&'a InstanceId>,
-    /// `None` until the instance has been described while running. A stopped one is in no reservation.
-    purchase: Option<&'a Purchase>,
-    /// Whether the instance could not be described for as long as it takes a check to go stale.
-    is_out_of_sight: bool,
-}
-
-/// `admission` says whether the Node may have a taint that counts towards the limit.
-pub fn plan(
-    node: &Node,
-    facts: &Facts,
-    report: &Report,
-    admission: taints::Admission,
-    policy: &Policy,
-    now: Now,
-) -> Plan {
+pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     let mut plan = Plan::default();
-    // A write to an uninitialized Node could make the one that initializes it fail, and so delay that.
+    if !node.is_ours() {
+        leave(&mut plan, node, policy, now);
+        return plan;
+    }
+    // An uninitialized Node gets its marks with the write that releases it.
     if node.query().is_none() || node.deleting || node.is_uninitialized() || is_not_on_ec2(node, facts) {
         return plan;
     }
 
-    let subject = look_up(&mut plan, node, facts, policy, now);
-    let mut update = Update::default();
-    dates::update(&mut update, node, &subject, report);
-    if let Some(purchase) = subject.purchase {
-        update.set_label(node, Label::CapacityType, Some(purchase.capacity_type.into()));
-        update.set_label(
-            node,
-            Label::Reservation,
-            purchase.reservation.as_deref().filter(|id| label::is_legal_value(id)),
-        );
-    }
+    look_up(&mut plan, node, facts, policy, now);
+    let news = HealthNews::gather(&mut plan, node, facts, policy, now);
+    let update = labels_and_taints(&mut plan, node, &news, facts, policy, now);
+    // A taint never stands without the condition that explains it.
+    let (cleared, set): (Vec<PlannedWrite>, Vec<PlannedWrite>) = conditions::writes(node, &news, policy, now)
+        .into_iter()
+        .partition(|planned| matches!(planned.write, Write::ClearCondition(_)));
+    plan.writes.extend(set);
     plan.update(update);
-    for check in Check::iter() {
-        conditions::check(&mut plan, node, check, &subject, report);
-    }
-    conditions::maintenance(&mut plan, node, &subject, report);
-
-    if plan.writes.is_empty() {
-        taints::update(&mut plan, node, report, admission, &policy.taints, now);
-    }
+    plan.writes.extend(cleared);
     plan
 }
 
-fn look_up<'a>(plan: &mut Plan, node: &'a Node, facts: &'a Facts, policy: &Policy, now: Now) -> Subject<'a> {
-    let instance = identify(node, facts).ok().map(|seen| seen.instance);
-    let is_settled = instance.is_some_and(|instance| instance.is_running());
-    let period = if is_settled { policy.refresh_period } else { policy.poll_period };
-    let slot = plan.every(period, now);
-    plan.look_up(node, facts, slot.max(node.history.unsettled));
+/// The marks for the write that puts a Node into service, whose instance has been known `since` that time. Any
+/// conditions go into the `plan`, ahead of that write. The Node waits briefly for marks that are on their way.
+pub(super) fn marks_for_release(
+    plan: &mut Plan,
+    node: &Node,
+    facts: &Facts,
+    since: Instant,
+    policy: &Policy,
+    now: Now,
+) -> Result<Update, Hold> {
+    if facts.report.awaits_status() {
+        plan.wait_briefly(now.origin, now)?;
+    }
+    let news = HealthNews::gather(plan, node, facts, policy, now);
+    let awaits_place = facts.may_taint != MayTaint::Yes && policy.taints.rank(node, &news, now.wall).is_some();
+    let deadline = since.max(now.origin) + timing::MAX_WAIT_FOR_MARKS;
+    if (awaits_place || awaits_date(facts, &news)) && now.at < deadline {
+        plan.wake_by(deadline);
+        return Err(Hold::Waiting);
+    }
+    plan.writes.extend(conditions::writes(node, &news, policy, now));
+    Ok(labels_and_taints(plan, node, &news, facts, policy, now))
+}
 
-    let is_missing = facts.instance.answer.is_some() && instance.is_none();
-    let stale_after = policy.poll_period.saturating_mul(conditions::STALE_AFTER_POLLS);
-    Subject {
-        id: if is_missing { None } else { instance.map(|instance| &instance.id).or(node.instance_id()) },
-        purchase: instance.filter(|instance| instance.is_running()).map(|instance| &instance.purchase),
-        is_out_of_sight: facts.instance.failure.as_ref().is_some_and(|failure| now.since(failure.since) >= stale_after),
+/// What the Node means to the taint budget.
+pub fn need(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Need {
+    let is_down = |state| !matches!(state, State::Pending | State::Running | State::Unknown);
+    let is_instance_down = facts.instance.found().is_some_and(|instance| is_down(instance.state));
+    if !node.is_ours() || node.deleting || is_instance_down || facts.instance.absence().is_some() {
+        return Need::Exempt;
+    }
+    let news = HealthNews::gather(&mut Plan::default(), node, facts, policy, now);
+    policy.taints.rank(node, &news, now.wall).map_or(Need::Nothing, Need::Taint)
+}
+
+/// Whether the Node is in a Capacity Block whose end a poll may yet bring.
+fn awaits_date(facts: &Facts, news: &HealthNews<'_>) -> bool {
+    let is_in_block = facts.instance.found().is_some_and(|instance| instance.purchase.is_in_block());
+    let is_ruled_out = facts.report.reservations.is_ruled_out() || facts.report.maintenance.is_ruled_out();
+    is_in_block && news.dates.termination.is_none() && !is_ruled_out
+}
+
+fn look_up(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: Now) {
+    let is_running = identify(node, facts).is_ok_and(|seen| seen.instance.is_running());
+    let slot = plan.every(if is_running { policy.refresh_period } else { policy.poll_period }, now);
+    plan.look_up(node, facts, slot.max(node.history.unsettled).max(node.answers_count_from(Part::Health)));
+}
+
+fn labels_and_taints(
+    plan: &mut Plan,
+    node: &Node,
+    news: &HealthNews<'_>,
+    facts: &Facts,
+    policy: &Policy,
+    now: Now,
+) -> Update {
+    let mut update = Update::default();
+    dates::update(&mut update, node, news);
+    if let Some(purchase) = news.purchase {
+        let reservation = purchase.reservation.as_deref().filter(|id| label::is_legal_value(id));
+        update.set_label(node, Label::CapacityType, Some(purchase.capacity_type.into()));
+        update.set_label(node, Label::Reservation, reservation);
+    }
+    update.set_taints(node, taints::desired(plan, node, news, facts.may_taint, policy, now));
+    update
+}
+
+/// Sees to the marks of a Node that is not ours, unless another writer has shown that it keeps them.
+fn leave(plan: &mut Plan, node: &Node, policy: &Policy, now: Now) {
+    let overwritten = node.overwrites.of(Part::Health);
+    if node.history.deselected.is_some_and(|deselected| overwritten <= Some(deselected)) {
+        plan.writes = marks::removal(node, &[Controller::Health]);
+    } else if matches!(node.ignored, Some(Ignored::OtherRegion(_))) && overwritten.is_none() {
+        // The Node's site may have been taken out of the cloud config.
+        let news = HealthNews::without_a_site(plan, node, policy, now);
+        plan.writes = conditions::writes(node, &news, policy, now);
     }
 }

@@ -1,27 +1,28 @@
-//! The opt-in taints, and the limit that keeps a bad day at EC2 from closing the whole cluster.
+//! The taints `impaired` and `maintenance`. The budget only decides who gets one, and the news decides who keeps it.
 
-use std::{
-    collections::{HashMap, HashSet},
-    str::FromStr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{str::FromStr, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
-use strum::IntoEnumIterator;
 
+use super::{
+    budget::Rank,
+    news::{HealthNews, News},
+};
 use crate::{
     model::{
-        health::{Check, Report},
-        ids::{NodeName, Uid},
+        health::{MayTaint, Verdict},
         node::{IMPAIRED, MAINTENANCE, Taint},
+        overwrite::Part,
         problem::Status,
         time::{self, Now},
-        write::Update,
     },
-    plan::{Condition, Node, Plan},
+    plan::{Node, Plan},
     timing,
 };
+
+/// No job starts on a Node with one of these taints. Ours would keep off only the control plane's own pods, and among
+/// them the controller that has to remove it again.
+const CONTROL_PLANE_TAINTS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
 /// Which taints the operator wants.
 #[derive(Clone, Debug)]
@@ -62,123 +63,99 @@ impl FromStr for Limit {
     }
 }
 
-/// Whether a Node has one of the places that the limit allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Admission {
-    Admitted,
-    Refused,
-}
-
 impl Policy {
-    /// Since when the Node has been impaired, if that calls for the taint.
-    fn fault(&self, node: &Node, now: Timestamp) -> Option<Timestamp> {
-        if !self.impaired {
+    /// Where the Node stands among those that need a place under the limit, if it needs one. What stands on the Node
+    /// may be a predecessor's old news: that keeps a taint, but only EC2's word earns one.
+    pub(super) fn rank(&self, node: &Node, news: &HealthNews<'_>, now: Timestamp) -> Option<Rank> {
+        if CONTROL_PLANE_TAINTS.iter().any(|key| node.has_taint(key)) {
             return None;
         }
-        let is_tainted = node.has_taint(IMPAIRED);
-        let counts = |condition: &&Condition| match condition.status {
-            Status::True => {
-                is_tainted
-                    || condition.since.is_some_and(|since| time::between(since, now) >= timing::FAULT_BEFORE_TAINT)
-            }
-            // Doubt neither sets the taint nor removes it.
-            Status::Unknown => is_tainted,
-            Status::False => false,
-        };
-        let conditions = Check::iter().filter_map(|check| node.condition(check.condition()));
-        conditions.filter(counts).map(|condition| condition.since.unwrap_or(now)).min()
+        let has_lasted = |&start: &Timestamp| time::between(start, now) >= timing::FAULT_BEFORE_TAINT;
+        let fault = fault_start(node, news, now).filter(|_| self.impaired).filter(has_lasted);
+        let is_exempt = self.is_near(news.dates.termination, now);
+        let maintenance = news.maintenance.answered().flatten().map(|event| event.start);
+        let maintenance = maintenance.filter(|&start| self.is_near(Some(start), now) && !is_exempt);
+        fault.map(Rank::Fault).or(maintenance.map(Rank::Maintenance))
     }
 
-    /// The date, if it is near enough for the maintenance taint.
-    fn if_near(&self, date: Option<Timestamp>, now: Timestamp) -> Option<Timestamp> {
-        date.filter(|&date| self.maintenance && time::between(now, date) <= self.lead_time)
-    }
-
-    /// Every Node of a block goes at its end, however many they are, so that taint is exempt from the limit.
-    fn is_block_ending(&self, node: &Node, now: Timestamp) -> bool {
-        self.if_near(node.dates.termination, now).is_some()
-    }
-
-    /// The Node's rank among those that need a place: the oldest faults first, then the soonest maintenance.
-    fn rank(&self, node: &Node, now: Timestamp) -> Option<Timestamp> {
-        let maintenance =
-            if self.is_block_ending(node, now) { None } else { self.if_near(node.dates.maintenance, now) };
-        [self.fault(node, now), maintenance].into_iter().flatten().min()
-    }
-
-    /// Whether the Node carries a taint that counts towards the limit.
+    /// Whether the Node carries a taint that counts towards the limit. Every Node of a Capacity Block goes at its end,
+    /// however many they are, so their taints do not.
     pub fn takes_a_place(&self, node: &Node, now: Timestamp) -> bool {
-        node.has_taint(IMPAIRED) || (node.has_taint(MAINTENANCE) && !self.is_block_ending(node, now))
+        node.has_taint(IMPAIRED) || (node.has_taint(MAINTENANCE) && !self.is_near(node.dates.termination, now))
+    }
+
+    /// Whether the date is near enough for the maintenance taint.
+    fn is_near(&self, date: Option<Timestamp>, now: Timestamp) -> bool {
+        self.maintenance && date.is_some_and(|date| time::between(now, date) <= self.lead_time)
     }
 }
 
-/// Hands out the places. One is handed on only when its last holder's taint is gone, and can no longer arrive.
-#[derive(Debug, Default)]
-pub struct Places {
-    admitted: HashSet<Uid>,
-    /// The Nodes that may have a taint on its way, each with when it was last admitted.
-    promised: HashMap<Uid, Instant>,
-    /// How many Nodes need a taint, and are beyond the limit.
-    pub withheld: usize,
+/// When the oldest of the faults began that EC2 reports now. Where EC2 gives no time, the condition has it.
+fn fault_start(node: &Node, news: &HealthNews<'_>, now: Timestamp) -> Option<Timestamp> {
+    let starts = news.checks.iter().filter_map(|&(check, news)| {
+        let News::Answered(Verdict::Impaired { since, .. }) = news else { return None };
+        Some(since.or_else(|| node.condition(check.condition())?.since).unwrap_or(now))
+    });
+    starts.min()
 }
 
-impl Places {
-    pub fn admission(&self, node: &Node) -> Admission {
-        if self.admitted.contains(&node.uid) { Admission::Admitted } else { Admission::Refused }
-    }
-
-    /// Decides anew for all `nodes`, and returns those whose taints may have to change.
-    pub fn assign(&mut self, nodes: &[Arc<Node>], policy: &Policy, now: Now) -> Vec<NodeName> {
-        let nodes: Vec<&Node> = nodes.iter().map(|node| &**node).filter(|node| node.is_ours()).collect();
-        let limit = policy.limit.of(nodes.len());
-        let mut candidates: Vec<_> =
-            nodes.iter().filter_map(|&node| Some((policy.rank(node, now.wall)?, node))).collect();
-        candidates.sort_by_key(|&(rank, node)| (rank, &node.name));
-        self.withheld = candidates.len().saturating_sub(limit);
-
-        let tainted: HashSet<&Uid> =
-            nodes.iter().filter(|node| policy.takes_a_place(node, now.wall)).map(|node| &node.uid).collect();
-        self.promised.retain(|uid, at| !tainted.contains(uid) && now.since(*at) <= timing::TAINT_PROMISE);
-        self.admitted.clear();
-        for (_, node) in candidates.into_iter().take(limit) {
-            if tainted.contains(&node.uid) {
-                self.admitted.insert(node.uid.clone());
-            } else if self.promised.contains_key(&node.uid) || tainted.len() + self.promised.len() < limit {
-                self.admitted.insert(node.uid.clone());
-                self.promised.insert(node.uid.clone(), now.at);
-            }
+/// Whether EC2 has said of every fault of the Node that it is over.
+fn has_recovered(node: &Node, news: &HealthNews<'_>) -> bool {
+    let mut has_passed = news.passes_all;
+    for &(check, news) in &news.checks {
+        let is_marked = node.condition(check.condition()).is_some_and(|condition| condition.status != Status::False);
+        match news {
+            News::Answered(Verdict::Passes) => has_passed |= is_marked,
+            News::Answered(Verdict::Impaired { .. }) => return false,
+            _ if is_marked => return false,
+            _ => {}
         }
-
-        let is_concerned = |node: &&Node| {
-            self.admitted.contains(&node.uid) || tainted.contains(&node.uid) || policy.is_block_ending(node, now.wall)
-        };
-        nodes.into_iter().filter(is_concerned).map(|node| node.name.clone()).collect()
     }
+    has_passed
 }
 
-/// Brings our two taints in line with the Node's conditions and dates.
-pub(super) fn update(plan: &mut Plan, node: &Node, report: &Report, admission: Admission, policy: &Policy, now: Now) {
-    let is_admitted = admission == Admission::Admitted;
-    let is_impaired = is_admitted && policy.fault(node, now.wall).is_some();
-    let is_in_maintenance = is_admitted && policy.if_near(node.dates.maintenance, now.wall).is_some();
-    let is_block_ending = policy.is_block_ending(node, now.wall);
-    // What stands on the Node may be a predecessor's old news. It keeps a taint, but only a poll sets one.
-    let is_fault_confirmed = node.faults().any(|check| report.check(check).answer().is_some());
-    let is_date_confirmed = (is_in_maintenance && report.maintenance.answer().is_some())
-        || (is_block_ending && report.reservations.answer().is_some());
+/// All taints that the Node should have, ours and the others'. The `plan` wakes when time alone would change them.
+pub(super) fn desired(
+    plan: &mut Plan,
+    node: &Node,
+    news: &HealthNews<'_>,
+    may_taint: MayTaint,
+    health: &super::Policy,
+    now: Now,
+) -> Vec<Taint> {
+    let policy = &health.taints;
+    let rank = policy.rank(node, news, now.wall);
+    let has_place = may_taint == MayTaint::Yes;
+    let is_block_ending = policy.is_near(news.dates.termination, now.wall);
+    let is_maintenance_near = policy.is_near(news.dates.maintenance, now.wall);
+
+    let gets_impaired = has_place && matches!(rank, Some(Rank::Fault(_)));
+    let gets_maintenance = (is_block_ending && news.termination.answered().is_some())
+        || (is_maintenance_near && has_place && news.maintenance.answered().is_some());
+    // Another install may want a taint that we do not. Waiting for the next poll keeps the two from a race.
+    let slot = now.slot(now.at, health.poll_period);
+    let is_contested = node.overwrites.of(Part::Health).is_some_and(|overwritten| overwritten >= slot);
+    let keeps_impaired = (policy.impaired || is_contested) && !has_recovered(node, news);
+    let keeps_maintenance =
+        is_block_ending || (is_maintenance_near && may_taint != MayTaint::MustYield) || is_contested;
 
     let mut taints = node.taints.clone();
-    for (key, is_wanted, is_confirmed) in [
-        (IMPAIRED, is_impaired, is_fault_confirmed),
-        (MAINTENANCE, is_in_maintenance || is_block_ending, is_date_confirmed),
-    ] {
-        if !is_wanted {
-            taints.retain(|taint| taint.key != key);
-        } else if is_confirmed && !node.has_taint(key) {
+    for (key, gets, keeps) in
+        [(IMPAIRED, gets_impaired, keeps_impaired), (MAINTENANCE, gets_maintenance, keeps_maintenance)]
+    {
+        if !node.has_taint(key) && gets {
             taints.push(Taint { key: key.into(), effect: "NoSchedule".into(), ..Taint::default() });
+        } else if !keeps {
+            taints.retain(|taint| taint.key != key);
         }
     }
-    if taints != node.taints {
-        plan.update(Update { taints: Some(taints), ..Update::default() });
+
+    let fault_due =
+        fault_start(node, news, now.wall).and_then(|start| start.checked_add(timing::FAULT_BEFORE_TAINT).ok());
+    let dates_due =
+        [news.dates.maintenance, news.dates.termination].map(|date| date?.checked_sub(policy.lead_time).ok());
+    for due in dates_due.into_iter().chain([fault_due]).flatten().filter(|&due| due > now.wall) {
+        plan.wake_by(now.at + time::between(now.wall, due).min(health.refresh_period));
     }
+    taints
 }
