@@ -101,7 +101,8 @@ fn objection(Marked { nodes, services }: &Marked, leases: &[LeaseStatus], now: T
         let leader = lease.live_leader(now)?;
         let controller = owners.iter().find(|&&controller| leader.runs(controller))?;
         Some(format!(
-            "{} holds the Lease {} and runs {}, which would write its marks back; stop it, and wait for the Lease to end",
+            "{} holds the Lease {} and runs {}, which would write its marks back; \
+             stop it, and wait for the Lease to end",
             leader.identity,
             lease.name,
             controller.name()

@@ -195,8 +195,8 @@ fn bad_values_are_refused_and_the_notes_warn_of_those_without_effect() {
     let plain = notes(&json!({ "controllers.tagging": true, "tags.team": "ml" }));
     assert!(plain.contains("aws-ccm doctor --leader-elect-resource-name=") && !plain.contains("WARNING"), "{plain}");
     let idle = json!({
-        "tags.team": "ml", "clusterCIDR": "10.244.0.0/16", "serviceCIDR": "10.96.0.0/16", "health.taints": ["maintenance"],
-        "controllers.health": false,
+        "tags.team": "ml", "clusterCIDR": "10.244.0.0/16", "serviceCIDR": "10.96.0.0/16",
+        "health.taints": ["maintenance"], "controllers.health": false,
         "leaseName": "other", "dryRun": true, "securePort": 10258, "serviceMonitor.labels.team": "ml",
     });
     let warned =

@@ -119,12 +119,14 @@ fn the_allowlist_may_be_typed_as_the_help_prints_it_and_a_name_that_matches_noth
 
 #[test]
 fn a_reply_that_is_cut_short_or_endless_is_no_answer() {
-    for (fault, cause) in [(CUT, "not a whole XML document"), (FLOOD, "larger than 64 MiB")] {
+    for (fault, code, cause) in
+        [(CUT, "BadResponse", "not a whole XML document"), (FLOOD, "ReplyTooLarge", "larger than 64 MiB")]
+    {
         let sandbox = Sandbox::default();
         sandbox.ec2.fail(TOPOLOGY, fault);
         let gpu = sandbox.join(P5);
         let ccm = sandbox.start(&[]);
-        assert_has(&sandbox.reported(&gpu.dns, BLOCKED, "True EC2Error"), &["BadResponse"]);
+        assert_has(&sandbox.reported(&gpu.dns, BLOCKED, "True EC2Error"), &[code]);
         assert_has(&ccm.log(), &[cause]);
         sandbox.ec2.heal();
         assert_released_with_layers(&sandbox, &[gpu]);

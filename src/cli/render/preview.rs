@@ -101,7 +101,8 @@ pub fn json(changes: &BTreeSet<PreviewedChange>, failures: &[String]) -> Value {
             "old": change.old, "new": change.value, "why": change.reason,
         })
     };
-    json!({ "complete": failures.is_empty(), "failures": failures, "changes": Vec::from_iter(changes.into_iter().map(entry)) })
+    let changes = Vec::from_iter(changes.into_iter().map(entry));
+    json!({ "complete": failures.is_empty(), "failures": failures, "changes": changes })
 }
 
 #[cfg(test)]

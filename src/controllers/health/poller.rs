@@ -113,7 +113,7 @@ impl<'a> Poller<'a> {
         }
     }
 
-    /// Makes the `call` for one `listing` of the report, unless that is not due. Returns when it began, and its outcome.
+    /// Makes the `call` for one `listing` of the report, if that is due. Returns when it began, and its outcome.
     async fn poll<T>(
         &self,
         listing: impl Fn(&Report) -> &Polled<T>,

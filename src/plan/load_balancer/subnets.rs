@@ -110,7 +110,8 @@ pub fn moves(attached: &BTreeSet<SubnetId>, wanted: &[&Subnet], all: &[Subnet]) 
     }
     if !swaps.is_empty() && attached.len() + changes.len() == 1 {
         return refuse(
-            "A load balancer's only subnet cannot be swapped within its zone. Add a subnet of another zone for a while.",
+            "A load balancer's only subnet cannot be swapped within its zone. \
+             Add a subnet of another zone for a while.",
         );
     }
     changes.extend(swaps);

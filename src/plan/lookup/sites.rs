@@ -122,7 +122,8 @@ fn objection(
     }
     let lagging = others().find(|site| site.has_the_domain && site.may_lag())?;
     let message = format!(
-        "The Node's name points to the site {}, which does not list it yet, and {} in the site {} matches only in part. \
+        "The Node's name points to the site {}, which does not list it yet, and {} in the site {} matches only in \
+         part. \
          Wait a few minutes, or give the kubelet --provider-id.",
         lagging.name, instance.id, best.name
     );

@@ -162,7 +162,10 @@ impl Cloud {
 
     pub(super) fn describe_blocks(&self) -> Value {
         let blocks = self.reservations.values().filter(|reservation| reservation.block.is_some());
-        let describe = |block: &Reservation| json!({ "capacityBlockId": block.block, "ultraserverType": block.interconnect.map(|_| "u-p6e-gb200x72") });
+        let describe = |block: &Reservation| {
+            let ultraserver_type = block.interconnect.map(|_| "u-p6e-gb200x72");
+            json!({ "capacityBlockId": block.block, "ultraserverType": ultraserver_type })
+        };
         json!({ "capacityBlockSet": blocks.map(describe).collect::<Value>() })
     }
 

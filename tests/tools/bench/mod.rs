@@ -63,8 +63,7 @@ pub struct Options {
     /// Afterwards, restart the API server so that the controller lists all Nodes again
     #[arg(long)]
     relist: bool,
-    /// Also run node-health-controller, with one Node in a hundred impaired and all in Capacity Blocks, and count a
-    /// poll
+    /// Impair one Node in a hundred, put all in Capacity Blocks, and count the calls of a health poll
     #[arg(long)]
     health: bool,
     /// Put half of the Nodes in a second account
@@ -109,7 +108,7 @@ pub fn run(options: &Options) {
     }
     if options.health {
         make_eventful(sandbox, &fleet);
-        command.args(["--controllers=node-health", "--health-poll-period=5s"]);
+        command.arg("--health-poll-period=5s");
     }
     let started = Instant::now();
     let mut controller = sandbox.spawn(command.args(&options.flags));
