@@ -1,5 +1,7 @@
 NODES ?= 1000
-SEEDS ?= 20
+SEEDS ?= 100
+FIRST_SEED ?= 1
+PROFILE ?= test
 FUZZ_SECONDS ?= 600
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -9,7 +11,7 @@ ARCHIVE ?= $(TARGET)/aws-ccm-image.tar
 # The end-to-end tests mostly wait, so more of them fit than there are cores.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: demo sandbox test quick lint alerts image version bench soak fuzz build
+.PHONY: demo sandbox test quick lint alerts image version bench simulate fuzz build
 
 ## A mixed fleet goes into service on a local control plane and a simulated EC2.
 demo: build
@@ -24,7 +26,7 @@ test:
 
 ## The unit tests that need no AWS SDK, on the light build. It has a directory of its own, for its own binary.
 quick:
-	cargo test --locked --no-default-features --target-dir $(TARGET)/light
+	cargo test --locked --profile dev --no-default-features --target-dir $(TARGET)/light
 
 lint:
 	cargo fmt --check
@@ -49,9 +51,11 @@ bench:
 	cargo build --locked --release --bins --examples
 	@$(TARGET)/release/examples/sandbox bench --nodes $(NODES) $(ARGS)
 
-## The chaos tests, with more seeds and longer runs. FIRST_SEED=7 SEEDS=1 repeats one.
-soak:
-	CHAOS_SEEDS=$(SEEDS) CHAOS_FIRST_SEED=$(or $(FIRST_SEED),1) CHAOS_STEPS=80 cargo test --locked --test e2e -- --nocapture chaos:: churn::
+## For example: make simulate SEEDS=2000 PROFILE=release. SEEDS=1 FIRST_SEED=7 repeats one seed.
+simulate: export SUMMARY_FILE := $(abspath $(TARGET))/simulation-summary
+simulate:
+	@SEEDS=$(SEEDS) FIRST_SEED=$(FIRST_SEED) cargo test --locked --quiet --profile $(PROFILE) --test simulation -- --nocapture every_seed_holds
+	@cat $(SUMMARY_FILE)
 
 ## Needs cargo-fuzz and a nightly toolchain.
 fuzz:

@@ -5,10 +5,7 @@ use std::{collections::BTreeSet, pin::pin, sync::Arc};
 use anyhow::{anyhow, bail};
 use futures::future::OptionFuture;
 use parking_lot::Mutex;
-use tokio::{
-    signal::unix::{SignalKind, signal},
-    task::JoinSet,
-};
+use tokio::task::JoinSet;
 use tracing::{Instrument, debug, info, info_span, warn};
 
 use crate::{
@@ -30,6 +27,7 @@ use crate::{
         scope::Scope,
         time,
     },
+    outside::Outside,
     plan::lease::Election,
     runtime::authority::Authority,
     serve, text, timing,
@@ -38,6 +36,7 @@ use crate::{
 /// What a replica has, whether or not it leads.
 struct App {
     settings: Arc<Settings>,
+    outside: Outside,
     sites: Arc<Sites>,
     kube: kube::Config,
     authority: Arc<Authority>,
@@ -46,20 +45,16 @@ struct App {
     leader: Arc<Mutex<Leader>>,
 }
 
-/// Runs until SIGTERM or SIGINT, or until the Lease is lost. Must be called within a `LocalSet`.
-pub async fn run(settings: Settings) -> anyhow::Result<()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
+/// Runs until `stop` ends, or until the Lease is lost. Must be called within a `LocalSet`.
+pub async fn run(settings: Settings, outside: Outside, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let mut stop = pin!(async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        stop.await;
         info!("stopping");
     });
     let mut tasks = JoinSet::new();
     let app = tokio::select! {
-        app = App::start(settings, &mut tasks) => app?,
+        biased;
+        app = App::start(settings, outside, &mut tasks) => app?,
         () = &mut stop => return Ok(()),
     };
     let mut elector = app.settings.election.clone().map(|election| app.elector(election));
@@ -77,9 +72,10 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
         }
     };
     let end = tokio::select! {
-        end = work => end,
-        error = first_to_end(&mut tasks) => End::Failed(error),
+        biased;
         () = &mut stop => End::Stopped,
+        error = first_to_end(&mut tasks) => End::Failed(error),
+        end = work => end,
     };
     let outcome = match end {
         End::LeaseLost(error) => return Err(error),
@@ -94,12 +90,13 @@ pub async fn run(settings: Settings) -> anyhow::Result<()> {
 }
 
 /// Runs the controllers as a dry run, until they have planned everything. Must be called within a `LocalSet`.
-pub async fn preview(settings: Settings) -> anyhow::Result<Preview> {
+pub async fn preview(settings: Settings, outside: Outside) -> anyhow::Result<Preview> {
     let mut tasks = JoinSet::new();
-    let app = App::start(settings, &mut tasks).await?;
+    let app = App::start(settings, outside, &mut tasks).await?;
     let Authority::Preview(collected) = &*app.authority else { bail!("internal error: this is no preview") };
     let freshness = &app.nodes.freshness;
     tokio::select! {
+        biased;
         () = freshness.until_current() => {}
         () = freshness.until_lost_for(timing::API_DEADLINE) => {
             bail!("cannot follow Nodes; the warnings above say why")
@@ -107,6 +104,7 @@ pub async fn preview(settings: Settings) -> anyhow::Result<Preview> {
     }
     let context = app.context();
     tokio::select! {
+        biased;
         preview = preview::run(&context, collected) => preview,
         error = app.lead(context.clone()) => Err(error),
     }
@@ -129,7 +127,7 @@ async fn first_to_end(tasks: &mut JoinSet<()>) -> anyhow::Error {
 
 impl App {
     /// Starts what every replica runs: the Node watch and the HTTPS server.
-    async fn start(settings: Settings, tasks: &mut JoinSet<()>) -> anyhow::Result<Self> {
+    async fn start(settings: Settings, outside: Outside, tasks: &mut JoinSet<()>) -> anyhow::Result<Self> {
         log_settings(&settings);
         let authority = Arc::new(match &settings.election {
             Some(_) => Authority::Leased(None.into()),
@@ -137,7 +135,7 @@ impl App {
             None if settings.dry_run => Authority::dry_run(),
             None => Authority::Sole,
         });
-        let sites = Arc::new(aws::discover(&settings, authority.clone()).await?);
+        let sites = Arc::new(aws::discover(&settings, &outside.aws, authority.clone()).await?);
         for site in sites.all() {
             for (name, setting) in site.location.summary(&settings) {
                 site.span().in_scope(|| info!("{name}: {}, from {}", setting.value, setting.source));
@@ -148,7 +146,7 @@ impl App {
         } else {
             k8s::for_controller(settings.api_server.kubeconfig.as_deref(), settings.api_server.master.as_deref())?
         };
-        Connection::new(kube.clone()).ready().await?;
+        Connection::with_clients_from(outside.api_server.clone(), kube.clone()).ready().await?;
         let scope = Scope {
             regions: sites.regions(),
             selector: settings.nodes.selector.clone(),
@@ -164,7 +162,7 @@ impl App {
             tasks.spawn_local(serve::bind(serving, status).await?);
         }
         let leader = Arc::new(Mutex::new(introduction(&settings, &sites)));
-        let app = Self { settings: Arc::new(settings), sites, kube, authority, nodes, leader };
+        let app = Self { settings: Arc::new(settings), outside, sites, kube, authority, nodes, leader };
         for &controller in &app.settings.controllers {
             METRICS.show_running(controller, false);
         }
@@ -180,7 +178,7 @@ impl App {
     }
 
     fn connect(&self) -> Connection {
-        Connection::new(self.kube.clone())
+        Connection::with_clients_from(self.outside.api_server.clone(), self.kube.clone())
     }
 
     fn context(&self) -> Arc<Context> {
@@ -188,7 +186,7 @@ impl App {
     }
 
     fn elector(&self, election: Election) -> Elector {
-        Elector::new(self.connect(), election, self.leader.clone(), self.authority.clone())
+        Elector::new(self.connect(), election, &self.outside.hostname, self.leader.clone(), self.authority.clone())
     }
 
     /// Runs the controllers until this future is dropped, or they cannot go on.
@@ -218,6 +216,7 @@ impl App {
             std::future::pending().await
         };
         tokio::select! {
+            biased;
             error = first_to_end(&mut tasks) => error,
             error = chores => error,
             () = self.nodes.freshness.until_lost_for(timing::MAX_TIME_WITHOUT_NODES) => {

@@ -1,6 +1,6 @@
 //! A Kubernetes cloud-controller-manager for AWS. `docs/architecture.md` is the map of this code.
 //!
-//! **This is no public API.** The library exists for the `aws-ccm` program, the fuzz targets and
+//! **This is no public API.** The library exists for the `aws-ccm` program, the simulation, the fuzz targets and
 //! `cargo doc --document-private-items`, and any release may change it.
 //!
 //! The default feature `controller` holds the AWS SDK and the modules that need it. Without it, the decisions and the
@@ -14,6 +14,7 @@ mod app;
 #[cfg(feature = "controller")]
 mod aws;
 mod cli;
+pub mod clock;
 mod config;
 #[cfg(feature = "controller")]
 mod controllers;
@@ -21,6 +22,8 @@ mod fleet;
 mod k8s;
 mod metrics;
 mod model;
+#[cfg(feature = "controller")]
+mod outside;
 mod plan;
 mod runtime;
 #[cfg(feature = "controller")]
@@ -36,3 +39,5 @@ const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (commit ", env!("AWS_
 pub use cli::run;
 pub use config::cloud::CloudConfig;
 pub use model::provider_id::ProviderId;
+#[cfg(feature = "controller")]
+pub use {aws::Access as AwsAccess, cli::run_controllers_on, outside::Outside};

@@ -1,10 +1,11 @@
 //! Fixtures for unit and property tests.
 
-use std::{net::Ipv4Addr, time::Instant};
+use std::net::Ipv4Addr;
 
 use proptest::test_runner::{Config, RngSeed};
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use crate::{
     fleet::member::{Member, Occupancy},

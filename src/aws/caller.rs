@@ -2,19 +2,14 @@
 //!
 //! Nothing is retried here. Whoever wants another try waits for another token.
 
-use std::{
-    collections::BTreeMap,
-    error::Error,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, error::Error, sync::Arc, time::Duration};
 
 use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{
     errors::{self, SdkError},
-    pacer::{Outcome, Pacer},
     trouble::Trouble,
 };
 use crate::{
@@ -31,8 +26,9 @@ use crate::{
         page_size::PageSize,
     },
     runtime::{
-        authority::{Authority, Permit},
+        authority::{Authority, NotLeader, Permit},
         change_log,
+        pacer::{Outcome, SharedPacer},
     },
     timing,
 };
@@ -48,9 +44,7 @@ pub struct Caller {
 }
 
 struct Bucket {
-    pacer: Mutex<Pacer>,
-    /// Makes waiting for a token first come, first served.
-    turn: tokio::sync::Mutex<()>,
+    pace: SharedPacer,
     trouble: Mutex<Trouble>,
     page_size: Mutex<PageSize>,
 }
@@ -68,8 +62,7 @@ impl Caller {
     /// `site` is `None` if there is only the one.
     pub fn new(site: Option<SiteName>, quota: impl Fn(Action) -> Quota, authority: Arc<Authority>) -> Self {
         let bucket = |action| Bucket {
-            pacer: Mutex::new(Pacer::new(quota(action), Instant::now())),
-            turn: tokio::sync::Mutex::default(),
+            pace: SharedPacer::new(quota(action)),
             trouble: Mutex::default(),
             page_size: Mutex::default(),
         };
@@ -99,16 +92,12 @@ impl Caller {
     }
 
     pub(super) fn next_token_at(&self, action: Action, now: Instant) -> Instant {
-        now + self.bucket(action).pacer.lock().until_next_token(now)
+        now + self.bucket(action).pace.pacer.lock().until_next_token(now)
     }
 
     pub async fn token(&self, action: Action) -> Token {
-        let bucket = self.bucket(action);
-        let _turn = bucket.turn.lock().await;
-        loop {
-            let Err(wait) = bucket.pacer.lock().take(Instant::now()) else { return Token(action) };
-            tokio::time::sleep(wait.min(timing::TOKEN_RECHECK)).await;
-        }
+        self.bucket(action).pace.take_token().await;
+        Token(action)
     }
 
     /// A token for [`mutate`](Self::mutate). A dry run makes no such call, and so does not wait.
@@ -152,15 +141,14 @@ impl Caller {
         change: &Change,
         request: impl Future<Output = Result<T, SdkError<E>>>,
     ) -> Result<Option<T>, AwsError> {
-        match self.authority.permit(change) {
-            Ok(Permit::Proceed) => {
-                let reply = self.call(token, request).await?;
-                change_log::made(change, Importance::Normal);
-                Ok(Some(reply))
-            }
-            Ok(Permit::Pretend) => Ok(None),
-            Err(error) => Err(AwsError::new(token.action(), AwsError::NOT_LEADER, error.to_string())),
+        let action = token.action();
+        let not_leader = |error: NotLeader| AwsError::new(action, AwsError::NOT_LEADER, error.to_string());
+        if self.authority.permit(change).map_err(not_leader)? == Permit::Pretend {
+            return Ok(None);
         }
+        let reply = self.authority.while_leading(self.call(token, request)).await.map_err(not_leader)??;
+        change_log::made(change, Importance::Normal);
+        Ok(Some(reply))
     }
 
     /// Makes `call` for `ids`, and again without any ID that fails it. Returns what did not get through.
@@ -195,7 +183,7 @@ impl Caller {
         };
         let bucket = self.bucket(action);
         let now = Instant::now();
-        bucket.pacer.lock().record(outcome, took, now, fastrand::f64());
+        bucket.pace.pacer.lock().record(outcome, took, now, fastrand::f64());
         self.metrics.record_call(action, error, took);
         match error {
             Some(error) => bucket.trouble.lock().log_failure(error, now),

@@ -13,8 +13,7 @@ use super::{
     ec2::Ec2,
     errors::causes,
     quotas,
-    sdk::{self, Sdk},
-    transport::Transport,
+    sdk::{self, Access, Sdk},
 };
 use crate::{
     config::{
@@ -111,14 +110,13 @@ impl Location {
 }
 
 /// Calls no site but the home one, so that none that is down can keep us from starting.
-pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow::Result<Sites> {
+pub async fn discover(settings: &Settings, access: &Access, authority: Arc<Authority>) -> anyhow::Result<Sites> {
     let cloud = &settings.cloud;
-    let transport = Transport::from_env()?;
-    let region = region(cloud, &transport).await?;
+    let region = region(cloud, access).await?;
     cloud.check_sites(Some(&region.value)).context("the cloud config")?;
     let connect = async |location: &mut Location| {
         let role = location.role.as_ref().map(|role| &role.value);
-        let sdk = Sdk::load(cloud, &region.value, &location.region.value, role, &transport).await;
+        let sdk = Sdk::load(cloud, &region.value, &location.region.value, role, access).await;
         location.endpoint = sdk.override_for(Api::Ec2.id()).map(|moved| moved.url.clone());
         let name = (!cloud.sites.is_empty()).then(|| location.name.clone());
         let caller = Caller::new(name, |action| quotas::quota(action, settings), authority.clone());
@@ -138,7 +136,7 @@ pub async fn discover(settings: &Settings, authority: Arc<Authority>) -> anyhow:
     };
     let (home_ec2, home_sdk) = connect(&mut home).await;
     if home.cluster_id.is_none() && settings.needs_cluster_id() {
-        let own = own_instance(cloud, &transport, &home_ec2).await.context(NO_CLUSTER_ID)?;
+        let own = own_instance(cloud, access, &home_ec2).await.context(NO_CLUSTER_ID)?;
         home.take_cluster_from(&own)?;
     }
 
@@ -171,7 +169,7 @@ pub fn allowlist_warning(allowlist: &Allowlist) -> Option<String> {
     Some(format!("the allowlist has {unmatched:?}, which matches no known instance type, so no Node waits for it"))
 }
 
-async fn region(cloud: &CloudConfig, transport: &Transport) -> anyhow::Result<Sourced<Region>> {
+async fn region(cloud: &CloudConfig, access: &Access) -> anyhow::Result<Sourced<Region>> {
     if let Some(region) = &cloud.region {
         return Ok(region.clone());
     }
@@ -181,7 +179,7 @@ async fn region(cloud: &CloudConfig, transport: &Transport) -> anyhow::Result<So
         None => {
             let remedy = "no region; set Region in the cloud config, or AWS_REGION";
             let document =
-                metadata(cloud, transport, "/latest/dynamic/instance-identity/document").await.context(remedy)?;
+                metadata(cloud, access, "/latest/dynamic/instance-identity/document").await.context(remedy)?;
             let document: serde_json::Value = serde_json::from_str(&document).context(remedy)?;
             (document["region"].as_str().context(remedy)?.to_owned(), "the instance metadata service")
         }
@@ -189,13 +187,13 @@ async fn region(cloud: &CloudConfig, transport: &Transport) -> anyhow::Result<So
     Ok(Sourced::new(cloud::region(&name).map_err(|remedy| anyhow!("{source} gives {name:?}: {remedy}"))?, source))
 }
 
-async fn metadata(cloud: &CloudConfig, transport: &Transport, path: &str) -> anyhow::Result<String> {
+async fn metadata(cloud: &CloudConfig, access: &Access, path: &str) -> anyhow::Result<String> {
     const HOP_LIMIT: &str = "off the host network, the instance's metadata hop limit must be at least 2";
     // A client that we build ourselves does not look at this variable.
     let disabled = env::var("AWS_EC2_METADATA_DISABLED").is_ok_and(|value| value.eq_ignore_ascii_case("true"));
     ensure!(!disabled, "AWS_EC2_METADATA_DISABLED rules out the metadata service (to use it {HOP_LIMIT})");
     let mut client = imds::Client::builder()
-        .configure(&sdk::provider_config(transport))
+        .configure(&sdk::provider_config(access))
         .max_attempts(2)
         .operation_timeout(timing::METADATA_DEADLINE);
     if let Some(moved) = cloud.metadata_service() {
@@ -207,8 +205,8 @@ async fn metadata(cloud: &CloudConfig, transport: &Transport, path: &str) -> any
         .map_err(|error| anyhow!("the metadata service did not answer ({HOP_LIMIT}): {}", causes(&error)))
 }
 
-async fn own_instance(cloud: &CloudConfig, transport: &Transport, ec2: &Ec2) -> anyhow::Result<Arc<Instance>> {
-    let id = metadata(cloud, transport, "/latest/meta-data/instance-id").await?;
+async fn own_instance(cloud: &CloudConfig, access: &Access, ec2: &Ec2) -> anyhow::Result<Arc<Instance>> {
+    let id = metadata(cloud, access, "/latest/meta-data/instance-id").await?;
     let id = InstanceId::parse(id.trim()).context("the metadata service gave no instance ID")?;
     let mut attempts = 0;
     loop {

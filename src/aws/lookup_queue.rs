@@ -1,15 +1,10 @@
 //! Open questions and their latest answers. Nodes ask one at a time and never wait; calls take many at once.
 
-use std::{
-    collections::{HashMap, HashSet},
-    hash::Hash,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{Token, caller::Caller};
 use crate::{
@@ -40,7 +35,7 @@ pub struct LookupQueue<K, Q, V> {
 }
 
 struct State<K, Q, V> {
-    entries: HashMap<K, Box<Entry<Q, V>>>,
+    entries: BTreeMap<K, Box<Entry<Q, V>>>,
     /// Holds the key of every open question.
     lanes: Lanes<K>,
     /// What fails every call at present, whatever it asks.
@@ -55,8 +50,12 @@ struct Entry<Q, V> {
     was_rejected: bool,
     question: Option<Question<Q>>,
     /// Told of every answer. The entry is dropped when they are all gone.
-    askers: HashSet<NodeRef>,
+    askers: Askers,
 }
+
+/// Nearly every key has one asker, for which an ordered set would take three times the memory.
+#[expect(clippy::disallowed_types, reason = "an inbox sorts the names that it is sent")]
+type Askers = std::collections::HashSet<NodeRef>;
 
 struct Question<Q> {
     detail: Q,
@@ -83,10 +82,10 @@ impl<Q> Question<Q> {
     }
 }
 
-impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
+impl<K: Clone + Ord, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
     pub fn new(answered: Arc<Subscribers<NodeName>>) -> Self {
         let state =
-            State { entries: HashMap::new(), lanes: Lanes::default(), general_failure: None, paused_until: None };
+            State { entries: BTreeMap::new(), lanes: Lanes::default(), general_failure: None, paused_until: None };
         Self {
             state: Mutex::new(state),
             asked: Notify::new(),
@@ -116,8 +115,7 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
     /// Opens a question, or brings an open one up to date and forward in the queue.
     pub fn ask(&self, key: K, detail: Q, urgency: Urgency, asker: NodeRef) {
         let state = &mut *self.state.lock();
-        let new_entry =
-            || Box::new(Entry { answer: None, was_rejected: false, question: None, askers: HashSet::new() });
+        let new_entry = || Box::new(Entry { answer: None, was_rejected: false, question: None, askers: Askers::new() });
         let entry = state.entries.entry(key.clone()).or_insert_with(new_entry);
         let is_new_question = entry.question.is_none();
         let is_new_asker = entry.askers.insert(asker.clone());
@@ -172,7 +170,7 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
 
     fn retain(&self, mut keep: impl FnMut(&mut Entry<Q, V>) -> bool) {
         let State { entries, lanes, .. } = &mut *self.state.lock();
-        for (key, _) in entries.extract_if(|_, entry| !keep(entry)) {
+        for (key, _) in entries.extract_if(.., |_, entry| !keep(entry)) {
             lanes.cancel(&key);
         }
     }
@@ -226,7 +224,7 @@ impl<K: Clone + Eq + Hash, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
                 look_again = Some(next_opening.map_or(at, |opening| opening.min(at)));
             }
             match look_again {
-                Some(at) => drop(tokio::time::timeout_at(at.into(), self.asked.notified()).await),
+                Some(at) => drop(tokio::time::timeout_at(at, self.asked.notified()).await),
                 None => self.asked.notified().await,
             }
         }

@@ -1,7 +1,7 @@
 //! The only user of the AWS SDK.
 //!
 //! A [`Site`] is one account in one region, and [`Sites`] finds the one that a Node is in. Every call of a site,
-//! whatever the service, goes through its `caller`, which has a `pacer` for each action. Controllers leave their
+//! whatever the service, goes through its `caller`, which has a pacer for each action. Controllers leave their
 //! questions in a `lookup_queue`, which turns many of them into one call. `ec2` and `elb` hold the calls themselves.
 
 mod caller;
@@ -11,7 +11,6 @@ mod ec2;
 mod elb;
 mod errors;
 mod lookup_queue;
-mod pacer;
 mod paging;
 mod quotas;
 mod reply;
@@ -29,5 +28,6 @@ pub use discovery::{allowlist_warning, discover};
 pub use ec2::{Ec2, capacity::Reservations, dry_run::SampleResources, routes::TableSelector};
 pub use elb::{Elb, NewBalancer};
 pub use retrying::placeholder;
+pub use sdk::Access;
 pub use site::Site;
 pub use sites::Sites;

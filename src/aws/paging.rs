@@ -1,8 +1,7 @@
 //! Reading a listing to its end.
 
-use std::time::Instant;
-
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::info;
 
 use super::{Token, caller::Caller};

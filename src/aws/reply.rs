@@ -6,7 +6,9 @@
 use std::io;
 
 use aws_smithy_runtime_api::client::{
-    http::{HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpConnector},
+    http::{
+        HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpClient, SharedHttpConnector,
+    },
     orchestrator::{HttpRequest, HttpResponse},
     result::ConnectorError,
     runtime_components::RuntimeComponents,
@@ -16,7 +18,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use quick_xml::events::Event;
 use tokio_util::io::StreamReader;
 
-use super::{transport::Transport, trimming::Trimmed};
+use super::trimming::Trimmed;
 use crate::timing;
 
 /// Several times the reply for a full batch of the largest instances.
@@ -39,7 +41,7 @@ pub enum NoReply {
 #[derive(Debug)]
 pub struct WholeReplies<T>(pub T);
 
-impl HttpClient for WholeReplies<Transport> {
+impl HttpClient for WholeReplies<SharedHttpClient> {
     fn http_connector(&self, settings: &HttpConnectorSettings, components: &RuntimeComponents) -> SharedHttpConnector {
         SharedHttpConnector::new(WholeReplies(self.0.http_connector(settings, components)))
     }

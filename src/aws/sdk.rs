@@ -1,19 +1,47 @@
 //! Configuring the SDK, for any service: endpoints, signing and credentials.
 
+use std::time::SystemTime;
+
 use aws_config::{
     BehaviorVersion, SdkConfig, default_provider::credentials::DefaultCredentialsChain, imds,
     provider_config::ProviderConfig, retry::RetryConfig,
 };
 use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_runtime::static_stability::StaticStabilityCache;
+use aws_smithy_async::time::TimeSource;
+use aws_smithy_runtime_api::client::http::SharedHttpClient;
 use aws_types::{origin::Origin, service_config::ServiceConfigKey};
 
 use super::{credentials::AssumedRole, reply::WholeReplies, transport::Transport};
 use crate::{
+    clock,
     config::cloud::{CloudConfig, Role, ServiceOverride},
     model::{action::Api, ids::Region},
     timing,
 };
+
+/// How the process reaches AWS.
+pub struct Access {
+    pub http: SharedHttpClient,
+    /// The process's own credentials. `None` leaves it to the SDK to find them.
+    pub credentials: Option<SharedCredentialsProvider>,
+}
+
+impl Access {
+    pub fn from_env() -> anyhow::Result<Self> {
+        Ok(Self { http: SharedHttpClient::new(Transport::from_env()?), credentials: None })
+    }
+}
+
+/// Gives the SDK our date, by which it signs requests and renews credentials.
+#[derive(Debug)]
+struct WallClock;
+
+impl TimeSource for WallClock {
+    fn now(&self) -> SystemTime {
+        clock::wall().into()
+    }
+}
 
 /// What the SDK clients of one site are made from. They share their connections and their credentials.
 pub struct Sdk<'a> {
@@ -30,12 +58,12 @@ impl<'a> Sdk<'a> {
         home: &Region,
         region: &Region,
         role: Option<&Role>,
-        transport: &Transport,
+        access: &Access,
     ) -> Self {
-        let at_home = Self { cloud, region: home.clone(), shared: own_identity(cloud, home, transport).await };
+        let at_home = Self { cloud, region: home.clone(), shared: own_identity(cloud, home, access).await };
         let mut shared = (at_home.shared.to_builder())
             .region(sdk_region(region))
-            .http_client(WholeReplies(transport.clone()))
+            .http_client(WholeReplies(access.http.clone()))
             .retry_config(RetryConfig::disabled());
         if let Some(role) = role {
             let sts = aws_sdk_sts::Client::new(&at_home.config_for(Api::Sts.id()));
@@ -83,18 +111,23 @@ fn behavior() -> BehaviorVersion {
 }
 
 /// For the clients that we build outside the SDK's loader.
-pub fn provider_config(transport: &Transport) -> ProviderConfig {
-    ProviderConfig::without_region().with_behavior_version(Some(behavior())).with_http_client(transport.clone())
+pub fn provider_config(access: &Access) -> ProviderConfig {
+    ProviderConfig::without_region().with_behavior_version(Some(behavior())).with_http_client(access.http.clone())
 }
 
 /// With the credentials that the process itself has, before any role is assumed.
-async fn own_identity(cloud: &CloudConfig, region: &Region, transport: &Transport) -> SdkConfig {
+async fn own_identity(cloud: &CloudConfig, region: &Region, access: &Access) -> SdkConfig {
     let mut loader = aws_config::defaults(behavior())
         .region(sdk_region(region))
-        .http_client(transport.clone())
+        .http_client(access.http.clone())
+        .time_source(WallClock)
         .identity_cache(StaticStabilityCache::builder().load_timeout(timing::CREDENTIALS_DEADLINE).build());
-    if let Some(client) = cloud.metadata_service().and_then(|moved| imds::Client::builder().endpoint(&moved.url).ok()) {
-        let providers = provider_config(transport);
+    if let Some(credentials) = &access.credentials {
+        loader = loader.credentials_provider(credentials.clone());
+    } else if let Some(client) =
+        cloud.metadata_service().and_then(|moved| imds::Client::builder().endpoint(&moved.url).ok())
+    {
+        let providers = provider_config(access);
         let chain = DefaultCredentialsChain::builder()
             .imds_client(client.configure(&providers).build())
             .configure(providers)

@@ -1,12 +1,14 @@
 //! All sites of the cluster. This takes each question about a Node to the sites that it could be in.
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::join_all;
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::Site;
 use crate::{
+    clock,
     model::{
         ids::{NodeName, Region},
         lookup::{Ask, Facts, Finding, Lookup, Query, SoughtIn},
@@ -60,7 +62,7 @@ impl Sites {
             return (Some(only), only.instance(node));
         }
         let lookups: Vec<_> = candidates.iter().map(|site| lookup_in(site, node)).collect();
-        let Merged { owner, lookup } = sites::merge(&lookups, Instant::now());
+        let Merged { owner, lookup } = sites::merge(&lookups, node.kubelet_reports(clock::wall()), Instant::now());
         if let Some(owner) = owner {
             // A site that keeps failing would otherwise go on asking about Nodes that have been found. The answers to
             // a search stay, since the owner's match is the best only beside them.

@@ -1,7 +1,7 @@
 //! The HTTP client under the SDK. It differs from the SDK's own in reading `AWS_CA_BUNDLE` and the proxy variables as
 //! the Go CCM does.
 
-use std::{collections::HashMap, env, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, env, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
 use aws_smithy_http_client::{
@@ -18,7 +18,6 @@ use aws_smithy_runtime_api::{
         runtime_components::RuntimeComponents,
     },
 };
-use http::Uri;
 use parking_lot::Mutex;
 use rustls::{
     RootCertStore,
@@ -31,13 +30,13 @@ use crate::{config::proxy::ProxyRules, text};
 pub struct Transport {
     tls: Arc<TlsContext>,
     proxies: Arc<ProxyRules>,
-    pools: Arc<Mutex<HashMap<PoolKey, SharedHttpConnector>>>,
+    pools: Arc<Mutex<BTreeMap<PoolKey, SharedHttpConnector>>>,
 }
 
 /// What the connections of one pool have in common.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct PoolKey {
-    proxy: Option<Uri>,
+    proxy: Option<String>,
     connect_timeout: Option<Duration>,
     read_timeout: Option<Duration>,
 }
@@ -88,7 +87,7 @@ impl HttpClient for Transport {
 impl Sender {
     fn pool_for(&self, request: &HttpRequest) -> Result<SharedHttpConnector, BoxError> {
         let key = PoolKey {
-            proxy: self.transport.proxies.proxy_for(&request.uri().parse()?)?,
+            proxy: self.transport.proxies.proxy_for(&request.uri().parse()?)?.map(|url| url.to_string()),
             connect_timeout: self.settings.connect_timeout(),
             read_timeout: self.settings.read_timeout(),
         };

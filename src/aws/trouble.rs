@@ -1,7 +1,8 @@
 //! Logging a failing action once, and not with every retry.
 
-use std::{collections::HashSet, time::Instant};
+use std::collections::BTreeSet;
 
+use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 use crate::{
@@ -17,7 +18,7 @@ use crate::{
 pub struct Trouble {
     /// The error of the latest call, if that failed.
     pub latest: Option<AwsError>,
-    logged_codes: HashSet<String>,
+    logged_codes: BTreeSet<String>,
     /// A success ends the spell only from this time on.
     lasts_until: Option<Instant>,
 }

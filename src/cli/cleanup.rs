@@ -9,6 +9,7 @@ use strum::IntoEnumIterator;
 
 use super::{KubeconfigOptions, LeaseOptions, note, print};
 use crate::{
+    clock,
     k8s::{self, Connection, Events, MarkedService, NodeCache, NodeWriter, WriteError},
     model::{controller::Controller, leader::LeaseStatus, node::Node, scope::Scope},
     plan::node::marks,
@@ -53,7 +54,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
 
     let leases = options.lease.read(&connection).await.context("cannot tell whether a controller is running")?;
     let objects = count(marked.nodes.len() + marked.services.len(), "object");
-    match (objection(&marked, &leases, Timestamp::now()), options.yes) {
+    match (objection(&marked, &leases, clock::wall()), options.yes) {
         (Some(objection), true) => bail!("nothing was removed: {objection}"),
         (Some(objection), false) => note(&format!("Nothing was changed. Before you add --yes: {objection}.")),
         (None, false) => note(&format!("Nothing was changed. Add --yes to remove this from {objects}.")),

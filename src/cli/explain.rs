@@ -1,11 +1,12 @@
 //! `aws-ccm explain`.
 
 use anyhow::{Context, ensure};
-use k8s_openapi::{api::core::v1, jiff::Timestamp};
+use k8s_openapi::api::core::v1;
 use strum::IntoEnumIterator;
 
 use super::{ClusterOptions, LeaseOptions, TextFormat, print, render};
 use crate::{
+    clock,
     fleet::diagnosis::{Diagnosis, Evidence, Record, names},
     k8s::{self, Connection},
     model::{controller::Controller, leader::Leader, problem::DELETING_NODE},
@@ -30,7 +31,7 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let connection = options.cluster.connect()?;
     let leases = options.lease.read(&connection).await.ok();
-    let now = Timestamp::now();
+    let now = clock::wall();
     // Only the leader knows which Nodes it ignores.
     let leader = leases.iter().flatten().find_map(|lease| lease.live_leader(now));
     let nodes = k8s::list_nodes(&connection, &leader.map(Leader::scope).unwrap_or_default(), "").await;

@@ -1,6 +1,6 @@
 //! Making clap read a command line as a Go program does, so that existing argument lists start unchanged.
 
-use std::{any::TypeId, collections::HashSet, ffi::OsString, time::Duration};
+use std::{any::TypeId, collections::BTreeSet, ffi::OsString, time::Duration};
 
 use clap::{Arg, ArgAction, ArgMatches, Command, parser::ValueSource};
 
@@ -46,7 +46,7 @@ fn boolean(arg: Arg) -> Arg {
 /// to the front, since kubectl's users put flags on either side of it.
 pub fn normalize(command: &Command, args: impl IntoIterator<Item = OsString>) -> Vec<OsString> {
     let all = command.get_arguments().chain(command.get_subcommands().flat_map(Command::get_arguments));
-    let take_next_word: HashSet<String> = all
+    let take_next_word: BTreeSet<String> = all
         .filter(|arg| arg.get_action().takes_values() && !arg.is_require_equals_set())
         .flat_map(|arg| {
             [arg.get_long().map(|long| format!("--{long}")), arg.get_short().map(|short| format!("-{short}"))]

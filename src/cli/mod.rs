@@ -36,6 +36,8 @@ use crate::{
 
 #[cfg(feature = "controller")]
 use self::full as build;
+#[cfg(feature = "controller")]
+pub use self::full::run_controllers_on;
 #[cfg(not(feature = "controller"))]
 use self::light as build;
 
@@ -178,6 +180,8 @@ fn parse(args: impl IntoIterator<Item = OsString>) -> Result<(Cli, Vec<&'static 
 /// One thread is plenty for work that waits on two APIs. It also fills batches: a controller has asked all that it has
 /// to ask before a look-up queue can run.
 fn run_on_one_thread(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+    // The generator would seed itself from the clock, and two replicas' identities must never be alike.
+    fastrand::seed(getrandom::u64()?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = tokio::task::LocalSet::new().block_on(&runtime, work);
     // A DNS look-up that hangs must not hold up the exit.

@@ -1,7 +1,7 @@
 //! The meaning of the Go CCM's cloud config file.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     path::Path,
     sync::Arc,
 };
@@ -141,7 +141,7 @@ impl CloudConfig {
             }
         }
         config.take_global(&global)?;
-        let mut seen = HashSet::new();
+        let mut seen = BTreeSet::new();
         for section in document
             .sections
             .iter()

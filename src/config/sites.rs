@@ -1,6 +1,6 @@
 //! The `[Site]` sections of the cloud config: further accounts and regions that the cluster has Nodes in.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::{
     cloud::{self, Keys, Role, Sourced},
@@ -100,7 +100,7 @@ pub fn check_distinct(
     home_role: Option<&Role>,
 ) -> Result<(), LineError> {
     let home_account = home_role.map(|role| &role.account);
-    let mut taken = HashMap::from([((home_account, home_region), "[Global]".to_owned())]);
+    let mut taken = BTreeMap::from([((home_account, home_region), "[Global]".to_owned())]);
     for site in sites {
         let account = site.role.as_ref().map(|role| &role.value.account).or(home_account);
         let region = site.region.as_ref().map(|region| &region.value).or(home_region);

@@ -1,10 +1,10 @@
 //! `cloud-node-controller`: initializes Nodes, and keeps their addresses and standard labels current.
 
-use k8s_openapi::jiff::Timestamp;
 use tracing::info;
 
 use super::{Context, node_loop::NodeLoop};
 use crate::{
+    clock,
     k8s::NodeWriter,
     model::{backlog::Backlog, node::Node, time},
     plan::{
@@ -39,7 +39,7 @@ async fn log_backlog(context: &Context) {
     loop {
         tokio::time::sleep(timing::CENSUS_PERIOD).await;
         let backlog = Backlog::of(&context.nodes.all());
-        let longest_wait = backlog.longest_wait(Timestamp::now());
+        let longest_wait = backlog.longest_wait(clock::wall());
         if backlog != logged && longest_wait >= timing::REPORT_AFTER {
             let blocked = text::list(backlog.blocked.iter().map(|(reason, nodes)| format!("{reason}: {nodes}")));
             let longest_wait = time::brief(longest_wait);

@@ -1,15 +1,16 @@
 //! `node-ipam-controller`: gives each Node its pod CIDRs.
 
-use std::{num::NonZeroUsize, sync::Arc, time::Instant};
+use std::{num::NonZeroUsize, sync::Arc};
 
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{Context, node_loop::NodeLoop};
 use crate::{
     k8s::{self, CacheEvent, NodeWriter, WriteError},
     metrics::METRICS,
-    model::{node::Node, write::Write},
+    model::{ids, node::Node, write::Write},
     plan::network::ipam::{self, Allocator},
     timing,
 };
@@ -46,7 +47,7 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
 /// that lacks CIDRs either defeats such a write or loses to it, and then we see its blocks.
 async fn take_over(context: &Context, writer: &NodeWriter, concurrency: NonZeroUsize) {
     context.nodes.freshness.refresh().await;
-    let allocator = uuid::Uuid::new_v4().to_string();
+    let allocator = ids::random_uuid().to_string();
     let began = Instant::now();
     let supersede = async |node: Arc<Node>| {
         while let Some(node) = context.nodes.get(&node.name).filter(|node| ipam::needs_cidrs(node)) {

@@ -1,6 +1,6 @@
 //! `cloud-node-lifecycle-controller`: deletes Nodes whose instance is gone, and taints those whose instance is stopped.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use parking_lot::Mutex;
 
@@ -14,7 +14,7 @@ use crate::{
 
 /// The Nodes whose instance has been missing for the grace period, and that are kept all the same.
 #[derive(Default)]
-struct Withheld(Mutex<HashSet<Uid>>);
+struct Withheld(Mutex<BTreeSet<Uid>>);
 
 impl Withheld {
     fn set(&self, node: &Node, withheld: bool) {

@@ -12,13 +12,14 @@ pub mod stand_down;
 mod tagging;
 mod topology;
 
-use std::{collections::BTreeSet, sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc};
 
-use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{
     aws::Sites,
+    clock,
     config::settings::Settings,
     k8s::{CacheEvent, NodeCache, NodeWriter, ServiceCache},
     metrics::METRICS,
@@ -120,7 +121,7 @@ impl Context {
     }
 
     fn now(&self) -> Now {
-        Now { at: Instant::now(), wall: Timestamp::now(), origin: self.started }
+        Now { at: Instant::now(), wall: clock::wall(), origin: self.started }
     }
 
     /// An inbox that starts with every Node, and gets each one that changes or has news from EC2.
@@ -139,7 +140,7 @@ impl Context {
         }
         facts.twin = self.nodes.twins_of(node).first().map(|twin| twin.name.clone());
         if let Some(health) = &self.settings.health {
-            facts.may_taint = self.taint_budget.lock().may_taint(node, &health.taints, Timestamp::now());
+            facts.may_taint = self.taint_budget.lock().may_taint(node, &health.taints, clock::wall());
         }
         facts
     }

@@ -2,14 +2,10 @@
 //!
 //! Planning takes microseconds and never waits, so all questions for EC2 are asked together, however slow the writes.
 
-use std::{
-    collections::BTreeSet,
-    num::NonZeroUsize,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
+use tokio::time::Instant;
 use tracing::{debug, warn};
 
 use super::Context;
@@ -71,14 +67,16 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
                 });
             }
             self.metrics.set_gauges(&self.queue);
-            let timer = OptionFuture::from(self.queue.next_timer().map(|at| tokio::time::sleep_until(at.into())));
+            let timer = OptionFuture::from(self.queue.next_timer().map(|at| tokio::time::sleep_until(at)));
             tokio::select! {
-                names = inbox.take() => self.consider_all(names).await,
+                // The writes go first, so that a flood of news cannot keep them from being sent.
+                biased;
+                Some((node, outcome, took)) = writing.next() => self.finish(&node, outcome, took),
                 Some(()) = timer => {
                     let names = self.queue.take_due(Instant::now());
                     self.consider_all(names).await;
                 }
-                Some((node, outcome, took)) = writing.next() => self.finish(&node, outcome, took),
+                names = inbox.take() => self.consider_all(names).await,
                 () = tokio::time::sleep(timing::GAUGE_PERIOD), if !writing.is_empty() => {}
             }
         }

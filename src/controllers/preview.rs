@@ -1,12 +1,10 @@
 //! Telling when a dry run has planned everything, for `--once`. The controllers themselves never end.
 
-use std::{
-    collections::BTreeSet,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::bail;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::Context;
 use crate::{
@@ -33,6 +31,7 @@ pub async fn run(context: &Context, collected: &Mutex<BTreeSet<PreviewedChange>>
     if context.settings.balancers.is_some() {
         let freshness = &context.services.freshness;
         tokio::select! {
+            biased;
             () = freshness.until_current() => {}
             () = freshness.until_lost_for(timing::API_DEADLINE) => {
                 bail!("cannot follow Services; the warnings above say why")

@@ -2,13 +2,11 @@
 //!
 //! A sync loop keeps the tables right. Beside it, a Node loop tells each Node as soon as its own changes are done.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Context, node_loop::NodeLoop};

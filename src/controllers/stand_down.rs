@@ -1,12 +1,13 @@
 //! Leaving the work to a full install. A labeler or health install is often still there when one arrives.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::collections::BTreeSet;
 
-use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 use super::Context;
 use crate::{
+    clock,
     k8s::{self, Connection},
     metrics::METRICS,
     model::controller::Controller,
@@ -55,7 +56,7 @@ impl<'a> MainLease<'a> {
         self.is_forbidden = is_forbidden;
 
         let status = outcome.ok().flatten();
-        match status.as_ref().and_then(|status| status.live_leader(Timestamp::now())) {
+        match status.as_ref().and_then(|status| status.live_leader(clock::wall())) {
             Some(leader) => {
                 self.leader_seen = Some(Instant::now());
                 let covers_us = leader.covers(&self.context.leader.lock());

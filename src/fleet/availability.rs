@@ -1,6 +1,6 @@
 //! Whether a job could start on a Node, if it were empty. Much of that is judged against the other Nodes of its type.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -81,7 +81,7 @@ impl serde::Serialize for Obstacle {
 pub struct Norm {
     devices: Devices,
     /// Those on more than half of them, which mark a pool and not a problem.
-    taints: HashSet<Toleration>,
+    taints: BTreeSet<Toleration>,
 }
 
 /// A toleration for exactly one taint, in Kubernetes' shape.
@@ -112,8 +112,8 @@ pub fn devices(node: &Node, usage: Usage) -> Devices {
 }
 
 /// The norm of each instance type.
-pub fn norms<'a>(nodes: &'a [Node], usages: &Usages) -> HashMap<&'a str, Norm> {
-    let mut by_type: HashMap<&str, Vec<&Node>> = HashMap::new();
+pub fn norms<'a>(nodes: &'a [Node], usages: &Usages) -> BTreeMap<&'a str, Norm> {
+    let mut by_type: BTreeMap<&str, Vec<&Node>> = BTreeMap::new();
     for node in nodes.iter().filter(|node| !node.is_uninitialized()) {
         by_type.entry(node.label(Label::InstanceType).unwrap_or_default()).or_default().push(node);
     }
@@ -130,7 +130,7 @@ fn repelling_taints(node: &Node) -> impl Iterator<Item = &Taint> {
 impl Norm {
     fn of(nodes: &[&Node], usages: &Usages) -> Self {
         let mut device_counts: BTreeMap<Devices, usize> = BTreeMap::new();
-        let mut taint_counts: HashMap<Toleration, usize> = HashMap::new();
+        let mut taint_counts: BTreeMap<Toleration, usize> = BTreeMap::new();
         for node in nodes {
             *device_counts.entry(devices(node, usages.get(&node.name).copied().unwrap_or_default())).or_default() += 1;
             for taint in repelling_taints(node) {

@@ -1,7 +1,7 @@
 //! What was bought for the cluster, and how much of it is at work. These types are also the shape of `-o json`.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -21,10 +21,10 @@ pub struct Inventory<'a> {
     pub nodes: &'a [Node],
     /// Those of the Nodes, those with the cluster's tag, and all others in their reservations.
     pub instances: &'a [Arc<Instance>],
-    pub reservations: &'a HashMap<ReservationId, Reservation>,
-    pub ultraservers: &'a HashMap<BlockId, bool>,
+    pub reservations: &'a BTreeMap<ReservationId, Reservation>,
+    pub ultraservers: &'a BTreeMap<BlockId, bool>,
     /// The IDs of the instances and the Capacity Blocks that fail a check.
-    pub impaired: &'a HashSet<String>,
+    pub impaired: &'a BTreeSet<String>,
     pub cluster: Option<&'a ClusterId>,
 }
 
@@ -63,7 +63,7 @@ pub struct Stray {
 
 /// The reservations first, by their end.
 pub fn holdings(inventory: &Inventory<'_>) -> Vec<Holding> {
-    let nodes: HashMap<&InstanceId, &Node> =
+    let nodes: BTreeMap<&InstanceId, &Node> =
         inventory.nodes.iter().filter_map(|node| Some((node.instance_id()?, node))).collect();
     let mut groups: BTreeMap<_, BTreeMap<&InstanceId, &Instance>> = BTreeMap::new();
     for instance in

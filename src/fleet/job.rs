@@ -1,9 +1,6 @@
 //! Where a running job lies, against how close together it could.
 
-use std::{
-    collections::{HashMap, HashSet},
-    hash::Hash,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
@@ -51,10 +48,10 @@ impl Job {
             pod.add_to(&mut usages);
         }
         let placed: Vec<&Member> = fleet.members().filter(|member| usages.contains_key(&member.name)).collect();
-        let order: HashMap<&NodeName, usize> =
+        let order: BTreeMap<&NodeName, usize> =
             placed.iter().enumerate().map(|(rank, member)| (&member.name, rank)).collect();
 
-        let devices: HashMap<&NodeName, Devices> = nodes.iter().map(|node| (&node.name, node.devices)).collect();
+        let devices: BTreeMap<&NodeName, Devices> = nodes.iter().map(|node| (&node.name, node.devices)).collect();
         let mut hosts = Vec::new();
         for (name, usage) in &usages {
             let accelerators = devices.get(name).copied().unwrap_or_default().taken_by(usage.requested);
@@ -75,7 +72,7 @@ impl Job {
 }
 
 fn spans(placed: &[&Member], fleet: &Fleet) -> Vec<Span> {
-    let types: HashSet<&str> = placed.iter().map(|member| &*member.instance_type).collect();
+    let types: BTreeSet<&str> = placed.iter().map(|member| &*member.instance_type).collect();
     let alike: Vec<&Member> = fleet.members().filter(|member| types.contains(&*member.instance_type)).collect();
     let deepest = placed.iter().map(|member| member.layers.len()).max().unwrap_or(0);
 
@@ -91,14 +88,14 @@ fn spans(placed: &[&Member], fleet: &Fleet) -> Vec<Span> {
 }
 
 /// `place` says which part of this level a Node is in.
-fn span<'a, P: Eq + Hash>(
+fn span<'a, P: Ord>(
     level: String,
     placed: &[&'a Member],
     alike: &[&'a Member],
     place: impl Fn(&'a Member) -> Option<P>,
 ) -> Span {
     let places: Vec<P> = placed.iter().filter_map(|member| place(member)).collect();
-    let mut sizes: HashMap<P, usize> = HashMap::new();
+    let mut sizes: BTreeMap<P, usize> = BTreeMap::new();
     for place in alike.iter().filter_map(|member| place(member)) {
         *sizes.entry(place).or_default() += 1;
     }
@@ -113,5 +110,5 @@ fn span<'a, P: Eq + Hash>(
         left = left.saturating_sub(largest);
         fewest += 1;
     }
-    Span { level, used: places.iter().collect::<HashSet<_>>().len(), fewest }
+    Span { level, used: places.iter().collect::<BTreeSet<_>>().len(), fewest }
 }

@@ -1,6 +1,6 @@
 //! What pods and DRA claims have taken on each Node, and what DRA offers there.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -18,7 +18,7 @@ pub struct Usage {
     pub offered_by_dra: u32,
 }
 
-pub type Usages = HashMap<NodeName, Usage>;
+pub type Usages = BTreeMap<NodeName, Usage>;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -157,11 +157,11 @@ struct AllocatedDevice {
 
 /// Adds the accelerators that the slices offer, and those of them that the claims hold.
 pub fn add_dra(usages: &mut Usages, slices: &[ResourceSlice], claims: &[ResourceClaim]) {
-    let mut pools: HashMap<(&str, &str), Vec<&SliceSpec>> = HashMap::new();
+    let mut pools: BTreeMap<(&str, &str), Vec<&SliceSpec>> = BTreeMap::new();
     for ResourceSlice { spec } in slices.iter().filter(|slice| ACCELERATOR_DRIVERS.contains(&&*slice.spec.driver)) {
         pools.entry((&spec.driver, &spec.pool.name)).or_default().push(spec);
     }
-    let mut claimed: HashMap<(&str, &str), HashSet<&str>> = HashMap::new();
+    let mut claimed: BTreeMap<(&str, &str), BTreeSet<&str>> = BTreeMap::new();
     for held in
         claims.iter().flat_map(|claim| &claim.status.allocation.devices.results).filter(|held| !held.admin_access)
     {
@@ -176,6 +176,6 @@ pub fn add_dra(usages: &mut Usages, slices: &[ResourceSlice], claims: &[Resource
         let Some(node) = slices.iter().find_map(|slice| slice.node_name.clone()) else { continue };
         let usage = usages.entry(node).or_default();
         usage.offered_by_dra += count(slices.iter().map(|slice| slice.devices.len()).sum());
-        usage.requested.dra_devices += count(claimed.get(&pool).map_or(0, HashSet::len));
+        usage.requested.dra_devices += count(claimed.get(&pool).map_or(0, BTreeSet::len));
     }
 }

@@ -1,9 +1,6 @@
 //! core/v1 events, written behind a bounded queue so that they never delay or fail a reconcile.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use http::Method;
@@ -11,12 +8,13 @@ use k8s_openapi::jiff::Timestamp;
 use moka::sync::Cache;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 use tokio_util::time::DelayQueue;
 use tracing::{debug, warn};
 
 use super::{ApiError, Connection};
 use crate::{
+    clock,
     metrics::METRICS,
     model::{
         change::{Change, Verb},
@@ -34,7 +32,8 @@ const QUEUE: usize = 20_000;
 /// One controller's recorder of events, for objects of any kind.
 pub struct Events {
     queue: mpsc::Sender<Pending>,
-    recorded: Cache<(ObjectRef, Event), ()>,
+    /// When each event was last recorded. The cache's own clock only frees the memory.
+    recorded: Cache<(ObjectRef, Event), Instant>,
 }
 
 struct Pending {
@@ -70,9 +69,10 @@ impl Events {
     /// Records the event unless that was done lately. Returns whether it did.
     pub fn record(&self, object: ObjectRef, event: &Event) -> bool {
         let key = (object.clone(), event.clone());
-        let is_news = !self.recorded.contains_key(&key) && self.record_again(object, event);
+        let is_recent = self.recorded.get(&key).is_some_and(|recorded| recorded.elapsed() < timing::EVENT_RENEWAL);
+        let is_news = !is_recent && self.record_again(object, event);
         if is_news {
-            self.recorded.insert(key, ());
+            self.recorded.insert(key, Instant::now());
         }
         is_news
     }
@@ -83,7 +83,7 @@ impl Events {
             object,
             event: event.clone(),
             id: fastrand::u64(..),
-            happened: Timestamp::now(),
+            happened: clock::wall(),
             deadline: Instant::now() + timing::EVENT_RENEWAL,
             backoff: timing::EVENT_BACKOFF.first,
         };
@@ -101,6 +101,8 @@ impl Poster {
         let mut has_warned = false;
         loop {
             let event = tokio::select! {
+                // An event that keeps failing must not hold up new ones.
+                biased;
                 event = queued.recv() => event,
                 Some(due) = retries.next() => Some(due.into_inner()),
             };

@@ -1,11 +1,13 @@
 //! Whether a cache that a watch fills can be trusted. Nothing is deleted on the word of a cache that cannot.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::runtime::observed::Observed;
 
 #[derive(Default)]
-pub struct Freshness(watch::Sender<State>);
+pub struct Freshness(Observed<State>);
 
 #[derive(Default)]
 struct State {
@@ -30,66 +32,60 @@ impl State {
 impl Freshness {
     /// Whether the objects have been listed, and are being followed.
     pub fn is_following(&self) -> bool {
-        let state = self.0.borrow();
-        state.listed.is_some() && state.lost_since.is_none()
+        self.0.read(|state| state.listed.is_some() && state.lost_since.is_none())
     }
 
-    /// The same, and no new listing is due.
+    /// Whether the objects are being followed, and no new listing is due.
     pub fn is_current(&self) -> bool {
-        self.0.borrow().is_current()
+        self.0.read(State::is_current)
     }
 
     pub async fn until_current(&self) {
-        self.until(State::is_current).await;
+        self.0.until(State::is_current).await;
     }
 
     /// Stops trusting the cache until the objects have been listed again.
     pub fn want_listing(&self) {
-        self.0.send_modify(|state| state.listing_wanted = Some(Instant::now()));
+        self.0.change(|state| state.listing_wanted = Some(Instant::now()));
     }
 
     /// Waits until the cache holds all that the API server held at the time of this call.
     pub async fn refresh(&self) {
         let asked = Some(Instant::now());
         self.want_listing();
-        self.until(|state| state.listed >= asked).await;
+        self.0.until(|state| state.listed >= asked).await;
     }
 
     /// Returns once the objects have been out of sight for `limit`, without a break.
     pub async fn until_lost_for(&self, limit: Duration) {
         loop {
-            self.until(|state| state.lost_since.is_some()).await;
-            let Some(since) = self.0.borrow().lost_since else { continue };
-            let regained = self.until(|state| state.lost_since != Some(since));
-            if tokio::time::timeout_at((since + limit).into(), regained).await.is_err() {
+            self.0.until(|state| state.lost_since.is_some()).await;
+            let Some(since) = self.0.read(|state| state.lost_since) else { continue };
+            let regained = self.0.until(|state| state.lost_since != Some(since));
+            if tokio::time::timeout_at(since + limit, regained).await.is_err() {
                 return;
             }
         }
     }
 
     pub(super) fn needs_listing(&self) -> bool {
-        self.0.borrow().needs_listing()
+        self.0.read(State::needs_listing)
     }
 
     pub(super) async fn until_listing_needed(&self) {
-        self.until(State::needs_listing).await;
+        self.0.until(State::needs_listing).await;
     }
 
     pub(super) fn listing_finished(&self, began: Instant) {
-        self.0.send_modify(|state| state.listed = Some(began));
+        self.0.change(|state| state.listed = Some(began));
     }
 
     pub(super) fn watch_opened(&self) {
-        self.0.send_modify(|state| state.lost_since = None);
+        self.0.change(|state| state.lost_since = None);
     }
 
     pub(super) fn request_failed(&self) {
-        self.0.send_modify(|state| state.lost_since = state.lost_since.or(Some(Instant::now())));
-    }
-
-    async fn until(&self, reached: impl FnMut(&State) -> bool) {
-        // The sender is ours, so the channel cannot close.
-        let _ = self.0.subscribe().wait_for(reached).await;
+        self.0.change(|state| state.lost_since = state.lost_since.or(Some(Instant::now())));
     }
 }
 

@@ -1,19 +1,21 @@
 //! Leader election on a Lease that a Go replica can share. It needs only get, create and update.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use http::Method;
-use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{ApiError, Connection, Freshness};
 use crate::{
+    clock,
     metrics::METRICS,
-    model::leader::{self, Leader, LeaseStatus},
+    model::{
+        ids,
+        leader::{self, Leader, LeaseStatus},
+    },
     plan::lease::{self, Election, SeenLease},
     runtime::authority::Authority,
     timing,
@@ -61,10 +63,11 @@ impl Elector {
     pub fn new(
         connection: Connection,
         election: Election,
+        hostname: &str,
         introduction: Arc<Mutex<Leader>>,
         authority: Arc<Authority>,
     ) -> Self {
-        let identity = format!("{}_{}", gethostname::gethostname().to_string_lossy(), uuid::Uuid::new_v4());
+        let identity = format!("{hostname}_{}", ids::random_uuid());
         introduction.lock().identity = identity.clone();
         let elector = Self { connection, election, identity, introduction, authority, seen: None };
         elector.lead_until(None);
@@ -93,12 +96,12 @@ impl Elector {
     pub async fn hold(&mut self, mut until: Instant) -> anyhow::Error {
         let mut next_try = Instant::now() + self.election.retry_period;
         let why = loop {
-            tokio::time::sleep_until(until.min(next_try).into()).await;
+            tokio::time::sleep_until(until.min(next_try)).await;
             if Instant::now() >= until {
                 break "it could not be renewed in time";
             }
             next_try = Instant::now() + self.election.retry_period;
-            match tokio::time::timeout_at(until.into(), self.renew()).await {
+            match tokio::time::timeout_at(until, self.renew()).await {
                 Ok(Ok(Some(renewed))) => until = renewed,
                 Ok(Ok(None)) => break "another replica has it",
                 Ok(Err(error)) => warn!(%error, "cannot renew the Lease"),
@@ -162,7 +165,7 @@ impl Elector {
         self.introduce(&mut lease);
         let sent = Instant::now();
         let lease =
-            self.store(&lease::claimed(lease, &self.identity, self.election.lease_duration, Timestamp::now())).await?;
+            self.store(&lease::claimed(lease, &self.identity, self.election.lease_duration, clock::wall())).await?;
         let until = lease::writable_until(&self.election, sent, Instant::now());
         self.seen = Some(SeenLease { lease, unchanged_since: Instant::now() });
         self.lead_until(Some(until));

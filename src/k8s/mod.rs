@@ -12,6 +12,7 @@ pub use client::{
     connection::Connection,
     error::ApiError,
     kubeconfig::{for_controller, for_tool, for_user},
+    session::{ClientMaker, over_the_network},
 };
 pub use events::Events;
 pub use freshness::Freshness;

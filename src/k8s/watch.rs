@@ -1,12 +1,13 @@
 //! Keeping a cache of any kind of object current: one listing, then one watch at a time.
 
-use std::{io, time::Instant};
+use std::io;
 
 use futures::{StreamExt, TryStreamExt};
 use http::Method;
 use http_body_util::BodyExt;
 use kube::core::WatchEvent;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 use tokio_util::{
     codec::{FramedRead, LinesCodec},
     io::StreamReader,
@@ -61,8 +62,9 @@ async fn list_and_watch<S: WatchSink>(connection: &Connection, sink: &S) {
             list(connection, sink, &mut version).await
         } else {
             tokio::select! {
-                outcome = watch(connection, sink, &mut version) => outcome,
+                biased;
                 () = freshness.until_listing_needed() => continue,
+                outcome = watch(connection, sink, &mut version) => outcome,
             }
         };
         // Only lasting success ends the backoff, or a watch that fails after each listing would list at full speed.
@@ -127,6 +129,6 @@ async fn watch<S: WatchSink>(connection: &Connection, sink: &S, version: &mut St
     };
     ready.within(timing::WATCH_DEADLINE, read_events).await?;
     // Something between us and the server may close every watch at once.
-    tokio::time::sleep_until((began + timing::WATCH_BACKOFF.first).into()).await;
+    tokio::time::sleep_until(began + timing::WATCH_BACKOFF.first).await;
     Ok(())
 }

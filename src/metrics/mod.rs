@@ -7,7 +7,6 @@ mod process;
 
 use std::sync::{Arc, LazyLock, atomic::AtomicU64};
 
-use k8s_openapi::jiff::Timestamp;
 use prometheus_client::{
     encoding::text,
     metrics::{
@@ -20,7 +19,10 @@ use prometheus_client::{
 };
 use strum::IntoEnumIterator;
 
-use crate::model::{allowlist::Allowlist, controller::Controller, node::Node};
+use crate::{
+    clock,
+    model::{allowlist::Allowlist, controller::Controller, node::Node},
+};
 
 pub use aws::SiteMetrics;
 
@@ -223,7 +225,7 @@ impl Metrics {
     }
 
     pub fn synced(&self, source: Source) {
-        self.last_sync.get_or_create(&[("source", source.into())]).set(Timestamp::now().as_second());
+        self.last_sync.get_or_create(&[("source", source.into())]).set(clock::wall().as_second());
     }
 
     /// Renders all metrics. Those about Nodes are counted here, so they cannot drift, and are right on a standby too.

@@ -6,14 +6,17 @@ use k8s_openapi::jiff::Timestamp;
 use strum::IntoEnumIterator;
 
 use super::Metrics;
-use crate::model::{
-    allowlist::Allowlist,
-    backlog::Backlog,
-    census::{Census, IgnoredReason},
-    health::Check,
-    label::Label,
-    node::Node,
-    problem::{ConditionType, Reason},
+use crate::{
+    clock,
+    model::{
+        allowlist::Allowlist,
+        backlog::Backlog,
+        census::{Census, IgnoredReason},
+        health::Check,
+        label::Label,
+        node::Node,
+        problem::{ConditionType, Reason},
+    },
 };
 
 fn gauge(count: usize) -> i64 {
@@ -54,7 +57,7 @@ impl Metrics {
 
     fn count_waiting(&self, backlog: &Backlog) {
         self.uninitialized_nodes.set(gauge(backlog.nodes));
-        self.oldest_wait.set(backlog.longest_wait(Timestamp::now()).as_secs().cast_signed());
+        self.oldest_wait.set(backlog.longest_wait(clock::wall()).as_secs().cast_signed());
         for reason in Reason::iter().map(<&str>::from) {
             let blocked = backlog.blocked.get(reason).copied().unwrap_or(0);
             self.blocked_nodes.get_or_create(&[("reason", reason)]).set(gauge(blocked));

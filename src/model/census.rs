@@ -110,9 +110,9 @@ fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Instant;
 
     use serde_json::json;
+    use tokio::time::Instant;
 
     use super::*;
     use crate::model::{node::UNINITIALIZED, scope::Scope, wire::WireNode};

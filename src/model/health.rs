@@ -1,12 +1,10 @@
 //! What EC2 says about an instance's hardware: its checks, and the maintenance that is scheduled for it.
 
-use std::{
-    collections::HashMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use strum::IntoEnumIterator;
+use tokio::time::Instant;
 
 use crate::model::{
     aws_error::{AwsError, ErrorKind},
@@ -76,7 +74,7 @@ pub enum Verdict {
 
 /// The verdicts that a listing has for one check, by the ID of the instance or, for the interconnect, of the Capacity
 /// Block. A listing proves nothing about what it leaves out.
-pub type Verdicts = HashMap<String, Verdict>;
+pub type Verdicts = BTreeMap<String, Verdict>;
 
 /// What EC2 says when it is asked about one instance by its ID. Nothing else ends a fault or a maintenance date.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -190,10 +188,10 @@ pub struct Report {
     /// One for each [`Check`], in its order.
     checks: [Polled<Verdicts>; 5],
     /// The earliest event of each instance that has one.
-    pub maintenance: Polled<HashMap<InstanceId, Maintenance>>,
-    pub reservations: Polled<HashMap<ReservationId, Reservation>>,
+    pub maintenance: Polled<BTreeMap<InstanceId, Maintenance>>,
+    pub reservations: Polled<BTreeMap<ReservationId, Reservation>>,
     /// Whether each Capacity Block is an UltraServer.
-    pub ultraservers: Polled<HashMap<BlockId, bool>>,
+    pub ultraservers: Polled<BTreeMap<BlockId, bool>>,
 }
 
 impl Report {

@@ -4,6 +4,11 @@ use std::{fmt, sync::Arc};
 
 use super::shared_text::share;
 
+/// A new UUID, from the generator that every other random choice comes from.
+pub fn random_uuid() -> uuid::Uuid {
+    uuid::Builder::from_random_bytes(fastrand::u128(..).to_le_bytes()).into_uuid()
+}
+
 macro_rules! names {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*

@@ -1,10 +1,8 @@
 //! Questions for EC2, and what is known in reply.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{
     aws_error::AwsError,
@@ -175,7 +173,7 @@ pub struct SoughtIn {
     pub absence: Option<Absence>,
 }
 
-pub type ZoneIds = Arc<HashMap<Zone, String>>;
+pub type ZoneIds = Arc<BTreeMap<Zone, String>>;
 
 /// All that is known about one Node's instance.
 #[derive(Clone, Debug, Default)]

@@ -3,9 +3,8 @@
 //! Two installs each hold an answer from EC2, and one of the answers is out of date. If each wrote its own, they would
 //! undo each other for ever. So an answer counts only if it is newer than another writer's change to the same [`Part`].
 
-use std::time::Instant;
-
 use strum::IntoEnumIterator;
+use tokio::time::Instant;
 
 use super::{
     capacity::Dates,

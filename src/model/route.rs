@@ -38,7 +38,7 @@ impl Route {
 }
 
 /// Where a pod CIDR's traffic should go: an instance's primary interface.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {
     pub instance: InstanceId,
     pub interface: InterfaceId,
@@ -51,7 +51,7 @@ impl Target {
 }
 
 /// One call that changes where pod traffic can go.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RouteChange {
     Delete {
         table: RouteTableId,

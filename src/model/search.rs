@@ -7,7 +7,7 @@ use super::{
     instance::Instance,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Search {
     pub name: NodeName,
     /// The kubelet's `--node-ip`.

@@ -1,5 +1,7 @@
 //! One copy of each text that many objects have, such as a zone or an instance type.
 
+#![expect(clippy::disallowed_types, reason = "the order of the texts shows nowhere")]
+
 use std::{
     collections::HashSet,
     sync::{Arc, LazyLock},

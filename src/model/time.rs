@@ -1,8 +1,9 @@
 //! Time as a value, and the grid that keeps periodic work batched.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
 
 use crate::timing;
 

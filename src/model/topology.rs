@@ -1,8 +1,9 @@
 //! An instance's place in EC2's network, and the question that finds it out.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::{
     aws_error::AwsError,

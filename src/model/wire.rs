@@ -1,9 +1,10 @@
 //! A Node as the API server sends it. Images, managed fields and the like are skipped while parsing.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
+use tokio::time::Instant;
 
 use super::{
     ids::{NodeName, Uid},

@@ -1,10 +1,11 @@
 //! Which change to make in AWS next, so that those that keep failing neither hold up others nor drain the quota.
 
 use std::{
-    collections::{HashMap, HashSet},
-    hash::Hash,
-    time::{Duration, Instant},
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
 };
+
+use tokio::time::Instant;
 
 use crate::{
     model::{action::Action, aws_error::AwsError},
@@ -12,9 +13,9 @@ use crate::{
 };
 
 /// A change that takes one call.
-pub trait Queued: Clone + Eq + Hash {
+pub trait Queued: Clone + Ord {
     /// Something that holds only so many entries, such as a route table.
-    type Container: Eq + Hash;
+    type Container: Ord;
 
     fn action(&self) -> Action;
 
@@ -28,11 +29,11 @@ pub trait Queued: Clone + Eq + Hash {
 /// The changes that are wanted, and how the tries of each have gone.
 pub struct ChangeQueue<C: Queued> {
     wanted: Vec<C>,
-    in_flight: HashSet<C>,
-    failures: HashMap<C, Failure>,
+    in_flight: BTreeSet<C>,
+    failures: BTreeMap<C, Failure>,
     /// What has been found full since AWS was last read.
-    full: HashSet<C::Container>,
-    retries_paused_until: HashMap<Action, Instant>,
+    full: BTreeSet<C::Container>,
+    retries_paused_until: BTreeMap<Action, Instant>,
 }
 
 /// A run of failed tries of one change.
@@ -48,10 +49,10 @@ impl<C: Queued> Default for ChangeQueue<C> {
     fn default() -> Self {
         Self {
             wanted: Vec::new(),
-            in_flight: HashSet::new(),
-            failures: HashMap::new(),
-            full: HashSet::new(),
-            retries_paused_until: HashMap::new(),
+            in_flight: BTreeSet::new(),
+            failures: BTreeMap::new(),
+            full: BTreeSet::new(),
+            retries_paused_until: BTreeMap::new(),
         }
     }
 }

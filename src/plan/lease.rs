@@ -1,13 +1,14 @@
 //! Who may take a Lease, and for how long its holder may write. The rules are client-go's, so that a Go replica can
 //! share the Lease.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
     jiff::Timestamp,
 };
+use tokio::time::Instant;
 
 use crate::model::leader::{self, Leader, LeaseStatus};
 
@@ -111,9 +112,10 @@ pub fn writable_until(election: &Election, sent: Instant, answered: Instant) -> 
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, Instant};
+    use std::time::Duration;
 
     use k8s_openapi::jiff::Timestamp;
+    use tokio::time::Instant;
 
     use super::*;
 

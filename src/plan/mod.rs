@@ -9,7 +9,9 @@ pub mod network;
 pub mod node;
 pub mod tagging;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::{
     model::{

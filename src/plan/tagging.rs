@@ -1,8 +1,9 @@
 //! Tagging a Node's instance, and marking the Node once that is done.
 
-use std::{collections::BTreeMap, fmt, time::Instant};
+use std::{collections::BTreeMap, fmt};
 
 use md5::{Digest, Md5};
+use tokio::time::Instant;
 
 use super::Plan;
 use crate::{
@@ -51,7 +52,8 @@ impl fmt::Display for Tags {
 pub fn plan(node: &Node, tagging: Option<&Lookup<Tagging>>, tags: &Tags, now: Now) -> Plan {
     let mut plan = Plan::default();
     let unmarked = node.is_ours() && !node.deleting && node.label(Label::TagMarker) != Some(&tags.marker);
-    let Some(id) = node.instance_id().filter(|_| unmarked) else { return plan };
+    // No call could reach the instance of a machine that is in none of our sites.
+    let Some(id) = node.instance_id().filter(|_| unmarked && !node.is_out_of_sight) else { return plan };
     let first_seen = node.history.first_seen;
     let Some(tagging) = tagging else {
         let fresh = plan.every(now.retry_period(first_seen), now).max(first_seen);

@@ -1,9 +1,10 @@
 //! Whether this process may change anything, asked anew right before every write to Kubernetes or AWS.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::{collections::BTreeSet, future::poll_fn, pin::pin, task::Poll};
 
 use moka::sync::Cache;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{change_log, owner};
 use crate::{
@@ -56,6 +57,18 @@ impl Authority {
         }
     }
 
+    /// Runs `request`, but not a step further once the Lease has run out. A request can wait for its credentials after
+    /// it was permitted, and the process can be paused meanwhile.
+    pub async fn while_leading<T>(&self, request: impl Future<Output = T>) -> Result<T, NotLeader> {
+        let mut request = pin!(request);
+        poll_fn(
+            |context| {
+                if self.has_lapsed() { Poll::Ready(Err(NotLeader)) } else { request.as_mut().poll(context).map(Ok) }
+            },
+        )
+        .await
+    }
+
     pub fn is_dry_run(&self) -> bool {
         matches!(self, Self::DryRun(_) | Self::Preview(_))
     }
@@ -69,5 +82,24 @@ impl Authority {
     /// Whether this process took the Lease and has let it run out.
     pub fn has_lapsed(&self) -> bool {
         matches!(self, Self::Leased(until) if until.lock().is_some_and(|until| until <= Instant::now()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_is_still_waiting_when_the_lease_runs_out_goes_no_further() {
+        for (wait, outcome) in [(9, Ok("sent")), (11, Err(NotLeader))] {
+            let authority = Authority::Leased(Some(Instant::now() + Duration::from_secs(10)).into());
+            let request = async {
+                tokio::time::sleep(Duration::from_secs(wait)).await;
+                "sent"
+            };
+            assert_eq!(authority.while_leading(request).await, outcome);
+        }
     }
 }

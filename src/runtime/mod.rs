@@ -8,7 +8,9 @@
 pub mod authority;
 pub mod change_log;
 pub mod inbox;
+pub mod observed;
 pub mod owner;
+pub mod pacer;
 pub mod queue_metrics;
 pub mod shared_read;
 pub mod sync_loop;

@@ -1,6 +1,8 @@
 //! The `workqueue_` metrics of one work queue.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::work_queue::WorkQueue;
 use crate::metrics::METRICS;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use std::time::Instant;
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::Instant};
 
 use crate::model::aws_error::AwsError;
 

@@ -3,11 +3,11 @@
 //! A pass reads AWS and works out the changes. Each action then has a loop of its own that makes them, so that a pass
 //! waits for no change, and a change for no other action's quota.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::change_log;
 use crate::{
@@ -117,6 +117,7 @@ impl<C: Queued> SyncLoop<C> {
                 tokio::time::sleep(timing::SYNC_RETRY).await;
             };
             tokio::select! {
+                biased;
                 () = tokio::time::sleep(wait) => {}
                 () = inputs_changed => {}
                 () = asked_for => {}
@@ -163,7 +164,7 @@ impl<C: Queued> SyncLoop<C> {
             let next = self.queue.lock().next(action, now).map(|(due, change)| (due, change.clone()));
             match next {
                 Some((due, change)) if due <= now => return change,
-                Some((due, _)) => drop(tokio::time::timeout_at(due.into(), self.until_diffed()).await),
+                Some((due, _)) => drop(tokio::time::timeout_at(due, self.until_diffed()).await),
                 None => self.until_diffed().await,
             }
         }

@@ -2,9 +2,8 @@
 
 use std::{collections::BTreeSet, num::NonZeroUsize};
 
-use std::time::Instant;
-
 use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
+use tokio::time::Instant;
 
 use super::{
     inbox::Inbox,
@@ -37,15 +36,9 @@ pub async fn run<K: Clone + Ord>(
             running.push(async move { (work(&key).await, key, began) });
         }
         metrics.set_gauges(&queue);
-        let timer = OptionFuture::from(queue.next_timer().map(|at| tokio::time::sleep_until(at.into())));
+        let timer = OptionFuture::from(queue.next_timer().map(|at| tokio::time::sleep_until(at)));
         let due = tokio::select! {
-            keys = inbox.take() => {
-                for key in &keys {
-                    queue.forget_failures(key);
-                }
-                keys
-            }
-            Some(()) = timer => queue.take_due(Instant::now()),
+            biased;
             Some((outcome, key, began)) = running.next() => {
                 metrics.ended(began.elapsed());
                 match outcome {
@@ -56,6 +49,13 @@ pub async fn run<K: Clone + Ord>(
                     }
                 }
                 BTreeSet::from_iter(queue.end(&key).then_some(key))
+            }
+            Some(()) = timer => queue.take_due(Instant::now()),
+            keys = inbox.take() => {
+                for key in &keys {
+                    queue.forget_failures(key);
+                }
+                keys
             }
             () = tokio::time::sleep(timing::GAUGE_PERIOD), if !running.is_empty() => continue,
         };

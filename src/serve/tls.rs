@@ -1,6 +1,6 @@
 //! The server's certificate and TLS settings.
 
-use std::{fs, io::Write, net::IpAddr, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc, time::Instant};
+use std::{fs, io::Write, net::IpAddr, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc};
 
 use anyhow::{Context, ensure};
 use rustls::{
@@ -9,6 +9,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::WantsServerCert,
 };
+use tokio::time::Instant;
 use tokio_rustls::TlsAcceptor;
 use tracing::warn;
 

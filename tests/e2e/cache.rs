@@ -1,6 +1,8 @@
 //! Keeping the Node cache true, and knowing when it is not.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::{
     prelude::*,

@@ -1,12 +1,15 @@
-//! Everything at once, from a seed: Nodes come and go in two accounts while EC2, the API server and the leader fail.
+//! One storm against the real API server and real processes: Nodes come and go in two accounts while EC2, the API
+//! server and the leader fail. The simulation searches for faults, and this shows that the real parts behave alike.
 //!
 //! The seed fixes the script but not the timing. The test itself uses a second API server that never restarts, so it
 //! sees every version of every Node.
 
 use std::{
-    collections::{HashMap, HashSet},
-    time::{Duration, Instant},
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
 };
+
+use tokio::time::Instant;
 
 use crate::{
     prelude::*,
@@ -40,50 +43,30 @@ const NETWORK: &str = "NetworkUnavailable";
 const CHANGES: [&str; 4] = ["CreateRoute", "ModifyInstanceAttribute", "CreateTags", "DeleteTags"];
 /// The others that are denied. A denial of topology is left out, because it is an answer that opens the gate.
 const OTHER_ACTIONS: [&str; 4] = [INSTANCES, ZONES, "DescribeRouteTables", "DeleteRoute"];
+const SEED: u64 = 1;
+const STEPS_PER_STORM: usize = 50;
 const MAX_NODES: usize = 40;
 /// The longest that EC2 fails to list a live instance: well within the grace period.
 const LAG: Duration = Duration::from_secs(2);
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
-}
-
-pub fn seeds() -> std::ops::Range<u64> {
-    let first = setting("CHAOS_FIRST_SEED", 1);
-    first..first + setting("CHAOS_SEEDS", 1)
-}
-
-/// Of one storm.
-pub fn steps() -> u64 {
-    setting("CHAOS_STEPS", 50)
-}
-
 #[test]
 fn nothing_goes_wrong_and_all_converges() {
-    for seed in seeds() {
-        let sandbox = Sandbox::default();
-        // A control-plane Node, so that the home site always has a witness.
-        let witness = sandbox.ec2.launch(M5);
-        sandbox.register(Node::of(&witness));
-        let mut run = Run::new(&sandbox, seed);
-        run.places.insert(witness.dns.clone(), vec![Vec::new()]);
-        run.witness = Some(witness);
-        // Twice, so that the second storm hits a fleet that is in service.
-        for _ in 0..2 {
-            for _ in 0..steps() {
-                run.step();
-            }
-            run.calm_down();
+    let sandbox = Sandbox::default();
+    // A control-plane Node, so that the home site always has a witness.
+    let witness = sandbox.ec2.launch(M5);
+    sandbox.register(Node::of(&witness));
+    let mut run = Run::new(&sandbox, SEED);
+    run.places.insert(witness.dns.clone(), vec![Vec::new()]);
+    run.witness = Some(witness);
+    // Twice, so that the second storm hits a fleet that is in service.
+    for _ in 0..2 {
+        for _ in 0..STEPS_PER_STORM {
+            run.step();
         }
-        let versions = sandbox.history.read().versions.clone();
-        run.check(&versions);
-        println!(
-            "seed {seed}: {} Nodes, {} died, {} versions checked",
-            run.living.len() + run.died.len(),
-            run.died.len(),
-            versions.len()
-        );
+        run.calm_down();
     }
+    let versions = sandbox.history.read().versions.clone();
+    run.check(&versions);
 }
 
 struct Run<'a> {
@@ -96,10 +79,10 @@ struct Run<'a> {
     replicas: Vec<Ccm>,
     witness: Option<Instance>,
     living: Vec<Instance>,
-    died: HashMap<String, Instant>,
+    died: BTreeMap<String, Instant>,
     /// For each Node, every place that its instance has had.
-    places: HashMap<String, Vec<Vec<String>>>,
-    ever_stopped: HashSet<String>,
+    places: BTreeMap<String, Vec<Vec<String>>>,
+    ever_stopped: BTreeSet<String>,
     paused_until: Option<Instant>,
     lagging: Vec<(Instant, Instance)>,
 }
@@ -117,9 +100,9 @@ impl<'a> Run<'a> {
             replicas: Vec::new(),
             witness: None,
             living: Vec::new(),
-            died: HashMap::new(),
-            places: HashMap::new(),
-            ever_stopped: HashSet::new(),
+            died: BTreeMap::new(),
+            places: BTreeMap::new(),
+            ever_stopped: BTreeSet::new(),
             paused_until: None,
             lagging: Vec::new(),
         }
@@ -326,7 +309,7 @@ impl<'a> Run<'a> {
     }
 
     fn unsettled(&self) -> Option<String> {
-        let nodes: HashMap<_, _> =
+        let nodes: BTreeMap<_, _> =
             self.sandbox.api.list("/api/v1/nodes").into_iter().map(Node).map(|node| (node.name(), node)).collect();
         if let Some(node) = self.died.keys().find_map(|name| nodes.get(name)) {
             return Some(format!("a dead Node lingers: {}", node.0));
@@ -346,9 +329,9 @@ impl<'a> Run<'a> {
     fn check(&self, versions: &[Version]) {
         let left_out = &self.sandbox.ec2.cloud().left_out | &self.partner.cloud().left_out;
         assert_eq!(self.sandbox.ec2.cloud().cut_routes, [], "live Nodes lost their routes");
-        let mut previous: HashMap<String, &Node> = HashMap::new();
-        let mut foreign: HashMap<String, HashSet<String>> = HashMap::new();
-        let mut holders: HashMap<String, String> = HashMap::new();
+        let mut previous: BTreeMap<String, &Node> = BTreeMap::new();
+        let mut foreign: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        let mut holders: BTreeMap<String, String> = BTreeMap::new();
         for Version { at, node, deleted } in versions {
             let name = node.name();
             // Every running GPU instance here has layers. EC2 says "nothing" for one only while it lags, and that

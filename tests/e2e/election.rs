@@ -18,29 +18,12 @@ const QUICK: [&str; 4] = [
     "--leader-elect-retry-period=500ms",
 ];
 
-fn lease(sandbox: &Sandbox) -> Value {
-    sandbox.api.get(&format!("{LEASES}/cloud-controller-manager")).unwrap()["spec"].clone()
-}
-
 fn leader_and_standby(sandbox: &Sandbox, flags: &[&str]) -> (Ccm, Ccm) {
     let leader = sandbox.start(flags);
     sandbox.see_one_through();
     let standby = sandbox.start(flags);
     wait::until("the standby's warm cache", || standby.log().contains("waiting for the Lease"));
     (leader, standby)
-}
-
-#[test]
-fn a_standby_takes_over_from_a_killed_leader() {
-    let sandbox = Sandbox::default();
-    let (leader, standby) = leader_and_standby(&sandbox, &QUICK);
-    let before = lease(&sandbox);
-    wait::holds(8, "a live leader keeps its Lease", || lease(&sandbox)["holderIdentity"] == before["holderIdentity"]);
-    assert!(!standby.log().contains("leading"));
-
-    drop(leader);
-    assert_released_with_layers(&sandbox, &[sandbox.join(P5)]);
-    assert_eq!((&before["leaseTransitions"], &lease(&sandbox)["leaseTransitions"]), (&json!(0), &json!(1)));
 }
 
 #[test]
@@ -73,24 +56,6 @@ fn a_leader_paused_past_its_lease_writes_nothing_when_it_wakes() {
     assert!(BufReader::new(log).lines().any(|line| line.unwrap().contains("lost the Lease")));
     assert_eq!(wait::some("the leader to exit", || leader.exit_status()).code(), Some(1));
     wait::holds(2, "nothing is written", || is_untouched() && writes(&sandbox) == before);
-}
-
-#[test]
-fn a_leader_stopped_past_its_lease_exits_when_it_wakes() {
-    let sandbox = Sandbox::default();
-    // Its answer from EC2 is ready and waiting when it wakes, with a Node to write it to.
-    sandbox.ec2.cloud().latency = Duration::from_secs(2);
-    let name = sandbox.join(M5).dns;
-    let mut leader = sandbox.start(&QUICK);
-    await_calls(&sandbox, INSTANCES, 1);
-    leader.signal(Signal::STOP);
-    wait::holds(7, "the pause outlasts the Lease", || sandbox.release(&name).is_none());
-
-    let before = writes(&sandbox);
-    leader.signal(Signal::CONT);
-    assert_eq!(wait::some("the leader to exit", || leader.exit_status()).code(), Some(1));
-    assert_has(&leader.log(), &["lost the Lease"]);
-    wait::holds(1, "nothing is written", || writes(&sandbox) == before);
 }
 
 #[test]

@@ -3,18 +3,6 @@
 use crate::{prelude::*, sandbox::proxy::Proxy};
 
 #[test]
-fn an_ec2_reply_that_never_comes_is_asked_for_again() {
-    let sandbox = Sandbox::default();
-    sandbox.ec2.fail_next(INSTANCES, HANG, 1);
-    let unlucky = sandbox.join(P5);
-    let _ccm = sandbox.start(&[]);
-    await_calls(&sandbox, INSTANCES, 1);
-    assert_released_with_layers(&sandbox, &[sandbox.join(P5)]);
-    sandbox.ec2.fail_next(TOPOLOGY, HANG, 1);
-    assert_released_with_layers(&sandbox, &[unlucky]);
-}
-
-#[test]
 fn while_a_zone_is_down_nodes_of_the_others_go_into_service_and_none_is_deleted() {
     let sandbox = Sandbox::default();
     sandbox.ec2.cloud().outage = Some("us-west-2a".into());

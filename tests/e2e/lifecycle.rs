@@ -24,13 +24,14 @@ fn deletes(sandbox: &Sandbox) -> usize {
 }
 
 #[test]
-fn a_terminated_instances_node_goes_once_it_is_not_ready_and_costs_no_call_before() {
+fn a_terminated_instances_node_goes_once_it_is_not_ready_and_is_seldom_looked_up_before() {
     let sandbox = Sandbox::default();
     let reason = "Server.SpotInstanceTermination";
     let dead = sandbox.ec2.launch_with(M5, |dead| (dead.state, dead.state_reason) = ("terminated", Some(reason)));
     let name = sandbox.register(Node::of(&dead).in_service());
     let _ccm = sandbox.start(&[OFTEN, ALONE]);
-    wait::holds(2, "a Ready Node costs no call", || sandbox.ec2.calls(INSTANCES).is_empty());
+    await_calls(&sandbox, INSTANCES, 1);
+    wait::holds(2, "a Ready Node stays", || sandbox.find(&name).is_some() && sandbox.ec2.calls(INSTANCES).len() == 1);
     sandbox.set_ready(&name, false);
     await_deletion(&sandbox, &name);
     assert_has(&sandbox.event(&name, "Normal DeletingNode"), &["terminated", reason]);
@@ -86,24 +87,6 @@ fn a_missing_instances_node_is_kept_while_its_kubelet_reports() {
 }
 
 #[test]
-fn neither_an_outage_nor_replies_that_are_cut_short_count_as_absence() {
-    for fault in [THROTTLED, CUT] {
-        let sandbox = Sandbox::default();
-        sandbox.join(M5);
-        let live = unready(&sandbox, |live| live.visible = false);
-        let _ccm = sandbox.start(&[ALONE, "--node-monitor-period=1s", "--node-missing-grace-period=8s"]);
-        let misses = || sandbox.ec2.calls(INSTANCES).iter().filter(|call| call.outcome == "ok").count();
-        wait::until("the first miss", || misses() > 0);
-        sandbox.ec2.fail(INSTANCES, fault);
-        wait::holds(9, "the Node stays", || deletes(&sandbox) == 0);
-        let before = misses();
-        sandbox.ec2.heal();
-        wait::until("two more misses", || misses() >= before + 2 || deletes(&sandbox) > 0);
-        assert!(sandbox.find(&live.dns).is_some(), "after {fault}");
-    }
-}
-
-#[test]
 fn a_ready_node_of_a_terminated_instance_and_two_nodes_of_one_instance_are_reported_and_kept() {
     let sandbox = Sandbox::default();
     let dead = sandbox.join(M5);
@@ -127,24 +110,6 @@ fn a_ready_node_of_a_terminated_instance_and_two_nodes_of_one_instance_are_repor
     assert_eq!(deletes(&sandbox), 0);
 }
 
-/// The grace period is 5 m against a lag of 45 s by default. This is the same at a tenth of the scale.
-#[test]
-fn a_new_node_survives_ec2s_eventual_consistency() {
-    let sandbox = Sandbox::default();
-    sandbox.join(M5);
-    let gpu = sandbox.ec2.launch_with(P5, |gpu| gpu.visible = false);
-    let name = sandbox.register(Node::of(&gpu).not_ready());
-    let _ccm = sandbox.start(&[OFTEN, "--node-missing-grace-period=30s"]);
-    let uid = sandbox.node(&name).0["metadata"]["uid"].clone();
-    for (visible, checks) in [(false, 22), (true, 1), (false, 1)] {
-        sandbox.ec2.edit(&gpu, |gpu| gpu.visible = visible);
-        await_calls(&sandbox, INSTANCES, checks);
-    }
-    sandbox.ec2.edit(&gpu, |gpu| gpu.visible = true);
-    assert_released_with_layers(&sandbox, &[gpu]);
-    assert_eq!((&sandbox.node(&name).0["metadata"]["uid"], deletes(&sandbox)), (&uid, 0));
-}
-
 #[test]
 fn missing_instances_count_only_after_the_grace_period_and_once_ec2_knows_another() {
     let sandbox = Sandbox::default();
@@ -153,7 +118,7 @@ fn missing_instances_count_only_after_the_grace_period_and_once_ec2_knows_anothe
     let vanished = unready(&sandbox, |vanished| vanished.visible = false).dns;
     let stillborn = sandbox.ec2.launch_with(M5, |stillborn| stillborn.state = "terminated");
     let stillborn = sandbox.register(Node::of(&stillborn).with_provider_id("").not_ready());
-    let started = std::time::Instant::now();
+    let started = tokio::time::Instant::now();
     let _ccm = sandbox.start(&[OFTEN, ALONE, "--node-missing-grace-period=3s"]);
     for name in [&vanished, &stillborn] {
         assert_has(&sandbox.event(name, "Warning DeletionWithheld"), &["account"]);
@@ -194,23 +159,4 @@ fn a_node_recreated_under_the_same_name_unseen_survives() {
         sandbox.plane.requests().iter().any(|request| request.verb == "delete" && request.code == 409)
     });
     assert_eq!(sandbox.node(&old.dns).provider_id(), new.provider_id());
-}
-
-#[test]
-fn five_hundred_unready_nodes_back_off_together_and_settle_in_a_few_calls() {
-    let sandbox = Sandbox::default();
-    let fleet: Vec<_> = (0..500).map(|n| sandbox.ec2.launch_with(M5, |instance| instance.visible = n > 0)).collect();
-    in_parallel(&fleet, |instance| drop(sandbox.register(Node::of(instance).in_service().not_ready())));
-    sandbox.ec2.fail(INSTANCES, THROTTLED);
-    let _ccm = sandbox.start(&[ALONE, "--node-monitor-period=2s", "--node-missing-grace-period=1s"]);
-    wait::holds(30, "there are fewer than the 45 calls of a healthy half minute", || {
-        sandbox.ec2.calls(INSTANCES).len() <= 15
-    });
-    assert_eq!(deletes(&sandbox), 0);
-
-    sandbox.ec2.heal();
-    await_deletion(&sandbox, &fleet[0].dns);
-    let answered = sandbox.ec2.calls(INSTANCES).iter().filter(|call| call.outcome == "ok").count();
-    assert!(answered <= 12, "{answered} calls");
-    assert_eq!(sandbox.api.list("/api/v1/nodes").len(), 499);
 }

@@ -29,6 +29,7 @@ mod lookup;
 mod manifests;
 mod manners;
 mod marks;
+mod memory_api;
 mod preview;
 mod routes;
 mod scheduler;

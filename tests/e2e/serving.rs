@@ -1,11 +1,8 @@
 //! Probes and metrics over HTTPS.
 
-use std::{
-    io::Write,
-    net::TcpStream,
-    process::Command,
-    time::{Duration, Instant},
-};
+use std::{io::Write, net::TcpStream, process::Command, time::Duration};
+
+use tokio::time::Instant;
 
 use crate::{
     prelude::*,

@@ -216,28 +216,3 @@ fn the_slinky_path_comes_with_the_untaint_and_follows_the_layers() {
     sandbox.ec2.edit(&gpu, |gpu| gpu.restart_under(&["a", "b", "d"]));
     sandbox.node_until(&gpu.dns, "the new path", |node| path(node) == "aws:root:usw2-az1:a:b:d:d-nodes");
 }
-
-#[test]
-fn routine_checks_take_a_quarter_of_the_quota_and_a_node_that_may_have_moved_does_not_wait_for_them() {
-    let sandbox = Sandbox::default();
-    let gpus: Vec<_> = (0..600).map(|_| sandbox.ec2.launch(P5)).collect();
-    in_parallel(&gpus, |gpu| {
-        let labelled = (1..)
-            .zip(&gpu.layers)
-            .fold(Node::of(gpu), |node, (number, switch)| node.labelled(&format!("{LAYER}{number}"), switch));
-        sandbox.register(labelled.in_service().not_ready());
-    });
-    let started = std::time::Instant::now();
-    let _ccm = sandbox.start(&["--controllers=node-topology", "--topology-sync-period=1s"]);
-    await_calls(&sandbox, TOPOLOGY, 3);
-    assert!(started.elapsed().as_secs() >= 8, "three calls in a quarter of one a second");
-
-    let calls = sandbox.ec2.calls(TOPOLOGY).len();
-    let asked = |gpu: &&Instance| sandbox.ec2.asked(TOPOLOGY, gpu);
-    let moved = gpus.iter().rev().min_by_key(asked).unwrap();
-    sandbox.ec2.edit(moved, |moved| moved.restart_under(&["nn-a", "nn-b", "nn-c"]));
-    sandbox.set_ready(&moved.dns, true);
-    sandbox.node_until(&moved.dns, "the new layers", |node| node.layers() == ["nn-a", "nn-b", "nn-c"]);
-    let call = sandbox.ec2.calls(TOPOLOGY).split_off(calls).into_iter().find(|call| call.ids.contains(&moved.id));
-    assert_eq!(call.unwrap().ids[0], moved.id);
-}

@@ -1,11 +1,12 @@
 //! Every version of every Node that the API server has published.
 
-use std::{collections::HashMap, pin::pin, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
 use futures::StreamExt;
 use kube::core::WatchEvent;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{RUNTIME, api::Api, node::Node};
@@ -22,7 +23,7 @@ pub struct Record {
     /// In the order of publication.
     pub versions: Vec<Version>,
     /// For each name, the first version without the uninitialized taint.
-    pub releases: HashMap<String, Version>,
+    pub releases: BTreeMap<String, Version>,
     gap: Option<String>,
 }
 

@@ -1,10 +1,6 @@
 //! An HTTP hop before the API server that refuses or delays chosen requests, and keeps a log of all.
 
-use std::{
-    io,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{io, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -17,7 +13,7 @@ use futures::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{RUNTIME, api::Api, control_plane::ControlPlane};

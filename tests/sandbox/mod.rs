@@ -9,6 +9,7 @@ pub mod ec2;
 pub mod forward_proxy;
 pub mod history;
 pub mod interposer;
+pub mod memory_api;
 pub mod node;
 pub mod pki;
 pub mod process;

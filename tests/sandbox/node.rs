@@ -14,7 +14,7 @@ pub struct Node(pub Value);
 
 /// `True` or `False` is the kubelet's word. `Unknown` is what kube-controller-manager sets when there is none.
 pub fn ready_condition(status: &str) -> Value {
-    let now = format!("{:.0}", k8s_openapi::jiff::Timestamp::now());
+    let now = format!("{:.0}", aws_ccm::clock::wall());
     json!({ "type": "Ready", "status": status, "lastHeartbeatTime": now })
 }
 

@@ -1,6 +1,8 @@
 //! Waiting for a state, or checking that one lasts. Limits are generous: they end a hang, and measure nothing.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 const POLL: Duration = Duration::from_millis(50);
 

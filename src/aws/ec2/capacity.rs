@@ -1,6 +1,6 @@
 //! The listings of capacity reservations and Capacity Blocks. They name no IDs, since one unknown ID would fail a call.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types as sdk;
 
@@ -24,7 +24,7 @@ pub enum Reservations {
 }
 
 impl Ec2 {
-    pub async fn reservations(&self, which: Reservations) -> Result<HashMap<ReservationId, Reservation>, AwsError> {
+    pub async fn reservations(&self, which: Reservations) -> Result<BTreeMap<ReservationId, Reservation>, AwsError> {
         let mut request = self.sdk.describe_capacity_reservations();
         if which == Reservations::WithAnEnd {
             request = request.filters(filter("end-date-type", ["limited"]));
@@ -39,7 +39,7 @@ impl Ec2 {
     }
 
     /// Whether each Capacity Block is an UltraServer.
-    pub async fn ultraservers(&self) -> Result<HashMap<BlockId, bool>, AwsError> {
+    pub async fn ultraservers(&self) -> Result<BTreeMap<BlockId, bool>, AwsError> {
         let request = self.sdk.describe_capacity_blocks();
         let entry = |block: &sdk::CapacityBlock| {
             Some((block.capacity_block_id()?.into(), convert::text(block.ultraserver_type()).is_some()))

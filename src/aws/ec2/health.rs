@@ -1,7 +1,7 @@
 //! The listings of faults and scheduled events. Each is filtered to what is wrong, so that its cost does not depend on
 //! the size of the fleet. EC2 combines filters with "and", which is why each check takes a listing of its own.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use aws_sdk_ec2::types as sdk;
 use aws_smithy_types::DateTime;
@@ -37,7 +37,7 @@ impl Ec2 {
     }
 
     /// The earliest event of each instance that has one.
-    pub async fn maintenance(&self) -> Result<HashMap<InstanceId, Maintenance>, AwsError> {
+    pub async fn maintenance(&self) -> Result<BTreeMap<InstanceId, Maintenance>, AwsError> {
         let statuses = self.list_statuses(filter("event.code", sdk::EventCode::values())).await?;
         Ok(statuses.into_iter().filter_map(|(id, status)| Some((id, status.maintenance?))).collect())
     }

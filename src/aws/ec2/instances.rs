@@ -4,17 +4,16 @@
 //! But while a zone is down, EC2 answers only calls whose `InstanceId.N` all lie elsewhere, so that is the fallback.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     fmt::Display,
-    hash::Hash,
     net::IpAddr,
     sync::Arc,
-    time::Instant,
 };
 
 use aws_sdk_ec2::{operation::describe_instances::builders::DescribeInstancesFluentBuilder as Request, types::Filter};
 use futures::future::join_all;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{Ec2, LARGEST_PAGE, convert, filter, texts};
 use crate::{
@@ -162,7 +161,7 @@ impl Instances {
         }
         match ec2.describe_batch(token, &[filter("instance-id", named)]).await {
             Ok(reply) => {
-                let found: HashMap<_, _> = reply.iter().map(|instance| (&instance.id, instance)).collect();
+                let found: BTreeMap<_, _> = reply.iter().map(|instance| (&instance.id, instance)).collect();
                 for id in &ids {
                     let instance = found.get(id).map(|&instance| Match::by_id(instance.clone()));
                     record(&self.by_id, id, instance, at, witnesses::are_in(&reply));
@@ -189,8 +188,8 @@ impl Instances {
     }
 
     /// Returns the instances that it found.
-    async fn ask_zone(&self, ec2: &Ec2, ids: Vec<InstanceId>) -> HashSet<InstanceId> {
-        let found = Mutex::new(HashSet::new());
+    async fn ask_zone(&self, ec2: &Ec2, ids: Vec<InstanceId>) -> BTreeSet<InstanceId> {
+        let found = Mutex::new(BTreeSet::new());
         let call = async |token, ids: &[InstanceId]| {
             let at = Instant::now();
             let request = ec2.sdk.describe_instances().set_instance_ids(Some(texts(ids)));
@@ -232,7 +231,7 @@ impl Instances {
     }
 }
 
-fn record<K: Clone + Eq + Hash, Q: Clone>(
+fn record<K: Clone + Ord, Q: Clone>(
     lookups: &LookupQueue<K, Q, Finding>,
     key: &K,
     found: Option<Match>,

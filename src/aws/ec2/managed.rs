@@ -1,8 +1,7 @@
 //! Asking for the instances that AWS services manage, which listings hide by default. Not every region may take the
 //! parameter for that.
 
-use std::time::Instant;
-
+use tokio::time::Instant;
 use tracing::info;
 
 use super::Ec2;

@@ -14,10 +14,11 @@ pub mod tags;
 pub mod topology;
 pub mod zones;
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc};
 
 use aws_sdk_ec2::types::Filter;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{caller::Caller, sdk::Sdk};
 use crate::{
@@ -35,7 +36,7 @@ pub struct Ec2 {
     sdk: aws_sdk_ec2::Client,
     pub caller: Arc<Caller>,
     /// The actions for which EC2 has rejected the parameter that asks for managed instances.
-    skip_managed_until: Mutex<HashMap<Action, Instant>>,
+    skip_managed_until: Mutex<BTreeMap<Action, Instant>>,
 }
 
 impl Ec2 {

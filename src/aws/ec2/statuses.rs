@@ -1,10 +1,8 @@
 //! The checks and events of single instances, asked for by ID when a listing no longer shows what their Node says.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{Ec2, health, texts};
 use crate::{
@@ -47,7 +45,7 @@ impl Statuses {
                 let reply = ec2.caller.call(token, request.clone().set_next_token(cursor).send()).await?;
                 Ok(Page::new(reply.instance_statuses().iter().filter_map(health::instance_status), reply.next_token()))
             };
-            let mut found: HashMap<_, _> = ec2.caller.pages(token, page).await?.into_iter().collect();
+            let mut found: BTreeMap<_, _> = ec2.caller.pages(token, page).await?.into_iter().collect();
             for id in ids {
                 self.lookups.answer(id, at, |(), _| found.remove(id));
             }

@@ -1,9 +1,9 @@
 //! CreateTags and DeleteTags, in batches that one bad instance cannot spoil.
 
-use std::{collections::HashSet, sync::Arc, time::Instant};
+use std::{collections::BTreeSet, sync::Arc};
 
 use aws_sdk_ec2::types::Tag;
-use tokio::sync::watch;
+use tokio::time::Instant;
 use tracing::warn;
 
 use super::{Ec2, texts};
@@ -19,7 +19,7 @@ use crate::{
         node::NodeRef,
     },
     plan::{lookup::bisection::FailedBatch, tagging::Tags},
-    runtime::inbox::Subscribers,
+    runtime::{inbox::Subscribers, observed::Observed},
     timing,
 };
 
@@ -34,7 +34,7 @@ pub struct Tagger {
     /// How many instances go in one call.
     batch: usize,
     /// The instances in a call. The untagging for a deleted Node must not overtake the tagging for its successor.
-    busy: watch::Sender<HashSet<InstanceId>>,
+    busy: Observed<BTreeSet<InstanceId>>,
 }
 
 impl Tagger {
@@ -44,7 +44,7 @@ impl Tagger {
             tags: settings.tags.clone(),
             to_untag: LookupQueue::new(Arc::default()),
             batch: if settings.is_batched { IDS_PER_CALL } else { 1 },
-            busy: watch::Sender::default(),
+            busy: Observed::default(),
         }
     }
 
@@ -133,11 +133,10 @@ impl Tagger {
 
     /// Waits until none of the instances is in another call.
     async fn exclusively<T>(&self, ids: &[InstanceId], calls: impl Future<Output = T>) -> T {
-        // The sender is ours, so the channel cannot close.
-        let _ = self.busy.subscribe().wait_for(|busy| ids.iter().all(|id| !busy.contains(id))).await;
-        self.busy.send_modify(|busy| busy.extend(ids.iter().cloned()));
+        self.busy.until(|busy| ids.iter().all(|id| !busy.contains(id))).await;
+        self.busy.change(|busy| busy.extend(ids.iter().cloned()));
         let outcome = calls.await;
-        self.busy.send_modify(|busy| busy.retain(|id| !ids.contains(id)));
+        self.busy.change(|busy| busy.retain(|id| !ids.contains(id)));
         outcome
     }
 }

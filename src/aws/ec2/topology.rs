@@ -1,14 +1,14 @@
 //! DescribeInstanceTopology: full batches at the quota's pace, and memory of what is not worth asking.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use aws_sdk_ec2::operation::describe_instance_topology::builders::DescribeInstanceTopologyFluentBuilder as Request;
-use moka::sync::Cache;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::info;
 
 use super::{Ec2, convert, filter, texts};
@@ -39,22 +39,16 @@ pub struct Topologies {
     pub lookups: LookupQueue<InstanceId, AskedState, TopologyAnswer>,
     allowlist: Allowlist,
     /// Types that have ever shown a topology. One empty answer must not write off its siblings.
-    proven_types: Mutex<HashSet<InstanceType>>,
-    /// A type gains support rarely, so this lasts `--topology-cache-ttl`.
-    unsupported_types: Cache<InstanceType, ()>,
-    /// And so does a region.
-    unsupported_region: Cache<(), Refusal>,
-    /// Somebody is likely to be fixing IAM right now, so this lasts only `--topology-denied-ttl`.
-    denied: Cache<(), Refusal>,
+    proven_types: Mutex<BTreeSet<InstanceType>>,
+    /// The types that have no topology, each with the time until which we go by that.
+    unsupported_types: Mutex<BTreeMap<InstanceType, Instant>>,
+    /// EC2's latest refusal of the whole action.
+    refusal: Mutex<Option<Refusal>>,
+    /// How long we go by a lack of support. A type or a region gains it rarely.
+    unsupported_ttl: Duration,
+    /// How long we go by a denial. Somebody is likely to be fixing IAM right now.
+    denied_ttl: Duration,
     strategy: Mutex<Strategy>,
-}
-
-fn cache<K, V>(ttl: Duration) -> Cache<K, V>
-where
-    K: Eq + std::hash::Hash + Send + Sync + 'static,
-    V: Clone + Send + Sync + 'static,
-{
-    Cache::builder().time_to_live(ttl).build()
 }
 
 fn count_hit(cache: NegativeCache) {
@@ -68,27 +62,24 @@ impl Topologies {
             lookups: LookupQueue::new(answered).with_routine_checks(routine),
             allowlist: settings.policy.allowlist.clone(),
             proven_types: Mutex::default(),
-            unsupported_types: cache(settings.unsupported_ttl),
-            unsupported_region: cache(settings.unsupported_ttl),
-            denied: cache(settings.denied_ttl),
+            unsupported_types: Mutex::default(),
+            refusal: Mutex::default(),
+            unsupported_ttl: settings.unsupported_ttl,
+            denied_ttl: settings.denied_ttl,
             strategy: Mutex::default(),
         }
     }
 
     pub fn refusal(&self) -> Option<Refusal> {
-        let caches =
-            [(&self.denied, NegativeCache::Denied), (&self.unsupported_region, NegativeCache::UnsupportedRegion)];
-        for (cache, name) in caches {
-            if let Some(refusal) = cache.get(&()).filter(|refusal| Instant::now() < refusal.until) {
-                count_hit(name);
-                return Some(refusal);
-            }
-        }
-        None
+        let refusal = self.refusal.lock().clone().filter(|refusal| Instant::now() < refusal.until)?;
+        let is_denial = refusal.error.kind() == ErrorKind::Unauthorized;
+        count_hit(if is_denial { NegativeCache::Denied } else { NegativeCache::UnsupportedRegion });
+        Some(refusal)
     }
 
     pub fn is_unsupported(&self, instance_type: &InstanceType) -> bool {
-        let is_unsupported = self.unsupported_types.contains_key(instance_type);
+        let is_unsupported =
+            self.unsupported_types.lock().get(instance_type).is_some_and(|&until| Instant::now() < until);
         if is_unsupported {
             count_hit(NegativeCache::UnsupportedType);
         }
@@ -98,7 +89,7 @@ impl Topologies {
     /// Notes that an instance of this type has a topology.
     pub fn prove(&self, instance_type: InstanceType) {
         if self.proven_types.lock().insert(instance_type.clone()) {
-            self.unsupported_types.invalidate(&instance_type);
+            self.unsupported_types.lock().remove(&instance_type);
         }
     }
 
@@ -140,7 +131,7 @@ impl Topologies {
                 self.accept(items, at);
                 Ok(Page { items: ids, cursor })
             };
-            let found: HashSet<_> = ec2.caller.pages(token, page).await?.into_iter().collect();
+            let found: BTreeSet<_> = ec2.caller.pages(token, page).await?.into_iter().collect();
             self.accept_nothing(ids.iter().filter(|id| !found.contains(id)), at);
             Ok(())
         };
@@ -189,7 +180,7 @@ impl Topologies {
     }
 
     fn accept_nothing<'a>(&self, ids: impl Iterator<Item = &'a InstanceId>, at: Instant) {
-        let mut written_off = HashSet::new();
+        let mut written_off = BTreeSet::new();
         for id in ids {
             self.lookups.answer(id, at, |asked, _| {
                 if write_off::follows_from_empty_answer(&asked, &self.allowlist, &self.proven_types.lock()) {
@@ -200,19 +191,18 @@ impl Topologies {
         }
         for instance_type in written_off {
             info!(%instance_type, "this type has no topology; not asking again until the cache expires");
-            self.unsupported_types.insert(instance_type.clone(), ());
+            self.unsupported_types.lock().insert(instance_type.clone(), Instant::now() + self.unsupported_ttl);
             self.lookups.dismiss(|asked| asked.instance_type == instance_type);
         }
     }
 
     fn fail(&self, ids: &[InstanceId], at: Instant, error: AwsError) {
-        let cache = match error.kind() {
-            ErrorKind::Unauthorized => &self.denied,
-            ErrorKind::Unsupported => &self.unsupported_region,
+        let ttl = match error.kind() {
+            ErrorKind::Unauthorized => self.denied_ttl,
+            ErrorKind::Unsupported => self.unsupported_ttl,
             _ => return self.lookups.fail(ids, at, &error),
         };
-        let until = Instant::now() + cache.policy().time_to_live().unwrap_or_default();
-        cache.insert((), Refusal { error: Arc::new(error), until });
+        *self.refusal.lock() = Some(Refusal { error: Arc::new(error), until: Instant::now() + ttl });
         self.lookups.dismiss(|_| true);
     }
 }

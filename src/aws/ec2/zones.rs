@@ -1,9 +1,8 @@
 //! The IDs of the region's zones, for instances whose description has only the name.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
 
 use super::{Ec2, convert};
 use crate::{

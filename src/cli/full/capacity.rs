@@ -1,19 +1,19 @@
 //! `aws-ccm capacity`.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use anyhow::{Context, ensure};
 use futures::future::join_all;
-use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use strum::IntoEnumIterator;
 
 use crate::{
     aws::{self, Reservations, Site},
     cli::{AccountOptions, TextFormat, note, print, render},
+    clock,
     config::{flags::given, settings::Settings},
     fleet::capacity::{self, Holding, Inventory},
     k8s::{self, Connection},
@@ -29,7 +29,7 @@ use crate::{
 
 pub async fn run(options: &AccountOptions) -> anyhow::Result<()> {
     let settings = Settings::load(&options.flags)?;
-    let sites = aws::discover(&settings, Arc::new(Authority::dry_run())).await?;
+    let sites = aws::discover(&settings, &aws::Access::from_env()?, Arc::new(Authority::dry_run())).await?;
     let connection = Connection::new(k8s::for_tool(&settings.api_server, given(&options.context))?);
     // A Node outside the selector has joined all the same.
     let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
@@ -46,7 +46,7 @@ pub async fn run(options: &AccountOptions) -> anyhow::Result<()> {
     // One site that fails hides nothing of the others.
     ensure!(failures.is_empty() || !holdings.is_empty(), failures.join(" "));
     print(&match options.output {
-        TextFormat::Text => render::capacity::render(&holdings, Timestamp::now()),
+        TextFormat::Text => render::capacity::render(&holdings, clock::wall()),
         TextFormat::Json => serde_json::to_string_pretty(&json!({ "capacity": holdings }))? + "\n",
     })?;
     ensure!(failures.is_empty(), failures.join(" "));
@@ -72,8 +72,8 @@ async fn holdings_in(site: &Site, nodes: &[Node]) -> Result<Vec<Holding>, AwsErr
     let has_blocks = instances.iter().any(|instance| instance.purchase.is_in_block());
     let mut failures = BTreeSet::new();
     let reservations = or_empty(ec2.reservations(Reservations::All).await, &mut failures);
-    let ultraservers = if has_blocks { or_empty(ec2.ultraservers().await, &mut failures) } else { HashMap::new() };
-    let mut impaired = HashSet::new();
+    let ultraservers = if has_blocks { or_empty(ec2.ultraservers().await, &mut failures) } else { BTreeMap::new() };
+    let mut impaired = BTreeSet::new();
     for check in Check::iter().filter(|&check| has_blocks || check != Check::Interconnect) {
         let verdicts = or_empty(ec2.verdicts(check).await, &mut failures);
         impaired.extend(

@@ -7,6 +7,9 @@ mod logging;
 use std::process::ExitCode;
 
 use anyhow::ensure;
+use futures::future::LocalBoxFuture;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::{AccountOptions, DoctorOptions, TextFormat, note, print, render};
@@ -14,6 +17,7 @@ use crate::{
     app,
     config::{flags::Flags, settings::Settings},
     controllers::preview::Preview,
+    outside::Outside,
 };
 
 /// Every command and flag is on offer.
@@ -28,11 +32,37 @@ pub async fn run_controllers(flags: Flags, ignored: &[&str], output: TextFormat)
         info!(flags = ignored.join(","), "these flags are accepted and have no effect");
     }
     let settings = Settings::load(&flags)?;
-    if settings.once { preview(settings, output).await } else { app::run(settings).await }
+    if settings.once { preview(settings, output).await } else { app::run(settings, Outside::real()?, signals()?).await }
+}
+
+/// Runs the controllers as the program does for these arguments, but on another `outside`, and until it is told
+/// to `stop`. It sets up no logging. Must be called within a `LocalSet`.
+pub fn run_controllers_on(
+    outside: Outside,
+    args: Vec<String>,
+    stop: CancellationToken,
+) -> LocalBoxFuture<'static, anyhow::Result<()>> {
+    Box::pin(async move {
+        let (cli, _) = super::parse(args.into_iter().map(Into::into))?;
+        app::run(Settings::load(&cli.flags)?, outside, stop.cancelled()).await
+    })
+}
+
+/// A future that ends with the first SIGTERM or SIGINT.
+fn signals() -> anyhow::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            biased;
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }
 
 async fn preview(settings: Settings, output: TextFormat) -> anyhow::Result<()> {
-    let Preview { changes, failures, remarks } = app::preview(settings).await?;
+    let Preview { changes, failures, remarks } = app::preview(settings, Outside::real()?).await?;
     print(&match output {
         TextFormat::Text => render::preview::render(&changes),
         TextFormat::Json => serde_json::to_string_pretty(&render::preview::json(&changes, &failures))? + "\n",

@@ -1,6 +1,6 @@
 //! The fleet as a picture: a square for each Node, in nested boxes for the switches and UltraServers.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -43,7 +43,7 @@ const COMPACT: Scale = Scale { width: 1560, font: 9, square: 10, padding: 4, gap
 
 struct Painter<'a> {
     scale: Scale,
-    chosen: HashSet<&'a NodeName>,
+    chosen: BTreeSet<&'a NodeName>,
     now: Timestamp,
 }
 

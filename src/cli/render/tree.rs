@@ -1,6 +1,6 @@
 //! The fleet drawn for a terminal.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anstyle::{AnsiColor, Style};
 use k8s_openapi::jiff::Timestamp;
@@ -53,7 +53,7 @@ enum Branch<'a> {
 struct Drawing<'a> {
     options: Options<'a>,
     depth: usize,
-    chosen: HashSet<&'a NodeName>,
+    chosen: BTreeSet<&'a NodeName>,
     rows: Vec<Row<'a>>,
 }
 
@@ -154,7 +154,7 @@ impl<'a> Drawing<'a> {
 
 fn columns(rows: &[Row<'_>], job: Option<&Job>, now: Timestamp) -> Vec<String> {
     const FIRST: &str = "ZONE / SWITCH";
-    let pods: HashMap<&NodeName, u32> =
+    let pods: BTreeMap<&NodeName, u32> =
         job.iter().flat_map(|job| &job.hosts).map(|host| (&host.name, host.pods)).collect();
     let types: Vec<String> = rows.iter().map(|row| type_of(&row.members)).collect();
     let label_width = rows.iter().map(|row| row.label.chars().count()).max().unwrap_or(0).max(FIRST.len());

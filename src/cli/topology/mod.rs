@@ -11,6 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{ClusterOptions, note, print};
 use crate::{
+    clock,
     config::go_values,
     fleet::availability::Needs,
     k8s,
@@ -134,7 +135,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Some(selector) => Some(read::job(&connection, selector, options.namespace.as_deref()).await?),
         None => None,
     };
-    let view = output::View::new(&options, nodes, &usages, pods.as_deref(), Timestamp::now());
+    let view = output::View::new(&options, nodes, &usages, pods.as_deref(), clock::wall());
     let text = view.render();
     for line in view.notes() {
         note(&line);

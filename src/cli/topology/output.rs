@@ -1,6 +1,6 @@
 //! From what was read to what is printed.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use anyhow::{bail, ensure};
 use k8s_openapi::jiff::Timestamp;
@@ -49,7 +49,7 @@ impl<'a> View<'a> {
         let mut fleet = Fleet::new(&nodes, usages, &options.cluster.topology_instance_types, &needs);
         let job = pods.map(|pods| Job::new(pods, &fleet, &nodes));
         if let Some(job) = &job {
-            let hosts: HashSet<&NodeName> = job.hosts.iter().map(|host| &host.name).collect();
+            let hosts: BTreeSet<&NodeName> = job.hosts.iter().map(|host| &host.name).collect();
             fleet = fleet.only(|member| hosts.contains(&member.name));
         }
         let is_unmatched =
@@ -115,7 +115,7 @@ impl<'a> View<'a> {
 
     /// A scheduler's export keeps unavailable Nodes, because the scheduler judges that itself from day to day.
     fn exported(&self) -> anyhow::Result<Fleet> {
-        let chosen: Option<HashSet<&NodeName>> = self.fit.as_ref().map(|fit| fit.nodes.iter().collect());
+        let chosen: Option<BTreeSet<&NodeName>> = self.fit.as_ref().map(|fit| fit.nodes.iter().collect());
         let exported = self.fleet.only(|member| match &chosen {
             Some(chosen) => chosen.contains(&member.name),
             None => !self.is_left_out_of_hostfile(member),

@@ -2,12 +2,12 @@
 
 use std::io::{IsTerminal, Write};
 
-use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{Options, output::View, read};
 use crate::{
     cli::print,
+    clock,
     fleet::usage::Usages,
     k8s::{self, Connection, NodeCache},
     model::node::Node,
@@ -31,6 +31,7 @@ pub async fn run(connection: &Connection, options: &Options, usages: Usages) -> 
         }
     };
     tokio::select! {
+        biased;
         outcome = draw(&nodes, &usages, options) => outcome,
         () = k8s::follow(connection, &nodes) => Ok(()),
         () = follow_pods => Ok(()),
@@ -42,7 +43,7 @@ async fn draw(cache: &NodeCache, usages: &Mutex<Usages>, options: &Options) -> a
     let mut drawn = String::new();
     loop {
         tokio::time::sleep(timing::REDRAW_PERIOD).await;
-        let now = Timestamp::now();
+        let now = clock::wall();
         let frame = if cache.freshness.is_following() {
             let nodes = cache.all().iter().map(|node| Node::clone(node)).collect();
             frame(&View::new(options, nodes, &usages.lock(), None, now))

@@ -4,10 +4,10 @@
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use k8s_openapi::jiff::Timestamp;
 use tracing::{info, warn};
 
 use crate::{
+    clock,
     controllers::Context,
     k8s::{self, Connection, NodeWriter, WriteError},
     model::{controller::Controller, leader::Leader, node::Node},
@@ -37,7 +37,7 @@ async fn is_kept_elsewhere(context: &Context, connection: &Connection, earlier: 
     let Some(election) = &context.settings.election else { return false };
     for name in lease::DEFAULT_NAMES.into_iter().filter(|&name| name != election.name) {
         let Ok(Some(status)) = k8s::lease_status(connection, &election.namespace, name).await else { continue };
-        let leader = status.live_leader(Timestamp::now());
+        let leader = status.live_leader(clock::wall());
         if leader.is_some_and(|leader| leader.runs(Controller::Health) && leader.covers(earlier)) {
             info!("node-health-controller is off, and the leader on the Lease {name} keeps its marks");
             return true;

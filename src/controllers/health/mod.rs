@@ -55,7 +55,7 @@ async fn keep_budget(context: &Context, policy: &Policy) {
     let period = period.min(policy.poll_period);
     let mut slot = context.started;
     loop {
-        tokio::time::sleep_until((slot + timing::RANKING_DELAY.min(period / 2)).into()).await;
+        tokio::time::sleep_until(slot + timing::RANKING_DELAY.min(period / 2)).await;
         // A new leader's cache may lack the taints that its predecessor has set.
         context.nodes.freshness.until_current().await;
         let now = context.now();

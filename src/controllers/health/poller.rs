@@ -1,14 +1,10 @@
 //! The polls of one site.
 
-use std::{
-    collections::HashSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 use tracing::Instrument;
 
 use crate::{
@@ -32,7 +28,7 @@ pub struct Poller<'a> {
     /// Gets every Node when the report changes.
     inbox: Arc<Inbox<NodeName>>,
     /// The reservations of the Capacity Blocks that Nodes have been seen in.
-    known_blocks: Mutex<HashSet<ReservationId>>,
+    known_blocks: Mutex<BTreeSet<ReservationId>>,
     new_block: Notify,
 }
 
@@ -107,6 +103,7 @@ impl<'a> Poller<'a> {
                 Arc::make_mut(&mut site.report.lock()).forget_blocks();
             }
             tokio::select! {
+                biased;
                 () = self.until_next_poll() => {}
                 () = self.new_block.notified() => tokio::time::sleep(timing::NEW_BLOCK_DELAY).await,
             }
@@ -132,7 +129,7 @@ impl<'a> Poller<'a> {
     async fn until_next_poll(&self) {
         let now = self.context.now();
         let period = self.period;
-        tokio::time::sleep_until((now.slot(now.at, period) + period).into()).await;
+        tokio::time::sleep_until(now.slot(now.at, period) + period).await;
     }
 
     /// Changes the report, and has every Node planned again if `change` says that it makes a difference.

@@ -1,8 +1,9 @@
 //! The security groups of the VPC: EC2's listing, with those changes of ours that it may not show yet.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{
     aws::Ec2,

@@ -1,39 +1,36 @@
 //! One view of all Nodes and their instances, for the jobs of all Services.
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Instant,
-};
+use std::sync::{Arc, OnceLock};
 
-use tokio::sync::watch;
+use tokio::time::Instant;
 
 use crate::{
     controllers::Context,
     model::ids::{ClusterId, VpcId},
     plan::load_balancer::{Refusal, hosts::Hosts},
+    runtime::observed::Observed,
     timing,
 };
 
 pub struct HostView {
     /// With the time of its last change. `None` until the first is good enough.
-    latest: watch::Sender<Option<(Arc<Hosts>, Instant)>>,
+    latest: Observed<Option<(Arc<Hosts>, Instant)>>,
     vpc: OnceLock<VpcId>,
 }
 
 impl HostView {
     /// Without a `vpc` it goes by that of the Nodes.
     pub fn new(vpc: Option<VpcId>) -> Self {
-        Self { latest: watch::Sender::new(None), vpc: vpc.map(OnceLock::from).unwrap_or_default() }
+        Self { latest: Observed::default(), vpc: vpc.map(OnceLock::from).unwrap_or_default() }
     }
 
     pub async fn get(&self) -> Arc<Hosts> {
-        let mut latest = self.latest.subscribe();
-        let hosts = latest.wait_for(Option::is_some).await.ok().and_then(|latest| latest.clone());
-        hosts.map(|(hosts, _)| hosts).unwrap_or_default()
+        self.latest.until(Option::is_some).await;
+        self.latest.read(Clone::clone).map(|(hosts, _)| hosts).unwrap_or_default()
     }
 
     pub fn changed(&self) -> Instant {
-        self.latest.borrow().as_ref().map_or_else(Instant::now, |(_, changed)| *changed)
+        self.latest.read(|latest| latest.as_ref().map_or_else(Instant::now, |(_, changed)| *changed))
     }
 
     pub fn vpc(&self) -> Result<&VpcId, Refusal> {
@@ -56,9 +53,9 @@ impl HostView {
             if let [vpc] = Vec::from_iter(&hosts.vpcs)[..] {
                 self.vpc.get_or_init(|| vpc.clone());
             }
-            let is_news = self.latest.borrow().as_ref().is_none_or(|(known, _)| **known != hosts);
+            let is_news = self.latest.read(|latest| latest.as_ref().is_none_or(|(known, _)| **known != hosts));
             if is_news {
-                self.latest.send_replace(Some((Arc::new(hosts), Instant::now())));
+                self.latest.change(|latest| *latest = Some((Arc::new(hosts), Instant::now())));
                 announce();
             }
             inbox.take().await;

@@ -1,6 +1,8 @@
 //! The listings that all Services need. Each method gives one that began at `since` or later.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
+
+use tokio::time::Instant;
 
 use crate::{
     aws::{Ec2, Elb},

@@ -1,6 +1,6 @@
 //! One turn of work on one Service: how it starts and ends, and the steps that all kinds of job share.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use super::{
     Balancers,

@@ -19,9 +19,10 @@ mod sync;
 mod target_groups;
 mod targets;
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{Instrument, info_span};
 
 use self::{
@@ -63,7 +64,7 @@ struct Balancers<'a> {
     groups: Groups<'a>,
     claims: Claims,
     /// A job holds the lock of its Service's record.
-    records: Mutex<HashMap<Uid, Arc<tokio::sync::Mutex<Record>>>>,
+    records: Mutex<BTreeMap<Uid, Arc<tokio::sync::Mutex<Record>>>>,
     states: States,
     /// The Services whose targets may have changed.
     host_news: Inbox<Uid>,

@@ -1,6 +1,6 @@
 //! The one writer of the Nodes' security groups. Jobs take turns at it, and it goes by the claims of all Services.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 
@@ -27,7 +27,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Claims {
-    claims: Mutex<HashMap<Uid, RuleClaim>>,
+    claims: Mutex<BTreeMap<Uid, RuleClaim>>,
     /// Those who are waiting for their turn to add rules. Whoever comes first adds them for all, in one call.
     waiting: Mutex<BTreeSet<Uid>>,
     turn: tokio::sync::Mutex<()>,

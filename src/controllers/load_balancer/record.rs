@@ -1,12 +1,10 @@
 //! What is remembered of a Service between its jobs. A new leader starts without it, and reads AWS instead.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    time::Instant,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 use strum::IntoEnumIterator;
+use tokio::time::Instant;
 
 use crate::{
     controllers::Work,
@@ -44,7 +42,7 @@ pub struct Record {
     /// The extra tags that all its resources are known to have.
     pub tagged: Option<Tags>,
     /// Trying one of these again would close its port again.
-    pub refused_listeners: HashMap<ClassicListener, AwsError>,
+    pub refused_listeners: BTreeMap<ClassicListener, AwsError>,
     /// When the Service had last changed, at the latest job.
     changed: Option<Instant>,
 }
@@ -142,11 +140,11 @@ pub enum State {
 }
 
 /// Keeps the metric of those current.
-pub struct States(Mutex<HashMap<Uid, State>>);
+pub struct States(Mutex<BTreeMap<Uid, State>>);
 
 impl States {
     pub fn new() -> Self {
-        count(&HashMap::new());
+        count(&BTreeMap::new());
         Self(Mutex::default())
     }
 
@@ -160,7 +158,7 @@ impl States {
     }
 }
 
-fn count(states: &HashMap<Uid, State>) {
+fn count(states: &BTreeMap<Uid, State>) {
     for state in State::iter() {
         let services = states.values().filter(|other| **other == state).count();
         METRICS.load_balancers.get_or_create(&[("state", state.into())]).set(services.try_into().unwrap_or(i64::MAX));

@@ -1,6 +1,8 @@
 //! A sync of one Service, whatever the kind of its load balancer: open, register and switch, and only then remove.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::collections::BTreeSet;
+
+use tokio::time::Instant;
 
 use super::{
     Balancers,

@@ -1,6 +1,6 @@
 //! Getting the target group for one port of a Network Load Balancer ready, before its listener is pointed at it.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use super::{failure::Failure, job::Job, network::NetworkState};
 use crate::{

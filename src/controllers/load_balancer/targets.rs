@@ -1,8 +1,7 @@
 //! Keeping the right instances registered. A pool's members are remembered, so that a new Node costs one call for each.
 
-use std::time::Instant;
-
 use futures::future::join_all;
+use tokio::time::Instant;
 
 use super::{failure::Failure, job::Job};
 use crate::{

@@ -1,12 +1,12 @@
 //! Switches as Slurm and Volcano want them: with a legal name, and holding Nodes or other switches but never both.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use crate::{fleet::tree::Switch, model::ids::NodeName};
 
 /// Hands out names that are unique and legal for both Kubernetes and Slurm.
 #[derive(Default)]
-pub struct Names(HashSet<String>);
+pub struct Names(BTreeSet<String>);
 
 impl Names {
     pub fn claim(&mut self, wish: &str) -> String {

@@ -1,27 +1,21 @@
 //! Requests to the API server: each with a deadline, optionally limited in rate, and none while the server has asked
 //! for a pause.
 
-use std::{
-    num::NonZeroU32,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
-use governor::{DefaultDirectRateLimiter, RateLimiter};
 use http::Method;
 use kube::Config;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     request::{Payload, Ready, parse},
-    session::Sessions,
+    session::{ClientMaker, Sessions, over_the_network},
 };
-use crate::{k8s::ApiError, model::quota::Quota, timing};
+use crate::{k8s::ApiError, model::quota::Quota, runtime::pacer::SharedPacer, timing};
 
-/// As good as no limit, and safe from overflow in the limiter.
-const MAX_BURST: u32 = 1_000_000;
 /// How often a request is sent again after the pause that its refusal asked for. kubectl has the same number.
 const MAX_RETRIES: usize = 10;
 const JSON: &str = "application/json";
@@ -30,25 +24,26 @@ const JSON: &str = "application/json";
 pub struct Connection {
     pub(super) sessions: Sessions,
     server: String,
-    limiter: Option<DefaultDirectRateLimiter>,
+    limiter: Option<SharedPacer>,
     paused_until: Mutex<Option<Instant>>,
 }
 
 impl Connection {
     pub fn new(config: Config) -> Self {
+        Self::with_clients_from(over_the_network(), config)
+    }
+
+    pub fn with_clients_from(make_client: ClientMaker, config: Config) -> Self {
         Self {
             server: config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
-            sessions: Sessions::new(config),
+            sessions: Sessions::new(config, make_client),
             limiter: None,
             paused_until: Mutex::default(),
         }
     }
 
     pub fn limited_to(self, quota: Quota) -> Self {
-        let interval = Duration::from_secs_f64(1.0 / quota.per_second);
-        let burst = NonZeroU32::new(quota.burst.min(MAX_BURST)).unwrap_or(NonZeroU32::MIN);
-        let limiter = governor::Quota::with_period(interval).map(|limit| RateLimiter::direct(limit.allow_burst(burst)));
-        Self { limiter, ..self }
+        Self { limiter: Some(SharedPacer::new(quota)), ..self }
     }
 
     /// Acts as a ServiceAccount in `kube-system`, whose tokens `issuer` obtains.
@@ -64,10 +59,10 @@ impl Connection {
     /// Waits until a request may be sent. Apart from sending, so that a writer can check its Lease in between.
     pub async fn ready(&self) -> Result<Ready<'_>, ApiError> {
         if let Some(limiter) = &self.limiter {
-            limiter.until_ready().await;
+            limiter.take_token().await;
         }
         while let Some(until) = self.pause() {
-            tokio::time::sleep_until(until.into()).await;
+            tokio::time::sleep_until(until).await;
         }
         Ok(Ready { connection: self, session: self.sessions.current().await? })
     }

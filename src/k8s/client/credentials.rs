@@ -3,7 +3,7 @@
 //! kube would run an exec plugin several times for each client, and send a token file's final newline. So it is only
 //! ever handed a plain token or certificate.
 
-use std::{io::IsTerminal, process::Stdio, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, io::IsTerminal, process::Stdio, sync::Arc};
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,10 +13,10 @@ use kube::{
     config::{AuthInfo, ExecConfig, ExecInteractiveMode},
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
-use tokio::{process::Command, sync::Mutex};
+use serde_json::json;
+use tokio::{process::Command, sync::Mutex, time::Instant};
 
-use crate::{model::time, text, timing};
+use crate::{clock, model::time, text, timing};
 
 pub struct Credentials {
     /// As the kubeconfig has it.
@@ -41,17 +41,14 @@ pub struct Login {
 }
 
 impl Credentials {
-    /// One for each server and user in the process, even if several flags name the same kubeconfig.
+    /// One for each server and user, even if several flags name the same kubeconfig. The program has one thread.
     pub fn shared(config: &Config) -> Arc<Self> {
-        static ALL: parking_lot::Mutex<Vec<(Value, Arc<Credentials>)>> = parking_lot::Mutex::new(Vec::new());
-        let key = json!([config.cluster_url.to_string(), config.auth_info]);
-        let mut all = ALL.lock();
-        if let Some((_, credentials)) = all.iter().find(|(other, _)| *other == key) {
-            return credentials.clone();
+        thread_local! {
+            static ALL: parking_lot::Mutex<BTreeMap<String, Arc<Credentials>>> = parking_lot::Mutex::default();
         }
-        let credentials = Arc::new(Self { user: config.auth_info.clone(), loaded: Mutex::default() });
-        all.push((key, credentials.clone()));
-        credentials
+        let key = json!([config.cluster_url.to_string(), config.auth_info]).to_string();
+        let new = || Arc::new(Self { user: config.auth_info.clone(), loaded: Mutex::default() });
+        ALL.with(|all| all.lock().entry(key).or_insert_with(new).clone())
     }
 
     pub async fn current(&self) -> anyhow::Result<Arc<Login>> {
@@ -70,7 +67,7 @@ impl Credentials {
             }
             (None, Some(plugin)) if self.user.token.is_none() => {
                 let login = run(plugin).await?;
-                let lifetime = login.expiration_timestamp.map(|expiry| time::between(Timestamp::now(), expiry));
+                let lifetime = login.expiration_timestamp.map(|expiry| time::between(clock::wall(), expiry));
                 (Arc::new(login), lifetime)
             }
             _ => (Arc::default(), None),

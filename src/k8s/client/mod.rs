@@ -8,4 +8,4 @@ pub mod kubeconfig;
 mod kubeconfig_file;
 mod paging;
 pub mod request;
-mod session;
+pub mod session;

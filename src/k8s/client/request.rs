@@ -1,11 +1,12 @@
 //! Sending one request: its deadline, its metrics, and what its failure means for the whole connection.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use http::{Method, header::CONTENT_TYPE};
 use kube::client::Body;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{connection::Connection, session::Session};
 use crate::{k8s::ApiError, metrics::METRICS, timing};

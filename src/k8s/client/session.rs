@@ -1,10 +1,11 @@
 //! Whom a connection speaks as: ourselves, or a controller's ServiceAccount.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::{Client, Config, config::AuthInfo};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     connection::Connection,
@@ -12,9 +13,18 @@ use super::{
 };
 use crate::{k8s::ApiError, timing};
 
+/// Makes the HTTP client for a server and one set of credentials.
+pub type ClientMaker = Arc<dyn Fn(Config) -> kube::Result<Client> + Send + Sync>;
+
+/// kube's own HTTP clients.
+pub fn over_the_network() -> ClientMaker {
+    Arc::new(Client::try_from)
+}
+
 /// Makes a new HTTP client whenever the credentials of the last have been replaced, or have expired.
 pub struct Sessions {
     config: Config,
+    make_client: ClientMaker,
     credentials: Arc<Credentials>,
     /// A ServiceAccount in `kube-system` to act as, and the connection that obtains its tokens.
     account: Option<(&'static str, Arc<Connection>)>,
@@ -35,12 +45,13 @@ enum Identity {
 }
 
 impl Sessions {
-    pub fn new(mut config: Config) -> Self {
+    pub fn new(mut config: Config, make_client: ClientMaker) -> Self {
         // kube's retries would outlast our deadlines and our Lease.
         config.default_retry = false;
         let user_agent = http::HeaderValue::from_static(concat!("aws-ccm/", env!("CARGO_PKG_VERSION")));
         config.headers.push((http::header::USER_AGENT, user_agent));
-        Self { credentials: Credentials::shared(&config), config, account: None, open: tokio::sync::Mutex::default() }
+        let credentials = Credentials::shared(&config);
+        Self { config, make_client, credentials, account: None, open: tokio::sync::Mutex::default() }
     }
 
     pub fn acting_as(self, account: &'static str, issuer: Arc<Connection>) -> Self {
@@ -99,7 +110,7 @@ impl Sessions {
     fn client(&self, user: AuthInfo) -> Result<Client, ApiError> {
         let mut config = self.config.clone();
         config.auth_info = user;
-        Client::try_from(config).map_err(|error| {
+        (self.make_client)(config).map_err(|error| {
             let cause = anyhow::Error::new(error).root_cause().to_string();
             // rustls has no public name for this error.
             if cause.contains("UnsupportedCertVersion") {

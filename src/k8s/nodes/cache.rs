@@ -1,12 +1,12 @@
 //! The one Node cache that all controllers read.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Instant,
 };
 
 use parking_lot::{Mutex, RwLock};
+use tokio::time::Instant;
 
 use super::NODES;
 use crate::{
@@ -40,19 +40,19 @@ pub struct NodeCache {
 
 #[derive(Default)]
 struct State {
-    nodes: HashMap<NodeName, Arc<Node>>,
+    nodes: BTreeMap<NodeName, Arc<Node>>,
     claims: BTreeSet<(Claim, NodeName)>,
     listing: Option<Listing>,
     /// The parts of each Node that our writes in flight are changing.
-    being_written: HashMap<NodeName, Vec<Part>>,
+    being_written: BTreeMap<NodeName, Vec<Part>>,
 }
 
 /// A listing that is being read.
 struct Listing {
     /// The Nodes that it has not shown yet.
-    unlisted: HashSet<NodeName>,
+    unlisted: BTreeSet<NodeName>,
     /// The Nodes that we have written to since it began, and so know better than it does.
-    written: HashSet<NodeName>,
+    written: BTreeSet<NodeName>,
 }
 
 impl State {
@@ -258,7 +258,7 @@ impl WatchSink for NodeCache {
 
     fn begin_listing(&self) {
         let mut state = self.state.write();
-        state.listing = Some(Listing { unlisted: state.nodes.keys().cloned().collect(), written: HashSet::new() });
+        state.listing = Some(Listing { unlisted: state.nodes.keys().cloned().collect(), written: BTreeSet::new() });
     }
 
     fn listed(&self, node: WireNode) {

@@ -3,7 +3,7 @@
 pub mod cache;
 pub mod writer;
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use super::{ApiError, Connection};
 use crate::model::{node::Node, scope::Scope, wire::WireNode};

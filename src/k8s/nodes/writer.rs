@@ -1,14 +1,15 @@
 //! Carrying out a plan's writes to a Node.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use http::Method;
-use k8s_openapi::jiff::Timestamp;
 use serde::de::IgnoredAny;
+use tokio::time::Instant;
 use tracing::{field::display, info, warn};
 
 use super::{NODES, cache::Origin};
 use crate::{
+    clock,
     k8s::{ApiError, Connection, Events, NodeCache},
     metrics::METRICS,
     model::{
@@ -103,7 +104,7 @@ impl NodeWriter {
         let ready = self.connection.ready().await?;
         // The rate limit or a new token may have taken longer than the Lease lasts.
         self.authority.permit(change)?;
-        let (path, content_type, patch) = match write.request(node, Timestamp::now()) {
+        let (path, content_type, patch) = match write.request(node, clock::wall()) {
             Request::Patch(patch) => (path, MERGE, patch),
             Request::PatchStatus(patch) => (path + "/status", MERGE, patch),
             Request::PatchConditions(patch) => (path + "/status", "application/strategic-merge-patch+json", patch),
@@ -125,13 +126,13 @@ impl NodeWriter {
 
 /// Counts a write that `node` has just had.
 fn count(write: &Write, node: &Node) {
-    let age = time::between(node.created, Timestamp::now()).as_secs_f64();
+    let age = time::between(node.created, clock::wall()).as_secs_f64();
     match write {
         Write::Update(_) if write.releases(node) => {
             METRICS.taint_removal_delay.observe(age);
             METRICS.initial_sync_delay.observe(age);
             let now = Instant::now();
-            METRICS.wait.observe(node.age(Now { at: now, wall: Timestamp::now(), origin: now }).as_secs_f64());
+            METRICS.wait.observe(node.age(Now { at: now, wall: clock::wall(), origin: now }).as_secs_f64());
         }
         Write::Update(update) if update.labels.keys().any(|label| label.is_topology()) => {
             METRICS.label_repairs.inc();
@@ -151,7 +152,7 @@ fn count(write: &Write, node: &Node) {
 fn log_release(node: &Node, importance: Importance) {
     let instance = node.instance_id().map(display);
     let instance_type = node.label(Label::InstanceType).map(display);
-    let wait = time::brief(time::between(node.created, Timestamp::now()));
+    let wait = time::brief(time::between(node.created, clock::wall()));
     if importance == Importance::Warning {
         let remedy = "The Node's TopologyUnavailable condition will say why. --topology-gate=labels holds such Nodes.";
         warn!(node = %node.name, instance, instance_type, %wait, remedy, "initialized without layers");

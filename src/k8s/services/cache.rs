@@ -1,12 +1,13 @@
 //! The Services that we owe something. All others are dropped as they arrive.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use parking_lot::Mutex;
-use std::time::Instant;
+
+use tokio::time::Instant;
 
 use super::{SERVICES, WireService};
 use crate::{
@@ -29,9 +30,9 @@ pub struct ServiceCache {
 
 #[derive(Default)]
 struct State {
-    entries: HashMap<Uid, Entry>,
+    entries: BTreeMap<Uid, Entry>,
     /// Those that the listing in progress has not shown yet.
-    unlisted: HashSet<Uid>,
+    unlisted: BTreeSet<Uid>,
 }
 
 struct Entry {

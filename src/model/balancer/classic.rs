@@ -28,7 +28,7 @@ pub struct Classic {
     pub backend_policies: BTreeMap<Port, Vec<String>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClassicListener {
     pub port: Port,
     pub protocol: Protocol,

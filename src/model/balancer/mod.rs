@@ -11,10 +11,11 @@ pub mod subnet;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use ipnet::Ipv4Net;
+use tokio::time::Instant;
 
 use self::subnet::Subnet;
 use crate::{
@@ -34,7 +35,7 @@ pub enum BalancerKind {
 }
 
 /// What a listener, a target or a health check speaks. Each API takes some of these.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "UPPERCASE", ascii_case_insensitive)]
 pub enum Protocol {
     Tcp,

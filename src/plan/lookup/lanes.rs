@@ -5,13 +5,10 @@
 //! and after a general outage it is soon back at full size. The lanes take turns, and only their own failures pause
 //! them.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    hash::Hash,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use strum::IntoEnumIterator;
+use tokio::time::Instant;
 
 use super::spacing::Purpose;
 use crate::{
@@ -34,7 +31,7 @@ pub enum Lane {
 
 /// The open questions of one look-up queue, by their keys.
 pub struct Lanes<K> {
-    positions: HashMap<K, Position>,
+    positions: BTreeMap<K, Position>,
     /// One for each [`Lane`], in its order.
     queues: [Queue<K>; 3],
     /// Numbers questions as they join a queue, and calls as they are made.
@@ -80,11 +77,11 @@ impl<K> Default for Lanes<K> {
             pause: Duration::ZERO,
             paused_until: None,
         };
-        Self { positions: HashMap::new(), queues: std::array::from_fn(queue), sequence: 0 }
+        Self { positions: BTreeMap::new(), queues: std::array::from_fn(queue), sequence: 0 }
     }
 }
 
-impl<K: Clone + Eq + Hash> Lanes<K> {
+impl<K: Clone + Ord> Lanes<K> {
     /// Adds a question to `lane`. One that is there already stays in its own, and can only become more urgent.
     pub fn add(&mut self, key: K, urgency: Urgency, lane: Lane) {
         let position = match self.remove(&key) {

@@ -4,7 +4,9 @@
 //! that nobody asked about, and how many shows only by trying. So one is started when it could pay, and is given up
 //! when it does not.
 
-use std::{collections::BTreeSet, time::Instant};
+use std::collections::BTreeSet;
+
+use tokio::time::Instant;
 
 use crate::{
     model::{

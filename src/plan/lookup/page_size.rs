@@ -4,7 +4,7 @@
 //! comes. The next listings begin with 250. Had no page come at all, AWS would have been down, and the size would have
 //! stayed at 1,000.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use crate::timing;
 

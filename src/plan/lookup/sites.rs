@@ -3,7 +3,9 @@
 //! Take the Node `ip-10-0-0-5.eu-west-1.compute.internal`, which has no providerID. Oregon answers first, with its own
 //! `ip-10-0-0-5`. That is only a shortened match, so the Node waits for Ireland. Ireland has the whole name, and wins.
 
-use std::{cmp::Reverse, time::Instant};
+use std::cmp::Reverse;
+
+use tokio::time::Instant;
 
 use crate::{
     model::{
@@ -51,20 +53,23 @@ impl SiteLookup<'_> {
         }
     }
 
-    /// Whether the site has missed the instance for so short a time that its listings may merely lag.
-    fn may_lag(&self) -> bool {
+    /// Whether the site's miss proves nothing. Its listings may lag, or the instance may have been there and be gone.
+    /// Only a kubelet that reports after the site has long missed it shows that the machine is somewhere else.
+    fn may_have_had_it(&self, kubelet_reports: bool) -> bool {
         let Some(Answer { at, value: Finding::Missing(absence) }) = self.lookup.answer else { return false };
-        absence.length(absence.since, at) < timing::NEW_INSTANCE_LAG
+        absence.length(absence.since, at) < timing::NEW_INSTANCE_LAG || !kubelet_reports
     }
 }
 
 /// The site with the best match has the instance. Without any match it is missing, but only as surely, and only for as
 /// long, as it is in each of the sites.
-pub fn merge(sites: &[SiteLookup<'_>], now: Instant) -> Merged {
+///
+/// `kubelet_reports` says whether there is a live machine behind the Node.
+pub fn merge(sites: &[SiteLookup<'_>], kubelet_reports: bool, now: Instant) -> Merged {
     let matches = sites.iter().enumerate().filter_map(|(index, site)| Some((index, site.quality()?)));
     let finding = match matches.min_by_key(|&(_, quality)| Reverse(quality)) {
         None => sites.iter().map(SiteLookup::absence).reduce(weaker_absence).flatten().map(Finding::Missing),
-        Some((best, quality)) => match objection(&sites[best], quality, sites, now) {
+        Some((best, quality)) => match objection(&sites[best], quality, sites, kubelet_reports, now) {
             None => return Merged { owner: Some(best), lookup: sites[best].lookup.clone() },
             Some(Objection::Awaited) => None,
             Some(Objection::Doubt(problem)) => Some(Finding::Doubtful { problem, quality }),
@@ -88,6 +93,7 @@ fn objection(
     best: &SiteLookup<'_>,
     quality: MatchQuality,
     sites: &[SiteLookup<'_>],
+    kubelet_reports: bool,
     now: Instant,
 ) -> Option<Objection> {
     let (instance, since) = match best.finding()? {
@@ -120,12 +126,11 @@ fn objection(
     if silent.next().is_some() {
         return Some(Objection::Awaited);
     }
-    let lagging = others().find(|site| site.has_the_domain && site.may_lag())?;
+    let named = others().find(|site| site.has_the_domain && site.may_have_had_it(kubelet_reports))?;
     let message = format!(
-        "The Node's name points to the site {}, which does not list it yet, and {} in the site {} matches only in \
-         part. \
-         Wait a few minutes, or give the kubelet --provider-id.",
-        lagging.name, instance.id, best.name
+        "The Node's name points to the site {}, which does not list it, and {} in the site {} matches only in part. \
+         Wait a few minutes, or give the kubelet --provider-id. If the machine is gone, delete the Node.",
+        named.name, instance.id, best.name
     );
     Some(Objection::Doubt(Problem::new(Reason::InstanceAmbiguous, message)))
 }
@@ -186,7 +191,7 @@ mod tests {
             };
             SiteLookup { name: &names[number], lookup, names_its_account: has("role"), has_the_domain: has("domain") }
         };
-        let Merged { owner, lookup } = merge(&[site(0, home), site(1, other)], at);
+        let Merged { owner, lookup } = merge(&[site(0, home), site(1, other)], !other.contains("kubelet-down"), at);
         match (owner, lookup.answer.map(|answer| answer.value), lookup.failure) {
             (Some(owner), ..) => names[owner].to_string(),
             (_, _, Some(_)) => "failing".into(),
@@ -241,6 +246,7 @@ mod tests {
             ("exact", "exact", "Instances in the sites home and other match"),
             ("short", "short ambiguous", "Instances in the sites home and other match"),
             ("short", "exact ambiguous", "In the site other: Two match."),
+            ("short", "missed domain kubelet-down", "The Node's name points to the site other"),
             ("short", "missed domain lately", "The Node's name points to the site other"),
         ] {
             let message = outcome(home, other);

@@ -1,6 +1,8 @@
 //! When the next call of a look-up queue may leave, so that questions share calls and routine checks hold up no Node.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::{model::quota::Quota, timing};
 

@@ -1,6 +1,6 @@
 //! When to stop asking about an instance type, because it has no topology.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use crate::model::{allowlist::Allowlist, ids::InstanceType, label::Label, node::Node, topology::AskedState};
 
@@ -8,7 +8,7 @@ use crate::model::{allowlist::Allowlist, ids::InstanceType, label::Label, node::
 ///
 /// An instance that is not running has no topology, whatever its type. And for a type that is allowlisted or proven,
 /// the likelier cause is that EC2 lags behind.
-pub fn follows_from_empty_answer(asked: &AskedState, allowlist: &Allowlist, proven: &HashSet<InstanceType>) -> bool {
+pub fn follows_from_empty_answer(asked: &AskedState, allowlist: &Allowlist, proven: &BTreeSet<InstanceType>) -> bool {
     asked.running && !allowlist.covers(&asked.instance_type) && !proven.contains(&asked.instance_type)
 }
 
@@ -28,7 +28,7 @@ mod tests {
     #[test]
     fn only_a_running_instance_of_a_type_with_no_other_evidence_writes_it_off() {
         let allowlist = Allowlist::DEFAULT.parse().unwrap();
-        let proven = HashSet::from(["c7gn.large".into()]);
+        let proven = BTreeSet::from(["c7gn.large".into()]);
         for (instance_type, running, expected) in [
             ("m5.large", true, true),
             ("m5.large", false, false),

@@ -122,9 +122,9 @@ fn unless_passing(what: String, failure: Option<&Failure>) -> Progress<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Instant;
 
     use serde_json::json;
+    use tokio::time::Instant;
 
     use super::*;
     use crate::{

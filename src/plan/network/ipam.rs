@@ -1,7 +1,7 @@
 //! Handing out pod CIDRs: one block from each cluster CIDR for every Node.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     ops::Range,
 };
@@ -129,7 +129,7 @@ pub struct Allocator {
     pub pools: Vec<Pool>,
     /// What each Node has, or has been promised. A promise stands until the Node is seen with CIDRs or is gone,
     /// because a write that seemed to fail may have landed.
-    held: HashMap<Uid, Vec<IpNet>>,
+    held: BTreeMap<Uid, Vec<IpNet>>,
 }
 
 impl Allocator {
@@ -139,7 +139,7 @@ impl Allocator {
                 pool.hold(cidr);
             }
         }
-        Self { pools, held: HashMap::new() }
+        Self { pools, held: BTreeMap::new() }
     }
 
     /// Records the CIDRs that a Node has, in place of any that it was promised.
@@ -255,8 +255,8 @@ mod tests {
             let service = net("10.0.2.128/25");
             let pools = ranges.map(|(cidr, prefix)| Pool::new(cidr, prefix).unwrap());
             let mut allocator = Allocator::new(pools.into(), &[service]);
-            let mut model: HashMap<Uid, Vec<IpNet>> = HashMap::new();
-            let free = |model: &HashMap<Uid, Vec<IpNet>>| ranges.map(|(cidr, prefix)| {
+            let mut model: BTreeMap<Uid, Vec<IpNet>> = BTreeMap::new();
+            let free = |model: &BTreeMap<Uid, Vec<IpNet>>| ranges.map(|(cidr, prefix)| {
                 let taken: Vec<_> = model.values().flatten().chain([&service]).collect();
                 let is_free = |block: &IpNet| taken.iter().all(|t| !t.contains(block) && !block.contains(*t));
                 cidr.subnets(prefix).unwrap().filter(is_free).collect::<Vec<_>>()

@@ -1,7 +1,7 @@
 //! Which VPC routes to create and delete.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
@@ -44,7 +44,7 @@ pub struct RouteInputs {
 }
 
 /// Whether an instance has our cluster's tag, for those that EC2 has been asked about.
-pub type Membership = HashMap<InstanceId, bool>;
+pub type Membership = BTreeMap<InstanceId, bool>;
 
 /// The changes to make, and what has to be found out for the rest.
 #[derive(Debug, Default)]
@@ -134,7 +134,7 @@ pub fn plan(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet], membership
     if tables.is_empty() {
         return RoutePlan::default();
     }
-    let mut owners: HashMap<IpNet, Vec<&Host>> = HashMap::new();
+    let mut owners: BTreeMap<IpNet, Vec<&Host>> = BTreeMap::new();
     for host in hosts {
         for cidr in &host.node.pod_cidrs {
             owners.entry(cidr.trunc()).or_default().push(host);
@@ -300,7 +300,7 @@ mod tests {
         fn settles_without_touching_a_route_that_is_not_ours(
             routes in collection::btree_map(cidr(), route(), 0..8),
             hosts in hosts(),
-            membership in collection::hash_map((0..6usize).prop_map(|n| testing::instance(n).id), any::<bool>(), 0..6),
+            membership in collection::btree_map((0..6usize).prop_map(|n| testing::instance(n).id), any::<bool>(), 0..6),
         ) {
             let cluster: [IpNet; 2] = ["10.244.0.0/16".parse().unwrap(), "fd00::/56".parse().unwrap()];
             let mut tables = [RouteTable { id: "rtb-1".into(), routes: routes.clone() }];

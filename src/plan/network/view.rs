@@ -1,10 +1,11 @@
 //! What EC2 has said about the routes, corrected by what we have changed since.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Instant,
 };
+
+use tokio::time::Instant;
 
 use super::routes::Membership;
 use crate::{
@@ -24,9 +25,9 @@ pub struct View {
     /// Changes that succeeded, oldest first.
     recent: Vec<(Instant, RouteChange)>,
     /// When we turned off an instance's source/destination check.
-    forwarding: HashMap<InstanceId, Instant>,
+    forwarding: BTreeMap<InstanceId, Instant>,
     /// Whether an instance had our cluster's tag, and when.
-    membership: HashMap<InstanceId, (bool, Instant)>,
+    membership: BTreeMap<InstanceId, (bool, Instant)>,
 }
 
 impl View {

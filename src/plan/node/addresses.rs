@@ -1,6 +1,6 @@
 //! A Node's `status.addresses`, from its instance and the kubelet's node IP.
 
-use std::{collections::HashSet, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use crate::model::{
     family::Family,
@@ -44,7 +44,7 @@ pub fn desired(node: &Node, instance: &Instance, policy: &Policy) -> Result<Vec<
     if lacks(&addresses, AddressType::Hostname) {
         addresses.extend(present(AddressType::Hostname));
     }
-    let mut seen = HashSet::new();
+    let mut seen = BTreeSet::new();
     addresses.retain(|address| seen.insert(address.clone()));
     Ok(addresses)
 }

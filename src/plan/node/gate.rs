@@ -1,6 +1,8 @@
 //! The topology gate: whether a Node may go into service on what EC2 has said.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::{
     identity::Seen,

@@ -1,6 +1,6 @@
 //! Finding a Node's instance: the first step of most plans.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use crate::{
     model::{

@@ -1,13 +1,11 @@
 //! Properties of the Node planners. Plans are applied to a Node's full JSON as the API server would apply them, with
 //! EC2 played by a random script.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use proptest::{collection::vec, prelude::*, sample::select};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{addresses, cloud_node, gate, lifecycle, topology};
 use crate::{

@@ -1,6 +1,8 @@
 //! Keeping the topology labels of a Node in service true.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::{
     gate::Policy,

@@ -1,6 +1,6 @@
 //! What EC2's replies about a topology amount to, and when to ask again.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use super::identity::{Seen, not_running};
 use crate::{
@@ -23,7 +23,7 @@ pub(super) enum TopologyStatus<'a> {
     Nothing(Problem),
     /// IAM or the region rules out the call.
     Refused(Problem),
-    /// The answer was empty, but the instance is not known to have been running then.
+    /// The instance is not running, or is not known to have been when its answer was empty.
     NotRunning(Hold),
     Failed(Hold),
     Awaited,
@@ -76,6 +76,10 @@ impl Plan {
             (Some(Outcome::Nothing { .. }), _) => TopologyStatus::Nothing(no_topology(instance)),
             (Some(Outcome::Rejected(error)), _) => {
                 TopologyStatus::Failed(Hold::Passing(Problem::from(&**error), inquiry.valid))
+            }
+            // The failure of the call is not what holds such a Node up.
+            (None, _) if facts.topology.failure.is_some() && !instance.is_running() => {
+                TopologyStatus::NotRunning(Hold::Passing(not_running(instance), inquiry.valid))
             }
             (None, _) if facts.topology.failure.is_some() => {
                 TopologyStatus::Failed(facts.topology.failure.as_ref().into())

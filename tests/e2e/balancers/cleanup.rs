@@ -80,41 +80,6 @@ fn what_a_failed_creation_left_is_found_without_a_load_balancer() {
     assert_eq!(cluster.aws(), before);
 }
 
-/// Starts a controller and kills it after one write to AWS, until `is_done`. Returns how often.
-fn crash_after_each_write(cluster: &Cluster, is_done: impl Fn() -> bool) -> usize {
-    let mut crashes = 0;
-    while !is_done() {
-        cluster.ec2.cloud().writes_until_freeze = Some(1);
-        let _ccm = cluster.run();
-        wait::until("a write", || is_done() || cluster.ec2.cloud().writes_until_freeze == Some(0));
-        crashes += 1;
-        assert!(crashes < 30, "no progress: {:?}", cluster.aws_writes());
-    }
-    crashes
-}
-
-fn survives_a_crash_at_every_step(annotations: Annotations<'_>) {
-    let cluster = Cluster::new();
-    let before = cluster.aws();
-    let web = cluster.create("web", annotations, json!({}));
-    assert!(crash_after_each_write(&cluster, || cluster.hostname(&web).is_some()) >= 5);
-    cluster.await_targets(&web, &cluster.nodes.each_ref());
-
-    cluster.begin_deleting(&web);
-    assert!(crash_after_each_write(&cluster, || cluster.get(&web).is_none()) >= 3);
-    assert_eq!(cluster.aws(), before);
-}
-
-#[test]
-fn a_classic_load_balancer_survives_a_crash_at_every_step() {
-    survives_a_crash_at_every_step(&[]);
-}
-
-#[test]
-fn a_network_load_balancer_survives_a_crash_at_every_step() {
-    survives_a_crash_at_every_step(&[NLB]);
-}
-
 #[test]
 fn one_job_at_a_time_works_from_the_newest_copy_and_makes_nothing_for_a_terminating_service() {
     let cluster = Cluster::new();

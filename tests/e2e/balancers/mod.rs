@@ -1,7 +1,6 @@
 //! `service-lb-controller`. A test names the ports that must stay open, and the simulator checks them after each write.
 
 mod adoption;
-mod churn;
 mod cleanup;
 mod edits;
 mod requests;

@@ -63,7 +63,7 @@ impl Cloud {
                 Ok(json!({ "GetCallerIdentityResult": { "Arn": "arn:aws:iam::111122223333:user/dummy" } }))
             }
             "AssumeRole" => {
-                let expiry = format!("{:.0}", Timestamp::now() + self.role_lifetime);
+                let expiry = format!("{:.0}", aws_ccm::clock::wall() + self.role_lifetime);
                 let key = format!(
                     "role-{}-{}",
                     query.require("RoleArn")?.split(':').nth(4).unwrap_or_default(),

@@ -19,13 +19,13 @@ pub const BLOCK_STATUS: &str = "DescribeCapacityBlockStatus";
 pub const CHECKS: [&str; 4] = ["system-status", "instance-status", "attached-ebs-status", "performance-status"];
 
 /// A check that does not pass.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Failing {
     pub status: &'static str,
     pub since: Timestamp,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ScheduledEvent {
     pub code: String,
     pub description: String,
@@ -51,7 +51,7 @@ pub enum Bought {
 
 /// A whole second, that far ahead.
 pub fn from_now(duration: Duration) -> Timestamp {
-    Timestamp::from_second(Timestamp::now().as_second()).unwrap() + duration
+    Timestamp::from_second(aws_ccm::clock::wall().as_second()).unwrap() + duration
 }
 
 impl Ec2 {

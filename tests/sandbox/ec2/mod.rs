@@ -3,18 +3,20 @@
 
 mod actions;
 pub mod elb;
+pub mod exchange;
 pub mod health;
 mod server;
 pub mod vpc;
-mod wire;
+pub mod wire;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 pub const REGION: &str = "us-west-2";
@@ -44,9 +46,25 @@ pub type Tags = BTreeMap<String, String>;
 pub struct Ec2 {
     pub url: String,
     cloud: Arc<Mutex<Cloud>>,
-    /// All that the server holds, the home site first.
-    sites: server::Sites,
-    _server: Arc<AbortOnDropHandle<()>>,
+    sites: Sites,
+    _server: Option<Arc<AbortOnDropHandle<()>>>,
+}
+
+/// All accounts and regions behind one address, the home site first.
+#[derive(Clone)]
+struct Sites(Arc<Mutex<Vec<Arc<Mutex<Cloud>>>>>);
+
+impl Sites {
+    /// A role's access key has its account in it. The home site takes whatever is for no other.
+    fn addressed_by(&self, request: &exchange::Request) -> Arc<Mutex<Cloud>> {
+        let [key, region, _] = &request.signed;
+        let sites = self.0.lock();
+        let is_addressed = |site: &&Arc<Mutex<Cloud>>| {
+            let site = site.lock();
+            site.region == region && site.account.map_or(!key.contains(PARTNER), |account| key.contains(account))
+        };
+        sites[1..].iter().find(is_addressed).unwrap_or(&sites[0]).clone()
+    }
 }
 
 pub struct Cloud {
@@ -66,19 +84,17 @@ pub struct Cloud {
     pub quirks: Quirks,
     pub latency: Duration,
     /// For an action: the error code or [`HANG`], and for how many more calls.
-    pub faults: HashMap<String, (&'static str, usize)>,
+    pub faults: BTreeMap<String, (&'static str, usize)>,
     /// For an action and an instance: the fault of every such call that names the instance, or its interface.
-    pub instance_faults: HashMap<(String, String), &'static str>,
+    pub instance_faults: BTreeMap<(String, String), &'static str>,
     /// A page with more instances than this meets the fault, which is [`HANG`] or [`FLOOD`].
     pub heaviest_page: Option<(usize, &'static str)>,
     /// A zone that is down. DescribeInstances then works only if it names instances, and none of them is there.
     pub outage: Option<String>,
-    /// After this many more writes every call hangs, so that a test can kill the caller at that step.
-    pub writes_until_freeze: Option<usize>,
-    pub buckets: HashMap<String, Bucket>,
+    pub buckets: BTreeMap<String, Bucket>,
     pub calls: Vec<Call>,
     /// The DNS names of running instances that a topology call left out of its answer because they were not visible.
-    pub left_out: HashSet<String>,
+    pub left_out: BTreeSet<String>,
     /// The routes that were deleted while they led to an instance that was not terminated, each with its ID.
     pub cut_routes: Vec<(String, String)>,
     /// What the metadata service says that it runs on. With none it hangs, as it does past its hop limit.
@@ -122,7 +138,7 @@ pub enum UnknownId {
     FailsUnnamed,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instance {
     pub id: String,
     pub kind: String,
@@ -153,7 +169,7 @@ pub struct Instance {
     pub tags: Tags,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Interface {
     pub card: u32,
     pub device: u32,
@@ -199,10 +215,14 @@ impl Bucket {
         Self { size, per_second, rival_per_second: 0.0, tokens: size, at: Instant::now() }
     }
 
-    fn take(&mut self) -> bool {
+    fn has_token(&mut self) -> bool {
         let elapsed = std::mem::replace(&mut self.at, Instant::now()).elapsed().as_secs_f64();
         self.tokens = (self.tokens + elapsed * (self.per_second - self.rival_per_second)).clamp(0.0, self.size);
-        let has_token = self.tokens >= 1.0;
+        self.tokens >= 1.0
+    }
+
+    fn take(&mut self) -> bool {
+        let has_token = self.has_token();
         self.tokens -= f64::from(has_token);
         has_token
     }
@@ -300,14 +320,13 @@ impl Cloud {
                 names_on_demand: false,
             },
             latency: Duration::ZERO,
-            faults: HashMap::new(),
-            instance_faults: HashMap::new(),
+            faults: BTreeMap::new(),
+            instance_faults: BTreeMap::new(),
             heaviest_page: None,
             outage: None,
-            writes_until_freeze: None,
             buckets: buckets.map(|(action, size, per_second)| (action.into(), Bucket::new(size, per_second))).collect(),
             calls: Vec::new(),
-            left_out: HashSet::new(),
+            left_out: BTreeSet::new(),
             cut_routes: Vec::new(),
             own_instance: None,
             role_lifetime: Duration::from_secs(900),
@@ -318,17 +337,29 @@ impl Cloud {
 }
 
 impl Ec2 {
+    /// Serves it on a port of loopback.
     pub fn start() -> Self {
+        let ec2 = Self::in_memory();
+        let (url, server) = server::start(ec2.sites.clone());
+        Self { url, _server: Some(Arc::new(server)), ..ec2 }
+    }
+
+    /// One without an address, whose owner passes the requests to [`Cloud::serve`].
+    pub fn in_memory() -> Self {
         let zones = [("us-west-2a", "usw2-az1"), ("us-west-2b", "usw2-az2")].map(|(name, id)| (name.into(), id.into()));
         let cloud = Arc::new(Mutex::new(Cloud::new(None, REGION, zones.into(), 0)));
-        let sites = Arc::new(Mutex::new(vec![cloud.clone()]));
-        let (url, server) = server::start(sites.clone());
-        Self { url, cloud, sites, _server: Arc::new(server) }
+        let sites = Sites(Arc::new(Mutex::new(vec![cloud.clone()])));
+        Self { url: String::new(), cloud, sites, _server: None }
+    }
+
+    /// The account and region that the request's signature is for.
+    pub fn addressed_by(&self, request: &exchange::Request) -> Self {
+        Self { cloud: self.sites.addressed_by(request), ..self.clone() }
     }
 
     /// Another account or region behind the same address. A request's signature says which it is for.
     pub fn add_site(&self, account: Option<&'static str>, region: &'static str, zone_id: &str) -> Self {
-        let mut sites = self.sites.lock();
+        let mut sites = self.sites.0.lock();
         let zones = [(format!("{region}a"), zone_id.into()), (format!("{region}b"), format!("{zone_id}b"))].into();
         let cloud = Arc::new(Mutex::new(Cloud::new(account, region, zones, sites.len() << 17)));
         sites.push(cloud.clone());
@@ -406,7 +437,6 @@ impl Ec2 {
         let mut cloud = self.cloud();
         cloud.faults.clear();
         cloud.instance_faults.clear();
-        cloud.writes_until_freeze = None;
     }
 
     pub fn calls(&self, action: &str) -> Vec<Call> {

@@ -1,6 +1,6 @@
 //! The Query API's formats: numbered form fields in, XML out.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 
@@ -9,7 +9,7 @@ use super::{
     elb::{CLASSIC_VERSION, NETWORK_VERSION},
 };
 
-pub struct Query(pub HashMap<String, String>);
+pub struct Query(pub BTreeMap<String, String>);
 
 /// An error's code and message.
 pub type Refusal = (&'static str, String);

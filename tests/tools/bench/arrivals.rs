@@ -4,10 +4,11 @@ use std::{
     process::Command,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Options, launch_p5, peak_mib, seconds, wait_of};
 use crate::sandbox::{Sandbox, api::Api, ec2::Instance, node::Node, process::free_port, wait};

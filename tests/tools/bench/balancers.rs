@@ -1,8 +1,9 @@
 //! Many Services get their load balancers at once, and then one more Node joins them all.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Options, seconds};
 use crate::sandbox::{Sandbox, wait};

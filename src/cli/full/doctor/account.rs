@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use k8s_openapi::jiff::Timestamp;
 
 use super::{Check, Status, finding, instances::ReadyNodes, ok};
 use crate::{
     aws::{Elb, SampleResources, Site, Sites, TableSelector},
+    clock,
     config::settings::Settings,
     model::{
         action::Action,
@@ -93,7 +93,7 @@ async fn checks(settings: &Settings, site: &Site, cluster: &Cluster<'_>, ready: 
         && let Ok(tables) = ec2.route_tables(&selector).await
     {
         let nodes = Vec::from_iter(cluster.nodes);
-        if !settings.insists_on_routes() && need::stay_off(&tables, &nodes, cluster.routes_stay_off, Timestamp::now()) {
+        if !settings.insists_on_routes() && need::stay_off(&tables, &nodes, cluster.routes_stay_off, clock::wall()) {
             checks.push(ok("routes", format!("{}. {}", need::STAY_OFF, need::STAY_OFF_REMEDY)));
             controllers.remove(&Controller::Route);
         } else {

@@ -1,11 +1,12 @@
 //! The checks of the cluster: RBAC, the Lease, Nodes and Services.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Check, Status, finding, ok, rbac};
 use crate::{
+    clock,
     config::settings::Settings,
     k8s::{self, Connection},
     model::{
@@ -52,7 +53,7 @@ pub async fn lease(connection: &Connection, election: &Election) -> Check {
     };
     match k8s::lease_status(connection, &election.namespace, &election.name).await {
         Ok(Some(ref status @ LeaseStatus { holder: Some(ref holder), renewed: Some(renewed), .. })) => {
-            let now = Timestamp::now();
+            let now = clock::wall();
             let detail =
                 format!("{name} is held by {holder}, renewed {} ago", time::brief(time::between(renewed, now)));
             if status.is_held(now) { ok("Lease", detail) } else { warn(detail) }
@@ -76,7 +77,7 @@ pub fn ignored_nodes(census: &Census, regions: &BTreeSet<Region>) -> Check {
 }
 
 pub fn shared_instances(nodes: &[Node]) -> Option<Check> {
-    let mut seen = HashSet::new();
+    let mut seen = BTreeSet::new();
     let second = nodes.iter().find(|node| node.instance_id().is_some_and(|id| !seen.insert(id)))?;
     let detail = format!("several Nodes name {}", second.instance_id()?);
     Some(finding(Status::Warn, "shared instance", detail, format!("See aws-ccm explain {}", second.name)))

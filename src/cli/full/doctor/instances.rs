@@ -41,6 +41,7 @@ impl<'a> ReadyNodes<'a> {
         };
         // A first miss needs no witnesses.
         tokio::select! {
+            biased;
             () = sites.run(&Vec::new) => {}
             _ = tokio::time::timeout(timing::DOCTOR_LOOKUP_TIME, answered) => {}
         }

@@ -8,12 +8,12 @@ mod rbac;
 use std::{process::ExitCode, sync::Arc};
 
 use anstyle::AnsiColor;
-use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
     aws::{self, Sites},
     cli::{DoctorOptions, TextFormat, print},
+    clock,
     config::{
         flags::{Flags, given},
         settings::Settings,
@@ -80,7 +80,7 @@ async fn live_leader<'a>(connection: &Connection, flags: &'a Flags) -> Option<(&
     let election = &flags.election;
     for name in given(&election.leader_elect_resource_name).map_or(lease::DEFAULT_NAMES.into(), |name| vec![name]) {
         match k8s::lease_status(connection, &election.leader_elect_resource_namespace, name).await {
-            Ok(Some(status)) if status.live_leader(Timestamp::now()).is_some() => return Some((name, status.leader?)),
+            Ok(Some(status)) if status.live_leader(clock::wall()).is_some() => return Some((name, status.leader?)),
             // The server is out of reach, which a later check reports.
             Err(error) if error.status().is_none() => return None,
             _ => {}
@@ -117,7 +117,8 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
     let warnings = warnings.chain(aws::allowlist_warning(&settings.topology.policy.allowlist));
     checks.extend(warnings.map(|warning| finding(Status::Warn, "config", warning, "Correct or remove it.")));
 
-    let sites = aws::discover(&settings, Arc::new(Authority::dry_run())).await;
+    let sites =
+        async { aws::discover(&settings, &aws::Access::from_env()?, Arc::new(Authority::dry_run())).await }.await;
     let scope = Scope {
         regions: sites.as_ref().map(Sites::regions).unwrap_or_default(),
         selector: settings.nodes.selector.clone(),
@@ -152,7 +153,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
             }
             checks.push(cluster::ignored_nodes(census, &scope.regions));
             checks.extend(cluster::shared_instances(nodes));
-            checks.extend(cluster::stuck_nodes(nodes, &settings.topology.policy.allowlist, Timestamp::now()));
+            checks.extend(cluster::stuck_nodes(nodes, &settings.topology.policy.allowlist, clock::wall()));
             if let Some(check) = cluster::impaired_nodes(nodes) {
                 checks.push(check);
             }

@@ -4,12 +4,12 @@
 //! place, however old C's fault is. B is told to yield, and C gets the place once B's taint is seen to be gone.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Instant,
 };
 
 use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::taints::Policy;
 use crate::{
@@ -43,11 +43,11 @@ pub enum Need {
 #[derive(Debug, Default)]
 pub struct TaintBudget {
     /// The needs other than [`Need::Nothing`].
-    needs: HashMap<Uid, Need>,
-    granted: HashSet<Uid>,
+    needs: BTreeMap<Uid, Need>,
+    granted: BTreeSet<Uid>,
     /// The Nodes that may have a taint on its way, each with when it was last granted a place.
-    taint_pending: HashMap<Uid, Instant>,
-    yielding: HashSet<Uid>,
+    taint_pending: BTreeMap<Uid, Instant>,
+    yielding: BTreeSet<Uid>,
     /// How many Nodes need a taint, and are beyond the limit.
     pub withheld: usize,
 }
@@ -74,7 +74,7 @@ impl TaintBudget {
     /// Decides anew for all `nodes`, and returns those for which the decision has changed.
     pub fn assign(&mut self, nodes: &[Arc<Node>], policy: &Policy, now: Now) -> Vec<NodeName> {
         let limit = policy.limit.of(nodes.iter().filter(|node| node.is_ours()).count());
-        let mut needs = HashMap::new();
+        let mut needs = BTreeMap::new();
         let mut holders: Vec<&Node> = Vec::new();
         let mut waiting: Vec<(Rank, &Node)> = Vec::new();
         for node in nodes.iter().filter(|node| node.is_ours() && !node.deleting) {
@@ -110,8 +110,8 @@ impl TaintBudget {
     }
 
     /// Gives the `free` places to the first of the `waiting` Nodes, as far as no other Node's taint may still arrive.
-    fn grant(&mut self, waiting: &[(Rank, &Node)], free: usize, now: Now) -> HashSet<Uid> {
-        let mut granted = HashSet::new();
+    fn grant(&mut self, waiting: &[(Rank, &Node)], free: usize, now: Now) -> BTreeSet<Uid> {
+        let mut granted = BTreeSet::new();
         for (_, node) in waiting.iter().take(free) {
             if self.taint_pending.contains_key(&node.uid) || self.taint_pending.len() < free {
                 self.taint_pending.insert(node.uid.clone(), now.at);
@@ -122,14 +122,14 @@ impl TaintBudget {
     }
 
     /// The Nodes whose maintenance taint stands in the way of one of the waiting `faults`, the latest dates first.
-    fn choose_yielding(&self, holders: &[&Node], faults: usize, limit: usize) -> HashSet<Uid> {
+    fn choose_yielding(&self, holders: &[&Node], faults: usize, limit: usize) -> BTreeSet<Uid> {
         let is_sick = |node: &&Node| {
             node.has_taint(IMPAIRED) || matches!(self.needs.get(&node.uid), Some(Need::Taint(Rank::Fault(_))))
         };
         let (sick, mut dated): (Vec<&Node>, Vec<&Node>) = holders.iter().copied().partition(is_sick);
         let room = limit.saturating_sub(sick.len());
         if faults == 0 || room == 0 {
-            return HashSet::new();
+            return BTreeSet::new();
         }
         dated.sort_by_key(|node| (node.dates.maintenance, &node.name));
         dated.into_iter().skip(room.saturating_sub(faults)).map(|node| node.uid.clone()).collect()

@@ -1,6 +1,6 @@
 //! The label `available-until`, and the two dates that it is the earlier of.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use k8s_openapi::jiff::Timestamp;
 
@@ -37,8 +37,8 @@ pub(super) fn update(update: &mut Update, node: &Node, news: &HealthNews<'_>) {
 pub(super) fn termination(
     node: &Node,
     purchase: Option<&Purchase>,
-    reservations: Option<&HashMap<ReservationId, Reservation>>,
-    ultraservers: Option<&HashMap<BlockId, bool>>,
+    reservations: Option<&BTreeMap<ReservationId, Reservation>>,
+    ultraservers: Option<&BTreeMap<BlockId, bool>>,
 ) -> News<Option<Timestamp>> {
     let Some(purchase) = purchase else { return News::None };
     if !purchase.is_in_block() {

@@ -16,7 +16,9 @@ mod tests;
 #[cfg(test)]
 mod world;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 pub use self::conditions::is_our_maintenance;
 use self::{budget::Need, news::HealthNews};

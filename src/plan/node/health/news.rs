@@ -4,10 +4,9 @@
 //! rebooting or stopped, or the credentials may be another account's. So its site is asked about that very instance,
 //! and only the answer ends the fault. While nobody can be asked, the fault is [`News::Unchecked`].
 
-use std::time::Instant;
-
 use k8s_openapi::jiff::Timestamp;
 use strum::IntoEnumIterator;
+use tokio::time::Instant;
 
 use super::{Policy, conditions::is_our_maintenance, dates};
 use crate::{

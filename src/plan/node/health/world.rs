@@ -1,14 +1,12 @@
 //! A small fleet for the tests of the health planner: an EC2 that answers when it is told to, and Nodes that take
 //! writes as the API server would.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
+use tokio::time::Instant;
 
 use super::{
     Policy,

@@ -8,13 +8,14 @@ mod traffic;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     ops::RangeInclusive,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
-    Cloud, Tags,
+    Bucket, Cloud, Tags,
     actions::Answer,
     vpc::Group,
     wire::{Query, Refusal, refuse},
@@ -34,6 +35,8 @@ pub struct Elb {
     past: VecDeque<(Instant, Resources)>,
     /// How far listings are behind. A deleted load balancer also holds on to what it used for this long.
     pub lag: Duration,
+    /// The buckets of each version of the API, by category. Without any, nothing is throttled.
+    buckets: BTreeMap<(&'static str, Category), Bucket>,
     pub rules_per_group: usize,
     pub targets_per_pool: usize,
     /// Whether a target group refuses a new protocol or interval for its health check, as it once did.
@@ -42,6 +45,16 @@ pub struct Elb {
     pub watched: BTreeSet<(String, i32)>,
     /// Each time that one did not.
     pub outages: Vec<String>,
+}
+
+/// The actions that share a bucket. Every call also takes a token from `All`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Category {
+    All,
+    Describing,
+    Registering,
+    CreatingBalancers,
+    OtherWrites,
 }
 
 /// All that is made or changed for Services.
@@ -71,6 +84,7 @@ impl Default for Elb {
             now: Resources::default(),
             past: VecDeque::new(),
             lag: Duration::ZERO,
+            buckets: BTreeMap::new(),
             rules_per_group: 60,
             targets_per_pool: 1000,
             has_fixed_health_checks: false,
@@ -81,6 +95,37 @@ impl Default for Elb {
 }
 
 impl Elb {
+    /// Throttles calls by the buckets that AWS publishes.
+    pub fn enforce_buckets(&mut self) {
+        for version in [CLASSIC_VERSION, NETWORK_VERSION] {
+            for (category, size, per_second) in [
+                (Category::All, 40.0, 10.0),
+                (Category::Describing, 40.0, 10.0),
+                (Category::Registering, 20.0, 4.0),
+                (Category::CreatingBalancers, 10.0, 0.2),
+                (Category::OtherWrites, 20.0, 3.0),
+            ] {
+                self.buckets.insert((version, category), Bucket::new(size, per_second));
+            }
+        }
+    }
+
+    /// Takes a token from both buckets of the call, unless one of them is empty.
+    pub(super) fn take_tokens(&mut self, action: &str, query: &Query) -> bool {
+        let category = match action {
+            "CreateLoadBalancer" => Category::CreatingBalancers,
+            _ if action.starts_with("Describe") => Category::Describing,
+            _ if action.starts_with("Register") || action.starts_with("Deregister") => Category::Registering,
+            _ => Category::OtherWrites,
+        };
+        let applies = |&(version, other): &(&str, Category)| {
+            query.get("Version") == Some(version) && [Category::All, category].contains(&other)
+        };
+        let mut buckets: Vec<&mut Bucket> =
+            self.buckets.iter_mut().filter(|(key, _)| applies(key)).map(|(_, bucket)| bucket).collect();
+        buckets.iter_mut().all(|bucket| bucket.has_token()) && buckets.into_iter().all(Bucket::take)
+    }
+
     /// Every state within the lag, the oldest first.
     pub(super) fn recent(&self) -> impl Iterator<Item = &Resources> {
         let past = self.past.iter().filter(|(until, _)| until.elapsed() < self.lag);

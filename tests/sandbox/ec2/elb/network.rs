@@ -177,7 +177,10 @@ impl Cloud {
 
 impl Network {
     fn describe(&self, name: &str) -> Value {
-        let zone = |subnet: &String| json!({ "SubnetId": subnet, "LoadBalancerAddresses": [{ "AllocationId": self.allocations.get(subnet) }] });
+        let zone = |subnet: &String| {
+            let address = json!({ "AllocationId": self.allocations.get(subnet) });
+            json!({ "SubnetId": subnet, "LoadBalancerAddresses": [address] })
+        };
         json!({
             "LoadBalancerName": name, "LoadBalancerArn": arn(name), "DNSName": dns_name(name), "Type": "network",
             "Scheme": self.balancer.scheme(), "State": { "Code": self.state }, "SecurityGroups": self.balancer.groups,

@@ -11,9 +11,14 @@ const CLIENT: &str = "192.0.2.1/32";
 impl Cloud {
     /// The running instances that traffic to a port reaches. An `Err` says why there are none.
     pub fn reached(&self, balancer: &str, port: i32) -> Result<BTreeSet<String>, &'static str> {
+        self.reached_from(CLIENT, balancer, port)
+    }
+
+    /// Like `reached`, for a `client` in another range.
+    pub fn reached_from(&self, client: &str, balancer: &str, port: i32) -> Result<BTreeSet<String>, &'static str> {
         let reached = match (self.elb.now.classics.get(balancer), self.elb.now.networks.get(balancer)) {
-            (Some(classic), _) => self.through_classic(classic, port)?,
-            (_, Some(network)) => self.through_network(network, port)?,
+            (Some(classic), _) => self.through_classic(client, classic, port)?,
+            (_, Some(network)) => self.through_network(client, network, port)?,
             _ => return Err("there is no load balancer"),
         };
         if reached.is_empty() { Err("no running target lets it in") } else { Ok(reached) }
@@ -28,10 +33,10 @@ impl Cloud {
         }
     }
 
-    fn through_classic(&self, classic: &Classic, port: i32) -> Result<BTreeSet<String>, &'static str> {
+    fn through_classic(&self, client: &str, classic: &Classic, port: i32) -> Result<BTreeSet<String>, &'static str> {
         let listener = classic.listeners.get(&port).ok_or("there is no listener")?;
         let groups = &classic.balancer.groups;
-        if !self.admits(groups, "tcp", port, CLIENT) {
+        if !self.admits(groups, "tcp", port, client) {
             return Err("the load balancer's groups are closed");
         }
         Ok(self.running(&classic.instances, |target| {
@@ -40,18 +45,18 @@ impl Cloud {
     }
 
     /// A target must let in the client itself, and the health checks from each subnet.
-    fn through_network(&self, network: &Network, port: i32) -> Result<BTreeSet<String>, &'static str> {
+    fn through_network(&self, client: &str, network: &Network, port: i32) -> Result<BTreeSet<String>, &'static str> {
         let listener = network.listeners.get(&port).ok_or("there is no listener")?;
         let protocol = if listener.protocol == "UDP" { "udp" } else { "tcp" };
         let groups = &network.balancer.groups;
-        if !groups.is_empty() && !self.admits(groups, protocol, port, CLIENT) {
+        if !groups.is_empty() && !self.admits(groups, protocol, port, client) {
             return Err("the load balancer's groups are closed");
         }
         let pool = &self.elb.now.target_groups[&listener.target_group];
         let checked_port = pool.check.port.parse().unwrap_or(pool.port);
         Ok(self.running(&pool.targets, |target| {
             let mut ranges = network.balancer.subnets.iter().map(|id| self.subnets[id].range.to_string());
-            self.admits(&target.groups, protocol, pool.port, CLIENT)
+            self.admits(&target.groups, protocol, pool.port, client)
                 && ranges.all(|range| self.admits(&target.groups, "tcp", checked_port, &range))
         }))
     }

@@ -1,9 +1,12 @@
-//! Our model of one of EC2's token buckets, and two ways to slow down when EC2 disagrees with it.
+//! A token bucket, and two ways to slow down when it is our model of one of AWS's and AWS disagrees with it.
 //!
 //! The backoff is for errors that every call would meet: it grows fast and ends fast. The stretch is for a bucket
 //! that another client drains too: it moves slowly, and settles near the share that is left for us.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{model::quota::Quota, timing};
 
@@ -115,6 +118,26 @@ impl Pacer {
             self.full_at += (late + self.interval / 50).min(self.interval / 4);
         }
         self.fastest_call = Some(self.fastest_call.map_or(took, |fastest| fastest.min(took)));
+    }
+}
+
+/// A [`Pacer`] that tasks share. They get their tokens first come, first served.
+pub struct SharedPacer {
+    pub pacer: Mutex<Pacer>,
+    turn: tokio::sync::Mutex<()>,
+}
+
+impl SharedPacer {
+    pub fn new(quota: Quota) -> Self {
+        Self { pacer: Mutex::new(Pacer::new(quota, Instant::now())), turn: tokio::sync::Mutex::default() }
+    }
+
+    pub async fn take_token(&self) {
+        let _turn = self.turn.lock().await;
+        loop {
+            let Err(wait) = self.pacer.lock().take(Instant::now()) else { return };
+            tokio::time::sleep(wait.min(timing::TOKEN_RECHECK)).await;
+        }
     }
 }
 

@@ -1,0 +1,22 @@
+//! The ways out of the process. The program passes in the real ones, and the simulation its own.
+
+use crate::{aws, k8s};
+
+/// All that the controllers learn from, or act on, apart from the clock and the settings.
+pub struct Outside {
+    /// The name of the machine, with which a replica signs the Lease.
+    pub hostname: String,
+    pub api_server: k8s::ClientMaker,
+    pub aws: aws::Access,
+}
+
+impl Outside {
+    /// This machine, and its network.
+    pub(crate) fn real() -> anyhow::Result<Self> {
+        Ok(Self {
+            hostname: gethostname::gethostname().to_string_lossy().into(),
+            api_server: k8s::over_the_network(),
+            aws: aws::Access::from_env()?,
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! A storm's random steps for Services. Port 80 is never edited, so it must never close.
+
+use crate::{
+    sandbox::ec2::elb::CERTIFICATE,
+    world::{
+        World,
+        services::{SOURCE_RANGES, ServiceId, UNREADABLE_INTERVAL, annotation},
+        sites::USER_GROUPS,
+    },
+};
+
+const MAX_SERVICES: usize = 4;
+
+pub fn step(world: &mut World) {
+    let live: Vec<ServiceId> = world.live_services().map(|(id, _)| id).collect();
+    let has_room = live.len() < MAX_SERVICES;
+    match world.rng.choice(live) {
+        Some(id) if !(has_room && world.one_in(5)) => change(world, id),
+        _ => {
+            let annotations = [("type", world.pick(&["nlb", "nlb", ""])), ("internal", world.pick(&["", "", "true"]))];
+            let ranges = some_ranges(world);
+            world.create_service(&annotations, ranges);
+        }
+    }
+}
+
+pub fn delete_all(world: &mut World) {
+    let live: Vec<ServiceId> = world.live_services().map(|(id, _)| id).collect();
+    live.into_iter().for_each(|id| world.delete_service(id));
+}
+
+fn some_ranges(world: &mut World) -> &'static [&'static str] {
+    world.pick(&[&[][..], &SOURCE_RANGES[..1], &SOURCE_RANGES[1..], &SOURCE_RANGES])
+}
+
+fn change(world: &mut World, id: ServiceId) {
+    let is_classic = annotation(world.find_service(id).unwrap(), "type").is_empty();
+    let annotate = |world: &mut World, suffix: &str, values: &[&str]| {
+        let value = world.pick(values);
+        world.annotate(id, &[(suffix, value)]);
+    };
+    match world.rng.u8(..100) {
+        0..20 => {
+            let ranges = some_ranges(world);
+            world.set_source_ranges(id, ranges);
+        }
+        20..28 => {
+            let is_local = world.rng.bool();
+            world.set_local_traffic_policy(id, is_local);
+        }
+        28..36 => annotate(world, "healthcheck-interval", &["10", "20"]),
+        36..40 => {
+            world.annotate(id, &[("healthcheck-interval", UNREADABLE_INTERVAL)]);
+            world.later(10..120, move |world| {
+                if !world.services[id].is_withdrawn {
+                    world.annotate(id, &[("healthcheck-interval", "15")]);
+                }
+            });
+        }
+        40..48 => annotate(world, "additional-resource-tags", &["team=ml", "team=web"]),
+        48..60 if is_classic => annotate(world, "security-groups", &["", USER_GROUPS[0], USER_GROUPS[1]]),
+        48..60 => annotate(world, "healthcheck-port", &["10256", "traffic-port"]),
+        60..78 => {
+            let (port, adds_it_again) = (world.pick(&[443, 8080]), world.rng.bool());
+            world.replace_port(id, port, adds_it_again);
+        }
+        78..88 => {
+            let arn = world.pick(&["", CERTIFICATE]);
+            world.set_certificate(id, arn);
+        }
+        88..96 => world.delete_service(id),
+        _ => world.make_cluster_ip(id, false),
+    }
+}

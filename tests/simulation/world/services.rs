@@ -1,0 +1,180 @@
+//! Services of type LoadBalancer, as their owners create, edit and delete them.
+
+use std::collections::BTreeSet;
+
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use super::World;
+
+const SERVICES: &str = "/api/v1/namespaces/default/services";
+pub const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
+/// A client that every source range here admits, and one that none of them does.
+pub const INSIDER: &str = "192.0.2.1/32";
+pub const OUTSIDER: &str = "198.51.100.1/32";
+pub const SOURCE_RANGES: [&str; 2] = ["192.0.2.0/24", "192.0.0.0/16"];
+/// A health check's interval that no Service can have.
+pub const UNREADABLE_INTERVAL: &str = "often";
+
+/// The position of a Service in the world's list.
+pub type ServiceId = usize;
+
+/// What the invariants need to know of a Service's past.
+pub struct Service {
+    pub name: String,
+    /// The name of its load balancer.
+    pub balancer: String,
+    uid: String,
+    /// The ports that have been edited or removed, and so may be closed for a while.
+    pub edited_ports: BTreeSet<i32>,
+    /// When it last stopped admitting the [`OUTSIDER`].
+    pub narrowed: Option<Instant>,
+    /// True once it has been deleted, or has stopped being of type LoadBalancer.
+    pub is_withdrawn: bool,
+    /// True if somebody has changed its load balancer in AWS, which only a routine check can find.
+    pub was_changed_by_hand: bool,
+}
+
+/// The value of the annotation whose key ends in `suffix`, or an empty text.
+pub fn annotation<'a>(service: &'a Value, suffix: &str) -> &'a str {
+    service["metadata"]["annotations"][format!("{PREFIX}{suffix}")].as_str().unwrap_or_default()
+}
+
+/// Each port with its nodePort.
+pub fn ports(service: &Value) -> Vec<(i32, i32)> {
+    let number = |value: &Value| i32::try_from(value.as_i64().unwrap()).unwrap();
+    let ports = service["spec"]["ports"].as_array().unwrap();
+    ports.iter().map(|port| (number(&port["port"]), number(&port["nodePort"]))).collect()
+}
+
+/// Whether the Service asks to be open to anybody. The groups that users give here are.
+pub fn admits_outsider(service: &Value) -> bool {
+    service["spec"]["loadBalancerSourceRanges"].is_null() || !annotation(service, "security-groups").is_empty()
+}
+
+fn prefixed(annotations: &[(&str, &str)]) -> Value {
+    Value::Object(annotations.iter().map(|(suffix, value)| (format!("{PREFIX}{suffix}"), json!(value))).collect())
+}
+
+impl World {
+    /// Creates a Service with the ports 80 and 443. The keys of `annotations` lack their prefix.
+    pub fn create_service(&mut self, annotations: &[(&str, &str)], source_ranges: &[&str]) -> ServiceId {
+        let name = format!("web-{}", self.services.len());
+        let service = json!({
+            "metadata": { "name": name, "annotations": prefixed(annotations) },
+            "spec": {
+                "type": "LoadBalancer",
+                "ports": [self.new_port(80), self.new_port(443)],
+                "loadBalancerSourceRanges": source_ranges,
+            },
+        });
+        let uid = self.kubectl("POST", SERVICES, service).unwrap()["metadata"]["uid"].as_str().unwrap().to_owned();
+        let balancer = format!("a{:.31}", uid.replace('-', ""));
+        self.trace.step(format_args!("{name} is created as {balancer}, with {annotations:?} for {source_ranges:?}"));
+        self.services.push(Service {
+            name,
+            balancer,
+            uid,
+            edited_ports: BTreeSet::new(),
+            narrowed: None,
+            is_withdrawn: false,
+            was_changed_by_hand: false,
+        });
+        self.services.len() - 1
+    }
+
+    /// The Service as it is stored, unless it is gone.
+    pub fn find_service(&self, id: ServiceId) -> Option<&Value> {
+        let Service { name, uid, .. } = &self.services[id];
+        self.api
+            .get("services", "default", name)
+            .map(|service| &**service)
+            .filter(|found| found["metadata"]["uid"] == **uid)
+    }
+
+    /// The Services that want a load balancer, each with its stored object.
+    pub fn live_services(&self) -> impl Iterator<Item = (ServiceId, &Value)> {
+        let live = (0..self.services.len()).filter(|&id| !self.services[id].is_withdrawn);
+        live.map(|id| (id, self.find_service(id).unwrap()))
+    }
+
+    pub fn edit_service(&mut self, id: ServiceId, patch: Value) {
+        self.trace.step(format_args!("{} is edited: {patch}", self.services[id].name));
+        let was_open = admits_outsider(self.find_service(id).unwrap());
+        let edited = self.kubectl("PATCH", &format!("{SERVICES}/{}", self.services[id].name), patch).unwrap();
+        if was_open && !admits_outsider(&edited) {
+            self.services[id].narrowed = Some(Instant::now());
+        }
+    }
+
+    pub fn annotate(&mut self, id: ServiceId, annotations: &[(&str, &str)]) {
+        self.edit_service(id, json!({ "metadata": { "annotations": prefixed(annotations) } }));
+    }
+
+    pub fn set_source_ranges(&mut self, id: ServiceId, ranges: &[&str]) {
+        self.edit_service(id, json!({ "spec": { "loadBalancerSourceRanges": ranges } }));
+    }
+
+    pub fn set_local_traffic_policy(&mut self, id: ServiceId, is_local: bool) {
+        let health_port = is_local.then(|| self.new_node_port());
+        let policy = if is_local { "Local" } else { "Cluster" };
+        self.edit_service(
+            id,
+            json!({ "spec": { "externalTrafficPolicy": policy, "healthCheckNodePort": health_port } }),
+        );
+    }
+
+    /// Removes the port, and with `adds_it_again` gives it a new nodePort.
+    pub fn replace_port(&mut self, id: ServiceId, port: i32, adds_it_again: bool) {
+        self.services[id].edited_ports.insert(port);
+        let mut ports = self.find_service(id).unwrap()["spec"]["ports"].as_array().unwrap().clone();
+        ports.retain(|other| other["port"] != port);
+        if adds_it_again {
+            ports.push(self.new_port(port));
+        }
+        self.edit_service(id, json!({ "spec": { "ports": ports } }));
+    }
+
+    /// Sets the certificate of port 443. An empty one is none.
+    pub fn set_certificate(&mut self, id: ServiceId, arn: &str) {
+        self.services[id].edited_ports.insert(443);
+        self.annotate(id, &[("ssl-ports", "443"), ("ssl-cert", arn)]);
+    }
+
+    pub fn delete_service(&mut self, id: ServiceId) {
+        self.services[id].is_withdrawn = true;
+        self.trace.step(format_args!("{} is deleted", self.services[id].name));
+        self.kubectl("DELETE", &format!("{SERVICES}/{}", self.services[id].name), Value::Null).unwrap();
+    }
+
+    /// Makes it a ClusterIP Service. `kubectl replace` does so without the finalizer and the annotations.
+    pub fn make_cluster_ip(&mut self, id: ServiceId, by_replacing: bool) {
+        self.services[id].is_withdrawn = true;
+        let metadata = if by_replacing { json!({ "finalizers": null, "annotations": null }) } else { json!({}) };
+        self.edit_service(id, json!({ "metadata": metadata, "spec": { "type": "ClusterIP" } }));
+    }
+
+    /// Somebody takes every target out of the Service's load balancer, in AWS's console.
+    pub fn remove_targets_by_hand(&mut self, id: ServiceId) {
+        let service = &mut self.services[id];
+        service.was_changed_by_hand = true;
+        self.trace.step(format_args!("somebody removes the targets of {}", service.name));
+        let resources = &mut self.sites.home().cloud().elb.now;
+        if let Some(classic) = resources.classics.get_mut(&service.balancer) {
+            classic.instances.clear();
+        }
+        for listener in resources.networks.get(&service.balancer).iter().flat_map(|network| network.listeners.values())
+        {
+            resources.target_groups.get_mut(&listener.target_group).unwrap().targets.clear();
+        }
+    }
+
+    fn new_port(&mut self, port: i32) -> Value {
+        json!({ "name": format!("p{port}"), "protocol": "TCP", "port": port, "nodePort": self.new_node_port() })
+    }
+
+    fn new_node_port(&mut self) -> u16 {
+        self.node_ports_given += 1;
+        30_000 + self.node_ports_given
+    }
+}
