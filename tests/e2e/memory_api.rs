@@ -46,7 +46,10 @@ fn table() -> Vec<(&'static str, String, &'static str, Value)> {
     let taint = |key: &str| json!({ "key": key, "effect": "NoSchedule" });
     let conditions = |condition: Value| json!({ "status": { "conditions": [condition] } });
     let address = |ip: &str| json!({ "type": "InternalIP", "address": ip });
-    let lease = |version: &str, holder: &str| json!({ "metadata": { "name": "ccm", "resourceVersion": version }, "spec": { "holderIdentity": holder } });
+    let lease = |version: &str, holder: &str| {
+        let metadata = json!({ "name": "ccm", "resourceVersion": version });
+        json!({ "metadata": metadata, "spec": { "holderIdentity": holder } })
+    };
     let web = json!({ "metadata": { "name": "web" }, "spec": { "type": "LoadBalancer", "ports": [{ "port": 80 }] } });
     let ingress = json!({ "status": { "loadBalancer": { "ingress": [{ "hostname": "a.example.com" }] } } });
     let finalizer = |uid: &str, name: &str| json!({ "metadata": { "uid": uid, "finalizers": [name] } });

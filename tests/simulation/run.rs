@@ -51,7 +51,7 @@ impl fmt::Debug for Failure {
     }
 }
 
-/// Runs `script` until it ends or an invariant breaks. It gets a new thread, so that no run leaves anything to the next.
+/// Runs `script` until it ends or an invariant breaks. It gets a new thread, so that no run affects the next.
 pub fn run(seed: u64, script: impl AsyncFnOnce(&Sim) + Send) -> Result<Report, Failure> {
     let on_paused_clock = || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();

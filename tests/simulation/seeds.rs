@@ -30,7 +30,7 @@ fn run_storm(seed: u64) -> Result<Report, Failure> {
     run(seed, async |sim| storm(sim, seed).await)
 }
 
-/// Runs the seeds on every core. After a failure no later seed is begun, so the first failing seed is among the results.
+/// Runs the seeds on every core. After a failure no later seed is begun, unless `KEEP_GOING` is set.
 fn run_storms(seeds: &Range<u64>) -> BTreeMap<u64, Result<Report, Failure>> {
     let next = AtomicU64::new(seeds.start);
     let outcomes = Mutex::new(BTreeMap::new());

@@ -184,7 +184,7 @@ impl MemoryApi {
         }
         if rules::is_terminating(&new) && !rules::has_finalizers(&new) {
             self.record(request, None);
-            return Ok(old);
+            return Ok(Arc::new(new));
         }
         Ok(self.store(request, new))
     }

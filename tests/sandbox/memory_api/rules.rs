@@ -22,7 +22,7 @@ pub fn prune(object: &mut Value) {
 pub fn restrict(old: &Value, new: &mut Value, is_for_status: bool) {
     let kept = if is_for_status { "spec" } else { "status" };
     new[kept] = old[kept].clone();
-    for field in ["creationTimestamp", "deletionTimestamp", "resourceVersion"] {
+    for field in ["namespace", "creationTimestamp", "deletionTimestamp", "resourceVersion"] {
         new["metadata"][field] = old["metadata"][field].clone();
     }
     if new["metadata"]["uid"].is_null() {

@@ -71,7 +71,7 @@ impl World {
 
     /// Fails the run for each write that has been sent since `time`.
     fn expect_no_write_since(&mut self, time: Instant, when: &str) {
-        let late = self.writes.iter().filter(|write| write.at >= time);
+        let late = self.writes.iter().filter(|write| write.at > time);
         let late: Vec<_> = late.map(|write| (write.is_for_a_service, write.description.clone())).collect();
         for (is_for_a_service, write) in late {
             let invariant = is_for_a_service.then_some(BalancerInvariant::NoWriteAtRest);

@@ -1,4 +1,4 @@
-//! The invariants of load balancers, by name, so that a script can tolerate those that the controller does not keep yet.
+//! The invariants of load balancers, by name, so that a script can tolerate those that the controller breaks.
 
 use crate::world::World;
 

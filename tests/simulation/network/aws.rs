@@ -86,8 +86,11 @@ impl HttpConnector for Connector {
 
 fn can_strike(fault: Fault, request: &Request) -> bool {
     match fault {
+        // A role's ARN names its account, so only the process's own keys can be another account's.
         Fault::WrongAccount => {
-            ["DescribeInstance", "DescribeCapacity"].iter().any(|start| request.action().starts_with(start))
+            let is_about_instances =
+                ["DescribeInstance", "DescribeCapacity"].map(|start| request.action().starts_with(start));
+            is_about_instances.contains(&true) && !request.signed[0].starts_with("role-")
         }
         // The SDK retries such errors of STS from one budget for the whole process, which would tie runs together.
         Fault::AwsThrottling | Fault::AwsError | Fault::AwsCutReply => request.action() != "AssumeRole",

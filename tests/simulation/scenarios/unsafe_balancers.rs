@@ -1,4 +1,4 @@
-//! Steps on which the load balancer controller breaks an invariant. The storms leave them out until it no longer does.
+//! Steps on which the load balancer controller breaks an invariant. The storms leave them out.
 //!
 //! Each test shows that its invariant can fail. When the controller is mended the test fails, and its step belongs in
 //! the storms.

@@ -25,14 +25,8 @@ use crate::{
 };
 
 /// The load balancer controller breaks these in some storms. The summary counts the seeds in which it does.
-const TOLERATED: [BalancerInvariant; 6] = [
-    BalancerInvariant::NoPortCut,
-    BalancerInvariant::NoneWiderThanAsked,
-    BalancerInvariant::NothingForeignTouched,
-    BalancerInvariant::EveryServiceServed,
-    BalancerInvariant::NothingLeftBehind,
-    BalancerInvariant::NoWriteAtRest,
-];
+const TOLERATED: [BalancerInvariant; 3] =
+    [BalancerInvariant::NoPortCut, BalancerInvariant::NoneWiderThanAsked, BalancerInvariant::NoWriteAtRest];
 
 /// What a seed has chosen for its whole run.
 struct Cluster {
