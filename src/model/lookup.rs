@@ -124,6 +124,8 @@ pub struct Absence {
     pub unchecked: Duration,
     /// EC2 did know another Node's instance this time, so the credentials are for the right account.
     pub witnessed: bool,
+    /// False for the first miss of the run, for which no witness is called.
+    pub is_repeated: bool,
     /// Whether the last sighting before the run showed the instance as terminated, or shutting down.
     pub follows_termination: bool,
 }
@@ -153,13 +155,23 @@ impl Finding {
             }
             (Some(Match { instance: Ok(instance), quality }), _) => Self::Found { instance, since: at, quality },
             (Some(Match { instance: Err(problem), quality }), _) => Self::Doubtful { problem, quality },
+            // The misses so far may have been another account's answers, so the run begins with this one.
+            (None, Some(&Self::Missing(run))) if witnessed && !run.witnessed && run.is_repeated => {
+                Self::Missing(Absence { since: at, unchecked: Duration::ZERO, witnessed, ..run })
+            }
             (None, Some(&Self::Missing(run))) => {
-                Self::Missing(Absence { unchecked: run.unchecked + waited, witnessed, ..run })
+                Self::Missing(Absence { unchecked: run.unchecked + waited, witnessed, is_repeated: true, ..run })
             }
             (None, _) => {
                 let follows_termination = matches!(previous, Some(Self::Found { instance, .. })
                     if matches!(instance.state, State::ShuttingDown | State::Terminated));
-                Self::Missing(Absence { since: at, unchecked: Duration::ZERO, witnessed, follows_termination })
+                Self::Missing(Absence {
+                    since: at,
+                    unchecked: Duration::ZERO,
+                    witnessed,
+                    is_repeated: false,
+                    follows_termination,
+                })
             }
         }
     }

@@ -142,6 +142,7 @@ fn weaker_absence(first: Option<Absence>, second: Option<Absence>) -> Option<Abs
         since: first.since.max(second.since),
         unchecked: first.unchecked.max(second.unchecked),
         witnessed: first.witnessed && second.witnessed,
+        is_repeated: first.is_repeated && second.is_repeated,
         follows_termination: first.follows_termination || second.follows_termination,
     })
 }
@@ -178,6 +179,7 @@ mod tests {
                     since,
                     unchecked: Duration::ZERO,
                     witnessed,
+                    is_repeated: true,
                     follows_termination: false,
                 }))
             } else {

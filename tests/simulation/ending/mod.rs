@@ -85,6 +85,8 @@ impl Sim {
     pub async fn converge(&self) {
         self.world().calm_down();
         self.within(MINUTE * 15, "the world to come to rest", World::is_at_rest).await;
+        // A step that was under way may have brought a fault with it.
+        self.world().calm_down();
         let calm_since = Instant::now();
         loop {
             let differences = Differences::of(&self.world());

@@ -79,7 +79,8 @@ fn nothing_goes_for_absence_while_the_credentials_lead_to_the_wrong_account() {
         sim.throughout(MINUTE * 15, "the Node stays", |world| world.find_node(machine).is_some()).await;
         assert!(deletion_is_withheld(&sim.world(), machine, "account"));
         sim.world().calm_down();
-        sim.within(MINUTE * 6, "the Node to go", |world| world.find_node(machine).is_none()).await;
+        sim.throughout(MINUTE * 5, "the grace period begins again", |world| world.find_node(machine).is_some()).await;
+        sim.within(MINUTE, "the Node to go", |world| world.find_node(machine).is_none()).await;
     });
 }
 

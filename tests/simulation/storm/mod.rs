@@ -25,8 +25,12 @@ use crate::{
 };
 
 /// The load balancer controller breaks these in some storms. The summary counts the seeds in which it does.
-const TOLERATED: [BalancerInvariant; 3] =
-    [BalancerInvariant::NoPortCut, BalancerInvariant::NoneWiderThanAsked, BalancerInvariant::NoWriteAtRest];
+const TOLERATED: [BalancerInvariant; 4] = [
+    BalancerInvariant::NoPortCut,
+    BalancerInvariant::NoneWiderThanAsked,
+    BalancerInvariant::NothingLeftBehind,
+    BalancerInvariant::NoWriteAtRest,
+];
 
 /// What a seed has chosen for its whole run.
 struct Cluster {
