@@ -112,7 +112,7 @@ impl Sites {
                     node.may_be_in(&site.location.region.value)
                         && self.site_of(node).is_none_or(|own| std::ptr::eq(own, site))
                 });
-                witnesses::choose(nodes, &mut fastrand::Rng::new())
+                witnesses::choose(nodes, |node| site.instance(node).absence().is_some(), &mut fastrand::Rng::new())
             };
             site.run(&choose_witnesses).instrument(site.span()).await;
         };

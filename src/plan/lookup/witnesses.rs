@@ -19,12 +19,17 @@ pub fn are_needed_for(lookup: &Lookup<Finding>) -> bool {
     lookup.answer.as_ref().is_some_and(|answer| matches!(answer.value, Finding::Missing(_)))
 }
 
-/// The instances of some of our Nodes, Ready ones first. The choice is random, so that on repeated calls a few dead
-/// ones cannot hide the rest.
-pub fn choose(mut nodes: Vec<Arc<Node>>, random: &mut fastrand::Rng) -> Vec<InstanceId> {
+/// The instances of some of our Nodes. Those that the site `is_missing` come last, since a Node in another account is
+/// Ready too, and otherwise Ready ones come first. The choice is random, so that on repeated calls a few dead ones
+/// cannot hide the rest.
+pub fn choose(
+    mut nodes: Vec<Arc<Node>>,
+    is_missing: impl Fn(&Node) -> bool,
+    random: &mut fastrand::Rng,
+) -> Vec<InstanceId> {
     nodes.retain(|node| node.is_ours());
     random.shuffle(&mut nodes);
-    nodes.sort_by_key(|node| !node.ready);
+    nodes.sort_by_cached_key(|node| (is_missing(node), !node.ready));
     nodes.iter().filter_map(|node| node.instance_id().cloned()).take(COUNT).collect()
 }
 
@@ -58,10 +63,17 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut ever_chosen = BTreeSet::new();
         for _ in 0..100 {
-            let chosen = choose(nodes.clone(), &mut random);
+            let chosen = choose(nodes.clone(), |_| false, &mut random);
             assert_eq!((chosen.len(), &*chosen[0]), (COUNT, "i-ready"));
             ever_chosen.extend(chosen);
         }
         assert_eq!(ever_chosen.len(), 21);
+    }
+
+    #[test]
+    fn ready_nodes_that_the_site_misses_do_not_crowd_out_one_that_it_knows() {
+        let nodes = (0..20).map(|number| node(&format!("i-{number}"), true)).chain([node("i-known", false)]);
+        let chosen = choose(nodes.map(Arc::new).collect(), |node| node.ready, &mut fastrand::Rng::with_seed(1));
+        assert_eq!(&*chosen[0], "i-known");
     }
 }
