@@ -24,6 +24,9 @@ pub trait Queued: Clone + Ord {
 
     /// Whether it takes something away, and so may cut traffic.
     fn is_removal(&self) -> bool;
+
+    /// Whether the two changes are to the same entry. Their replies could come in the wrong order.
+    fn collides_with(&self, other: &Self) -> bool;
 }
 
 /// The changes that are wanted, and how the tries of each have gone.
@@ -75,8 +78,8 @@ impl<C: Queued> ChangeQueue<C> {
 
     /// The next change of this action, and when it can be taken.
     pub fn next(&self, action: Action, now: Instant) -> Option<(Instant, &C)> {
-        let waiting =
-            || self.wanted.iter().filter(|change| change.action() == action && !self.in_flight.contains(change));
+        let is_free = |change: &C| !self.in_flight.iter().any(|out| out.collides_with(change));
+        let waiting = || self.wanted.iter().filter(|change| change.action() == action && is_free(change));
         if let Some(untried) = waiting().find(|change| !self.failures.contains_key(change)) {
             return Some((now, untried));
         }
@@ -172,6 +175,18 @@ mod tests {
         }
         queue.set_wanted([denied, vec![create("rtb-1", 99)]].concat());
         assert_eq!(queue.take(Action::CreateRoute, now + Duration::from_secs(3)), Some(create("rtb-1", 99)));
+    }
+
+    #[test]
+    fn a_route_is_not_deleted_while_the_reply_to_its_creation_is_still_out() {
+        let (mut queue, now) = (ChangeQueue::default(), Instant::now());
+        queue.set_wanted(vec![create("rtb-1", 1)]);
+        let creation = queue.take(Action::CreateRoute, now).unwrap();
+        let deletion = RouteChange::Delete { table: "rtb-1".into(), cidr: "10.0.1.0/24".parse().unwrap() };
+        queue.set_wanted(vec![deletion.clone()]);
+        assert_eq!(queue.take(Action::DeleteRoute, now), None);
+        queue.succeed(&creation);
+        assert_eq!(queue.take(Action::DeleteRoute, now), Some(deletion));
     }
 
     #[test]

@@ -191,5 +191,7 @@ impl<C: Queued> SyncLoop<C> {
         if wants_pass {
             self.pass_wanted.notify_one();
         }
+        // A change of another action may have waited for this one.
+        self.diffed.notify_waiters();
     }
 }

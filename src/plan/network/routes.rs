@@ -109,6 +109,14 @@ impl Queued for RouteChange {
     fn is_removal(&self) -> bool {
         matches!(self, Self::Delete { .. })
     }
+
+    fn collides_with(&self, other: &Self) -> bool {
+        let route = |change: &Self| match change {
+            Self::Create { table, cidr, .. } | Self::Delete { table, cidr } => Some((table.clone(), *cidr)),
+            Self::DisableSourceDestCheck { .. } => None,
+        };
+        self == other || route(self).is_some_and(|own| route(other) == Some(own))
+    }
 }
 
 /// Whether the Node's instance is needed for routes. One without a providerID has not been identified yet.
