@@ -13,7 +13,7 @@ use crate::{
     },
     world::{
         World,
-        health::{AVAILABLE_UNTIL, FAULT_CONDITIONS, IMPAIRED},
+        health::{AVAILABLE_UNTIL, FAULT_CONDITIONS, IMPAIRED, MAINTENANCE},
         machines::MachineId,
         sites::{ROUTE_TABLE, Site},
     },
@@ -182,7 +182,8 @@ impl Write<'_> {
     /// A Node whose instance has lately been down, or out of sight, may have been taken to hold no place.
     fn keeps_to_the_taint_limit(&self) -> Result<()> {
         let world = self.world;
-        if !self.adds_taint(IMPAIRED) || world.has_second_install || is_recent(world.wrong_account_answered) {
+        let takes_a_place = self.adds_taint(IMPAIRED) && !self.before.has_taint(MAINTENANCE);
+        if !takes_a_place || world.has_second_install || is_recent(world.wrong_account_answered) {
             return Ok(());
         }
         let holds_a_place = |id: &MachineId| {

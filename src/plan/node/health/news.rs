@@ -98,7 +98,8 @@ impl<'a> HealthNews<'a> {
             maintenance: maintenance.answered().map_or(node.dates.maintenance, |event| Some(event?.start)),
             termination: termination.answered().unwrap_or(node.dates.termination),
         };
-        let checks = Check::iter().map(|check| (check, reader.check(check, purchase))).collect();
+        let mut checks: Vec<_> = Check::iter().map(|check| (check, reader.check(check, purchase))).collect();
+        reader.heed_the_other_checks(&mut checks);
 
         let has_fault = Check::iter().any(|check| node.condition(check.condition()).is_some());
         let has_bare_taint = node.has_taint(IMPAIRED) && !has_fault;
@@ -140,6 +141,25 @@ impl<'a> Reader<'a, '_> {
             |verdicts, id| verdicts.get(&**id),
             |status| status.map_or(Some(&Verdict::Undecided), |status| status.verdicts.get(check as usize)),
         )
+    }
+
+    /// The answer that ends one fault speaks of the other checks too. If one of those fails, its fault begins now. If one
+    /// has yet to run, no fault ends, so that a Node which was sick takes no pods before every check has run.
+    fn heed_the_other_checks(&self, checks: &mut [(Check, News<&'a Verdict>)]) {
+        let Some(status) = self.facts.status.answer.as_ref().and_then(|answer| answer.value.as_ref()) else { return };
+        let passes = |news: &News<&Verdict>| matches!(news, News::Answered(Verdict::Passes));
+        let ends_a_fault =
+            |(check, news): &(Check, _)| passes(news) && self.node.condition(check.condition()).is_some();
+        if !checks.iter().take(status.verdicts.len()).any(ends_a_fault) {
+            return;
+        }
+        for ((_, news), verdict) in checks.iter_mut().zip(&status.verdicts) {
+            if matches!(verdict, Verdict::Impaired { .. }) {
+                *news = News::Answered(verdict);
+            } else if passes(news) && status.verdicts.contains(&Verdict::NotRun) {
+                *news = News::Answered(&Verdict::NotRun);
+            }
+        }
     }
 
     fn maintenance(&mut self) -> News<Option<&'a Maintenance>> {

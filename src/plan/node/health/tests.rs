@@ -234,6 +234,21 @@ fn what_another_writer_has_removed_comes_back_only_if_ec2_still_says_so() {
 }
 
 #[test]
+fn a_node_that_recovers_keeps_its_taint_while_another_check_fails_or_has_yet_to_run() {
+    for (other, condition) in [(Verdict::NotRun, SystemImpaired), (impaired(5), Check::Storage.condition())] {
+        let mut world = sick_and_dated();
+        world.set_faults(&[]);
+        world.set_check(0, Check::Storage, other);
+        world.next_poll(&[Check::Storage]);
+        assert!(world.node(0).has_taint(IMPAIRED));
+        assert!(world.status(condition).is_some());
+        world.set_check(0, Check::Storage, Verdict::Passes);
+        world.next_poll(&[]);
+        assert!(!world.node(0).has_taint(IMPAIRED));
+    }
+}
+
+#[test]
 fn a_taint_without_its_condition_goes_only_once_every_check_passes() {
     let mut world = World::new(1, 1);
     world.set_check(0, Check::Accelerator, Verdict::NotRun);
