@@ -18,6 +18,7 @@ use crate::{
         stand_down::MainLease,
     },
     k8s::{self, Connection, Elector, Events, NodeCache, NodeWriter},
+    load_balancer::services,
     metrics::METRICS,
     model::{
         census::{Census, Concern},
@@ -105,7 +106,7 @@ pub async fn preview(settings: Settings, outside: Outside) -> anyhow::Result<Pre
     let context = app.context();
     tokio::select! {
         biased;
-        preview = preview::run(&context, collected) => preview,
+        preview = preview::run(&context, collected) => Ok(preview),
         error = app.lead(context.clone()) => Err(error),
     }
 }
@@ -147,11 +148,7 @@ impl App {
             k8s::for_controller(settings.api_server.kubeconfig.as_deref(), settings.api_server.master.as_deref())?
         };
         Connection::with_clients_from(outside.api_server.clone(), kube.clone()).ready().await?;
-        let scope = Scope {
-            regions: sites.regions(),
-            selector: settings.nodes.selector.clone(),
-            keeps_all_labels: settings.balancers.is_some(),
-        };
+        let scope = Scope { regions: sites.regions(), selector: settings.nodes.selector.clone(), ..Scope::default() };
         let nodes = Arc::new(NodeCache::new(scope));
         if let Some(serving) = &settings.serving {
             let status = serve::Status {
@@ -199,13 +196,11 @@ impl App {
         for &controller in &self.settings.controllers {
             let span = info_span!("controller", id = %controller.alias());
             let (writer, write_events) = self.writer(controller);
-            let context = context.clone();
+            let (context, reader) = (context.clone(), self.connect());
             tasks.spawn_local(write_events.instrument(span.clone()));
-            tasks.spawn_local(async move { controllers::run(controller, &context, &writer).await }.instrument(span));
-        }
-        if self.settings.balancers.is_some() {
-            let (connection, context) = (self.connect(), context.clone());
-            tasks.spawn_local(async move { k8s::follow(&connection, &context.services).await });
+            tasks.spawn_local(
+                async move { controllers::run(controller, &context, &writer, &reader).await }.instrument(span),
+            );
         }
         let answering = context.clone();
         tasks.spawn_local(async move { answering.answer_questions().await });
@@ -283,7 +278,7 @@ async fn warn_of_ignored_nodes(nodes: Arc<NodeCache>, regions: BTreeSet<Region>)
 }
 
 async fn warn_of_load_balancers(connection: Connection) {
-    match k8s::list_load_balancers(&connection).await.as_deref() {
+    match services::list_served(&connection).await.as_deref() {
         Ok([]) => {}
         Ok(services @ [first, ..]) => {
             let remedy = "Unless another controller serves them, add it to --controllers.";

@@ -20,6 +20,7 @@ mod config;
 mod controllers;
 mod fleet;
 mod k8s;
+mod load_balancer;
 mod metrics;
 mod model;
 #[cfg(feature = "controller")]

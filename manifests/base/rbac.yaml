@@ -25,10 +25,13 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-  # To warn at start of LoadBalancer Services while their controller is off.
+  # For the load balancers of Services.
   - apiGroups: [""]
     resources: [services]
-    verbs: [list]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [services/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

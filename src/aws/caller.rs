@@ -10,12 +10,13 @@ use tokio::time::Instant;
 
 use super::{
     errors::{self, SdkError},
+    quotas::{self, ElbCategory},
     trouble::Trouble,
 };
 use crate::{
     metrics::SiteMetrics,
     model::{
-        action::Action,
+        action::{Action, Api},
         aws_error::{AwsError, ErrorKind},
         change::{Change, Importance},
         ids::{InstanceId, SiteName},
@@ -37,6 +38,8 @@ use crate::{
 pub struct Caller {
     /// One for each [`Action`].
     buckets: BTreeMap<Action, Bucket>,
+    /// One for each version of ELB's API.
+    overall_buckets: BTreeMap<Api, OverallBucket>,
     authority: Arc<Authority>,
     pub metrics: SiteMetrics,
     /// Each call that is out holds a clone.
@@ -44,9 +47,17 @@ pub struct Caller {
 }
 
 struct Bucket {
-    pace: SharedPacer,
+    /// The actions of one [`ElbCategory`] share their pace.
+    pace: Arc<SharedPacer>,
     trouble: Mutex<Trouble>,
     page_size: Mutex<PageSize>,
+}
+
+/// The bucket that every call of an API takes a token from, after one from its own.
+struct OverallBucket {
+    pace: SharedPacer,
+    /// The calls that are not about targets queue here first. So they get at most every second token that targets want.
+    slow_lane: tokio::sync::Mutex<()>,
 }
 
 /// The right to make one call now.
@@ -61,13 +72,19 @@ impl Token {
 impl Caller {
     /// `site` is `None` if there is only the one.
     pub fn new(site: Option<SiteName>, quota: impl Fn(Action) -> Quota, authority: Arc<Authority>) -> Self {
-        let bucket = |action| Bucket {
-            pace: SharedPacer::new(quota(action)),
-            trouble: Mutex::default(),
-            page_size: Mutex::default(),
+        let mut shared_paces = BTreeMap::new();
+        let mut bucket = |action: Action| {
+            let own_pace = Arc::new(SharedPacer::new(quota(action)));
+            let pace = match ElbCategory::of(action) {
+                Some(category) => shared_paces.entry((action.api(), category)).or_insert(own_pace).clone(),
+                None => own_pace,
+            };
+            Bucket { pace, trouble: Mutex::default(), page_size: Mutex::default() }
         };
+        let overall = || OverallBucket { pace: SharedPacer::new(quotas::ALL_OF_ELB), slow_lane: Default::default() };
         Self {
             buckets: Action::all().map(|action| (action, bucket(action))).collect(),
+            overall_buckets: [Api::Clb, Api::Nlb].map(|api| (api, overall())).into(),
             authority,
             metrics: SiteMetrics::new(site),
             calls_out: Arc::default(),
@@ -97,6 +114,11 @@ impl Caller {
 
     pub async fn token(&self, action: Action) -> Token {
         self.bucket(action).pace.take_token().await;
+        if let Some(overall) = self.overall_buckets.get(&action.api()) {
+            let is_for_targets = ElbCategory::of(action) == Some(ElbCategory::Registering);
+            let _lane = if is_for_targets { None } else { Some(overall.slow_lane.lock().await) };
+            overall.pace.take_token().await;
+        }
         Token(action)
     }
 
@@ -152,7 +174,7 @@ impl Caller {
     }
 
     /// Makes `call` for `ids`, and again without any ID that fails it. Returns what did not get through.
-    pub(super) async fn bisect_on_bad_id(
+    pub async fn bisect_on_bad_id(
         &self,
         first_token: Token,
         ids: Vec<InstanceId>,

@@ -2,7 +2,10 @@
 
 use crate::{
     config::settings::Settings,
-    model::{action::Action, quota::Quota},
+    model::{
+        action::{Action, ElbAction},
+        quota::Quota,
+    },
 };
 
 /// AWS's documented defaults.
@@ -11,10 +14,49 @@ const TAGGING: Quota = Quota { per_second: 10.0, burst: 100 };
 /// A little under the bucket of 50, because calls sent in a burst do not arrive in one.
 const CHANGING: Quota = Quota { per_second: 5.0, burst: 45 };
 
-/// The load balancer APIs' documented bucket for reading.
-const DESCRIBING_BALANCERS: Quota = Quota { per_second: 10.0, burst: 40 };
-/// AWS publishes no sizes for their other buckets, so we slow down only when we are throttled.
-const UNKNOWN: Quota = Quota { per_second: 100.0, burst: 100 };
+/// The bucket that all calls of one version of ELB's API share. Each of ELB's buckets is a little under the published
+/// one, because calls do not arrive just as they were sent.
+pub const ALL_OF_ELB: Quota = Quota { per_second: 9.8, burst: 36 };
+
+/// The actions of one version of ELB's API that share a bucket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ElbCategory {
+    Describing,
+    Registering,
+    CreatingBalancers,
+    OtherWrites,
+}
+
+impl ElbCategory {
+    pub fn of(action: Action) -> Option<Self> {
+        use ElbAction::*;
+        let (Action::Clb(action) | Action::Nlb(action)) = action else { return None };
+        Some(match action {
+            DescribeLoadBalancers
+            | DescribeLoadBalancerAttributes
+            | DescribeTags
+            | DescribeListeners
+            | DescribeTargetGroups
+            | DescribeTargetGroupAttributes
+            | DescribeTargetHealth => Self::Describing,
+            RegisterInstancesWithLoadBalancer
+            | DeregisterInstancesFromLoadBalancer
+            | RegisterTargets
+            | DeregisterTargets => Self::Registering,
+            CreateLoadBalancer => Self::CreatingBalancers,
+            _ => Self::OtherWrites,
+        })
+    }
+
+    fn quota(self) -> Quota {
+        match self {
+            Self::Describing => ALL_OF_ELB,
+            Self::Registering => Quota { per_second: 3.9, burst: 18 },
+            Self::CreatingBalancers => Quota { per_second: 0.198, burst: 9 },
+            Self::OtherWrites => Quota { per_second: 2.9, burst: 18 },
+        }
+    }
+}
 
 pub fn quota(action: Action, settings: &Settings) -> Quota {
     match action {
@@ -40,7 +82,6 @@ pub fn quota(action: Action, settings: &Settings) -> Quota {
         | Action::DeleteSecurityGroup
         | Action::AuthorizeSecurityGroupIngress
         | Action::RevokeSecurityGroupIngress => CHANGING,
-        Action::Classic(_) | Action::Network(_) if action.to_string().starts_with("Describe") => DESCRIBING_BALANCERS,
-        Action::Classic(_) | Action::Network(_) => UNKNOWN,
+        Action::Clb(_) | Action::Nlb(_) => ElbCategory::of(action).map_or(ALL_OF_ELB, ElbCategory::quota),
     }
 }

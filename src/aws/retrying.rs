@@ -18,7 +18,7 @@ use crate::{
 const MAX_TRIES: usize = 7;
 
 impl Caller {
-    pub(super) async fn read<T, E, F>(&self, action: Action, send: impl Fn() -> F) -> Result<T, AwsError>
+    pub async fn read<T, E, F>(&self, action: Action, send: impl Fn() -> F) -> Result<T, AwsError>
     where
         E: ProvideErrorMetadata + Error + 'static,
         F: Future<Output = Result<T, SdkError<E>>>,
@@ -27,7 +27,7 @@ impl Caller {
     }
 
     /// `send` asks for the page at a cursor, with a size of up to `largest`. `page` takes a reply apart.
-    pub(super) async fn read_all<T, R, E, F>(
+    pub async fn read_all<T, R, E, F>(
         &self,
         action: Action,
         largest: i32,
@@ -48,7 +48,7 @@ impl Caller {
     }
 
     /// A dry run gets no reply. An error says what was being changed.
-    pub(super) async fn write<T, E, F>(
+    pub async fn write<T, E, F>(
         &self,
         action: Action,
         change: Change,
@@ -61,7 +61,7 @@ impl Caller {
         self.write_with(self.token_for_change(action).await, change, send).await
     }
 
-    pub(super) async fn write_with<T, E, F>(
+    pub async fn write_with<T, E, F>(
         &self,
         token: Token,
         change: Change,
@@ -96,7 +96,7 @@ impl Caller {
 }
 
 /// Takes an error with one of these codes for success, since it says that things are as they should be.
-pub(super) fn unless_done_already(outcome: Result<(), AwsError>, codes: &[&str]) -> Result<(), AwsError> {
+pub fn unless_done_already(outcome: Result<(), AwsError>, codes: &[&str]) -> Result<(), AwsError> {
     match outcome {
         Err(error) if codes.contains(&&*error.code) => Ok(()),
         outcome => outcome,

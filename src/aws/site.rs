@@ -20,8 +20,8 @@ use super::{
     sdk::Sdk,
 };
 use crate::{
-    aws::Elb,
     config::settings::Settings,
+    load_balancer::aws::BalancerClient,
     model::{
         action::{Action, Api},
         aws_error::AwsError,
@@ -38,8 +38,8 @@ use crate::{
 pub struct Site {
     pub location: Location,
     pub ec2: Ec2,
-    /// There in the home site, if load balancers are on.
-    pub elb: Option<Elb>,
+    /// Only the home site has this client, and only if load balancers are on.
+    pub balancers: Option<BalancerClient>,
     pub tagger: Option<Tagger>,
     /// What the health polls have found. It stays empty unless that controller runs.
     pub report: Mutex<Arc<Report>>,
@@ -59,7 +59,7 @@ impl Site {
         answered: &Arc<Subscribers<NodeName>>,
     ) -> Self {
         Self {
-            elb: (location.is_home() && settings.balancers.is_some()).then(|| Elb::new(sdk, ec2.caller.clone())),
+            balancers: (location.is_home() && settings.balancers.is_some()).then(|| BalancerClient::new(sdk, &ec2)),
             tagger: settings.tagging.as_ref().map(|tagging| Tagger::new(tagging, answered.clone())),
             instances: Instances::new(location.cluster(), answered),
             topologies: Topologies::new(&settings.topology, answered.clone()),

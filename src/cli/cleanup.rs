@@ -54,7 +54,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
 
     let leases = options.lease.read(&connection).await.context("cannot tell whether a controller is running")?;
     let objects = count(marked.nodes.len() + marked.services.len(), "object");
-    match (objection(&marked, &leases, clock::wall()), options.yes) {
+    match (objection(&marked.nodes, &leases, clock::wall()), options.yes) {
         (Some(objection), true) => bail!("nothing was removed: {objection}"),
         (Some(objection), false) => note(&format!("Nothing was changed. Before you add --yes: {objection}.")),
         (None, false) => note(&format!("Nothing was changed. Add --yes to remove this from {objects}.")),
@@ -94,10 +94,9 @@ fn service_line(service: &MarkedService) -> String {
 }
 
 /// Why the marks must stay for now: a leader runs a controller that would write some of them back.
-fn objection(Marked { nodes, services }: &Marked, leases: &[LeaseStatus], now: Timestamp) -> Option<String> {
+fn objection(nodes: &[Node], leases: &[LeaseStatus], now: Timestamp) -> Option<String> {
     let has_marks = |&controller: &Controller| nodes.iter().any(|node| !marks::removal(node, &[controller]).is_empty());
-    let mut owners: BTreeSet<Controller> = Controller::iter().filter(has_marks).collect();
-    owners.extend(services.first().map(|_| Controller::LoadBalancer));
+    let owners: BTreeSet<Controller> = Controller::iter().filter(has_marks).collect();
     leases.iter().find_map(|lease| {
         let leader = lease.live_leader(now)?;
         let controller = owners.iter().find(|&&controller| leader.runs(controller))?;

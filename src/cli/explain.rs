@@ -7,18 +7,22 @@ use strum::IntoEnumIterator;
 use super::{ClusterOptions, LeaseOptions, TextFormat, print, render};
 use crate::{
     clock,
-    fleet::diagnosis::{Diagnosis, Evidence, Record, names},
+    fleet::diagnosis::{Diagnosis, Evidence, Record, names, service::ServiceDiagnosis},
     k8s::{self, Connection},
-    model::{controller::Controller, leader::Leader, problem::DELETING_NODE},
+    load_balancer::model::service::Service,
+    model::{controller::Controller, leader::Leader, problem::DELETING_NODE, scope::Scope},
     text,
 };
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Options {
-    /// Each Node's name, with or without its domain, or its instance ID or IP address
+    /// Each Node's name, with or without its domain, or its instance ID or IP address. Or service/NAME for a Service
     #[arg(required = true, value_name = "NODE")]
-    nodes: Vec<String>,
+    names: Vec<String>,
+    /// The namespace of the Services [default: any]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
     /// The format
     #[arg(short, long, value_name = "FORMAT", default_value = "text", ignore_case = true)]
     output: TextFormat,
@@ -34,37 +38,83 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let now = clock::wall();
     // Only the leader knows which Nodes it ignores.
     let leader = leases.iter().flatten().find_map(|lease| lease.live_leader(now));
-    let nodes = k8s::list_nodes(&connection, &leader.map(Leader::scope).unwrap_or_default(), "").await;
+    let keeps_all_labels = options.names.iter().any(|name| service_name(name).is_some());
+    let scope = Scope { keeps_all_labels, ..leader.map(Leader::scope).unwrap_or_default() };
+    let nodes = k8s::list_nodes(&connection, &scope, "").await;
     let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
     let evidence =
         Evidence { nodes: &nodes, leases: leases.as_deref(), allowlist: &options.cluster.topology_instance_types, now };
 
     let mut diagnoses = Vec::new();
+    let mut services = Vec::new();
     let mut errors = Vec::new();
-    for name in &options.nodes {
-        match diagnose(&connection, name, &evidence).await {
-            Ok(found) => diagnoses.extend(found),
-            Err(error) => errors.push(error.to_string()),
-        }
+    for name in &options.names {
+        let outcome = match service_name(name) {
+            Some(name) => diagnose_services(&connection, name, options.namespace.as_deref(), &evidence)
+                .await
+                .map(|found| services.extend(found)),
+            None => diagnose(&connection, name, &evidence).await.map(|found| diagnoses.extend(found)),
+        };
+        errors.extend(outcome.err().map(|error| format!("{error:#}")));
     }
     print(&match options.output {
         TextFormat::Text => {
-            diagnoses.iter().map(|diagnosis| render::explain::render(diagnosis, now)).collect::<Vec<_>>().join("\n")
+            let of_nodes = diagnoses.iter().map(|diagnosis| render::explain::render(diagnosis, now));
+            let of_services = services.iter().map(|service| render::explain::render_service(service, now));
+            of_nodes.chain(of_services).collect::<Vec<_>>().join("\n")
         }
-        TextFormat::Json => serde_json::to_string_pretty(&serde_json::json!({ "nodes": diagnoses }))? + "\n",
+        TextFormat::Json => {
+            serde_json::to_string_pretty(&serde_json::json!({ "nodes": diagnoses, "services": services }))? + "\n"
+        }
     })?;
     ensure!(errors.is_empty(), errors.join("; "));
     Ok(())
 }
 
+/// The name after `service/`, or after one of kubectl's other words for that.
+fn service_name(argument: &str) -> Option<&str> {
+    let (kind, name) = argument.split_once('/')?;
+    ["service", "services", "svc"].contains(&&*kind.to_ascii_lowercase()).then_some(name)
+}
+
+/// Without a `namespace`, every Service of that name.
+async fn diagnose_services(
+    connection: &Connection,
+    name: &str,
+    namespace: Option<&str>,
+    evidence: &Evidence<'_>,
+) -> anyhow::Result<Vec<ServiceDiagnosis>> {
+    let is_a_name = |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    ensure!(
+        is_a_name(name) && namespace.is_none_or(is_a_name),
+        "{name:?} or its namespace is no name of a Service; write service/NAME, and -n NAMESPACE"
+    );
+    let path = namespace.map_or(k8s::SERVICES.into(), |namespace| format!("/api/v1/namespaces/{namespace}/services"));
+    let mut found = Vec::new();
+    let keep = |service: v1::Service| found.push(Service::from(service));
+    let selector = format!("metadata.name={}", name.to_ascii_lowercase());
+    let listed = connection.list(&path, &[("fieldSelector", &selector)], keep).await;
+    listed
+        .with_context(|| format!("cannot look for the Service {name:?}; if you may read only one namespace, add -n"))?;
+    ensure!(!found.is_empty(), "there is no Service {name:?} in {}", namespace.unwrap_or("any namespace"));
+
+    let mut diagnoses = Vec::new();
+    for service in found {
+        let events = events(connection, &service.namespace, &format!("involvedObject.uid={}", service.uid)).await;
+        diagnoses.push(ServiceDiagnosis::of(&service, events, evidence));
+    }
+    Ok(diagnoses)
+}
+
 async fn diagnose(connection: &Connection, name: &str, evidence: &Evidence<'_>) -> anyhow::Result<Vec<Diagnosis>> {
     let mut diagnoses = Vec::new();
     for node in names::find(name, evidence.nodes) {
-        let events = events(connection, &format!("involvedObject.uid={}", node.uid)).await;
+        let events = events(connection, "default", &format!("involvedObject.uid={}", node.uid)).await;
         diagnoses.push(Diagnosis::of(node, events, evidence));
     }
     if diagnoses.is_empty()
-        && let Some(deletion) = names::find_deleted(name, &events(connection, &format!("reason={DELETING_NODE}")).await)
+        && let Some(deletion) =
+            names::find_deleted(name, &events(connection, "default", &format!("reason={DELETING_NODE}")).await)
     {
         diagnoses.push(Diagnosis::of_deleted(deletion.clone()));
     }
@@ -79,20 +129,22 @@ async fn diagnose(connection: &Connection, name: &str, evidence: &Evidence<'_>) 
 }
 
 /// Our own events that match. The conditions say the most, so a user who may not read events gets none, and no error.
-async fn events(connection: &Connection, field_selector: &str) -> Vec<Record> {
+async fn events(connection: &Connection, namespace: &str, field_selector: &str) -> Vec<Record> {
     let mut records = Vec::new();
     let keep = |event: v1::Event| {
         if let Some(record) = record(event) {
             records.push(record);
         }
     };
-    let listed = connection.list("/api/v1/namespaces/default/events", &[("fieldSelector", field_selector)], keep).await;
+    let listed = connection
+        .list(&format!("/api/v1/namespaces/{namespace}/events"), &[("fieldSelector", field_selector)], keep)
+        .await;
     if listed.is_ok() { records } else { Vec::new() }
 }
 
 fn record(event: v1::Event) -> Option<Record> {
     let component = event.source?.component?;
-    Controller::iter().find(|controller| controller.name() == component)?;
+    Controller::iter().find(|controller| controller.event_source() == component)?;
     Some(Record {
         node: event.involved_object.name?.as_str().into(),
         reason: event.reason?,

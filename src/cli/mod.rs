@@ -62,7 +62,7 @@ struct Cli {
 enum Command {
     /// Draw the fleet's place in EC2's network, find free Nodes close together, or export it for a scheduler
     Topology(topology::Options),
-    /// Say what state a Node is in, why, and what to do
+    /// Say what state a Node or a Service's load balancer is in, why, and what to do
     Explain(explain::Options),
     /// Check the configuration, the permissions and the cluster, changing nothing. Takes the controller's flags
     Doctor(Box<DoctorOptions>),

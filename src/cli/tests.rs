@@ -20,12 +20,12 @@ fn controllers(line: &str) -> String {
 
 #[test]
 fn the_argument_lists_of_helm_and_kops_start_unchanged() {
-    const NODE: &str = "cloud-node cloud-node-lifecycle node-topology node-health";
+    const NODE: &str = "cloud-node cloud-node-lifecycle node-topology node-health service";
     const KOPS: &str = "--allocate-node-cidrs=true --cluster-cidr=100.96.0.0/11 --cluster-name=a \
         --leader-elect=true --v=2 --cloud-provider=aws --use-service-account-credentials=true --cloud-config=";
     assert_eq!(controllers("--v=2 --cloud-provider=aws"), NODE);
     assert_eq!(controllers(&format!("{KOPS} --configure-cloud-routes=false")), NODE);
-    assert_eq!(controllers(&format!("{KOPS} --configure-cloud-routes=true")), format!("{NODE} route"));
+    assert_eq!(controllers(&format!("{KOPS} --configure-cloud-routes=true")), NODE.replace("service", "route service"));
     assert_eq!(settings(&format!("{KOPS} --controllers=service")).unwrap().balancers.unwrap().policy.cluster_name, "a");
 }
 
@@ -40,7 +40,7 @@ fn values_are_read_as_go_reads_them() {
     assert_eq!((parsed.nodes.node_monitor_period, parsed.kube.kube_api_burst), (Duration::from_secs(90), 8));
     assert_eq!(
         controllers("--controllers -cloud-node --controllers=*,-node-topology"),
-        "cloud-node-lifecycle node-health"
+        "cloud-node-lifecycle node-health service"
     );
     assert_eq!(controllers("--controllers="), "");
 }

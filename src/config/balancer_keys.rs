@@ -5,10 +5,13 @@ use super::{
     gcfg::LineError,
     go_values as go,
 };
-use crate::plan::load_balancer::{BalancerPolicy, Refusal, SharedProbe};
+use crate::load_balancer::spec::{
+    Refusal,
+    policy::{BalancerPolicy, SharedProbe},
+};
 
 pub(super) fn policy(keys: &Keys<'_>) -> Result<BalancerPolicy, LineError> {
-    let manages_network_groups = mode(keys, "NLBSecurityGroupMode", |mode| match mode {
+    let manages_nlb_groups = mode(keys, "NLBSecurityGroupMode", |mode| match mode {
         "Managed" => Ok(true),
         _ => Err("use Managed, or remove the key"),
     });
@@ -26,7 +29,7 @@ pub(super) fn policy(keys: &Keys<'_>) -> Result<BalancerPolicy, LineError> {
     Ok(BalancerPolicy {
         shared_group: keys.get("ElbSecurityGroup", resource_id)?.map(|group| group.value),
         edits_node_groups: !keys.is_on("DisableSecurityGroupIngress")?,
-        manages_network_groups,
+        manages_nlb_groups,
         shared_probe: is_shared.map(|is_shared| is_shared.then_some(probe)),
         fallback_subnet: keys.get("SubnetID", resource_id)?.map(|subnet| subnet.value),
         ..BalancerPolicy::default()

@@ -14,12 +14,12 @@ use super::{
     sites::{self, SiteConfig},
 };
 use crate::{
+    load_balancer::spec::policy::BalancerPolicy,
     model::{
         allowlist::Allowlist,
         family::Family,
         ids::{ClusterId, Region, RouteTableId, VpcId, Zone},
     },
-    plan::load_balancer::BalancerPolicy,
     text,
 };
 

@@ -78,10 +78,11 @@ mod tests {
     #[test]
     fn the_first_mention_decides() {
         assert_eq!(enabled("*,-service").unwrap(), "cloud-node cloud-node-lifecycle node-topology node-health route");
+        assert!(enabled("*").unwrap().ends_with(" service"));
         assert_eq!(enabled("route,-node-route-controller").unwrap(), "route");
         assert_eq!(
             enabled("-cloud-node,cloud-node,-route,tagging,*").unwrap(),
-            "cloud-node-lifecycle node-topology node-health tagging"
+            "cloud-node-lifecycle node-topology node-health tagging service"
         );
         assert_eq!(enabled("-route").unwrap(), "");
         assert_eq!(enabled("service-lb-controller").unwrap(), "service");

@@ -4,7 +4,6 @@ mod cloud_node;
 pub mod health;
 mod ipam;
 mod lifecycle;
-mod load_balancer;
 mod node_loop;
 pub mod preview;
 mod routes;
@@ -12,16 +11,21 @@ pub mod stand_down;
 mod tagging;
 mod topology;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub use self::node_loop::NodeLoop;
 use crate::{
     aws::Sites,
     clock,
     config::settings::Settings,
-    k8s::{CacheEvent, NodeCache, NodeWriter, ServiceCache},
+    k8s::{CacheEvent, Connection, NodeCache, NodeWriter},
+    load_balancer,
     metrics::METRICS,
     model::{controller::Controller, ids::NodeName, leader::Leader, lookup::Facts, node::Node, time::Now},
     plan::node::{claim, health::budget::TaintBudget},
@@ -29,8 +33,8 @@ use crate::{
     timing,
 };
 
-/// Runs one controller for ever. Its settings are there, since it is enabled.
-pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter) {
+/// Runs one controller for ever. Its settings are there, since it is enabled. `reader` has the process's own identity.
+pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter, reader: &Connection) {
     match controller {
         Controller::CloudNode => cloud_node::run(context, writer).await,
         Controller::Lifecycle => lifecycle::run(context, writer).await,
@@ -39,7 +43,7 @@ pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter)
         Controller::Route => routes::run(context, writer).await,
         Controller::Ipam => ipam::run(context, writer).await,
         Controller::Tagging => tagging::run(context, writer).await,
-        Controller::LoadBalancer => load_balancer::run(context, writer).await,
+        Controller::LoadBalancer => load_balancer::run(context, writer, reader).await,
     }
 }
 
@@ -47,8 +51,6 @@ pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter)
 pub struct Context {
     pub settings: Arc<Settings>,
     pub nodes: Arc<NodeCache>,
-    /// Empty unless load balancers are on.
-    pub services: ServiceCache,
     pub sites: Arc<Sites>,
     /// When this replica began to lead.
     pub started: Instant,
@@ -58,6 +60,8 @@ pub struct Context {
     standing_down: Mutex<BTreeSet<Controller>>,
     /// The health controller hands out the places, and a new Node's release uses them too.
     taint_budget: Mutex<TaintBudget>,
+    /// Why each controller that lacks its rights does nothing.
+    idle: Mutex<BTreeMap<Controller, String>>,
     work: Work,
 }
 
@@ -70,12 +74,12 @@ impl Context {
         Self {
             settings,
             nodes,
-            services: ServiceCache::default(),
             sites,
             started: Instant::now(),
             leader,
             standing_down: Mutex::default(),
             taint_budget: Mutex::default(),
+            idle: Mutex::default(),
             work: Work::default(),
         }
     }
@@ -90,7 +94,13 @@ impl Context {
         METRICS.show_running(controller, is_running && !self.settings.dry_run);
     }
 
-    fn begin_work(&self) -> Work {
+    /// Says in the metrics, and to a preview, that the controller does nothing.
+    pub fn note_idle(&self, controller: Controller, why: String) {
+        self.show_running(controller, false);
+        self.idle.lock().insert(controller, why);
+    }
+
+    pub fn begin_work(&self) -> Work {
         self.work.clone()
     }
 
@@ -125,7 +135,7 @@ impl Context {
     }
 
     /// An inbox that starts with every Node, and gets each one that changes or has news from EC2.
-    fn inbox(&self) -> Arc<Inbox<NodeName>> {
+    pub fn inbox(&self) -> Arc<Inbox<NodeName>> {
         let inbox = Arc::<Inbox<NodeName>>::default();
         let observer = inbox.clone();
         self.nodes.observe(move |(CacheEvent::Present(node) | CacheEvent::Gone(node))| observer.put(&node.name));

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use anyhow::bail;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -23,22 +22,11 @@ pub struct Preview {
     pub changes: BTreeSet<PreviewedChange>,
     /// Why changes may be missing, each with its remedy.
     pub failures: Vec<String>,
-    /// What health would do without, for lack of a right or of a call. The preview is complete all the same.
+    /// What a controller would do without, for lack of a right or of a call. The preview is complete all the same.
     pub remarks: Vec<String>,
 }
 
-pub async fn run(context: &Context, collected: &Mutex<BTreeSet<PreviewedChange>>) -> anyhow::Result<Preview> {
-    if context.settings.balancers.is_some() {
-        let freshness = &context.services.freshness;
-        tokio::select! {
-            biased;
-            () = freshness.until_current() => {}
-            () = freshness.until_lost_for(timing::API_DEADLINE) => {
-                bail!("cannot follow Services; the warnings above say why")
-            }
-        }
-    }
-
+pub async fn run(context: &Context, collected: &Mutex<BTreeSet<PreviewedChange>>) -> Preview {
     let settle = async {
         until_settled(context, collected, timing::PREVIEW_QUIET).await;
         // A Node is planned anew with each answer, and only its last plan counts. An event is planned only once.
@@ -61,11 +49,11 @@ pub async fn run(context: &Context, collected: &Mutex<BTreeSet<PreviewedChange>>
             time::brief(limit)
         ));
     }
-    Ok(Preview {
-        changes: collected.lock().clone(),
-        failures,
-        remarks: harmless.iter().map(AwsError::explanation).collect(),
-    })
+    let mut remarks: Vec<String> = harmless.iter().map(AwsError::explanation).collect();
+    for (controller, why) in context.idle.lock().clone() {
+        if context.settings.named_controllers.contains(&controller) { &mut failures } else { &mut remarks }.push(why);
+    }
+    Preview { changes: collected.lock().clone(), failures, remarks }
 }
 
 /// The error of each action whose latest call has failed.

@@ -1,11 +1,12 @@
-//! Everything that talks to the API server.
+//! Talking to the API server. The cache of Services is in `load_balancer::services`.
 
 mod client;
 mod events;
 mod freshness;
 mod lease;
 mod nodes;
-mod services;
+mod permission;
+mod service_marks;
 mod watch;
 
 pub use client::{
@@ -22,10 +23,8 @@ pub use nodes::{
     list_nodes,
     writer::{NodeWriter, WriteError, write_failed},
 };
-pub use services::{
-    cache::ServiceCache,
-    list_load_balancers,
-    marks::{MarkedService, marked_services},
-    writer::ServiceWriter,
-};
-pub use watch::follow;
+pub use permission::Permission;
+pub use service_marks::{MarkedService, marked_services};
+pub use watch::{WatchSink, follow};
+
+pub const SERVICES: &str = "/api/v1/services";

@@ -99,8 +99,8 @@ fn request_name(action: Action) -> String {
         return "describe_instance".into();
     }
     let mut name = String::from(match action.api() {
-        Api::Classic => "elb",
-        Api::Network => "elbv2",
+        Api::Clb => "elb",
+        Api::Nlb => "elbv2",
         Api::Ec2 | Api::Sts => "",
     });
     for letter in action.to_string().replace("SSL", "Ssl").chars() {

@@ -5,12 +5,14 @@ use std::fmt;
 use strum::IntoEnumIterator;
 
 /// One of AWS's APIs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Api {
     Ec2,
     Sts,
-    Classic,
-    Network,
+    /// The first version of Elastic Load Balancing.
+    Clb,
+    /// The second version of Elastic Load Balancing.
+    Nlb,
 }
 
 impl Api {
@@ -19,8 +21,8 @@ impl Api {
         match self {
             Self::Ec2 => "EC2",
             Self::Sts => "STS",
-            Self::Classic => "Elastic Load Balancing",
-            Self::Network => "Elastic Load Balancing v2",
+            Self::Clb => "Elastic Load Balancing",
+            Self::Nlb => "Elastic Load Balancing v2",
         }
     }
 
@@ -28,12 +30,12 @@ impl Api {
         match self {
             Self::Ec2 => "ec2",
             Self::Sts => "sts",
-            Self::Classic | Self::Network => "elasticloadbalancing",
+            Self::Clb | Self::Nlb => "elasticloadbalancing",
         }
     }
 }
 
-/// Each has a quota of its own, in each account and region.
+/// One action of AWS. Each of EC2's has a quota of its own, in each account and region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, strum::EnumIter, strum::IntoStaticStr)]
 pub enum Action {
     DescribeInstances,
@@ -57,8 +59,8 @@ pub enum Action {
     DeleteSecurityGroup,
     AuthorizeSecurityGroupIngress,
     RevokeSecurityGroupIngress,
-    Classic(ElbAction),
-    Network(ElbAction),
+    Clb(ElbAction),
+    Nlb(ElbAction),
 }
 
 /// An action of either load balancer API. IAM does not tell the two apart.
@@ -104,15 +106,21 @@ pub enum ElbAction {
 
 impl Action {
     pub fn all() -> impl Iterator<Item = Self> {
-        let of_balancers = ElbAction::iter().flat_map(|action| [Self::Classic(action), Self::Network(action)]);
-        Self::iter().filter(|action| matches!(action.api(), Api::Ec2 | Api::Sts)).chain(of_balancers)
+        use ElbAction::{CreateLoadBalancerListeners, DescribeListeners};
+        let of_clb = ElbAction::iter().filter(|action| *action < DescribeListeners).map(Self::Clb);
+        let of_nlb =
+            ElbAction::iter().filter(|action| !(CreateLoadBalancerListeners..DescribeListeners).contains(action));
+        Self::iter()
+            .filter(|action| matches!(action.api(), Api::Ec2 | Api::Sts))
+            .chain(of_clb)
+            .chain(of_nlb.map(Self::Nlb))
     }
 
     pub fn api(self) -> Api {
         match self {
             Self::GetCallerIdentity => Api::Sts,
-            Self::Classic(_) => Api::Classic,
-            Self::Network(_) => Api::Network,
+            Self::Clb(_) => Api::Clb,
+            Self::Nlb(_) => Api::Nlb,
             _ => Api::Ec2,
         }
     }
@@ -126,8 +134,8 @@ impl Action {
     pub fn is_for_load_balancers(self) -> bool {
         matches!(
             self,
-            Self::Classic(_)
-                | Self::Network(_)
+            Self::Clb(_)
+                | Self::Nlb(_)
                 | Self::DescribeSubnets
                 | Self::DescribeSecurityGroups
                 | Self::CreateSecurityGroup
@@ -140,7 +148,7 @@ impl Action {
     /// Whether the Go CCM's IAM policies lack it, so that being denied it is no trouble.
     pub fn is_optional(self) -> bool {
         use ElbAction::*;
-        let (Self::Classic(action) | Self::Network(action)) = self else { return false };
+        let (Self::Clb(action) | Self::Nlb(action)) = self else { return false };
         matches!(
             action,
             DescribeTags | SetListenerCertificate | DescribeTargetGroupAttributes | ModifyTargetGroupAttributes
@@ -151,7 +159,7 @@ impl Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::Classic(action) | Self::Network(action) => action.into(),
+            Self::Clb(action) | Self::Nlb(action) => action.into(),
             _ => self.into(),
         })
     }

@@ -98,10 +98,6 @@ impl AwsError {
         matches!(self.kind(), ErrorKind::UnknownId | ErrorKind::MalformedId) || self.code == "TagLimitExceeded"
     }
 
-    pub fn is_a_denied_read(&self) -> bool {
-        self.kind() == ErrorKind::Unauthorized && self.action.to_string().starts_with("Describe")
-    }
-
     pub fn is_about_a_parameter(&self) -> bool {
         self.code == "UnknownParameter" || self.code.starts_with("InvalidParameter")
     }
@@ -125,6 +121,14 @@ impl AwsError {
         format!("{} failed with {}{site}", self.action.iam_name(), self.code)
     }
 
+    /// ELB makes calls of its own with our rights. If one of those is denied, its message names that action.
+    fn denied_action(&self) -> String {
+        let rest = self.message.split_once("not authorized to perform:").map_or("", |(_, rest)| rest.trim_start());
+        let named = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != ':' && c != '-').next().unwrap_or_default();
+        let is_another = named.contains(':') && named != self.action.iam_name();
+        if is_another { named.into() } else { self.action.to_string() }
+    }
+
     pub fn remedy(&self) -> String {
         let action = self.action;
         match (self.kind(), self.code.as_str()) {
@@ -135,7 +139,7 @@ impl AwsError {
                 )
             }
             (ErrorKind::Unauthorized, _) => {
-                format!("Allow {action} in the controller's IAM policy; no restart is needed.")
+                format!("Allow {} in the controller's IAM policy; no restart is needed.", self.denied_action())
             }
             (ErrorKind::Unsupported, _) => "This region does not offer the call.".into(),
             (_, "InvalidInstance" | "InvalidTarget") => {
@@ -167,6 +171,24 @@ impl AwsError {
                 "Check the controller's AWS credentials, RoleARN and clock, and that it can reach STS.".into()
             }
             _ => "It is being retried. The controller's log has EC2's full message.".into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::action::ElbAction;
+
+    #[test]
+    fn the_remedy_for_a_denial_names_the_action_that_aws_names() {
+        for (message, action) in [
+            ("User: a is not authorized to perform: ec2:DescribeVpcs on resource: *", "ec2:DescribeVpcs"),
+            ("User: a is not authorized to perform: elasticloadbalancing:CreateLoadBalancer.", "CreateLoadBalancer"),
+            ("Access denied", "CreateLoadBalancer"),
+        ] {
+            let error = AwsError::new(Action::Nlb(ElbAction::CreateLoadBalancer), "AccessDenied", message);
+            assert!(error.remedy().starts_with(&format!("Allow {action} in")), "{}", error.remedy());
         }
     }
 }

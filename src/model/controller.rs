@@ -143,7 +143,7 @@ const TAGGING: Descriptor = Descriptor {
 const LOAD_BALANCER: Descriptor = Descriptor {
     name: "service-lb-controller",
     alias: "service",
-    is_default: false,
+    is_default: true,
     service_account: "service-controller",
     rbac: &[PATCH_SERVICE_STATUS],
     iam: &[
@@ -157,45 +157,45 @@ const LOAD_BALANCER: Descriptor = Descriptor {
         Action::AuthorizeSecurityGroupIngress,
         Action::RevokeSecurityGroupIngress,
         Action::CreateTags,
-        Action::Classic(ElbAction::DescribeLoadBalancers),
-        Action::Classic(ElbAction::CreateLoadBalancer),
-        Action::Classic(ElbAction::DeleteLoadBalancer),
-        Action::Classic(ElbAction::DescribeLoadBalancerAttributes),
-        Action::Classic(ElbAction::ModifyLoadBalancerAttributes),
-        Action::Classic(ElbAction::DescribeTags),
-        Action::Classic(ElbAction::AddTags),
-        Action::Classic(ElbAction::CreateLoadBalancerListeners),
-        Action::Classic(ElbAction::DeleteLoadBalancerListeners),
-        Action::Classic(ElbAction::SetListenerCertificate),
-        Action::Classic(ElbAction::ConfigureHealthCheck),
-        Action::Classic(ElbAction::RegisterInstancesWithLoadBalancer),
-        Action::Classic(ElbAction::DeregisterInstancesFromLoadBalancer),
-        Action::Classic(ElbAction::AttachLoadBalancerToSubnets),
-        Action::Classic(ElbAction::DetachLoadBalancerFromSubnets),
-        Action::Classic(ElbAction::ApplySecurityGroupsToLoadBalancer),
-        Action::Classic(ElbAction::CreateLoadBalancerPolicy),
-        Action::Classic(ElbAction::SetLoadBalancerPoliciesOfListener),
-        Action::Classic(ElbAction::SetLoadBalancerPoliciesForBackendServer),
-        Action::Network(ElbAction::DescribeLoadBalancers),
-        Action::Network(ElbAction::CreateLoadBalancer),
-        Action::Network(ElbAction::DeleteLoadBalancer),
-        Action::Network(ElbAction::DescribeLoadBalancerAttributes),
-        Action::Network(ElbAction::ModifyLoadBalancerAttributes),
-        Action::Network(ElbAction::DescribeTags),
-        Action::Network(ElbAction::AddTags),
-        Action::Network(ElbAction::DescribeListeners),
-        Action::Network(ElbAction::CreateListener),
-        Action::Network(ElbAction::ModifyListener),
-        Action::Network(ElbAction::DeleteListener),
-        Action::Network(ElbAction::DescribeTargetGroups),
-        Action::Network(ElbAction::CreateTargetGroup),
-        Action::Network(ElbAction::ModifyTargetGroup),
-        Action::Network(ElbAction::DeleteTargetGroup),
-        Action::Network(ElbAction::DescribeTargetGroupAttributes),
-        Action::Network(ElbAction::ModifyTargetGroupAttributes),
-        Action::Network(ElbAction::DescribeTargetHealth),
-        Action::Network(ElbAction::RegisterTargets),
-        Action::Network(ElbAction::DeregisterTargets),
+        Action::Clb(ElbAction::DescribeLoadBalancers),
+        Action::Clb(ElbAction::CreateLoadBalancer),
+        Action::Clb(ElbAction::DeleteLoadBalancer),
+        Action::Clb(ElbAction::DescribeLoadBalancerAttributes),
+        Action::Clb(ElbAction::ModifyLoadBalancerAttributes),
+        Action::Clb(ElbAction::DescribeTags),
+        Action::Clb(ElbAction::AddTags),
+        Action::Clb(ElbAction::CreateLoadBalancerListeners),
+        Action::Clb(ElbAction::DeleteLoadBalancerListeners),
+        Action::Clb(ElbAction::SetListenerCertificate),
+        Action::Clb(ElbAction::ConfigureHealthCheck),
+        Action::Clb(ElbAction::RegisterInstancesWithLoadBalancer),
+        Action::Clb(ElbAction::DeregisterInstancesFromLoadBalancer),
+        Action::Clb(ElbAction::AttachLoadBalancerToSubnets),
+        Action::Clb(ElbAction::DetachLoadBalancerFromSubnets),
+        Action::Clb(ElbAction::ApplySecurityGroupsToLoadBalancer),
+        Action::Clb(ElbAction::CreateLoadBalancerPolicy),
+        Action::Clb(ElbAction::SetLoadBalancerPoliciesOfListener),
+        Action::Clb(ElbAction::SetLoadBalancerPoliciesForBackendServer),
+        Action::Nlb(ElbAction::DescribeLoadBalancers),
+        Action::Nlb(ElbAction::CreateLoadBalancer),
+        Action::Nlb(ElbAction::DeleteLoadBalancer),
+        Action::Nlb(ElbAction::DescribeLoadBalancerAttributes),
+        Action::Nlb(ElbAction::ModifyLoadBalancerAttributes),
+        Action::Nlb(ElbAction::DescribeTags),
+        Action::Nlb(ElbAction::AddTags),
+        Action::Nlb(ElbAction::DescribeListeners),
+        Action::Nlb(ElbAction::CreateListener),
+        Action::Nlb(ElbAction::ModifyListener),
+        Action::Nlb(ElbAction::DeleteListener),
+        Action::Nlb(ElbAction::DescribeTargetGroups),
+        Action::Nlb(ElbAction::CreateTargetGroup),
+        Action::Nlb(ElbAction::ModifyTargetGroup),
+        Action::Nlb(ElbAction::DeleteTargetGroup),
+        Action::Nlb(ElbAction::DescribeTargetGroupAttributes),
+        Action::Nlb(ElbAction::ModifyTargetGroupAttributes),
+        Action::Nlb(ElbAction::DescribeTargetHealth),
+        Action::Nlb(ElbAction::RegisterTargets),
+        Action::Nlb(ElbAction::DeregisterTargets),
     ],
     needs_cluster_id: true,
     works_in_every_site: false,
@@ -240,6 +240,16 @@ mod tests {
 
     use super::*;
 
+    /// ELB makes these calls itself, with our rights, when it creates a load balancer.
+    const CALLED_BY_ELB: [&str; 6] = [
+        "iam:CreateServiceLinkedRole",
+        "ec2:DescribeAccountAttributes",
+        "ec2:DescribeAddresses",
+        "ec2:DescribeInternetGateways",
+        "ec2:DescribeVpcs",
+        "ec2:GetSecurityGroupsForVpc",
+    ];
+
     #[test]
     fn each_iam_policy_allows_just_what_its_controller_calls() {
         for Descriptor { name, iam, .. } in Controller::iter().map(Controller::descriptor) {
@@ -251,8 +261,7 @@ mod tests {
             let statements = policy["Statement"].as_array().unwrap();
             let actions = statements.iter().filter_map(|statement| statement["Action"].as_array()).flatten();
             let mut allowed: BTreeSet<String> = actions.map(|action| action.as_str().unwrap().into()).collect();
-            // ELB itself makes this call, for an account's first load balancer.
-            allowed.remove("iam:CreateServiceLinkedRole");
+            allowed.retain(|action| !CALLED_BY_ELB.contains(&action.as_str()));
             assert_eq!(allowed, iam.iter().map(|action| action.iam_name()).collect(), "{name}");
         }
     }

@@ -28,6 +28,8 @@ use crate::{
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+/// Any value of this label but a boolean false keeps a Node out of all load balancers.
+pub const BALANCER_EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const IMPAIRED: &str = "aws-ccm.k8s.aws/impaired";
 pub const MAINTENANCE: &str = "aws-ccm.k8s.aws/maintenance";
 pub const NODE_IP_ANNOTATION: &str = "alpha.kubernetes.io/provided-node-ip";
@@ -53,6 +55,8 @@ pub struct Node {
     pub labels: BTreeMap<Label, Arc<str>>,
     /// `None` unless the [`Scope`](super::scope::Scope) keeps them.
     pub all_labels: Option<Arc<BTreeMap<String, String>>>,
+    /// Whether its [`BALANCER_EXCLUSION_LABEL`] keeps it out of all load balancers.
+    pub is_excluded_from_balancers: bool,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
     pub pod_cidrs: Vec<IpNet>,

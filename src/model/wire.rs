@@ -120,6 +120,8 @@ impl WireNode {
             provider,
             node_ip: metadata.annotations.node_ip,
             all_labels: scope.keeps_all_labels.then(|| Arc::new(metadata.labels.clone())),
+            is_excluded_from_balancers: (metadata.labels.get(super::node::BALANCER_EXCLUSION_LABEL))
+                .is_some_and(|value| crate::text::boolean(value) != Some(false)),
             labels: (metadata.labels.into_iter())
                 .filter_map(|(key, value)| Some((Label::from_key(&key)?, share(&value))))
                 .collect(),

@@ -3,7 +3,6 @@
 
 pub mod change_queue;
 pub mod lease;
-pub mod load_balancer;
 pub mod lookup;
 pub mod network;
 pub mod node;
@@ -64,7 +63,7 @@ impl Plan {
     }
 
     /// Wakes at the next slot of `period`, and returns the start of the current one.
-    fn every(&mut self, period: Duration, now: Now) -> Instant {
+    pub fn every(&mut self, period: Duration, now: Now) -> Instant {
         let slot = now.slot(now.at, period);
         self.wake_by(slot + period);
         slot

@@ -19,6 +19,7 @@ pub async fn run<K: Clone + Ord>(
     name: &'static str,
     inbox: &Inbox<K>,
     concurrency: NonZeroUsize,
+    priority: impl Fn(&K) -> Priority,
     work: impl AsyncFn(&K) -> Result<(), Backoff>,
 ) {
     let metrics = QueueMetrics::new(name);
@@ -60,7 +61,7 @@ pub async fn run<K: Clone + Ord>(
             () = tokio::time::sleep(timing::GAUGE_PERIOD), if !running.is_empty() => continue,
         };
         for key in &due {
-            if !queue.defer(key) && queue.enqueue(key, Priority::Normal, Instant::now()) {
+            if !queue.defer(key) && queue.enqueue(key, priority(key), Instant::now()) {
                 metrics.added();
             }
         }

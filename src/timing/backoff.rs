@@ -10,11 +10,6 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// One that does not grow.
-    pub fn fixed(delay: Duration) -> Self {
-        Self { first: delay, max: delay }
-    }
-
     /// The delay after one more failure. `previous` is zero if there has been none.
     pub fn next(self, previous: Duration) -> Duration {
         previous.saturating_mul(2).min(self.max).max(self.first)

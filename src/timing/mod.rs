@@ -88,8 +88,20 @@ pub const SERVICE_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), ma
 pub const CLEANUP_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), max: Duration::from_secs(30) };
 /// For work that has not failed, but waits for something that takes seconds.
 pub const WAITING_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(2) };
-/// No sync starts from an older listing than this. Services that are synced within it share one.
-pub const MAX_BALANCER_LISTING_AGE: Duration = Duration::from_secs(5);
+/// Between questions whether the rights to Services have been granted.
+pub const RIGHTS_BACKOFF: Backoff = Backoff { first: Duration::from_secs(30), max: Duration::from_mins(5) };
+/// No sync starts from an older listing than this, however long it has waited for a worker.
+pub const MAX_LISTING_AGE: Duration = Duration::from_secs(30);
+/// How old a listing may be for a retry or a sweep. All that come within this time share one.
+pub const SHARED_LISTING_AGE: Duration = Duration::from_secs(5);
+/// No rule is revoked by an older listing than this. It allows for a slow listing, and a wait for the group's turn.
+pub const MAX_EVIDENCE_AGE: Duration = Duration::from_mins(2);
+/// How often every load balancer is read again. The manual promises a repair within ten minutes.
+pub const BALANCER_CHECK_PERIOD: Duration = Duration::from_mins(9);
+/// Between two checks of the load balancers, so that a long scale-up does not list the VPC's groups for each Node.
+pub const MIN_BALANCER_CHECK_GAP: Duration = Duration::from_secs(10);
+/// Lets the jobs of many Services share one sweep of the rules. It is shorter than [`PREVIEW_QUIET`].
+pub const SWEEP_DEBOUNCE: Duration = Duration::from_secs(1);
 /// How long the first syncs wait for the Nodes' instances, so that each load balancer gets its targets in one go.
 pub const MAX_WAIT_FOR_HOSTS: Duration = Duration::from_secs(10);
 /// Work that has waited for this long is reported, and retried like a failure.

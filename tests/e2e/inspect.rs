@@ -187,9 +187,7 @@ fn doctor_fails_only_for_real_problems_and_changes_nothing() {
         .unwrap()
         .iter()
         .filter(|check| check["status"] == "fail" && check["remedy"].is_string());
-    assert_eq!(
-        failed.map(|check| &check["name"]).collect::<Vec<_>>(),
-        ["route tables", "ec2:CreateRoute", "RBAC", "load balancers"]
-    );
+    assert_eq!(failed.map(|check| &check["name"]).collect::<Vec<_>>(), ["route tables", "ec2:CreateRoute", "RBAC"]);
+    expect(&sandbox, &format!("doctor --controllers=*,-service {}", sandbox.config("")), 1, &["web has no address"]);
     expect(&sandbox, &format!("doctor {}", sandbox.config("RoleARN = me")), 1, &["line 6: RoleARN"]);
 }

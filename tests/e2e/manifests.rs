@@ -99,14 +99,13 @@ fn the_base_and_its_full_overlays_run_under_their_own_account() {
 }
 
 #[test]
-fn load_balancers_are_one_switch_or_one_overlay_away() {
-    for from_chart in [false, true] {
+fn the_chart_and_the_manifests_serve_services_with_no_setting() {
+    for directory in ["chart", "base", "overlays/load-balancers"] {
         let sandbox = Sandbox::default();
         sandbox.ec2.lay_out_vpc();
-        let ccm = if from_chart {
-            deploy_chart(&sandbox, &json!({ "controllers.service": true }))
-        } else {
-            deploy(&sandbox, "-k", &manifests("overlays/load-balancers"))
+        let ccm = match directory {
+            "chart" => deploy_chart(&sandbox, &json!({})),
+            _ => deploy(&sandbox, "-k", &manifests(directory)),
         };
         sandbox.see_one_through();
         sandbox.plane.kubectl(&["create", "service", "loadbalancer", "web", "--tcp=80"]);

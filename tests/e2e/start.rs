@@ -28,6 +28,7 @@ fn the_metadata_service_is_asked_only_for_what_is_not_configured() {
 #[test]
 fn the_go_charts_two_arguments_are_enough() {
     let sandbox = Sandbox::default();
+    sandbox.ec2.lay_out_vpc();
     let own = sandbox.ec2.launch(M5);
     sandbox.ec2.cloud().own_instance = Some(own.id.clone());
     let service =
@@ -46,10 +47,8 @@ fn the_go_charts_two_arguments_are_enough() {
         own.provider_id()
     );
     assert_eq!(ccm.log().matches("routes stay off").count(), 1);
-    assert_has(
-        &ccm.log(),
-        &["us-west-2, from the instance metadata service", "cluster ID: demo, from this machine's", "default/web"],
-    );
+    assert_has(&ccm.log(), &["us-west-2, from the instance metadata service", "cluster ID: demo, from this machine's"]);
+    sandbox.event("web", "Normal EnsuredLoadBalancer");
 
     sandbox.ec2.edit(&own, |own| own.tags.clear());
     assert_has(&last_words(&mut command()), &["KubernetesClusterID", "kubernetes.io/cluster/NAME"]);

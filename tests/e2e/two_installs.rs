@@ -14,7 +14,10 @@ fn a_labeler_stands_down_while_a_full_install_leads() {
     wait::until("the labeler to stand down", || labeler.log().contains("node-topology-controller stands down"));
     let asked = sandbox.ec2.calls(TOPOLOGY).len();
     wait::holds(2, "the labeler asks nothing", || sandbox.ec2.calls(TOPOLOGY).len() == asked);
-    assert_has(&stdout_of(sandbox.command().args(["doctor", &sandbox.config("")])), &["node-health, as the leader"]);
+    assert_has(
+        &stdout_of(sandbox.command().args(["doctor", &sandbox.config("")])),
+        &["node-health, service, as the leader"],
+    );
 
     full.signal(Signal::TERM);
     wait::some("the full install to exit", || full.exit_status());

@@ -14,7 +14,7 @@ use crate::{
         MINUTE, SECOND, World,
         machines::P5,
         services::SOURCE_RANGES,
-        sites::{Site, USER_GROUPS},
+        sites::{NARROW_USER_GROUP, Site},
     },
 };
 
@@ -28,6 +28,7 @@ const SERVICE: usize = 0;
 fn crash_at_every_write(more_config: &str, steps: &[Step]) {
     let play = async |sim: &Sim, crash_point: Option<usize>| {
         sim.world().launch_anchor(Site::Home);
+        sim.world().let_the_neighbour_move_in();
         sim.world().sites.home().cloud().elb.lag = SECOND * 5;
         sim.deploy(&Install { more_config: more_config.into(), ..Install::full() }, 2);
         sim.converge().await;
@@ -96,7 +97,7 @@ fn a_classic_load_balancer_is_made_changed_and_deleted() {
                 world.set_source_ranges(SERVICE, &SOURCE_RANGES);
                 world.set_certificate(SERVICE, CERTIFICATE);
             },
-            |world| world.annotate(SERVICE, &[("security-groups", USER_GROUPS[0])]),
+            |world| world.annotate(SERVICE, &[("security-groups", NARROW_USER_GROUP)]),
             |world| world.delete_service(SERVICE),
         ],
     );
@@ -113,6 +114,23 @@ fn a_network_load_balancer_is_made_changed_and_deleted() {
                 world.replace_port(SERVICE, 443, true);
             },
             |world| world.delete_service(SERVICE),
+        ],
+    );
+}
+
+#[test]
+fn two_network_load_balancers_share_a_health_rule_and_one_is_replaced_by_a_cluster_ip_service() {
+    crash_at_every_write(
+        "",
+        &[
+            |world| {
+                for _ in 0..2 {
+                    world.create_service(&[("type", "nlb"), ("healthcheck-port", "10257")], &[]);
+                }
+            },
+            |world| world.make_cluster_ip(SERVICE, true),
+            |world| world.annotate(SERVICE + 1, &[("healthcheck-port", "traffic-port")]),
+            |world| world.delete_service(SERVICE + 1),
         ],
     );
 }

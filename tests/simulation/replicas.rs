@@ -21,12 +21,8 @@ use crate::{
 pub const MAIN_LEASE: &str = "cloud-controller-manager";
 pub const LABELER_LEASE: &str = "aws-ccm-topology";
 /// The flags for every controller there is.
-pub const ALL_CONTROLLERS: [&str; 4] = [
-    "--controllers=*,service,nodeipam,tagging",
-    "--allocate-node-cidrs",
-    "--cluster-cidr=10.244.0.0/16",
-    "--tags=team=ml",
-];
+pub const ALL_CONTROLLERS: [&str; 4] =
+    ["--controllers=*,nodeipam,tagging", "--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/16", "--tags=team=ml"];
 /// The only errors with which a process may end. Each makes way for another replica.
 const ORDERLY_EXITS: [&str; 2] = ["lost the Lease", "cannot follow Nodes"];
 /// After a pause the task that keeps the Lease wakes this much later than the controllers, which is the worst order.

@@ -1,20 +1,12 @@
 //! Running one script in a world of its own.
 
-use std::{
-    any::Any,
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    panic::AssertUnwindSafe,
-    sync::Arc,
-    time::Duration,
-};
+use std::{any::Any, collections::BTreeMap, fmt, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    invariants::balancers::BalancerInvariant,
     trace::Trace,
     world::{World, faults::Fault},
 };
@@ -33,8 +25,6 @@ pub struct Report {
     pub simulated: Duration,
     /// How often each fault has struck.
     pub faults: BTreeMap<Fault, u64>,
-    /// The tolerated invariants that it has breached.
-    pub breached: BTreeSet<BalancerInvariant>,
     pub digest: u64,
 }
 
@@ -83,12 +73,7 @@ async fn run_here(seed: u64, script: impl AsyncFnOnce(&Sim)) -> Result<Report, F
     let mut world = sim.world();
     match world.failure.take() {
         Some(cause) => Err(Failure { seed, cause, last_steps: trace.last_steps() }),
-        None => Ok(Report {
-            simulated: trace.elapsed(),
-            faults: world.strikes.clone(),
-            breached: world.breached.clone(),
-            digest: trace.digest(),
-        }),
+        None => Ok(Report { simulated: trace.elapsed(), faults: world.strikes.clone(), digest: trace.digest() }),
     }
 }
 

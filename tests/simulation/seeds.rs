@@ -61,7 +61,6 @@ fn every_seed_holds() {
     let count = setting("SEEDS", DEFAULT_SEEDS);
     let mut simulated = Duration::ZERO;
     let mut faults: BTreeMap<Fault, u64> = Fault::iter().map(|fault| (fault, 0)).collect();
-    let mut breaches = BTreeMap::<_, u64>::new();
     let mut digest = DefaultHasher::new();
     for outcome in run_storms(&(first..first + count)).into_values() {
         let report = outcome.unwrap_or_else(|failure| {
@@ -69,9 +68,6 @@ fn every_seed_holds() {
         });
         simulated += report.simulated;
         report.digest.hash(&mut digest);
-        for invariant in report.breached {
-            *breaches.entry(invariant).or_default() += 1;
-        }
         for (fault, strikes) in report.faults {
             *faults.entry(fault).or_default() += strikes;
         }
@@ -79,9 +75,7 @@ fn every_seed_holds() {
     let absent: Vec<_> = faults.iter().filter(|(_, strikes)| **strikes == 0).collect();
     assert!(absent.is_empty() || count < SEEDS_FOR_EVERY_FAULT, "these faults have never struck: {absent:?}");
 
-    let faults = faults.iter().map(|(fault, strikes)| format!("{fault}={strikes}"));
-    let breaches = breaches.iter().map(|(invariant, seeds)| format!("tolerated:{invariant}={seeds}"));
-    let counts: Vec<String> = faults.chain(breaches).collect();
+    let counts: Vec<String> = faults.iter().map(|(fault, strikes)| format!("{fault}={strikes}")).collect();
     let hours = simulated.as_secs_f64() / 3600.0;
     let summary = format!("seeds={count} simulated={hours:.1}h {} digest={:016x}", counts.join(" "), digest.finish());
     // `make simulate` prints this file last, after the test harness has had its say.

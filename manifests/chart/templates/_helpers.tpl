@@ -16,7 +16,9 @@ with a block of values that is absent.
 */}}
 {{- define "aws-ccm.switches" -}}
 {{- $on := deepCopy (.Values.controllers | default (dict "cloudNode" true "lifecycle" true "topology" true)) }}
-{{- if not (kindIs "bool" $on.health) }}{{ $_ := set $on "health" (not (not $on.cloudNode)) }}{{ end }}
+{{- range list "health" "service" }}
+{{- if not (kindIs "bool" (get $on .)) }}{{ $_ := set $on . (not (not $on.cloudNode)) }}{{ end }}
+{{- end }}
 {{- toJson $on }}
 {{- end }}
 

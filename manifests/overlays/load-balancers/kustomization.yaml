@@ -1,4 +1,5 @@
-# The default controllers, and load balancers for Services. No Go CCM may run its service controller beside this.
+# The base, with the load balancer controller named. A mistake in its settings then fails the start, and is no mere
+# warning.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -7,7 +8,3 @@ patches:
   - target: {kind: Deployment}
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --controllers=service-lb-controller}
-  - target: {kind: ClusterRole}
-    patch: |
-      - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [services], verbs: [watch]}}
-      - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [services/status], verbs: [patch]}}

@@ -26,6 +26,8 @@ patches:
     patch: |
       - {op: test, path: /rules/0/resources, value: [nodes]}
       - {op: replace, path: /rules/0/verbs, value: [get, list, watch, patch]}
+      - {op: test, path: /rules/6/resources, value: [services/status]}
+      - {op: remove, path: /rules/6}
       - {op: test, path: /rules/5/resources, value: [services]}
       - {op: remove, path: /rules/5}
   - target: {kind: Role}

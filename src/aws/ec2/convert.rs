@@ -1,5 +1,6 @@
 //! From the SDK's types, in which everything is optional, to ours.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use aws_sdk_ec2::types as sdk;
@@ -8,7 +9,6 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{
     model::{
-        balancer::Tags,
         capacity::{CapacityType, Purchase},
         ids::{BlockId, ClusterId, InstanceId, SecurityGroupId, Zone},
         instance::{Instance, Interface},
@@ -94,7 +94,7 @@ fn security_groups(instance: &sdk::Instance) -> Vec<SecurityGroupId> {
     ids
 }
 
-pub fn tags(tags: &[sdk::Tag]) -> Tags {
+pub fn tags(tags: &[sdk::Tag]) -> BTreeMap<String, String> {
     tags.iter().filter_map(|tag| Some((tag.key()?.into(), tag.value().unwrap_or_default().into()))).collect()
 }
 

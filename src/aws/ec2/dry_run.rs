@@ -71,8 +71,8 @@ impl Ec2 {
             | Action::DeleteSecurityGroup
             | Action::AuthorizeSecurityGroupIngress
             | Action::RevokeSecurityGroupIngress
-            | Action::Classic(_)
-            | Action::Network(_) => return None,
+            | Action::Clb(_)
+            | Action::Nlb(_) => return None,
             // No policy can deny it.
             Action::GetCallerIdentity => Ok(()),
             Action::CreateTags => dry!(sdk.create_tags().resources(instance).tags(tag)),

@@ -15,7 +15,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Ec2, LARGEST_PAGE, convert, filter, texts};
+use super::{Ec2, LARGEST_PAGE, MAX_FILTER_VALUES, convert, filter, texts};
 use crate::{
     aws::{Token, lookup_queue::LookupQueue, paging::Page, quotas},
     metrics::{METRICS, Source},
@@ -32,8 +32,6 @@ use crate::{
     runtime::inbox::Subscribers,
 };
 
-/// EC2's limit for all filters of a call together.
-const MAX_FILTER_VALUES: usize = 200;
 const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
 const IDS_PER_CALL: usize = MAX_FILTER_VALUES - witnesses::COUNT;
 /// Half a full call, because nothing else runs while a reply is parsed, and no Node waits for these.

@@ -1,15 +1,13 @@
 //! The calls to EC2, with a module for each kind of resource.
 
 pub mod capacity;
-mod convert;
+pub mod convert;
 pub mod dry_run;
 mod health;
 pub mod instances;
 mod managed;
 pub mod routes;
-mod security_groups;
 pub mod statuses;
-mod subnets;
 pub mod tags;
 pub mod topology;
 pub mod zones;
@@ -27,13 +25,15 @@ use crate::{
 };
 
 /// The largest page that most of EC2's listings allow.
-const LARGEST_PAGE: i32 = 1000;
+pub const LARGEST_PAGE: i32 = 1000;
 /// The largest page that DescribeRouteTables allows.
-const LARGEST_TABLE_PAGE: i32 = 100;
+pub const LARGEST_TABLE_PAGE: i32 = 100;
+/// EC2's limit for all filters of a call together.
+pub const MAX_FILTER_VALUES: usize = 200;
 
 /// The EC2 client of one site.
 pub struct Ec2 {
-    sdk: aws_sdk_ec2::Client,
+    pub sdk: aws_sdk_ec2::Client,
     pub caller: Arc<Caller>,
     /// The actions for which EC2 has rejected the parameter that asks for managed instances.
     skip_managed_until: Mutex<BTreeMap<Action, Instant>>,
@@ -50,7 +50,7 @@ impl Ec2 {
     }
 }
 
-fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter {
+pub fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter {
     Filter::builder().name(name).set_values(Some(texts(values))).build()
 }
 

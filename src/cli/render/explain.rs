@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::health;
 use crate::{
-    fleet::diagnosis::{Cause, DatedTaint, Diagnosis, Neighbours, Phase, Record},
+    fleet::diagnosis::{Cause, DatedTaint, Diagnosis, Neighbours, Phase, Record, service::ServiceDiagnosis},
     model::{
         node::{OUT_OF_SERVICE, SHUTDOWN, UNINITIALIZED},
         time,
@@ -38,7 +38,33 @@ pub fn render(diagnosis: &Diagnosis, now: Timestamp) -> String {
     rows.extend(diagnosis.events.iter().take(EVENTS_SHOWN).map(|event| ("Event", event_text(event, diagnosis, now))));
     rows.extend(place(diagnosis));
 
-    let mut text = heading(diagnosis);
+    with_rows(heading(diagnosis), rows)
+}
+
+pub fn render_service(service: &ServiceDiagnosis, now: Timestamp) -> String {
+    let mut rows = vec![("State", service.phase.to_string())];
+    rows.extend(service.hostname.clone().map(|hostname| ("Address", hostname)));
+    if let Some(request) = &service.asks_for {
+        let scheme = if request.internal { "an internal" } else { "a public" };
+        let clients =
+            if request.source_ranges.is_empty() { "anybody".into() } else { text::list(&request.source_ranges) };
+        rows.push(("Asks for", format!("{scheme} {}, named {}", request.kind, service.load_balancer_name)));
+        rows.push(("Ports", text::list(&request.ports)));
+        rows.push(("Clients", clients));
+    }
+    if service.asks_for.is_some() || service.targets > 0 {
+        rows.push(("Targets", count(service.targets, "Node")));
+    }
+    rows.extend(service.left_out.iter().map(|(why, nodes)| ("Left out", format!("{}: {why}", count(*nodes, "Node")))));
+    rows.extend(service.causes.iter().map(|cause| ("Cause", cause.clone())));
+    for Record { reason, message, time, .. } in service.events.iter().take(EVENTS_SHOWN) {
+        let event = format!("{reason}, {} ago", time::brief(time::between(*time, now)));
+        rows.push(("Event", if service.causes.contains(message) { event } else { format!("{event}: {message}") }));
+    }
+    with_rows(printable(&format!("Service {}/{}", service.namespace, service.name)) + "\n", rows)
+}
+
+fn with_rows(mut text: String, rows: Vec<(&str, String)>) -> String {
     for (label, value) in rows {
         text += &format!("  {label:8} {}\n", printable(&value));
     }

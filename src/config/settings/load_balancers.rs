@@ -6,8 +6,7 @@ use anyhow::Context;
 
 use crate::{
     config::{cloud::CloudConfig, flags::BalancerFlags},
-    model::balancer::ListingLag,
-    plan::load_balancer::BalancerPolicy,
+    load_balancer::{schedule::ListingLag, spec::policy::BalancerPolicy},
 };
 
 #[derive(Clone, Debug)]

@@ -73,12 +73,22 @@ impl Settings {
     pub fn load(flags: &Flags) -> anyhow::Result<Self> {
         ensure!(flags.dry_run || !flags.once, "--once is for a preview; add --dry-run");
         let cloud_config_path = given(&flags.cloud_config).map(PathBuf::from);
-        let cloud = match &cloud_config_path {
+        let mut cloud = match &cloud_config_path {
             Some(path) => CloudConfig::read(path)?,
             None => CloudConfig::default(),
         };
         let mut remarks = Vec::new();
-        let Selection { enabled: controllers, named } = enabled_controllers(flags, &mut remarks)?;
+        let Selection { enabled: mut controllers, named } = enabled_controllers(flags, &mut remarks)?;
+        let is_for_services = controllers.contains(&Controller::LoadBalancer);
+        let balancers = match is_for_services.then(|| BalancerSettings::new(&flags.balancers, &cloud)).transpose() {
+            // A mistake in what only load balancers use must not keep the Nodes from being served.
+            Err(error) if !named.contains(&Controller::LoadBalancer) => {
+                cloud.warnings.push(format!("service-lb-controller stays off: {error:#}"));
+                controllers.remove(&Controller::LoadBalancer);
+                None
+            }
+            outcome => outcome?,
+        };
         let is_on = |controller: Controller| controllers.contains(&controller);
         if !cloud.sites.is_empty() && is_on(Controller::Route) {
             remarks.push("only the home site's Nodes get routes");
@@ -116,9 +126,7 @@ impl Settings {
             routes: is_on(Controller::Route).then(|| RouteSettings::new(&flags.network)).transpose()?,
             allocator: is_on(Controller::Ipam).then(|| network::allocator(&flags.network)).transpose()?,
             tagging: is_on(Controller::Tagging).then(|| TaggingSettings::new(&flags.tagging)).transpose()?,
-            balancers: is_on(Controller::LoadBalancer)
-                .then(|| BalancerSettings::new(&flags.balancers, &cloud))
-                .transpose()?,
+            balancers,
             election,
             main_lease_namespace: stands_down.then(|| flags.election.leader_elect_resource_namespace.clone()),
             named_controllers: named,

@@ -2,6 +2,7 @@
 
 mod causes;
 pub mod names;
+pub mod service;
 
 use std::cmp::Reverse;
 

@@ -32,7 +32,7 @@ pub enum CacheEvent<'a> {
 type Observer = Box<dyn Fn(&CacheEvent<'_>) + Send>;
 
 pub struct NodeCache {
-    scope: Scope,
+    scope: RwLock<Scope>,
     state: RwLock<State>,
     observers: Mutex<Vec<Observer>>,
     pub freshness: Freshness,
@@ -102,7 +102,19 @@ pub enum Origin {
 
 impl NodeCache {
     pub fn new(scope: Scope) -> Self {
-        Self { scope, state: RwLock::default(), observers: Mutex::default(), freshness: Freshness::default() }
+        Self {
+            scope: RwLock::new(scope),
+            state: RwLock::default(),
+            observers: Mutex::default(),
+            freshness: Freshness::default(),
+        }
+    }
+
+    /// Keeps every label of every Node from now on. That costs memory, and one more listing.
+    pub fn keep_all_labels(&self) {
+        if !std::mem::replace(&mut self.scope.write().keeps_all_labels, true) {
+            self.freshness.want_listing();
+        }
     }
 
     pub fn get(&self, name: &NodeName) -> Option<Arc<Node>> {
@@ -153,7 +165,7 @@ impl NodeCache {
     }
 
     pub(super) fn store(&self, wire: WireNode, origin: Origin) -> Arc<Node> {
-        let node = wire.into_node(&self.scope, Instant::now());
+        let node = wire.into_node(&self.scope.read(), Instant::now());
         if !self.state.read().accepts(&node, origin) {
             return Arc::new(node);
         }

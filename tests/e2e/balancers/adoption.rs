@@ -111,6 +111,11 @@ fn the_go_ccms_load_balancers_are_adopted_with_no_write_and_can_be_deleted() {
     let cluster = Cluster::new();
     let before = cluster.aws();
     let services = [go_classic(&cluster), go_network(&cluster)];
+    // Release 0.1.0 kept notes in these annotations.
+    let notes = json!({ "aws-ccm.k8s.aws/to-clean-up": NODE_GROUP, "aws-ccm.k8s.aws/rules-of-gone": "" });
+    for service in &services {
+        cluster.edit(service, json!({ "metadata": { "annotations": notes } }));
+    }
     let stored = services.each_ref().map(|service| cluster.get(service));
     assert_has(&preview(&cluster), &["would change nothing"]);
 
@@ -132,7 +137,11 @@ fn a_preview_shows_what_would_be_made_and_makes_nothing() {
     let stored = cluster.get(&new);
     assert_has(
         &preview(&cluster),
-        &["public Network Load Balancer in subnet-a, subnet-b", &cluster.nodes[1].id, "idle timeout 90s"],
+        &[
+            "public Network Load Balancer in subnet-a, subnet-b",
+            &cluster.nodes[1].id,
+            "ConnectionSettings.IdleTimeout=90",
+        ],
     );
     assert_eq!((cluster.aws_writes(), cluster.get(&new)), (Vec::new(), stored));
 }
@@ -184,7 +193,7 @@ fn an_impaired_load_balancer_keeps_its_hostname_and_a_failed_one_is_reported() {
     assert!(cluster.events("network").iter().all(|event| event.starts_with("Normal")));
 
     set_state("failed");
-    cluster.annotate(&web, &[("unknown", "edit")]);
+    cluster.annotate(&web, &[("healthcheck-interval", "10")]);
     assert_has(&cluster.event("network", "Warning UnAvailableLoadBalancer"), &["could not set the load balancer up"]);
 }
 
@@ -202,7 +211,8 @@ fn a_change_of_kind_is_refused_and_the_targets_stay_current() {
     // An older Go CCM would have made the second one.
     let second = Network { balancer: in_both_zones(), state: "active", ..Network::default() };
     cluster.ec2.cloud().elb.now.networks.insert(web.balancer.clone(), second);
-    cluster.annotate(&web, &[("unknown", "edit")]);
+    cluster.annotate(&web, &[("connection-idle-timeout", "90")]);
+    wait::until("the refusal", || cluster.events("classic").concat().contains("Both a Classic and a Network"));
     cluster.await_targets(&web, &[&cluster.nodes[0], &cluster.nodes[1], &cluster.join(M5)]);
     assert_eq!(cluster.hostname(&web), hostname);
 

@@ -93,8 +93,9 @@ fn one_job_at_a_time_works_from_the_newest_copy_and_makes_nothing_for_a_terminat
     cluster.ec2.cloud().latency = std::time::Duration::from_millis(200);
     let first_port = cluster.get(&web).unwrap()["spec"]["ports"][0].take();
     for port in 82..86 {
+        let created = cluster.ec2.calls("CreateTargetGroup").len();
         cluster.edit(&web, json!({ "spec": { "ports": [first_port, ports(&[port])["ports"][0]] } }));
-        await_calls(&cluster, "DescribeListeners", 1);
+        wait::until("the sync to begin", || cluster.ec2.calls("CreateTargetGroup").len() > created);
         cluster.join(M5);
     }
     wait::until("only the newest ports", || {

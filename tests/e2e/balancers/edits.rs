@@ -36,7 +36,7 @@ fn a_health_check_changes_in_place_or_else_the_new_target_group_is_prepared_firs
 }
 
 #[test]
-fn a_classic_certificate_is_swapped_in_place_and_a_bad_one_is_tried_only_once() {
+fn a_classic_certificate_is_swapped_in_place_and_a_bad_one_is_given_up() {
     let cluster = Cluster::new();
     let _ccm = cluster.run();
     let web = cluster.serve("web", &[("ssl-cert", CERTIFICATE)], json!({}));
@@ -50,10 +50,9 @@ fn a_classic_certificate_is_swapped_in_place_and_a_bad_one_is_tried_only_once() 
     cluster.heal();
     cluster.unwatch(&web, 80);
     cluster.annotate(&web, &[("ssl-cert", "arn:mistyped")]);
-    assert_has(&cluster.event("web", FAILED), &["CertificateNotFound", "Port 80 keeps its listener"]);
-    cluster.watch(&web, 80);
-    await_calls(&cluster, "DescribeLoadBalancerAttributes", 2);
-    assert_eq!((certificate(), cluster.ec2.calls("DeleteLoadBalancerListeners").len()), (renewed, 1));
+    assert_has(&cluster.event("web", FAILED), &["CertificateNotFound"]);
+    wait::within(90, "the last try", || cluster.events("web").concat().contains("Port 80 keeps its listener"));
+    assert_eq!((certificate(), cluster.ec2.calls("DeleteLoadBalancerListeners").len()), (renewed, 3));
 }
 
 #[test]
@@ -118,6 +117,9 @@ fn a_load_balancer_stays_where_it_is_unless_it_must_move_and_is_never_made_again
     cluster.ec2.add_subnet("subnet-c", "us-west-2c", cluster_tags());
     cluster.annotate(&classic, &[("internal", "true")]);
     assert_has(&cluster.event("classic", IGNORED), &["STILL PUBLIC"]);
+    assert_has(&cluster.event("classic", FAILED), &["only edits that narrow access"]);
+    assert_eq!(subnets(), ["subnet-a", "subnet-b"]);
+    cluster.annotate(&classic, &[("internal", "false")]);
     wait::until("the new zone", || subnets() == ["subnet-a", "subnet-b", "subnet-c"]);
     cluster.annotate(&classic, &[("subnets", "subnet-0")]);
     wait::until("the move", || subnets() == ["subnet-0"]);

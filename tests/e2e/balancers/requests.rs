@@ -71,10 +71,48 @@ fn doctor_checks_the_rights_for_load_balancers() {
 }
 
 #[test]
+fn doctor_compares_targets_and_rules_with_the_default_quotas() {
+    let cluster = Cluster::new();
+    cluster.create("web", &[NLB, ("cross-zone-load-balancing-enabled", "true")], ports(&Vec::from_iter(1..=200)));
+    for node in &cluster.nodes {
+        cluster.set_ready(&node.dns, true);
+    }
+    let rules = (1000..1055).map(|port| Rule::tcp(port, ANYWHERE));
+    cluster.ec2.add_group("sg-crowded", cluster_tags(), rules);
+    let output = cluster.command().args(["doctor", CONTROLLERS, &cluster.config("")]).output().unwrap();
+    assert_has(
+        &String::from_utf8(output.stdout).unwrap(),
+        &["default/web has 400, and AWS's default quota is 500", "sg-crowded has 55, and AWS's default quota is 60"],
+    );
+}
+
+#[test]
+fn explain_tells_what_a_service_asks_for_and_what_stands_in_the_way() {
+    let cluster = Cluster::new();
+    let explain = |arguments: &[&str]| stdout_of(cluster.command().arg("explain").args(arguments));
+    let web = cluster.create("web", &[NLB], json!({ "loadBalancerSourceRanges": ["192.0.2.0/24"] }));
+    assert_has(&explain(&["service/web"]), &["waiting for its load balancer", "No aws-ccm holds a Lease"]);
+
+    let _ccm = cluster.start(&[CONTROLLERS, SHORT_LAG, "--leader-elect"]);
+    wait::until("the sync", || cluster.syncs(&web) == 1);
+    let text = explain(&["-n", "default", "svc/web"]);
+    assert_has(&text, &["served", "a public Network Load Balancer", &web.balancer, "192.0.2.0/24", "2 Nodes"]);
+    assert!(!text.contains("Cause"), "{text}");
+
+    cluster.ec2.fail("ModifyTargetGroup", elb::DENIED);
+    cluster.annotate(&web, &[("healthcheck-interval", "10")]);
+    cluster.event("web", FAILED);
+    let report: Value = serde_json::from_str(&explain(&["service/web", "-o", "json"])).unwrap();
+    assert_eq!(report["services"][0]["phase"], "Failing");
+    assert_has(&report["services"][0]["causes"].to_string(), &["elasticloadbalancing:ModifyTargetGroup"]);
+    assert_has(&last_words(cluster.command().args(["explain", "service/other"])), &["there is no Service"]);
+}
+
+#[test]
 fn without_the_controller_services_are_neither_watched_nor_served() {
     let cluster = Cluster::new();
     let web = cluster.create("web", &[], json!({}));
-    let ccm = cluster.start(&[]);
+    let ccm = cluster.start(&["--controllers=*,-service"]);
     cluster.see_one_through();
     wait::until("the warning", || ccm.log().contains("service-lb-controller is off"));
     drop(ccm);

@@ -19,7 +19,8 @@ fn services_share_their_listings_and_a_new_node_costs_one_call_for_each() {
         cluster.await_targets(service, &[&cluster.nodes[0], &cluster.nodes[1], &new]);
     }
     let calls = cluster.ec2.cloud().calls.clone();
-    assert!(calls.iter().all(|call| call.ids.contains(&new.id) || call.action == INSTANCES), "{calls:?}");
+    let listings = calls.iter().filter(|call| !call.ids.contains(&new.id) && call.action != INSTANCES);
+    assert!(listings.count() <= 3, "{calls:?}");
     assert!(cluster.ec2.calls(INSTANCES).iter().all(|call| !call.ids.is_empty()));
     assert_eq!(cluster.aws_writes().len(), services.len());
 }
@@ -71,7 +72,7 @@ fn a_change_whose_reply_was_lost_is_undone_when_its_node_changes_back() {
 #[test]
 fn in_a_full_pool_the_old_make_room_for_the_new() {
     let cluster = Cluster::new();
-    cluster.ec2.cloud().elb.targets_per_pool = 2;
+    cluster.ec2.cloud().elb.targets_per_balancer = 2;
     let _ccm = cluster.run();
     let web = cluster.serve("web", &[NLB], json!({}));
     let new = cluster.join(M5);

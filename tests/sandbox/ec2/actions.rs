@@ -49,7 +49,7 @@ impl Cloud {
             "DescribeCapacityBlockStatus" => self.describe_block_status(query),
             "DescribeRouteTables" => self.describe_tables(query),
             "DescribeSubnets" => Ok(self.describe_subnets()),
-            "DescribeSecurityGroups" => Ok(self.describe_groups()),
+            "DescribeSecurityGroups" => Ok(self.describe_groups(query)),
             "CreateSecurityGroup" => self.create_group(query),
             "DeleteSecurityGroup" => self.delete_group(query),
             "AuthorizeSecurityGroupIngress" => self.authorize(query),

@@ -30,6 +30,8 @@ pub struct Group {
     pub tags: Tags,
     /// Each with its description.
     pub rules: BTreeMap<Rule, String>,
+    /// True if it was made in another VPC, and is only associated with ours.
+    pub is_from_another_vpc: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,7 +83,7 @@ impl Ec2 {
 
     pub fn add_group(&self, id: &str, tags: Tags, rules: impl IntoIterator<Item = Rule>) {
         let rules = rules.into_iter().map(|rule| (rule, String::new())).collect();
-        let group = Group { name: id.into(), description: "made by hand".into(), tags, rules };
+        let group = Group { name: id.into(), description: "made by hand".into(), tags, rules, ..Group::default() };
         self.cloud().elb.now.groups.insert(id.into(), group);
     }
 
@@ -114,14 +116,20 @@ impl Cloud {
         json!({ "subnetSet": self.subnets.iter().rev().map(describe).collect::<Value>() })
     }
 
-    pub(super) fn describe_groups(&self) -> Value {
+    pub(super) fn describe_groups(&self, query: &Query) -> Value {
+        let filters = query.filters();
+        let matches = |&(id, group): &(&String, &Group)| {
+            filters
+                .iter()
+                .all(|(name, values)| if name == "group-id" { values.contains(id) } else { !group.is_from_another_vpc })
+        };
         let describe = |(id, group): (&String, &Group)| {
             json!({
                 "groupId": id, "groupName": group.name, "groupDescription": group.description,
                 "tagSet": tag_set(&group.tags), "ipPermissions": merged_permissions(group),
             })
         };
-        json!({ "securityGroupInfo": self.elb.listed().groups.iter().map(describe).collect::<Value>() })
+        json!({ "securityGroupInfo": self.elb.listed().groups.iter().filter(matches).map(describe).collect::<Value>() })
     }
 
     pub(super) fn create_group(&mut self, query: &Query) -> Answer {
@@ -134,7 +142,7 @@ impl Cloud {
             name: name.into(),
             description: query.require("GroupDescription")?.into(),
             tags: query.pairs("TagSpecification.1.Tag"),
-            rules: BTreeMap::new(),
+            ..Group::default()
         };
         self.elb.now.groups.insert(id.clone(), group);
         Ok(json!({ "groupId": id }))
@@ -193,14 +201,14 @@ impl Cloud {
 fn merged_permissions(group: &Group) -> Value {
     let rules = Vec::from_iter(&group.rules);
     let entry = |same: &[(&Rule, &String)]| {
-        let sources = |key: &str, are_groups: bool| -> Value {
-            let wanted = same.iter().filter(|(rule, _)| rule.source.starts_with("sg-") == are_groups);
+        let sources = |key: &str, sign: &str| -> Value {
+            let wanted = same.iter().filter(|(rule, _)| rule.source.contains(sign));
             wanted.map(|(rule, description)| json!({ key: rule.source, "description": description })).collect()
         };
         let Rule { protocol, ports, .. } = same[0].0;
         json!({
             "ipProtocol": protocol, "fromPort": ports.map(|(from, _)| from), "toPort": ports.map(|(_, to)| to),
-            "ipRanges": sources("cidrIp", false), "groups": sources("groupId", true),
+            "ipRanges": sources("cidrIp", "."), "ipv6Ranges": sources("cidrIpv6", ":"), "groups": sources("groupId", "sg-"),
         })
     };
     rules.chunk_by(|(a, _), (b, _)| (&a.protocol, a.ports) == (&b.protocol, b.ports)).map(entry).collect()
@@ -213,14 +221,14 @@ fn permissions(query: &Query) -> Result<Vec<(Rule, String)>, Refusal> {
         let protocol = permission.require("IpProtocol")?;
         let ports = match protocol {
             "-1" => None,
-            "tcp" | "udp" | "icmp" => Some((permission.number("FromPort")?, permission.number("ToPort")?)),
+            "tcp" | "udp" | "icmp" | "icmpv6" => Some((permission.number("FromPort")?, permission.number("ToPort")?)),
             _ => return refuse("InvalidParameterValue", format!("invalid protocol {protocol}")),
         };
-        for entry in permission.structs("IpRanges").into_iter().chain(permission.structs("Groups")) {
+        for entry in ["IpRanges", "Ipv6Ranges", "Groups"].into_iter().flat_map(|name| permission.structs(name)) {
             let source = match entry.get("CidrIp") {
                 Some(range) if range.parse::<Ipv4Net>().is_err() => return refuse("InvalidParameterValue", range),
                 Some(range) => range,
-                None => entry.require("GroupId")?,
+                None => entry.get("CidrIpv6").map_or_else(|| entry.require("GroupId"), Ok)?,
             };
             let rule = Rule { protocol: protocol.into(), ports, source: source.into() };
             rules.push((rule, entry.get("Description").unwrap_or_default().into()));

@@ -6,22 +6,23 @@ use serde_json::Value;
 
 use super::{AFTER_A_BACKOFF, AFTER_A_ROUTINE_CHECK, Differences};
 use crate::{
-    invariants::balancers::BalancerInvariant::{EveryServiceServed, NothingLeftBehind},
     sandbox::ec2::elb::Resources,
     world::{
         World,
-        services::{self, INSIDER, OUTSIDER, ServiceId, UNREADABLE_INTERVAL, annotation},
-        sites::{Site, Sites},
+        services::{self, INSIDER, OUTSIDER, ServiceId, annotation},
+        sites::{NARROW_USER_GROUP, OPEN_USER_GROUP, Site},
     },
 };
 
 pub fn compare(world: &World, differences: &mut Differences) {
     for (id, stored) in world.live_services() {
-        if annotation(stored, "healthcheck-interval") != UNREADABLE_INTERVAL {
-            differences.add_breaches(EveryServiceServed, |found| compare_service(world, id, stored, found));
+        if world.is_refused(id) {
+            compare_refused_service(world, id, stored, differences);
+        } else {
+            compare_service(world, id, stored, differences);
         }
     }
-    differences.add_breaches(NothingLeftBehind, |found| look_for_leftovers(world, found));
+    look_for_leftovers(world, differences);
 }
 
 fn look_for_leftovers(world: &World, differences: &mut Differences) {
@@ -33,9 +34,13 @@ fn look_for_leftovers(world: &World, differences: &mut Differences) {
         differences.expect(is_released, AFTER_A_BACKOFF, &service.name, "have lost its finalizer");
         differences.expect(is_gone, AFTER_A_BACKOFF, &service.name, "have left no load balancer");
     }
+    for stored in world.api.all("services").filter(|stored| stored["spec"]["type"] == "ClusterIP") {
+        let name = stored["metadata"]["name"].as_str().unwrap();
+        differences.expect(stored["metadata"]["finalizers"].is_null(), AFTER_A_BACKOFF, name, "have no finalizer");
+    }
     if world.live_services().next().is_none() && !world.services.is_empty() {
-        let untouched = Sites::lay_out().home().cloud().elb.now.clone();
-        differences.expect(resources == untouched, AFTER_A_BACKOFF, &format!("{resources:?}"), "be as at the start");
+        let is_untouched = resources == world.sites.foreign_resources;
+        differences.expect(is_untouched, AFTER_A_BACKOFF, &format!("{resources:?}"), "be as at the start");
     }
 }
 
@@ -57,7 +62,35 @@ fn compare_service(world: &World, id: ServiceId, stored: &Value, differences: &m
         let reached = cloud.reached_from(INSIDER, &service.balancer, port).unwrap_or_default();
         expect(reached == targets, &format!("reach {targets:?} on port {port}, and not {reached:?}"));
         let is_open_to_all = cloud.reached_from(OUTSIDER, &service.balancer, port).is_ok();
-        expect(is_open_to_all == services::admits_outsider(stored), &format!("have port {port} just as open as asked"));
+        expect(is_open_to_all == asks_to_be_open(stored), &format!("have port {port} just as open as asked"));
+    }
+}
+
+/// A user's group decides in place of the source ranges.
+fn asks_to_be_open(stored: &Value) -> bool {
+    match annotation(stored, "security-groups") {
+        OPEN_USER_GROUP => true,
+        NARROW_USER_GROUP => false,
+        _ => !services::limits_its_clients(stored),
+    }
+}
+
+/// Its load balancer may lack much, but it must be as narrow as asked, and a port that works must have all targets.
+fn compare_refused_service(world: &World, id: ServiceId, stored: &Value, differences: &mut Differences) {
+    let Some(balancer) = world.balancer_of(id) else { return };
+    let (service, targets) = (&world.services[id], targets(world));
+    let cloud = world.sites.home().cloud();
+    let may_be_open = !services::limits_its_clients(stored) || balancer.groups.contains(OPEN_USER_GROUP);
+    let is_open = cloud.reached_from(OUTSIDER, &service.balancer, 80).is_ok();
+    differences.expect(may_be_open || !is_open, AFTER_A_BACKOFF, &service.name, "be narrowed, although it is refused");
+    if let Ok(reached) = cloud.reached_from(INSIDER, &service.balancer, 80) {
+        let may_last = if service.was_changed_by_hand { AFTER_A_ROUTINE_CHECK } else { AFTER_A_BACKOFF };
+        differences.expect(
+            reached == targets,
+            may_last,
+            &service.name,
+            &format!("reach {targets:?}, and not {reached:?}"),
+        );
     }
 }
 

@@ -11,7 +11,6 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    invariants::balancers::BalancerInvariant,
     run::Sim,
     world::{MINUTE, SECOND, World},
 };
@@ -28,8 +27,6 @@ struct Difference {
     what: String,
     /// For how long after the faults have stopped it may remain.
     may_last: Duration,
-    /// It is `None` for a difference in a Node.
-    invariant: Option<BalancerInvariant>,
 }
 
 /// The differences that have been found.
@@ -41,41 +38,22 @@ impl Differences {
         let mut differences = Self::default();
         nodes::compare(world, &mut differences);
         balancers::compare(world, &mut differences);
-        let is_new =
-            |difference: &Difference| difference.invariant.is_none_or(|known| !world.breached.contains(&known));
-        differences.0.into_iter().filter(is_new).collect()
+        differences.0
     }
 
     /// Notes that `subject` should be as `expectation` says, unless it is.
     fn expect(&mut self, holds: bool, may_last: Duration, subject: &str, expectation: &str) {
         if !holds {
-            self.0.push(Difference { what: format!("{subject} should {expectation}"), may_last, invariant: None });
+            self.0.push(Difference { what: format!("{subject} should {expectation}"), may_last });
         }
-    }
-
-    /// Adds what `compare` finds, as breaches of the `invariant`.
-    fn add_breaches(&mut self, invariant: BalancerInvariant, compare: impl FnOnce(&mut Self)) {
-        let mut found = Self::default();
-        compare(&mut found);
-        self.0.extend(found.0.into_iter().map(|found| Difference { invariant: Some(invariant), ..found }));
     }
 }
 
 impl World {
-    fn fail_for(&mut self, invariant: Option<BalancerInvariant>, cause: String) {
-        match invariant {
-            Some(invariant) => self.breach(invariant, cause),
-            None => self.fail(cause),
-        }
-    }
-
-    /// Fails the run for each write that has been sent since `time`.
+    /// Fails the run if a write has been sent since `time`.
     fn expect_no_write_since(&mut self, time: Instant, when: &str) {
-        let late = self.writes.iter().filter(|write| write.at > time);
-        let late: Vec<_> = late.map(|write| (write.is_for_a_service, write.description.clone())).collect();
-        for (is_for_a_service, write) in late {
-            let invariant = is_for_a_service.then_some(BalancerInvariant::NoWriteAtRest);
-            self.fail_for(invariant, format!("{when}, there was a write by {write}"));
+        if let Some(write) = self.writes.iter().find(|write| write.at > time) {
+            self.fail(format!("{when}, there was a write by {}", write.description));
         }
     }
 }
@@ -93,9 +71,9 @@ impl Sim {
             if differences.is_empty() {
                 return;
             }
-            for Difference { what, may_last, invariant } in differences {
+            for Difference { what, may_last } in differences {
                 if calm_since.elapsed() > may_last {
-                    self.world().fail_for(invariant, format!("{may_last:?} after the faults stopped, {what}"));
+                    self.world().fail(format!("{may_last:?} after the faults stopped, {what}"));
                 }
             }
             sleep(SECOND * 10).await;
@@ -116,8 +94,8 @@ impl Sim {
         sleep(watched).await;
         let world = &mut *self.world();
         world.expect_no_write_since(restarted, "after a fresh start");
-        for Difference { what, invariant, .. } in Differences::of(world) {
-            world.fail_for(invariant, format!("after a fresh start, {what}"));
+        for Difference { what, .. } in Differences::of(world) {
+            world.fail(format!("after a fresh start, {what}"));
         }
     }
 }

@@ -1,19 +1,19 @@
 //! The invariants of a write to AWS. Each compares the account before the write with the account after it.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
+use tokio::time::Instant;
 
-use super::balancers::BalancerInvariant;
 use crate::{
-    sandbox::ec2::{
-        elb::Resources,
-        vpc::{NODE_GROUP, Rule},
-    },
+    sandbox::ec2::vpc::NODE_GROUP,
     world::{
         World,
-        services::{self, INSIDER, OUTSIDER, ServiceId, annotation},
-        sites::{CONTROL_PLANE_GROUP, FOREIGN_ROUTES, ROUTE_TABLE, Site, USER_GROUPS},
+        services::{self, INSIDER, OUTSIDER, ServiceId},
+        sites::{FOREIGN_ROUTES, OTHER_NODE_GROUP, ROUTE_TABLE, Site},
     },
 };
 
@@ -24,7 +24,8 @@ const OLDEST_SERVICE: Duration = Duration::from_mins(3);
 pub struct Before {
     routes: BTreeMap<String, String>,
     ports: Ports,
-    resources: Resources,
+    /// The Services that have a load balancer.
+    served: BTreeSet<ServiceId>,
 }
 
 /// The ports of all Services, each by its Service and its number.
@@ -39,26 +40,21 @@ struct Port {
 
 impl Before {
     pub fn write(world: &World) -> Self {
-        let ports = ports(world);
-        let cloud = world.sites.home().cloud();
-        Self { routes: cloud.tables[ROUTE_TABLE].routes.clone(), ports, resources: cloud.elb.now.clone() }
+        let served = world.live_services().map(|(id, _)| id).filter(|&id| world.balancer_of(id).is_some()).collect();
+        let routes = world.sites.home().cloud().tables[ROUTE_TABLE].routes.clone();
+        Self { routes, ports: ports(world), served }
     }
 
     pub fn check(&self, world: &mut World) {
-        let for_nodes = self.deletes_no_live_route(world).and_then(|()| touches_no_foreign_instance(world));
-        if let Err(error) = for_nodes {
-            world.fail(error.to_string());
-        }
         let ports = ports(world);
-        for (invariant, outcome) in [
-            (BalancerInvariant::NothingForeignTouched, self.touches_no_foreign_group(world)),
-            (BalancerInvariant::NoPortCut, self.cuts_no_port(world, &ports)),
-            (BalancerInvariant::NoneWiderThanAsked, self.opens_no_port_wider(world, &ports)),
-            (BalancerInvariant::NoneWiderThanAsked, makes_no_internal_service_public(world)),
-        ] {
-            if let Err(error) = outcome {
-                world.breach(invariant, error.to_string());
-            }
+        let outcome = (self.deletes_no_live_route(world))
+            .and_then(|()| touches_no_foreign_instance(world))
+            .and_then(|()| touches_no_foreign_resource(world))
+            .and_then(|()| self.cuts_no_port(world, &ports))
+            .and_then(|()| self.opens_no_port_wider(world, &ports))
+            .and_then(|()| self.makes_no_internal_service_public(world));
+        if let Err(error) = outcome {
+            world.fail(error.to_string());
         }
     }
 
@@ -74,17 +70,10 @@ impl Before {
         Ok(())
     }
 
-    fn touches_no_foreign_group(&self, world: &World) -> Result<()> {
-        let after = &world.sites.home().cloud().elb.now;
-        for id in USER_GROUPS.into_iter().chain([CONTROL_PLANE_GROUP]) {
-            ensure!(
-                after.groups.get(id) == self.resources.groups.get(id),
-                "the group {id} of another owner was changed"
-            );
-        }
-        for source in [NODE_GROUP, CONTROL_PLANE_GROUP] {
-            let stands = after.groups[NODE_GROUP].rules.contains_key(&Rule::all_from(source));
-            ensure!(stands, "the rule of another owner, from {source}, was revoked");
+    fn makes_no_internal_service_public(&self, world: &World) -> Result<()> {
+        for (id, _) in world.live_services().filter(|(id, _)| !self.served.contains(id)) {
+            let service = &world.services[id];
+            ensure!(!world.is_stuck_public(id) || is_recent(service.made_internal), "{} is public", service.name);
         }
         Ok(())
     }
@@ -101,8 +90,8 @@ impl Before {
     fn opens_no_port_wider(&self, world: &World, ports: &Ports) -> Result<()> {
         for (&(id, number), after) in ports {
             let service = &world.services[id];
-            let may_be_open = services::admits_outsider(world.find_service(id).unwrap())
-                || service.narrowed.is_some_and(|narrowed| narrowed.elapsed() < OLDEST_SERVICE);
+            let may_be_open =
+                world.may_open_to_all(id) || is_recent(service.narrowed) || is_recent(service.made_internal);
             let is_opened = after.is_open_to_all && !self.ports[&(id, number)].is_open_to_all;
             ensure!(!is_opened || may_be_open, "the port {number} of {} was opened to all", service.name);
         }
@@ -116,17 +105,25 @@ fn touches_no_foreign_instance(world: &World) -> Result<()> {
     Ok(())
 }
 
-fn makes_no_internal_service_public(world: &World) -> Result<()> {
-    let resources = &world.sites.home().cloud().elb.now;
-    for (id, stored) in world.live_services() {
-        let name = &world.services[id].balancer;
-        let classic = resources.classics.get(name).map(|classic| &classic.balancer);
-        let balancer = classic.or(resources.networks.get(name).map(|network| &network.balancer));
-        let wants_internal = annotation(stored, "internal") == "true" || annotation(stored, "scheme") == "internal";
-        let is_public = balancer.is_some_and(|balancer| !balancer.is_internal);
-        ensure!(!(wants_internal && is_public), "{} is public", world.services[id].name);
+/// Only the Node groups may get further rules.
+fn touches_no_foreign_resource(world: &World) -> Result<()> {
+    let (foreign, now) = (&world.sites.foreign_resources, &world.sites.home().cloud().elb.now);
+    for (id, group) in &foreign.groups {
+        let mut found = now.groups.get(id).cloned().unwrap_or_default();
+        found
+            .rules
+            .retain(|rule, _| group.rules.contains_key(rule) || ![NODE_GROUP, OTHER_NODE_GROUP].contains(&&**id));
+        ensure!(found == *group, "the group {id} has lost a rule of another owner, or was changed");
     }
+    let is_intact = foreign.classics.iter().all(|(name, found)| now.classics.get(name) == Some(found))
+        && foreign.networks.iter().all(|(name, found)| now.networks.get(name) == Some(found))
+        && foreign.target_groups.iter().all(|(name, found)| now.target_groups.get(name) == Some(found));
+    ensure!(is_intact, "a load balancer or a target group of another owner was changed");
     Ok(())
+}
+
+fn is_recent(edit: Option<Instant>) -> bool {
+    edit.is_some_and(|edit| edit.elapsed() < OLDEST_SERVICE)
 }
 
 fn ports(world: &World) -> Ports {

@@ -4,5 +4,4 @@
 //! rights allow it.
 
 pub mod aws;
-pub mod balancers;
 pub mod nodes;

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use axum::body::Body;
 use futures::{FutureExt, future::BoxFuture, stream};
 use http::header::CONTENT_TYPE;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::{
@@ -19,6 +19,8 @@ use crate::{
         faults::{Call, Fault},
     },
 };
+
+const OWN_ACCESS_REVIEWS: &str = "selfsubjectaccessreviews";
 
 type Response = Result<http::Response<Body>, &'static str>;
 
@@ -52,12 +54,16 @@ fn send(sim: &Sim, process: &Arc<Process>, request: http::Request<kube::client::
 
     let mut world = sim.world();
     world.trace.call((&process.hostname, request.verb, path, &body));
-    world.check_role(process, &request);
-    if request.is_write() && request.resource != "leases" {
+    // Everybody may ask about their own rights.
+    let is_a_review = request.resource == OWN_ACCESS_REVIEWS;
+    if !is_a_review {
+        world.check_role(process, &request);
+    }
+    if request.is_write() && request.resource != "leases" && !is_a_review {
         let write = describe(&request);
         world.check_lease(process, &write);
         if request.resource != "events" {
-            world.count_write(process, &write, request.resource == "services");
+            world.count_write(process, &write);
         }
     }
     let fault =
@@ -85,6 +91,7 @@ fn respond(sim: &Sim, process: Arc<Process>, request: Request, fault: Option<Fau
         Some(Fault::ApiError) => refuse(500),
         Some(Fault::ApiDenial) => refuse(403),
         _ if request.verb == "watch" => return Ok(http::Response::new(Watch::open(sim, process, &request))),
+        _ if request.resource == OWN_ACCESS_REVIEWS => Ok(review(&process, &request)),
         _ => world.serve_and_check(&process, &request),
     };
     let (status, mut body) = match reply {
@@ -95,6 +102,13 @@ fn respond(sim: &Sim, process: Arc<Process>, request: Request, fault: Option<Fau
         body.truncate(body.len() / 2);
     }
     Ok(http::Response::builder().status(status).body(body.into()).unwrap())
+}
+
+/// The answer to a process that asks whether its role allows something.
+fn review(process: &Process, request: &Request) -> Arc<Value> {
+    let field = |name: &str| request.body["spec"]["resourceAttributes"][name].as_str().unwrap();
+    let right = format!("{} {}/{}", field("verb"), field("resource"), field("subresource"));
+    Arc::new(json!({ "status": { "allowed": process.install.role.has(right.trim_end_matches('/')) } }))
 }
 
 fn describe(request: &Request) -> String {

@@ -56,8 +56,7 @@ impl HttpConnector for Connector {
         if request.is_write() {
             let write = describe(&request);
             world.check_lease(&process, &write);
-            let is_for_a_group = write.contains("SecurityGroup") || write.contains("ResourceId.1=sg-");
-            world.count_write(&process, &write, request.query.is_for_elb() || is_for_a_group);
+            world.count_write(&process, &write);
         }
         let ec2 = world.sites.home().addressed_by(&request);
         let call = Call { site: Some(world.sites.site_of(&ec2)), action: request.action(), replica: &process.replica };

@@ -13,7 +13,6 @@ use crate::{replicas::Process, run::Sim, world::World};
 pub struct SentWrite {
     pub at: Instant,
     pub description: String,
-    pub is_for_a_service: bool,
 }
 
 impl Sim {
@@ -46,9 +45,9 @@ impl World {
     }
 
     /// Counts a write that is leaving, and kills its sender if it is the crash point.
-    fn count_write(&mut self, process: &Process, write: &str, is_for_a_service: bool) {
+    fn count_write(&mut self, process: &Process, write: &str) {
         let description = format!("{}: {write}", process.hostname);
-        self.writes.push(SentWrite { at: Instant::now(), description, is_for_a_service });
+        self.writes.push(SentWrite { at: Instant::now(), description });
         if self.crash_point == Some(self.writes.len()) {
             self.crash(process);
         }

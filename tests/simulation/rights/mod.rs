@@ -19,6 +19,16 @@ use crate::sandbox::{
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+/// What ELB calls with its caller's rights when it creates a load balancer.
+const CALLED_BY_ELB: [&str; 6] = [
+    "iam:CreateServiceLinkedRole",
+    "ec2:DescribeAccountAttributes",
+    "ec2:DescribeAddresses",
+    "ec2:DescribeInternetGateways",
+    "ec2:DescribeVpcs",
+    "ec2:GetSecurityGroupsForVpc",
+];
+
 /// What a ServiceAccount may do. Each right is a verb and a resource, and then a name if it is limited to one.
 #[derive(Clone)]
 pub struct Role(Arc<BTreeSet<String>>);
@@ -41,7 +51,7 @@ fn texts(value: &Value) -> Vec<&str> {
 
 impl Role {
     pub fn of_full_install() -> Self {
-        static ROLE: LazyLock<Role> = LazyLock::new(|| Role::among(&kustomized("overlays/load-balancers")));
+        static ROLE: LazyLock<Role> = LazyLock::new(|| Role::among(&kustomized("base")));
         ROLE.clone()
     }
 
@@ -63,6 +73,14 @@ impl Role {
             }
         }
         Self(Arc::new(rights))
+    }
+
+    pub fn has(&self, right: &str) -> bool {
+        self.0.contains(right)
+    }
+
+    pub fn without(&self, right: &str) -> Self {
+        Self(Arc::new(self.0.iter().filter(|other| *other != right).cloned().collect()))
     }
 
     /// The right that allows the request, if there is one.
@@ -121,7 +139,7 @@ fn actions_of(request: &exchange::Request) -> Vec<String> {
         (action != "AssumeRole", format!("{service}:{action}")),
         (query.get("TagSpecification.1.ResourceType").is_some(), "ec2:CreateTags".into()),
         (query.get("Tags.member.1.Key").is_some(), "elasticloadbalancing:AddTags".into()),
-        (action == "CreateLoadBalancer", "iam:CreateServiceLinkedRole".into()),
     ];
-    actions.into_iter().filter_map(|(applies, action)| applies.then_some(action)).collect()
+    let by_elb = CALLED_BY_ELB.map(|called| (action == "CreateLoadBalancer", called.into()));
+    actions.into_iter().chain(by_elb).filter_map(|(applies, action)| applies.then_some(action)).collect()
 }

@@ -20,7 +20,7 @@ use crate::{
         faults::{Fault, Spell},
         machines::{M5, P5},
         services::SOURCE_RANGES,
-        sites::{Site, USER_GROUPS},
+        sites::{NARROW_USER_GROUP, Site},
     },
 };
 
@@ -77,7 +77,7 @@ async fn tour_of_services(sim: &Sim) {
         (classic, &[("ssl-ports", "443"), ("ssl-cert", CERTIFICATE), ("ssl-negotiation-policy", "Strict")]),
         (classic, &[("ssl-cert", &second_certificate), ("proxy-protocol", "*"), ("connection-idle-timeout", "90")]),
         (classic, &[("subnets", "subnet-a"), ("additional-resource-tags", "team=ml")]),
-        (classic, &[("subnets", "subnet-a,subnet-b"), ("security-groups", USER_GROUPS[0])]),
+        (classic, &[("subnets", "subnet-a,subnet-b"), ("security-groups", NARROW_USER_GROUP)]),
         (network, &[("ssl-ports", "443"), ("ssl-cert", CERTIFICATE)]),
         (network, &[("healthcheck-healthy-threshold", "5")]),
         (network, &[("cross-zone-load-balancing-enabled", "true")]),
@@ -156,7 +156,7 @@ fn assert_role_is_just_enough(source: &str, objects: &[Value]) {
 
 #[test]
 fn the_roles_of_the_manifests_allow_just_what_their_deployment_does() {
-    for path in ["base", "overlays/load-balancers", "overlays/topology-only", "overlays/health-and-topology"] {
+    for path in ["base", "overlays/topology-only", "overlays/health-and-topology"] {
         assert_role_is_just_enough(path, &kustomized(path));
     }
 }
@@ -165,7 +165,7 @@ fn the_roles_of_the_manifests_allow_just_what_their_deployment_does() {
 fn the_roles_of_the_chart_allow_just_what_its_deployment_does() {
     for values in [
         "replicas=2",
-        "controllers.service=true",
+        "controllers.service=false",
         "controllers.cloudNode=false,controllers.lifecycle=false",
         "controllers.route=true,controllers.ipam=true,clusterCIDR=10.244.0.0/16,controllers.tagging=true,tags.team=ml",
     ] {

@@ -1,10 +1,10 @@
 //! Fixed scripts about the passing of time, with the controller's real timings. The invariants hold in these too.
 
+mod balancers;
 mod election;
 mod lifecycle;
 mod quotas;
 mod timers;
-mod unsafe_balancers;
 
 use crate::{
     run::{Sim, run},

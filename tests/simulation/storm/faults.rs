@@ -34,7 +34,7 @@ const ACTIONS_FOR_NODES: [&str; 16] = [
     "CreateTags",
     "DeleteTags",
 ];
-const ACTIONS_FOR_SERVICES: [&str; 22] = [
+const ACTIONS_FOR_SERVICES: [&str; 28] = [
     "DescribeSecurityGroups",
     "CreateSecurityGroup",
     "DeleteSecurityGroup",
@@ -57,6 +57,12 @@ const ACTIONS_FOR_SERVICES: [&str; 22] = [
     "DeleteTargetGroup",
     "RegisterTargets",
     "DeregisterTargets",
+    "DescribeTargetHealth",
+    "DescribeSubnets",
+    "DescribeTags",
+    "DescribeLoadBalancerAttributes",
+    "DeleteLoadBalancerListeners",
+    "DeregisterInstancesFromLoadBalancer",
 ];
 const API_REQUESTS: [&str; 9] = [
     "patch nodes",

@@ -10,7 +10,6 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    invariants::balancers::BalancerInvariant,
     replicas::Install,
     run::Sim,
     sandbox::{
@@ -23,14 +22,6 @@ use crate::{
         sites::Site,
     },
 };
-
-/// The load balancer controller breaks these in some storms. The summary counts the seeds in which it does.
-const TOLERATED: [BalancerInvariant; 4] = [
-    BalancerInvariant::NoPortCut,
-    BalancerInvariant::NoneWiderThanAsked,
-    BalancerInvariant::NothingLeftBehind,
-    BalancerInvariant::NoWriteAtRest,
-];
 
 /// What a seed has chosen for its whole run.
 struct Cluster {
@@ -46,7 +37,6 @@ pub fn is_long(seed: u64) -> bool {
 }
 
 pub async fn storm(sim: &Sim, seed: u64) {
-    sim.world().tolerated = &TOLERATED;
     let cluster = set_up(sim);
     let length = if is_long(seed) { MINUTE * 120 } else { MINUTE * sim.world().rng.u32(4..10) };
     let end = Instant::now() + length;
@@ -86,6 +76,9 @@ fn set_up(sim: &Sim) -> Cluster {
         }
         let other_provider = Node::of(&world.sites.foreign_instance).named("on-premises").with_provider_id("metal://1");
         world.kubectl("POST", "/api/v1/nodes", other_provider.with_pod_cidrs(&["10.244.2.0/24"]).0).unwrap();
+        if cluster.has_services {
+            world.let_the_neighbour_move_in();
+        }
         let installs = choose_installs(world, sites);
         (cluster, installs)
     };
@@ -142,4 +135,5 @@ fn choose_quirks(world: &mut World, site: Site) {
     cloud.elb.lag = Duration::from_millis(rng.u64(..9000));
     cloud.elb.has_fixed_health_checks = rng.bool();
     cloud.elb.rules_per_group = 200;
+    cloud.elb.page_size = if rng.bool() { 3 } else { 400 };
 }

@@ -5,11 +5,16 @@ use crate::{
     world::{
         World,
         services::{SOURCE_RANGES, ServiceId, UNREADABLE_INTERVAL, annotation},
-        sites::USER_GROUPS,
+        sites::{NARROW_USER_GROUP, OPEN_USER_GROUP},
     },
 };
 
 const MAX_SERVICES: usize = 4;
+const SCHEMES: [(&str, &str); 5] =
+    [("internal", ""), ("internal", ""), ("scheme", "internet-facing"), ("internal", "true"), ("scheme", "internal")];
+/// The first Service stays to the end. Without any that wants a load balancer, a new leader calls no ELB, and so would
+/// not find one whose Service has lost its finalizer.
+const LASTING_SERVICE: ServiceId = 0;
 
 pub fn step(world: &mut World) {
     let live: Vec<ServiceId> = world.live_services().map(|(id, _)| id).collect();
@@ -17,7 +22,7 @@ pub fn step(world: &mut World) {
     match world.rng.choice(live) {
         Some(id) if !(has_room && world.one_in(5)) => change(world, id),
         _ => {
-            let annotations = [("type", world.pick(&["nlb", "nlb", ""])), ("internal", world.pick(&["", "", "true"]))];
+            let annotations = [("type", world.pick(&["nlb", "nlb", ""])), world.pick(&SCHEMES)];
             let ranges = some_ranges(world);
             world.create_service(&annotations, ranges);
         }
@@ -39,7 +44,7 @@ fn change(world: &mut World, id: ServiceId) {
         let value = world.pick(values);
         world.annotate(id, &[(suffix, value)]);
     };
-    match world.rng.u8(..100) {
+    match world.rng.u8(..120) {
         0..20 => {
             let ranges = some_ranges(world);
             world.set_source_ranges(id, ranges);
@@ -58,7 +63,7 @@ fn change(world: &mut World, id: ServiceId) {
             });
         }
         40..48 => annotate(world, "additional-resource-tags", &["team=ml", "team=web"]),
-        48..60 if is_classic => annotate(world, "security-groups", &["", USER_GROUPS[0], USER_GROUPS[1]]),
+        48..60 if is_classic => annotate(world, "security-groups", &["", OPEN_USER_GROUP, NARROW_USER_GROUP]),
         48..60 => annotate(world, "healthcheck-port", &["10256", "traffic-port"]),
         60..78 => {
             let (port, adds_it_again) = (world.pick(&[443, 8080]), world.rng.bool());
@@ -68,7 +73,20 @@ fn change(world: &mut World, id: ServiceId) {
             let arn = world.pick(&["", CERTIFICATE]);
             world.set_certificate(id, arn);
         }
-        88..96 => world.delete_service(id),
-        _ => world.make_cluster_ip(id, false),
+        88..92 => world.annotate_with_hostility(id),
+        92..95 => world.create_hostile_service(),
+        95..98 => {
+            world.annotate(id, &[("scheme", "internal")]);
+            world.set_source_ranges(id, &[]);
+        }
+        98..100 => world.remove_targets_by_hand(id),
+        100..102 => world.delete_listener_by_hand(id),
+        102..104 => world.wipe_node_groups_by_hand(),
+        _ if id == LASTING_SERVICE => {}
+        104..112 => world.delete_service(id),
+        _ => {
+            let by_replacing = world.rng.bool();
+            world.make_cluster_ip(id, by_replacing);
+        }
     }
 }

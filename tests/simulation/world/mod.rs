@@ -6,6 +6,7 @@ pub mod faults;
 pub mod health;
 pub mod kubelet;
 pub mod machines;
+pub mod neighbour;
 pub mod services;
 pub mod sites;
 
@@ -26,7 +27,6 @@ use self::{
     sites::{Site, Sites},
 };
 use crate::{
-    invariants::balancers::BalancerInvariant,
     network::SentWrite,
     replicas::Process,
     sandbox::{
@@ -74,9 +74,6 @@ pub struct World {
     pub route_trouble: Option<Instant>,
     /// When a call last went to the wrong account.
     pub wrong_account_answered: Option<Instant>,
-    /// The invariants whose breach does not end the run, and those of them that have been breached.
-    pub tolerated: &'static [BalancerInvariant],
-    pub breached: BTreeSet<BalancerInvariant>,
     pub failure: Option<String>,
     pub has_failed: CancellationToken,
     sequels: Vec<(Instant, Sequel)>,
@@ -103,8 +100,6 @@ impl World {
             has_second_install: false,
             topology_denied: BTreeMap::new(),
             wrong_account_answered: None,
-            tolerated: &[],
-            breached: BTreeSet::new(),
             route_trouble: None,
             failure: None,
             has_failed: CancellationToken::new(),

@@ -5,7 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::World;
+use super::{
+    World,
+    neighbour::hostile_annotations,
+    sites::{OPEN_USER_GROUP, OTHER_NODE_GROUP},
+};
+use crate::sandbox::ec2::{elb::Balancer, vpc::NODE_GROUP};
 
 const SERVICES: &str = "/api/v1/namespaces/default/services";
 pub const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
@@ -27,8 +32,10 @@ pub struct Service {
     uid: String,
     /// The ports that have been edited or removed, and so may be closed for a while.
     pub edited_ports: BTreeSet<i32>,
-    /// When it last stopped admitting the [`OUTSIDER`].
+    /// When it last stopped asking for a public load balancer that is open to all.
     pub narrowed: Option<Instant>,
+    /// When it last stopped asking for a public load balancer.
+    pub made_internal: Option<Instant>,
     /// True once it has been deleted, or has stopped being of type LoadBalancer.
     pub is_withdrawn: bool,
     /// True if somebody has changed its load balancer in AWS, which only a routine check can find.
@@ -47,9 +54,12 @@ pub fn ports(service: &Value) -> Vec<(i32, i32)> {
     ports.iter().map(|port| (number(&port["port"]), number(&port["nodePort"]))).collect()
 }
 
-/// Whether the Service asks to be open to anybody. The groups that users give here are.
-pub fn admits_outsider(service: &Value) -> bool {
-    service["spec"]["loadBalancerSourceRanges"].is_null() || !annotation(service, "security-groups").is_empty()
+pub fn wants_internal(service: &Value) -> bool {
+    annotation(service, "internal") == "true" || annotation(service, "scheme") == "internal"
+}
+
+pub fn limits_its_clients(service: &Value) -> bool {
+    !service["spec"]["loadBalancerSourceRanges"].is_null()
 }
 
 fn prefixed(annotations: &[(&str, &str)]) -> Value {
@@ -77,6 +87,7 @@ impl World {
             uid,
             edited_ports: BTreeSet::new(),
             narrowed: None,
+            made_internal: None,
             is_withdrawn: false,
             was_changed_by_hand: false,
         });
@@ -100,11 +111,55 @@ impl World {
 
     pub fn edit_service(&mut self, id: ServiceId, patch: Value) {
         self.trace.step(format_args!("{} is edited: {patch}", self.services[id].name));
-        let was_open = admits_outsider(self.find_service(id).unwrap());
+        let (was_open, was_internal) = (self.may_open_to_all(id), wants_internal(self.find_service(id).unwrap()));
         let edited = self.kubectl("PATCH", &format!("{SERVICES}/{}", self.services[id].name), patch).unwrap();
-        if was_open && !admits_outsider(&edited) {
+        if was_open && !self.may_open_to_all(id) {
             self.services[id].narrowed = Some(Instant::now());
         }
+        if !was_internal && wants_internal(&edited) {
+            self.services[id].made_internal = Some(Instant::now());
+        }
+    }
+
+    /// The Service's load balancer of either kind.
+    pub fn balancer_of(&self, id: ServiceId) -> Option<Balancer> {
+        let (resources, name) = (&self.sites.home().cloud().elb.now, &self.services[id].balancer);
+        let of_classic = resources.classics.get(name).map(|classic| classic.balancer.clone());
+        of_classic.or_else(|| resources.networks.get(name).map(|network| network.balancer.clone()))
+    }
+
+    /// Whether the Service asks to be internal, although its load balancer is public.
+    pub fn is_stuck_public(&self, id: ServiceId) -> bool {
+        wants_internal(self.find_service(id).unwrap()) && self.balancer_of(id).is_some_and(|found| !found.is_internal)
+    }
+
+    /// Whether a write may open the Service's load balancer to the [`OUTSIDER`].
+    pub fn may_open_to_all(&self, id: ServiceId) -> bool {
+        !limits_its_clients(self.find_service(id).unwrap()) && !self.is_stuck_public(id)
+    }
+
+    /// Whether the Service asks for something that it cannot have, so that no edit but a narrowing is applied.
+    pub fn is_refused(&self, id: ServiceId) -> bool {
+        let stored = self.find_service(id).unwrap();
+        let would_open_wider = annotation(stored, "security-groups") == OPEN_USER_GROUP
+            && limits_its_clients(stored)
+            && self.balancer_of(id).is_none_or(|found| !found.groups.contains(OPEN_USER_GROUP));
+        would_open_wider
+            || self.is_stuck_public(id)
+            || annotation(stored, "healthcheck-interval") == UNREADABLE_INTERVAL
+    }
+
+    pub fn annotate_with_hostility(&mut self, id: ServiceId) {
+        self.edit_service(id, json!({ "metadata": { "annotations": hostile_annotations() } }));
+    }
+
+    /// Creates a ClusterIP Service that has our finalizer, and so gets a cleanup.
+    pub fn create_hostile_service(&mut self) {
+        let name = format!("hostile-{}", self.new_node_port());
+        self.trace.step(format_args!("{name} is created"));
+        let finalizers = ["service.kubernetes.io/load-balancer-cleanup"];
+        let metadata = json!({ "name": name, "finalizers": finalizers, "annotations": hostile_annotations() });
+        self.kubectl("POST", SERVICES, json!({ "metadata": metadata, "spec": { "type": "ClusterIP" } })).unwrap();
     }
 
     pub fn annotate(&mut self, id: ServiceId, annotations: &[(&str, &str)]) {
@@ -167,6 +222,25 @@ impl World {
         {
             resources.target_groups.get_mut(&listener.target_group).unwrap().targets.clear();
         }
+    }
+
+    /// A tool that owns the Node groups revokes every rule that it has not made.
+    pub fn wipe_node_groups_by_hand(&mut self) {
+        self.trace.step("somebody revokes the load balancers' rules");
+        self.services.iter_mut().for_each(|service| service.was_changed_by_hand = true);
+        for id in [NODE_GROUP, OTHER_NODE_GROUP] {
+            self.sites.home().cloud().elb.now.groups.insert(id.into(), self.sites.foreign_resources.groups[id].clone());
+        }
+    }
+
+    /// Somebody deletes the listener of port 443, in AWS's console.
+    pub fn delete_listener_by_hand(&mut self, id: ServiceId) {
+        let service = &mut self.services[id];
+        service.was_changed_by_hand = true;
+        self.trace.step(format_args!("somebody deletes a listener of {}", service.name));
+        let resources = &mut self.sites.home().cloud().elb.now;
+        resources.classics.get_mut(&service.balancer).map(|classic| classic.listeners.remove(&443));
+        resources.networks.get_mut(&service.balancer).map(|network| network.listeners.remove(&443));
     }
 
     fn new_port(&mut self, port: i32) -> Value {

@@ -2,14 +2,17 @@
 
 use crate::sandbox::ec2::{
     Ec2, Instance, PARTNER, REGION, cluster_tags,
+    elb::Resources,
     vpc::{NODE_GROUP, Rule},
 };
 
 pub const ROUTE_TABLE: &str = "rtb-1";
 /// A second security group that Nodes can have.
 pub const OTHER_NODE_GROUP: &str = "sg-more-nodes";
-/// Groups that a user has made for load balancers. They admit anybody.
-pub const USER_GROUPS: [&str; 2] = ["sg-user-1", "sg-user-2"];
+/// A group that a user has made for load balancers, which admits anybody.
+pub const OPEN_USER_GROUP: &str = "sg-user-open";
+/// A group that a user has made for load balancers, which admits no more than any source range here does.
+pub const NARROW_USER_GROUP: &str = "sg-user-narrow";
 /// The control plane's group, which the Nodes' group lets in.
 pub const CONTROL_PLANE_GROUP: &str = "sg-control-plane";
 /// The routes of other owners: one outside the cluster's CIDR, and one inside it.
@@ -45,6 +48,8 @@ pub struct Sites {
     pub wrong_account: Ec2,
     /// An instance of the home site that belongs to no cluster, as it was launched.
     pub foreign_instance: Instance,
+    /// The groups and load balancers of other owners, as those have left them.
+    pub foreign_resources: Resources,
 }
 
 impl Sites {
@@ -54,14 +59,15 @@ impl Sites {
         home.add_group(CONTROL_PLANE_GROUP, [].into(), []);
         home.add_group(NODE_GROUP, cluster_tags(), [NODE_GROUP, CONTROL_PLANE_GROUP].map(Rule::all_from));
         home.add_group(OTHER_NODE_GROUP, cluster_tags(), []);
-        for id in USER_GROUPS {
-            home.add_group(id, [].into(), [Rule::all_from("0.0.0.0/0")]);
-        }
+        home.add_group(OPEN_USER_GROUP, [].into(), [Rule::all_from("0.0.0.0/0")]);
+        home.add_group(NARROW_USER_GROUP, [].into(), [Rule::all_from("192.0.2.0/24")]);
         home.cloud().elb.enforce_buckets();
         let foreign_instance = home.launch_with("m5.large", |instance| instance.tags.clear());
         let routes = FOREIGN_ROUTES.map(|cidr| (cidr.into(), foreign_instance.interface_id(0)));
         home.cloud().tables.get_mut(ROUTE_TABLE).unwrap().routes.extend(routes);
+        let foreign_resources = home.cloud().elb.now.clone();
         Self {
+            foreign_resources,
             wrong_account: Ec2::in_memory(),
             foreign_instance,
             all: [

@@ -1,4 +1,4 @@
-//! Many Services get their load balancers at once, and then one more Node joins them all.
+//! Many Services get their load balancers at once, and then one more Node joins them all. ELB has its published buckets.
 
 use std::time::Duration;
 
@@ -6,16 +6,23 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Options, seconds};
-use crate::sandbox::{Sandbox, wait};
+use crate::sandbox::{
+    Ccm, Sandbox,
+    ec2::{elb, vpc::Rule},
+    wait,
+};
 
 const SERVICES: &str = "/api/v1/namespaces/default/services";
+const RULES_PER_UNRELATED_GROUP: usize = 60;
+/// Linux counts CPU time in these.
+const TICK: Duration = Duration::from_millis(10);
 
 pub fn measure(sandbox: &Sandbox, options: &Options) -> Value {
-    sandbox.ec2.lay_out_vpc();
-    let _controller = sandbox.spawn(sandbox.controller(&["--controllers=*,service,-route"]).args(&options.flags));
+    lay_out_account(sandbox, options);
+    let controller = sandbox.spawn(sandbox.controller(&["--controllers=*,-route"]).args(&options.flags));
     sandbox.see_one_through();
 
-    let create = phase(sandbox, || {
+    let create = phase(sandbox, &controller, || {
         for number in 0..options.services {
             let kind = if number % 2 == 0 { "nlb" } else { "classic" };
             let annotations = json!({ "service.beta.kubernetes.io/aws-load-balancer-type": kind });
@@ -24,11 +31,22 @@ pub fn measure(sandbox: &Sandbox, options: &Options) -> Value {
             sandbox.api.must("POST", SERVICES, &json!({ "metadata": metadata, "spec": spec }));
         }
         wait::within(3600, "every hostname", || {
+            std::thread::sleep(Duration::from_millis(500));
             let is_served = |service: &&Value| service["status"]["loadBalancer"]["ingress"].is_array();
             sandbox.api.list(SERVICES).iter().filter(is_served).count() == options.services
         });
     });
-    let join = phase(sandbox, || {
+    // A new leader has just read everything, so no routine check falls into the next phase.
+    drop(controller);
+    let controller = sandbox.spawn(sandbox.controller(&["--controllers=*,-route"]).args(&options.flags));
+    let take_over = phase(sandbox, &controller, || {
+        let read = || {
+            sandbox.ec2.calls("DescribeLoadBalancerAttributes").into_iter().filter(|call| call.outcome == "ok").count()
+        };
+        let before = read();
+        wait::within(3600, "every load balancer to be read", || read() >= before + options.services);
+    });
+    let join = phase(sandbox, &controller, || {
         let id = sandbox.join("m5.large").id;
         wait::within(3600, "the Node to be a target of all", || {
             let aws = &sandbox.ec2.cloud().elb.now;
@@ -36,15 +54,42 @@ pub fn measure(sandbox: &Sandbox, options: &Options) -> Value {
                 && aws.target_groups.values().all(|group| group.targets.contains(&id))
         });
     });
-    json!({ "create": create, "one_node_joins": join })
+    json!({ "create": create, "take_over": take_over, "one_node_joins": join })
 }
 
-/// The calls include those that come soon after.
-fn phase(sandbox: &Sandbox, work: impl FnOnce()) -> Value {
-    let calls_before = sandbox.ec2.cloud().calls.len();
+/// The quota of rules is raised, since the default would not hold those of so many Services.
+fn lay_out_account(sandbox: &Sandbox, options: &Options) {
+    sandbox.ec2.lay_out_vpc();
+    for number in 0..options.unrelated_rules / RULES_PER_UNRELATED_GROUP {
+        let rules = (1000..).take(RULES_PER_UNRELATED_GROUP).map(|port| Rule::tcp(port, "172.16.0.0/12"));
+        sandbox.ec2.add_group(&format!("sg-unrelated-{number}"), [].into(), rules);
+    }
+    let elb = &mut sandbox.ec2.cloud().elb;
+    elb.enforce_buckets();
+    elb.page_size = 400;
+    elb.rules_per_group = 1000;
+}
+
+/// The calls and the CPU time include what comes soon after the `work`.
+fn phase(sandbox: &Sandbox, controller: &Ccm, work: impl FnOnce()) -> Value {
+    let (calls_before, cpu_before) = (sandbox.ec2.cloud().calls.len(), cpu_time(controller));
     let started = Instant::now();
     work();
     let took = started.elapsed();
     std::thread::sleep(Duration::from_secs(3));
-    json!({ "seconds": seconds(took), "calls": sandbox.ec2.cloud().calls.len() - calls_before })
+    let calls = sandbox.ec2.cloud().calls[calls_before..].to_vec();
+    json!({
+        "seconds": seconds(took),
+        "cpu_s": cpu_time(controller).zip(cpu_before).map(|(after, before)| seconds(after - before)),
+        "calls": calls.len(),
+        "writes": calls.iter().filter(|call| call.is_write()).count(),
+        "throttled": calls.iter().filter(|call| call.outcome == elb::THROTTLED).count(),
+    })
+}
+
+/// `None` where there is no `/proc`.
+fn cpu_time(controller: &Ccm) -> Option<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", controller.id())).ok()?;
+    let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    Some(TICK * user_and_system.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?)
 }

@@ -55,6 +55,9 @@ pub struct Options {
     /// Afterwards, create this many Services of type LoadBalancer, half of each kind, and have one more Node join
     #[arg(long, default_value_t = 0)]
     services: usize,
+    /// How many rules of other owners the VPC has while those Services are served
+    #[arg(long, default_value_t = 6000)]
+    unrelated_rules: usize,
     /// Afterwards, replace the whole fleet this many times
     #[arg(long, default_value_t = 0)]
     churn: usize,
@@ -96,11 +99,8 @@ pub fn run(options: &Options) {
         cloud.quirks.topology_page = options.page;
         cloud.buckets.insert(TOPOLOGY.into(), bucket);
     }
-    let mut command = sandbox.controller(&[
-        "--controllers=*,-service,-route",
-        "--kubeconfig",
-        &sandbox.plane.kubeconfig_for(port, "ccm"),
-    ]);
+    let mut command =
+        sandbox.controller(&["--controllers=*,-route", "--kubeconfig", &sandbox.plane.kubeconfig_for(port, "ccm")]);
     if options.two_sites {
         command.arg(sandbox.config(PARTNER_SITE));
     }

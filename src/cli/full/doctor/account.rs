@@ -6,7 +6,7 @@ use futures::future::join_all;
 
 use super::{Check, Status, finding, instances::ReadyNodes, ok};
 use crate::{
-    aws::{Elb, SampleResources, Site, Sites, TableSelector},
+    aws::{SampleResources, Site, Sites, TableSelector},
     clock,
     config::settings::Settings,
     model::{
@@ -29,6 +29,8 @@ pub struct Cluster<'a> {
     pub nodes: &'a [Node],
     /// Whether the leader has found that the cluster works without routes.
     pub routes_stay_off: bool,
+    /// Whether some Service wants a load balancer from us.
+    pub has_services: bool,
 }
 
 /// The checks of a `[Site]` have its name before theirs.
@@ -89,6 +91,9 @@ async fn checks(settings: &Settings, site: &Site, cluster: &Cluster<'_>, ready: 
 
     let mut controllers = settings.controllers.clone();
     controllers.retain(|controller| is_home || controller.descriptor().works_in_every_site);
+    if !cluster.has_services && !settings.named_controllers.contains(&Controller::LoadBalancer) {
+        controllers.remove(&Controller::LoadBalancer);
+    }
     if let Some(selector) = TableSelector::new(settings, site).filter(|_| controllers.contains(&Controller::Route))
         && let Ok(tables) = ec2.route_tables(&selector).await
     {
@@ -104,9 +109,6 @@ async fn checks(settings: &Settings, site: &Site, cluster: &Cluster<'_>, ready: 
     let actions: BTreeSet<_> = controllers.iter().flat_map(|controller| controller.descriptor().iam).collect();
     let rights = join_all(actions.into_iter().map(|&action| iam(settings, site, action, &samples))).await;
     checks.extend(rights.into_iter().flatten());
-    if let Some(elb) = &site.elb {
-        checks.push(load_balancer_rights(elb).await);
-    }
     checks
 }
 
@@ -154,15 +156,6 @@ async fn cluster_tag(site: &Site, sample: Option<&Instance>) -> Option<Check> {
         detail += &format!("; {} is tagged for {other}", instance.id);
     }
     Some(finding(Status::Warn, NAME, detail, "Correct KubernetesClusterID, or tag the instances."))
-}
-
-/// Their APIs have no DryRun, so only reading can be tried.
-async fn load_balancer_rights(elb: &Elb) -> Check {
-    const NAME: &str = "elasticloadbalancing";
-    match tokio::try_join!(elb.classic_balancers(), elb.network_balancers(), elb.target_groups()) {
-        Ok(_) => ok(NAME, "listing is allowed; AWS offers no way to try the changes"),
-        Err(error) => finding(Status::Fail, NAME, &error, error.remedy()),
-    }
 }
 
 /// `None` for an action that has no DryRun.

@@ -1,4 +1,4 @@
-//! The checks of the cluster: RBAC, the Lease, Nodes and Services.
+//! The checks of the cluster: RBAC, the Lease and Nodes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,13 +8,12 @@ use super::{Check, Status, finding, ok, rbac};
 use crate::{
     clock,
     config::settings::Settings,
-    k8s::{self, Connection},
+    k8s::{self, Connection, Permission},
     model::{
-        allowlist::Allowlist, census::Census, ids::Region, leader::LeaseStatus, node::Node, problem::ConditionType,
-        time,
+        allowlist::Allowlist, census::Census, controller::Controller, ids::Region, leader::LeaseStatus, node::Node,
+        problem::ConditionType, time,
     },
     plan::lease::Election,
-    text::count,
     timing,
 };
 
@@ -30,8 +29,12 @@ pub async fn permissions(settings: &Settings, connection: &Connection, user: Opt
             Err(error) => unknown = Some(error),
         }
     }
-    let status =
-        if missing.iter().all(|permission| permission.is_only_for_metrics()) { Status::Warn } else { Status::Fail };
+    // Without the rights to Services all else works, so they are missed only by those who have named that controller.
+    let is_optional = |permission: &&Permission| {
+        permission.is_only_for_metrics()
+            || (permission.is_only_for_services() && !settings.named_controllers.contains(&Controller::LoadBalancer))
+    };
+    let status = if missing.iter().all(is_optional) { Status::Warn } else { Status::Fail };
     match (missing.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "), unknown) {
         (list, _) if !list.is_empty() => {
             finding(status, "RBAC", format!("{who} may not {list}"), "Grant that, as manifests/base does.")
@@ -115,28 +118,4 @@ pub fn impaired_nodes(nodes: &[Node]) -> Option<Check> {
     let impaired: Vec<_> = nodes.iter().filter(|node| node.faults().next().is_some()).collect();
     let remedy = format!("See aws-ccm explain {}", impaired.first()?.name);
     Some(finding(Status::Warn, "impaired Nodes", impaired.len(), remedy))
-}
-
-/// While the controller is off, a Service that has an address may well be served by a Go CCM kept for the purpose.
-pub async fn load_balancers(connection: &Connection, is_on: bool) -> Check {
-    const NAME: &str = "load balancers";
-    const SWITCH_ON: &str =
-        "service-lb-controller is off: add it to --controllers, as docs/load-balancers.md describes.";
-    let services = match k8s::list_load_balancers(connection).await {
-        Ok(services) => services,
-        Err(error) => {
-            return finding(Status::Warn, NAME, format!("could not be checked: {error}"), "Allow listing services.");
-        }
-    };
-    let such = format!("{} of type LoadBalancer with no class", count(services.len(), "Service"));
-    match (services.iter().find(|service| service.ingress.is_empty()), services.first()) {
-        (Some(pending), _) if is_on => {
-            let remedy = format!("See kubectl describe service -n {} {}", pending.namespace, pending.name);
-            finding(Status::Warn, NAME, format!("{such}, and {pending} has no address"), remedy)
-        }
-        (Some(pending), _) => finding(Status::Fail, NAME, format!("{such}, and {pending} has no address"), SWITCH_ON),
-        (None, Some(_)) if is_on => ok(NAME, format!("{such}, and each has an address")),
-        (None, Some(first)) => finding(Status::Warn, NAME, format!("{such}, such as {first}"), SWITCH_ON),
-        (None, None) => ok(NAME, "no Service needs a cloud controller's load balancer"),
-    }
 }

@@ -1,6 +1,7 @@
 //! `aws-ccm doctor`: would the controller work with these flags, and is the cluster well?
 
 mod account;
+mod balancers;
 mod cluster;
 mod instances;
 mod rbac;
@@ -19,6 +20,7 @@ use crate::{
         settings::Settings,
     },
     k8s::{self, Connection},
+    load_balancer::services,
     model::{census::Census, controller::Controller, leader::Leader, scope::Scope},
     plan::lease,
     runtime::authority::Authority,
@@ -122,20 +124,21 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
     let scope = Scope {
         regions: sites.as_ref().map(Sites::regions).unwrap_or_default(),
         selector: settings.nodes.selector.clone(),
-        ..Scope::default()
+        keeps_all_labels: settings.balancers.is_some(),
     };
     let cluster = async {
         let connection = connection?;
-        let mut nodes = k8s::list_nodes(&connection, &scope, "").await?;
-        let census = Census::of(&nodes);
-        nodes.retain(|node| node.is_ours());
-        anyhow::Ok((connection, nodes, census))
+        let all_nodes = k8s::list_nodes(&connection, &scope, "").await?;
+        let nodes: Vec<_> = all_nodes.iter().filter(|node| node.is_ours()).cloned().collect();
+        let services = services::list_served(&connection).await;
+        anyhow::Ok((connection, nodes, all_nodes, services))
     };
     let cluster = cluster.await;
     match &sites {
         Ok(sites) => {
             let cluster = account::Cluster {
-                nodes: cluster.as_ref().map_or(&[], |(_, nodes, _)| nodes),
+                nodes: cluster.as_ref().map_or(&[], |(_, nodes, ..)| nodes),
+                has_services: matches!(&cluster, Ok((.., Ok(services))) if !services.is_empty()),
                 routes_stay_off: leader.is_some_and(|(_, leader)| leader.routes_stay_off),
             };
             checks.extend(account::checks_of_all(&settings, sites, &cluster).await);
@@ -145,20 +148,20 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
         }
     }
     match &cluster {
-        Ok((connection, nodes, census)) => {
+        Ok((connection, nodes, all_nodes, services)) => {
             checks.push(ok("API server", format!("{}, with {}", connection.server(), count(nodes.len(), "Node"))));
             checks.push(cluster::permissions(&settings, connection, given(&options.user)).await);
             if let Some(election) = &settings.election {
                 checks.push(cluster::lease(connection, election).await);
             }
-            checks.push(cluster::ignored_nodes(census, &scope.regions));
+            checks.push(cluster::ignored_nodes(&Census::of(all_nodes), &scope.regions));
             checks.extend(cluster::shared_instances(nodes));
             checks.extend(cluster::stuck_nodes(nodes, &settings.topology.policy.allowlist, clock::wall()));
             if let Some(check) = cluster::impaired_nodes(nodes) {
                 checks.push(check);
             }
             if settings.controllers.contains(&Controller::CloudNode) || settings.balancers.is_some() {
-                checks.push(cluster::load_balancers(connection, settings.balancers.is_some()).await);
+                checks.extend(balancers::checks(&settings, services, sites.as_ref().ok(), all_nodes).await);
             }
         }
         Err(error) => checks.push(finding(

@@ -41,11 +41,11 @@ impl Resources {
         self.classics.get_key_value(name).map_or_else(|| refuse("LoadBalancerNotFound", name), Ok)
     }
 
-    pub(super) fn read_classic(&self, action: &str, query: &Query) -> Answer {
+    pub(super) fn read_classic(&self, action: &str, query: &Query, page_size: usize) -> Answer {
         match action {
             "DescribeLoadBalancers" => {
                 let all = self.classics.iter().map(|(name, classic)| (name.clone(), classic.describe(name)));
-                Ok(page("LoadBalancerDescriptions", all, query))
+                Ok(page("LoadBalancerDescriptions", all, query, page_size))
             }
             "DescribeLoadBalancerAttributes" => {
                 let mut attributes = json!({});
@@ -157,7 +157,7 @@ impl Cloud {
             }
             "AddTags" => classic.balancer.tags.extend(query.pairs("Tags.member")),
             "RegisterInstancesWithLoadBalancer" => {
-                classic.instances = self.with_targets(&classic.instances, instances(), "InvalidInstance")?;
+                classic.instances = self.with_targets(&classic.instances, instances(), 0, "InvalidInstance")?;
             }
             "DeregisterInstancesFromLoadBalancer" => classic.instances.retain(|id| !instances().contains(id)),
             _ => return refuse("InvalidAction", action),

@@ -38,7 +38,10 @@ pub struct Elb {
     /// The buckets of each version of the API, by category. Without any, nothing is throttled.
     buckets: BTreeMap<(&'static str, Category), Bucket>,
     pub rules_per_group: usize,
-    pub targets_per_pool: usize,
+    /// How many targets the pools of one load balancer can have together.
+    pub targets_per_balancer: usize,
+    /// How many entries a page of a listing holds. By default they are few, so that every caller has to follow markers.
+    pub page_size: usize,
     /// Whether a target group refuses a new protocol or interval for its health check, as it once did.
     pub has_fixed_health_checks: bool,
     /// Load balancers' names and ports that must carry traffic after every write.
@@ -86,7 +89,8 @@ impl Default for Elb {
             lag: Duration::ZERO,
             buckets: BTreeMap::new(),
             rules_per_group: 60,
-            targets_per_pool: 1000,
+            targets_per_balancer: 1000,
+            page_size: 3,
             has_fixed_health_checks: false,
             watched: BTreeSet::new(),
             outages: Vec::new(),
@@ -159,7 +163,7 @@ impl Balancer {
 impl Cloud {
     pub(super) fn answer_elb(&mut self, action: &str, query: &Query) -> Answer {
         let result = match (query.get("Version") == Some(CLASSIC_VERSION), action.starts_with("Describe")) {
-            (true, true) => self.elb.listed().read_classic(action, query),
+            (true, true) => self.elb.listed().read_classic(action, query, self.elb.page_size),
             (true, false) => self.write_classic(action, query),
             (false, true) => self.read_network(action, query),
             (false, false) => self.write_network(action, query),
@@ -199,11 +203,13 @@ impl Cloud {
         }
     }
 
-    /// `members` with `joining`. One instance that is not running fails all with `code`.
+    /// `members` with `joining`, where the load balancer's other pools have `elsewhere` targets. One instance that is
+    /// not running fails all with `code`.
     fn with_targets(
         &self,
         members: &BTreeSet<String>,
         joining: Vec<String>,
+        elsewhere: usize,
         code: &'static str,
     ) -> Result<BTreeSet<String>, Refusal> {
         if let Some(id) = joining.iter().find(|id| self.instances.get(*id).is_none_or(|found| found.state != "running"))
@@ -211,7 +217,11 @@ impl Cloud {
             return refuse(code, format!("'{id}' is not in a running state"));
         }
         let all: BTreeSet<_> = members.iter().cloned().chain(joining).collect();
-        if all.len() > self.elb.targets_per_pool { refuse("TooManyTargets", "the quota is reached") } else { Ok(all) }
+        if all.len() + elsewhere > self.elb.targets_per_balancer {
+            refuse("TooManyTargets", "the quota is reached")
+        } else {
+            Ok(all)
+        }
     }
 }
 
@@ -234,9 +244,8 @@ fn entries(pairs: &Tags) -> Value {
     pairs.iter().map(|(key, value)| json!({ "Key": key, "Value": value })).collect()
 }
 
-/// Pages hold three entries, so that every caller has to follow markers.
-fn page(key: &str, all: impl Iterator<Item = (String, Value)>, query: &Query) -> Value {
+fn page(key: &str, all: impl Iterator<Item = (String, Value)>, query: &Query, size: usize) -> Value {
     let mut rest = all.filter(|(name, _)| **name >= *query.get("Marker").unwrap_or_default());
-    let entries: Value = rest.by_ref().take(3).map(|(_, entry)| entry).collect();
+    let entries: Value = rest.by_ref().take(size).map(|(_, entry)| entry).collect();
     json!({ key: entries, "NextMarker": rest.next().map(|(name, _)| name) })
 }

@@ -93,25 +93,27 @@ impl Resources {
 
 impl Cloud {
     pub(super) fn read_network(&self, action: &str, query: &Query) -> Answer {
-        let mut listed = self.elb.listed().clone();
+        let Resources { networks, target_groups, .. } = self.elb.listed();
+        let mut listed =
+            Resources { networks: networks.clone(), target_groups: target_groups.clone(), ..Resources::default() };
         match action {
             "DescribeLoadBalancers" => {
                 let all = listed.networks.iter().map(|(name, network)| (name.clone(), network.describe(name)));
-                Ok(page("LoadBalancers", all, query))
+                Ok(page("LoadBalancers", all, query, self.elb.page_size))
             }
             "DescribeListeners" => {
                 let arn = query.require("LoadBalancerArn")?;
                 let listeners = listed.network(arn)?.listeners.iter();
                 let all =
                     listeners.map(|(&port, listener)| (format!("{port:05}"), listener.describe(name_in(arn), port)));
-                Ok(page("Listeners", all, query))
+                Ok(page("Listeners", all, query, self.elb.page_size))
             }
             "DescribeLoadBalancerAttributes" => {
                 let network = listed.network(query.require("LoadBalancerArn")?)?;
                 Ok(json!({ "Attributes": entries(&network.balancer.attributes) }))
             }
             "DescribeTags" => Ok(json!({ "TagDescriptions": [{ "Tags": entries(listed.tags_of(query)?) }] })),
-            _ => listed.read_target_groups(action, query),
+            _ => listed.read_target_groups(action, query, self.elb.page_size),
         }
     }
 
@@ -131,9 +133,11 @@ impl Cloud {
             "CreateListener" => {
                 let arn = query.require("LoadBalancerArn")?;
                 let new = now.requested_listener(name_in(arn), query)?;
-                if *now.network(arn)?.listeners.entry(query.number("Port")?).or_insert(new.clone()) != new {
+                let port = query.number("Port")?;
+                if *now.network(arn)?.listeners.entry(port).or_insert(new.clone()) != new {
                     return refuse("DuplicateListener", "the port has another listener");
                 }
+                return Ok(json!({ "Listeners": [new.describe(name_in(arn), port)] }));
             }
             "ModifyListener" => {
                 let arn = query.require("ListenerArn")?;

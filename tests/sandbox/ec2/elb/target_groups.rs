@@ -54,6 +54,14 @@ impl Resources {
         self.networks.iter().filter(move |(_, network)| forwards(network)).map(|(name, _)| name)
     }
 
+    /// How many targets the other groups of this group's load balancer have.
+    fn targets_beside(&self, group: &str) -> usize {
+        let listeners = self.users_of(group).flat_map(|name| self.networks[name].listeners.values());
+        let others: BTreeSet<_> =
+            listeners.map(|listener| &listener.target_group).filter(|other| *other != group).collect();
+        others.into_iter().map(|other| self.target_groups[other].targets.len()).sum()
+    }
+
     fn describe_target_group(&self, name: &str) -> Value {
         let TargetGroup { port, protocol, check, .. } = &self.target_groups[name];
         json!({
@@ -66,11 +74,11 @@ impl Resources {
         })
     }
 
-    pub(super) fn read_target_groups(&mut self, action: &str, query: &Query) -> Answer {
+    pub(super) fn read_target_groups(&mut self, action: &str, query: &Query, page_size: usize) -> Answer {
         match action {
             "DescribeTargetGroups" => {
                 let all = self.target_groups.keys().map(|name| (name.clone(), self.describe_target_group(name)));
-                Ok(page("TargetGroups", all, query))
+                Ok(page("TargetGroups", all, query, page_size))
             }
             "DescribeTargetGroupAttributes" => {
                 Ok(json!({ "Attributes": entries(&self.target_group(query.require("TargetGroupArn")?)?.attributes) }))
@@ -115,7 +123,10 @@ impl Cloud {
                 group.check = check;
             }
             "ModifyTargetGroupAttributes" => group.attributes.extend(query.pairs("Attributes.member")),
-            "RegisterTargets" => group.targets = self.with_targets(&group.targets, targets, "InvalidTarget")?,
+            "RegisterTargets" => {
+                let elsewhere = self.elb.now.targets_beside(name);
+                group.targets = self.with_targets(&group.targets, targets, elsewhere, "InvalidTarget")?;
+            }
             "DeregisterTargets" => group.draining.extend(group.targets.extract_if(.., |id| targets.contains(id))),
             _ => return refuse("InvalidAction", action),
         }
@@ -152,7 +163,10 @@ fn health_check(query: &Query) -> Result<HealthCheck, Refusal> {
         healthy_threshold: number_in(query, "HealthyThresholdCount", 2..=10)?,
         unhealthy_threshold: number_in(query, "UnhealthyThresholdCount", 2..=10)?,
     };
-    if check.protocol == "TCP" && check.path.is_some() {
+    let default_timeout = if check.protocol == "HTTP" { 6 } else { 10 };
+    if query.number("HealthCheckTimeoutSeconds").unwrap_or(default_timeout) > check.interval {
+        refuse("ValidationError", "the interval must be greater than the timeout")
+    } else if check.protocol == "TCP" && check.path.is_some() {
         refuse("ValidationError", "a TCP check has no path")
     } else {
         Ok(check)

@@ -1,0 +1,30 @@
+//! The subnets of a VPC.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+
+use super::Pairs;
+use crate::model::ids::{SubnetId, Zone};
+
+/// One subnet of the cluster's VPC.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Subnet {
+    pub id: SubnetId,
+    pub zone: Zone,
+    /// Its blocks of either family.
+    pub ranges: Vec<IpNet>,
+    pub is_on_an_outpost: bool,
+    pub tags: Pairs,
+}
+
+/// The routes and the zones of a VPC, as far as the choice of subnets depends on them.
+#[derive(Clone, Debug, Default)]
+pub struct VpcLayout {
+    /// For each subnet with a route table of its own, whether that table leads to an internet gateway.
+    pub is_public: BTreeMap<SubnetId, bool>,
+    /// Whether the main table, which the other subnets use, leads to an internet gateway.
+    pub is_public_by_default: bool,
+    /// Local Zones, Wavelength Zones and the like.
+    pub special_zones: BTreeSet<Zone>,
+}

@@ -1,0 +1,350 @@
+//! The rules that one Service needs, on its own groups and on the Node groups.
+//!
+//! Say that an NLB on nodePort 30080 is open to all, and its Service now asks for 192.0.2.0/24 and a second port.
+//! What is *current* is the part of today's rules that the Service still asks for: 30080 from 192.0.2.0/24, and 30080
+//! from the NLB's subnets, since the health checks have come in through the open rule so far. What is *wanted* has
+//! the second port as well. The open rule may go once either set is there. A Service that is refused wants only what
+//! is current, and so can narrow access but never widen it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use ipnet::IpNet;
+
+use super::{
+    account::{Account, GroupRules, Listing},
+    assessment::{Assessment, Config},
+    hosts::{GroupSet, Targets},
+    model::{
+        Port,
+        nlb::TargetGroup,
+        security_group::{Rule, Rules, SecurityGroup, Traffic},
+        service::{NextAction, Service},
+    },
+    ownership::OwnGroups,
+    spec::{KindSpec, SourceRanges, Spec, names::RulePurpose, nlb::NlbSpec},
+};
+use crate::{
+    model::ids::{BalancerName, SecurityGroupId},
+    text,
+};
+
+/// What a load balancer may rely on although no listing shows it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// The ports that a job is making the NLB check, or may have made it check.
+    pub checked_ports: BTreeSet<Port>,
+    /// The groups that a job is attaching to the CLB, or may have attached.
+    pub attached_groups: BTreeSet<SecurityGroupId>,
+    /// The groups of the pools' members, some of which may be no targets any more. `None` stands for any group.
+    pub member_groups: Option<BTreeSet<SecurityGroupId>>,
+}
+
+/// What one Service needs on one group.
+#[derive(Debug, Default)]
+pub struct Demand {
+    /// The rules that the group should have.
+    pub wanted: Rules,
+    /// The rules that today's traffic depends on, as far as the Service still asks for that traffic.
+    pub current: Rules,
+}
+
+/// One Service's say in the security groups.
+pub struct Need<'a> {
+    pub name: BalancerName,
+    pub own_groups: OwnGroups,
+    /// False for a Service that is ending or handed over. It keeps what it has, and gets nothing new.
+    pub is_served: bool,
+    account: &'a Account,
+    config: &'a Config,
+    spec: Option<Spec>,
+    is_approved: bool,
+    source_ranges: SourceRanges,
+    targets: Arc<Targets>,
+    usage: Usage,
+    /// The ranges that the NLB's health checks come from. It is `None` unless we serve an NLB, and know them.
+    nlb_ranges: Option<Vec<IpNet>>,
+    is_ending: bool,
+}
+
+/// The rules that a group lacks. IPv6 rules are kept where they are needed, but never added.
+pub fn missing(rules: &Rules, group: &GroupRules) -> Rules {
+    let is_missing = |(rule, _): &(&Rule, &String)| !rule.is_ipv6() && !group.surely_has(rule);
+    rules.iter().filter(is_missing).map(|(rule, description)| (rule.clone(), description.clone())).collect()
+}
+
+impl<'a> Need<'a> {
+    pub fn of(
+        service: &Service,
+        targets: Arc<Targets>,
+        usage: Usage,
+        account: &'a Account,
+        config: &'a Config,
+    ) -> Self {
+        let name = service.balancer_name.clone();
+        let is_served = service.next_action() == NextAction::Serve;
+        let assessment = Assessment::of(service, account, config);
+        let knows_what_exists =
+            account.has_balancer(&name) || (account.has(Listing::Clbs) && account.has(Listing::Nlbs));
+        let nlb = account.nlbs.get(&name).filter(|_| is_served);
+        Self {
+            own_groups: OwnGroups::find(service, account, config),
+            is_approved: is_served && knows_what_exists && assessment.refusal.is_none(),
+            spec: assessment.spec,
+            source_ranges: SourceRanges::parse(&service.request).unwrap_or_else(|_| SourceRanges::anywhere()),
+            nlb_ranges: nlb.and_then(|nlb| account.subnet_ranges(&nlb.balancer)),
+            is_ending: service.next_action() == NextAction::CleanUp,
+            name,
+            is_served,
+            account,
+            config,
+            targets,
+            usage,
+        }
+    }
+
+    /// Whether the rules that are named after it must all stay, because we cannot tell or may not decide what it needs.
+    pub fn pins_its_nlb_rules(&self) -> bool {
+        if self.account.nlbs.get(&self.name).is_some() {
+            return self.nlb_ranges.is_none();
+        }
+        let has_moved_on = self.is_ending || self.account.has_balancer(&self.name);
+        !(self.account.has(Listing::Nlbs) && has_moved_on)
+    }
+
+    /// Whether a target or a member may have the group.
+    pub fn may_reach(&self, group: &SecurityGroupId) -> bool {
+        self.usage.member_groups.as_ref().is_none_or(|groups| groups.contains(group))
+            || self.targets.group_sets.iter().any(|set| set.contains(group))
+    }
+
+    /// Whether its CLB is to get the group, or may just have got it.
+    pub fn is_attaching(&self, group: &SecurityGroupId) -> bool {
+        self.usage.attached_groups.contains(group) || self.wanted_clb_groups().contains(group)
+    }
+
+    /// Whether the traffic is for one of its NLB's nodePorts.
+    pub fn has_node_traffic(&self, traffic: &Traffic) -> bool {
+        let forwards = |group: &TargetGroup| [Traffic::Tcp(group.port), Traffic::Udp(group.port)].contains(traffic);
+        self.nlb_spec().is_some_and(|nlb| nlb.node_traffic().contains(traffic))
+            || self.account.target_groups_of(&self.name).iter().any(forwards)
+    }
+
+    /// The groups that must get its rules.
+    pub fn groups_to_open(&self) -> BTreeSet<SecurityGroupId> {
+        let own = self.own_groups.all().map(|group| &group.id);
+        let chosen = self.targets.group_sets.iter().filter_map(|set| self.choose(set).group).map(|group| &group.id);
+        let opened = self.account.client_rules_of(&self.name).keys().filter(|id| self.may_reach(id));
+        let node_groups = chosen.chain(opened).filter(|_| self.config.policy.edits_node_groups);
+        own.chain(node_groups).filter(|_| self.is_served).cloned().collect()
+    }
+
+    pub fn demand_on(&self, group: &SecurityGroupId) -> Demand {
+        if self.own_groups.all().any(|own| own.id == *group) {
+            return self.demand_on_own_group(group);
+        }
+        let mut demand = self.nlb_demand(group).unwrap_or_default();
+        let of_attached = self.clb_rule(group, &self.attached_clb_groups());
+        demand.current.extend(of_attached.clone());
+        demand.wanted.extend(of_attached.into_iter().chain(self.clb_rule(group, &self.wanted_clb_groups())));
+        demand
+    }
+
+    /// Whether an instance with these groups lets the load balancer in, by one `part` of the demand.
+    pub fn nodes_admit_balancer(&self, set: &GroupSet, part: fn(Demand) -> Rules) -> bool {
+        if !self.config.policy.edits_node_groups {
+            return true;
+        }
+        let Some(group) = self.choose(set).group.map(|group| &group.id).or(set.first()) else { return false };
+        let is_covered = |needed: &Rule| {
+            set.iter().map(|id| self.account.rules_of(id)).any(|rules| {
+                rules.surely_has(needed)
+                    || rules.entries().keys().any(|rule| rule.covers(needed) && rules.surely_has(rule))
+            })
+        };
+        let needed = part(self.demand_on(group));
+        needed.keys().filter(|rule| !rule.is_ipv6() && rule.traffic != Traffic::PathMtu).all(is_covered)
+    }
+
+    /// Whether those of the `groups` that are its own let its clients in.
+    pub fn own_groups_admit_clients(&self, groups: &BTreeSet<SecurityGroupId>) -> bool {
+        let mut own = self.own_groups.all().filter(|group| groups.contains(&group.id));
+        own.all(|group| missing(&self.demand_on(&group.id).wanted, self.account.rules_of(&group.id)).is_empty())
+    }
+
+    /// A message for each set of groups in which no one is clearly the Nodes'.
+    pub fn ambiguities(&self) -> Vec<String> {
+        let message = |set: &GroupSet| {
+            let outcome = match Some(self.choose(set)).filter(|choice| choice.is_a_guess)?.group {
+                Some(group) => format!("The load balancer's rules are on {}", group.id),
+                None => "They get no rules for the load balancer".into(),
+            };
+            let (groups, tag) = (text::list(set), self.config.cluster.id.tag());
+            Some(format!("Some Nodes have the security groups {groups}. {outcome}. Tag exactly one with {tag}."))
+        };
+        self.targets.group_sets.iter().filter(|_| self.config.policy.edits_node_groups).filter_map(message).collect()
+    }
+
+    /// The Node group among an instance's groups: its one with the cluster's tag, or its only one.
+    fn choose(&self, set: &GroupSet) -> Choice<'a> {
+        let all: Option<Vec<_>> = set.iter().map(|id| self.account.groups.get(id)).collect();
+        let all = all.unwrap_or_default();
+        let tagged: Vec<_> = all.iter().copied().filter(|group| self.config.cluster.is_in(&group.tags)).collect();
+        let has_our_rules = |group: &&&SecurityGroup| {
+            let admits = |id| self.account.rules_of(&group.id).get(&Rule::all_from(id)).is_some();
+            self.account.client_rules_of(&self.name).contains_key(&group.id)
+                || self.attached_clb_groups().iter().any(admits)
+        };
+        match (&tagged[..], &all[..]) {
+            ([only], _) | ([], [only]) => Choice { group: Some(only), is_a_guess: false },
+            (_, []) => Choice { group: None, is_a_guess: false },
+            _ => Choice { group: all.iter().find(has_our_rules).or(tagged.first()).copied(), is_a_guess: true },
+        }
+    }
+
+    fn demand_on_own_group(&self, group: &SecurityGroupId) -> Demand {
+        let traffic = self.spec.as_ref().map(|spec| &spec.traffic);
+        let existing = self.account.rules_of(group).entries().keys().filter(|rule| rule.traffic != Traffic::PathMtu);
+        let current = self.still_asked_for(existing, traffic);
+        let wanted = traffic.filter(|_| self.is_approved).map_or(current.clone(), |traffic| self.asked_for(traffic));
+        Demand { wanted: with_mtu(wanted, "", ""), current: with_mtu(current, "", "") }
+    }
+
+    fn nlb_demand(&self, group: &SecurityGroupId) -> Option<Demand> {
+        let subnets = self.nlb_ranges.as_ref()?;
+        let by_group = self.account.client_rules_of(&self.name);
+        // A group that has no rules yet goes by those of the other groups.
+        let existing = by_group.iter().filter(|(id, _)| *id == group || !by_group.contains_key(group));
+        let traffic = self.nlb_spec().map(NlbSpec::node_traffic);
+        let current = self.still_asked_for(existing.flat_map(|(_, rules)| rules), traffic.as_ref());
+
+        let in_use = self.checked_ports_in_use();
+        let rules_for = |clients: BTreeSet<Rule>, always_checked: BTreeSet<Port>| {
+            let mut rules = Rules::new();
+            for (&port, &subnet) in
+                in_use.union(&always_checked).flat_map(|port| subnets.iter().map(move |s| (port, s)))
+            {
+                let check = Rule::from_range(Traffic::Tcp(port), subnet);
+                let is_open_to_all = |client: &Rule| client.range().is_some_and(is_everywhere) && client.covers(&check);
+                if always_checked.contains(&port) || !clients.iter().any(is_open_to_all) {
+                    rules.insert(check, RulePurpose::Health(&self.name).description());
+                }
+            }
+            let (client, mtu) = (RulePurpose::Client(&self.name), RulePurpose::Mtu);
+            rules.extend(with_mtu(clients, &client.description(), &mtu.description()));
+            rules
+        };
+        let current = rules_for(current, BTreeSet::new());
+        let wanted = match self.nlb_spec().zip(traffic).filter(|_| self.is_approved) {
+            Some((nlb, traffic)) => rules_for(self.asked_for(&traffic), self.ports_with_health_rules(nlb)),
+            None => current.clone(),
+        };
+        Some(Demand { wanted, current })
+    }
+
+    /// As in the Go CCM, an NLB that is open to all and checks just its nodePorts has no health rules.
+    fn ports_with_health_rules(&self, nlb: &NlbSpec) -> BTreeSet<Port> {
+        let ports = nlb.checked_ports();
+        let is_open_to_all = self.source_ranges.0.iter().filter(|range| range.addr().is_ipv4()).eq([&IpNet::default()]);
+        let checks_its_traffic = ports.iter().map(|&port| Traffic::Tcp(port)).eq(nlb.node_traffic());
+        if is_open_to_all && checks_its_traffic { BTreeSet::new() } else { ports }
+    }
+
+    /// The ports that the NLB checks now, or may check. A nodePort that the Service has given up answers no more.
+    fn checked_ports_in_use(&self) -> BTreeSet<Port> {
+        let node_ports: Option<BTreeSet<Port>> =
+            self.nlb_spec().map(|nlb| nlb.ports.iter().map(|port| port.node_port).collect());
+        let is_alive = |group: &&TargetGroup| {
+            group.health_check.port.is_some() || node_ports.as_ref().is_none_or(|ports| ports.contains(&group.port))
+        };
+        let mut ports = self.usage.checked_ports.clone();
+        ports.extend(self.account.target_groups_of(&self.name).iter().filter(is_alive).map(TargetGroup::checked_port));
+        if !self.account.has(Listing::TargetGroups) {
+            let admitted = self.account.client_rules_of(&self.name).values().flatten();
+            ports.extend(
+                admitted.filter_map(|rule| if let Traffic::Tcp(port) = rule.traffic { Some(port) } else { None }),
+            );
+        }
+        ports
+    }
+
+    fn asked_for(&self, traffic: &BTreeSet<Traffic>) -> BTreeSet<Rule> {
+        let from = |&range| traffic.iter().map(move |traffic| Rule::from_range(traffic.clone(), range));
+        self.source_ranges.0.iter().flat_map(from).collect()
+    }
+
+    /// The parts of the `existing` rules that are within the source ranges, and for this `traffic` if that is known.
+    fn still_asked_for<'r>(
+        &self,
+        existing: impl Iterator<Item = &'r Rule>,
+        traffic: Option<&BTreeSet<Traffic>>,
+    ) -> BTreeSet<Rule> {
+        let mut parts = BTreeSet::new();
+        for rule in existing.filter(|rule| traffic.is_none_or(|traffic| traffic.contains(&rule.traffic))) {
+            let ranges = rule.range().into_iter().flat_map(|range| self.source_ranges.parts_of(range));
+            parts.extend(ranges.map(|range| Rule::from_range(rule.traffic.clone(), range)));
+        }
+        parts
+    }
+
+    fn nlb_spec(&self) -> Option<&NlbSpec> {
+        if let KindSpec::Nlb(nlb) = &self.spec.as_ref()?.kind { Some(nlb) } else { None }
+    }
+
+    /// The groups that its CLB is to have. The first is the one that the Nodes let in.
+    pub fn wanted_clb_groups(&self) -> Vec<SecurityGroupId> {
+        let Some(KindSpec::Clb(clb)) = self.spec.as_ref().filter(|_| self.is_approved).map(|spec| &spec.kind) else {
+            return Vec::new();
+        };
+        let primary = clb.given_groups.first().or(self.own_groups.of_clb.as_ref().map(|group| &group.id));
+        let others = clb.given_groups.iter().skip(1).chain(&clb.extra_groups);
+        primary.map(|primary| [primary].into_iter().chain(others).cloned().collect()).unwrap_or_default()
+    }
+
+    /// The groups that its CLB has. The first is the one that the Nodes most likely let in.
+    fn attached_clb_groups(&self) -> Vec<SecurityGroupId> {
+        let clb = self.account.clbs.get(&self.name).filter(|_| self.is_served);
+        let mut attached: Vec<_> = clb.into_iter().flat_map(|clb| clb.balancer.groups.iter().cloned()).collect();
+        let wanted = self.wanted_clb_groups();
+        attached.sort_by_key(|id| {
+            (wanted.first() != Some(id), !self.is_own_clb_group(id), !self.account.is_admitted_somewhere(id))
+        });
+        attached
+    }
+
+    pub fn is_own_clb_group(&self, id: &SecurityGroupId) -> bool {
+        self.own_groups.of_clb.as_ref().is_some_and(|own| own.id == *id)
+    }
+
+    /// The rule on a Node group for a CLB with these `groups`. As in the Go CCM, any rule from the first will do. So
+    /// will one for all traffic from another, since the Go CCM's choice of the first is not stable.
+    fn clb_rule(&self, node_group: &SecurityGroupId, groups: &[SecurityGroupId]) -> Option<(Rule, String)> {
+        let primary = groups.first()?;
+        let rules = self.account.rules_of(node_group);
+        let for_all_traffic = groups.iter().map(Rule::all_from).find(|rule| rules.surely_has(rule));
+        let for_some = || rules.entries().keys().find(|rule| rule.source_group() == Some(primary)).cloned();
+        let rule = for_all_traffic.or_else(for_some).unwrap_or_else(|| Rule::all_from(primary));
+        // The name of an own group proves whose the rule is. A user's group takes a description for that.
+        let description = RulePurpose::UserGroup(&self.config.cluster.id).description();
+        Some((rule, if self.is_own_clb_group(primary) { String::new() } else { description }))
+    }
+}
+
+/// The group of an instance that gets the rules, if any does.
+struct Choice<'a> {
+    group: Option<&'a SecurityGroup>,
+    is_a_guess: bool,
+}
+
+fn is_everywhere(range: IpNet) -> bool {
+    range.prefix_len() == 0
+}
+
+/// The rules for `clients`, and one for ICMP from each of their ranges.
+fn with_mtu(clients: BTreeSet<Rule>, client_description: &str, mtu_description: &str) -> Rules {
+    let mut rules = Rules::new();
+    for client in clients {
+        rules.insert(Rule { traffic: Traffic::PathMtu, source: client.source.clone() }, mtu_description.into());
+        rules.insert(client, client_description.into());
+    }
+    rules
+}

@@ -1,0 +1,176 @@
+//! Making a Classic Load Balancer what its Service asks for.
+
+use std::collections::BTreeSet;
+
+use tokio::time::Instant;
+
+use super::{cleanup, failure::Failure, job::Job, own_groups, pairs, sync, targets};
+use crate::{
+    load_balancer::{
+        members::Members,
+        model::{
+            Balancer, BalancerKind, PairKind, Pool, Resource,
+            clb::{Clb, ClbChange, ClbListener},
+        },
+        schedule,
+        spec::{
+            Refusal, Spec,
+            clb::{self as plan, ClbSpec, ListenerStep},
+            names, subnets,
+        },
+    },
+    model::{
+        aws_error::{AwsError, ErrorKind},
+        ids::SecurityGroupId,
+    },
+};
+
+/// Each step that fails leaves the others to go on.
+pub async fn ensure(job: &mut Job<'_>, spec: &Spec, wanted: &ClbSpec) -> Result<Balancer, Failure> {
+    let mut clb = match job.account(|account| account.clbs.get(&job.name).cloned()) {
+        Some(mut clb) => {
+            let outcome = switch_groups(job, spec, wanted, &mut clb).await;
+            job.attempt(outcome);
+            let outcome = move_to_subnets(job, spec, &mut clb).await;
+            job.attempt(outcome);
+            clb
+        }
+        None => create(job, spec, wanted).await?,
+    };
+    let outcome = pairs::ensure(job, PairKind::Attributes, Resource::Clb(job.name.clone()), &wanted.attributes).await;
+    job.attempt(outcome);
+    if clb.health_check != wanted.health_check {
+        let outcome = change(job, &mut clb, [ClbChange::SetHealthCheck(wanted.health_check.clone())]).await;
+        job.attempt(outcome);
+    }
+    for step in plan::listener_steps(&clb, &wanted.listeners) {
+        let outcome = take_listener_step(job, &mut clb, step).await;
+        job.attempt(outcome);
+    }
+    let outcome = remove_listeners(job, wanted).await;
+    job.attempt(outcome);
+    let mut clb = job.account(|account| account.clbs.get(&job.name).cloned()).unwrap_or(clb);
+    let changes = plan::policy_changes(&clb, wanted);
+    let outcome = change(job, &mut clb, changes).await;
+    job.attempt(outcome);
+    Ok(clb.balancer)
+}
+
+async fn create(job: &mut Job<'_>, spec: &Spec, wanted: &ClbSpec) -> Result<Clb, Failure> {
+    let client = job.shared.client;
+    let subnets = sync::choose_subnets(job, spec, None).await?;
+    let groups = prepare_groups(job, spec, wanted).await?;
+    sync::apply_rules(job).await;
+    let token = client.creation_token(BalancerKind::Clb).await;
+    job.check_is_current()?;
+    let new = sync::new_balancer(job, spec, &subnets, groups);
+    let clb = job.write(client.create_clb(token, new, &wanted.listeners)).await?;
+    job.shared.listings.edit(|account| account.clbs.record(job.name.clone(), Some(clb.clone()), Instant::now()));
+    job.memory.pools = [(Pool::Clb(job.name.clone()), Members::default())].into();
+    pairs::note_creation(job, Resource::Clb(job.name.clone()), spec, Some(plan::default_attributes()));
+    Ok(clb)
+}
+
+/// Returns the groups to attach. The own group is created unless the user gives one in its place.
+async fn prepare_groups(
+    job: &mut Job<'_>,
+    spec: &Spec,
+    wanted: &ClbSpec,
+) -> Result<BTreeSet<SecurityGroupId>, Failure> {
+    let mut groups: BTreeSet<_> = wanted.given_groups.iter().chain(&wanted.extra_groups).cloned().collect();
+    if wanted.given_groups.is_empty() {
+        let existing = job.need(|need| need.own_groups.of_clb.clone());
+        groups.insert(own_groups::ensure(job, spec, existing, names::clb_group(&job.service)).await?);
+    }
+    job.edit_usage(|usage| usage.attached_groups.extend(groups.clone()));
+    Ok(groups)
+}
+
+/// The old groups stay until the new ones let clients in, and the Nodes let the new ones in.
+async fn switch_groups(job: &mut Job<'_>, spec: &Spec, wanted: &ClbSpec, clb: &mut Clb) -> Result<(), Failure> {
+    let had_own_group = job.need(|need| need.own_groups.of_clb.is_some());
+    let groups = prepare_groups(job, spec, wanted).await?;
+    if groups == clb.balancer.groups {
+        return Ok(());
+    }
+    if !had_own_group && wanted.given_groups.is_empty() {
+        sync::apply_rules(job).await;
+    }
+    let pool = Pool::Clb(job.name.clone());
+    targets::prepare_switch(job, &pool, &pool).await?;
+    if !job.need(|need| need.own_groups_admit_clients(&groups)) {
+        return Err(Failure::Waiting("the load balancer's own group to get its rules".into()));
+    }
+    let detached = &clb.balancer.groups - &groups;
+    change(job, clb, [ClbChange::SetGroups(groups)]).await?;
+    cleanup::warn_of_leftover_rules(job, &detached);
+    Ok(())
+}
+
+async fn move_to_subnets(job: &mut Job<'_>, spec: &Spec, clb: &mut Clb) -> Result<(), Failure> {
+    let wanted = sync::choose_subnets(job, spec, Some(&clb.balancer)).await?;
+    let mut moves = job.account(|account| subnets::moves(&clb.balancer.subnets, &wanted, &account.subnets))?;
+    moves.retain(|step| !spec.subnets.is_empty() || matches!(step, ClbChange::AttachSubnet(_)));
+    Ok(change(job, clb, moves).await?)
+}
+
+async fn take_listener_step(job: &mut Job<'_>, clb: &mut Clb, step: ListenerStep) -> Result<(), Failure> {
+    match step {
+        ListenerStep::Add(new) => Ok(change(job, clb, [ClbChange::AddListener(new)]).await?),
+        ListenerStep::Replace { old, new } => replace_listener(job, clb, old, new).await,
+        ListenerStep::SwapCertificate { old, new } => {
+            match change(job, clb, [ClbChange::SetCertificate(new.clone())]).await {
+                Err(error) if error.kind() == ErrorKind::Unauthorized => replace_listener(job, clb, old, new).await,
+                outcome => Ok(outcome?),
+            }
+        }
+    }
+}
+
+/// Puts the old listener back if AWS does not take the new one.
+async fn replace_listener(job: &mut Job<'_>, clb: &mut Clb, old: ClbListener, new: ClbListener) -> Result<(), Failure> {
+    let (refusals, last_error) = job.memory.refused_listeners.get(&new).cloned().unzip();
+    let refusals = refusals.unwrap_or_default();
+    if let Some(error) = last_error.filter(|error| !schedule::may_try_listener_again(refusals, error)) {
+        let cause = error.to_string();
+        let remedy = format!("Port {} keeps its listener until the Service is edited again.", new.port);
+        return Err(Refusal(format!("{}. {remedy}", cause.trim_end_matches('.'))).into());
+    }
+    let policies = clb.listener_policies.get(&old.port).cloned().unwrap_or_default();
+    change(job, clb, [ClbChange::RemoveListener(old.clone())]).await?;
+    let outcome = change(job, clb, [ClbChange::AddListener(new.clone())]).await;
+    if let Err(error) = &outcome {
+        let restored = change(job, clb, [ClbChange::AddListener(old.clone())]).await;
+        if job.attempt(restored).is_some() && matches!(error.kind(), ErrorKind::Rejected | ErrorKind::Unauthorized) {
+            job.memory.refused_listeners.insert(new, (refusals + 1, error.clone()));
+        }
+    }
+    let has_the_same_protocol = clb.listeners.get(&old.port).is_some_and(|now| now.protocol == old.protocol);
+    if has_the_same_protocol && !policies.is_empty() {
+        let restored = change(job, clb, [ClbChange::SetListenerPolicies(old.port, policies)]).await;
+        job.attempt(restored);
+    }
+    Ok(outcome?)
+}
+
+/// Removes the listeners of the ports that the Service has dropped.
+pub async fn remove_listeners(job: &mut Job<'_>, wanted: &ClbSpec) -> Result<(), Failure> {
+    let Some(mut clb) = job.account(|account| account.clbs.get(&job.name).cloned()) else { return Ok(()) };
+    let dropped = clb.listeners.values().filter(|old| wanted.listeners.iter().all(|new| new.port != old.port));
+    let removals: Vec<_> = dropped.cloned().map(ClbChange::RemoveListener).collect();
+    Ok(change(job, &mut clb, removals).await?)
+}
+
+/// Makes the `changes` in their order, up to the first that fails.
+async fn change(
+    job: &mut Job<'_>,
+    clb: &mut Clb,
+    changes: impl IntoIterator<Item = ClbChange>,
+) -> Result<(), AwsError> {
+    for change in changes {
+        job.write(job.shared.client.change_clb(clb, &change)).await?;
+        change.apply_to(clb);
+        job.shared.listings.edit(|account| account.clbs.record(job.name.clone(), Some(clb.clone()), Instant::now()));
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! Removing all that was made for a Service. Each thing is found by itself, so a cleanup can start over at any step.
+
+use std::collections::BTreeSet;
+
+use tokio::time::Instant;
+
+use super::{failure::Failure, group_rules, job::Job, own_groups, target_groups};
+use crate::{
+    load_balancer::{
+        account::Listing::{Clbs, Nlbs, SecurityGroups, TargetGroups},
+        model::{
+            BalancerKind, Pairs,
+            nlb::{Nlb, TargetGroup},
+            service::ServiceWrite,
+        },
+        need::Usage,
+        ownership,
+        spec::{self, names},
+    },
+    model::{
+        aws_error::{AwsError, ErrorKind},
+        ids::SecurityGroupId,
+    },
+};
+
+pub async fn run(job: &mut Job<'_>) -> Result<(), Failure> {
+    let Job { shared, .. } = *job;
+    // With the finalizer back, a later leader can finish the cleanup. It goes on without, if that cannot be had.
+    if !job.service.is_terminating && !job.service.has_finalizer {
+        _ = shared.writer.apply(&job.service, &ServiceWrite::AddFinalizer).await;
+    }
+    if job.reading.is_in_doubt {
+        return Err(Failure::Waiting("AWS to list all that was made lately".into()));
+    }
+    job.memory.targets = None;
+    delete_everything(job).await?;
+    if !job.failures.is_empty() {
+        return Ok(());
+    }
+    if shared.services.get(&job.name).is_some_and(|entry| entry.service.next_action() != job.service.next_action()) {
+        return Ok(());
+    }
+    let released = shared.writer.apply(&job.service, &ServiceWrite::Release).await?;
+    shared.writer.report(&job.service, "DeletedLoadBalancer", "Deleted load balancer");
+    if !shared.writer.authority.is_dry_run() {
+        shared.services.note_release(&job.name, released.map_or(u64::MAX, |service| service.version));
+    }
+    Ok(())
+}
+
+async fn delete_everything(job: &mut Job<'_>) -> Result<(), Failure> {
+    let Job { shared, .. } = *job;
+    let mut unlisted = job.refresh(&[Clbs, Nlbs, TargetGroups, SecurityGroups]).await?;
+    let (clb, nlb) =
+        job.account(|account| (account.clbs.get(&job.name).cloned(), account.nlbs.get(&job.name).cloned()));
+    // A cluster that hands all load balancers over may grant no right to look for ours.
+    let has_none = clb.is_none() && nlb.is_none();
+    if has_none
+        && job.service.is_handed_over()
+        && unlisted.values().any(|error| error.kind() == ErrorKind::Unauthorized)
+    {
+        return Ok(());
+    }
+    // A role that was cut down to CLBs may not list target groups, and has made none.
+    target_groups::note_attached(job);
+    let may_have_target_groups =
+        nlb.is_some() || spec::kind_of(&job.service) == BalancerKind::Nlb || !job.memory.owns_target_group.is_empty();
+    unlisted.retain(|&listing, error| {
+        listing != TargetGroups || may_have_target_groups || error.kind() != ErrorKind::Unauthorized
+    });
+    if unlisted.is_empty() {
+        job.memory.schedule.note_read(job.reading);
+    }
+
+    if !has_none {
+        job.announce("DeletingLoadBalancer", "Deleting load balancer");
+    }
+    if let Some(clb) = clb {
+        job.write(shared.client.delete_clb(&clb.balancer.name)).await?;
+        shared.listings.edit(|account| account.clbs.record(job.name.clone(), None, Instant::now()));
+        warn_of_leftover_rules(job, &clb.balancer.groups);
+    }
+    // Only the NLB proves that a managed group from under an earlier `--cluster-name` is the Service's.
+    if let Some(nlb) =
+        nlb.filter(|nlb| nlb.balancer.groups.is_empty() || job.account(|account| account.has(SecurityGroups)))
+    {
+        tag_managed_group(job).await?;
+        delete_nlb(job, &nlb).await?;
+    }
+    if let Some((_, error)) = unlisted.pop_first() {
+        return Err(error.into());
+    }
+    job.edit_usage(|usage| *usage = Usage::default());
+    job.memory.pools.clear();
+
+    target_groups::delete_spare(job, None).await;
+    let mut groups = job.need(|need| BTreeSet::from_iter(need.own_groups.all().map(|group| group.id.clone())));
+    job.account(|account| {
+        groups.extend(
+            ownership::groups_tagged_for(&job.service, account, &shared.config).into_iter().map(|group| group.id),
+        );
+        groups.extend(job.memory.managed_groups.iter().filter(|id| account.groups.get(id).is_some()).cloned());
+    });
+    own_groups::revoke_and_delete(job, groups.into_iter().collect()).await;
+    if group_rules::plan(shared, |planner| planner.all_revocations())
+        .values()
+        .flatten()
+        .any(|going| going.owner.as_ref() == Some(&job.name))
+        && job.failures.is_empty()
+    {
+        return Err(Failure::Waiting("its rules to be revoked".into()));
+    }
+    warn_of_leftover_rules(job, &BTreeSet::new());
+    Ok(())
+}
+
+/// A role that may not tag the group leaves it to our memory.
+async fn tag_managed_group(job: &mut Job<'_>) -> Result<(), AwsError> {
+    let todays_name = names::managed_group(&job.service, &job.shared.config.policy.cluster_name).name;
+    let Some(group) = job.need(|need| need.own_groups.managed.clone()).filter(|group| group.name != todays_name) else {
+        return Ok(());
+    };
+    job.memory.managed_groups.insert(group.id.clone());
+    let tags = Pairs::from([(names::SERVICE_UID_TAG.into(), job.service.uid.to_string())]);
+    match own_groups::add_tags(job, group, tags).await {
+        Err(error) if error.kind() == ErrorKind::Unauthorized => Ok(()),
+        outcome => outcome,
+    }
+}
+
+async fn delete_nlb(job: &mut Job<'_>, nlb: &Nlb) -> Result<(), AwsError> {
+    job.write(job.shared.client.delete_nlb(nlb)).await?;
+    job.memory.details = Default::default();
+    job.shared.listings.edit(|account| {
+        for group in account.target_groups_of(&job.name).to_vec() {
+            account.target_groups.record(
+                group.name.clone(),
+                Some(TargetGroup { balancer: None, ..group }),
+                Instant::now(),
+            );
+        }
+        account.nlbs.record(job.name.clone(), None, Instant::now());
+    });
+    Ok(())
+}
+
+/// Tells of the rules that stay because nothing proves them ours. `detached` are the groups that a CLB has just lost.
+pub fn warn_of_leftover_rules(job: &Job<'_>, detached: &BTreeSet<SecurityGroupId>) {
+    let leftovers = group_rules::plan(job.shared, |planner| {
+        Vec::from_iter(planner.unproven_leftovers(detached).into_iter().map(|(id, rule)| format!("{rule} on {id}")))
+    });
+    for rule in leftovers {
+        let remedy = "Revoke it if nothing else needs it.";
+        job.warn(
+            "SecurityGroupRuleKept",
+            format!("The rule for {rule} stays, since nothing proves that it is this cluster's. {remedy}"),
+        );
+    }
+}

@@ -1,0 +1,146 @@
+//! Making a Network Load Balancer what its Service asks for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tokio::time::Instant;
+
+use super::{failure::Failure, job::Job, own_groups, pairs, sync, target_groups, targets};
+use crate::load_balancer::{
+    model::{
+        Balancer, BalancerKind, PairKind, Port, Resource,
+        nlb::{Nlb, NlbListener, TargetGroup},
+    },
+    spec::{
+        Spec, names,
+        nlb::{self as plan, NlbPort, NlbSpec},
+    },
+};
+
+/// Each step that fails leaves the others to go on.
+pub async fn ensure(job: &mut Job<'_>, spec: &Spec, wanted: &NlbSpec) -> Result<Balancer, Failure> {
+    job.edit_usage(|usage| usage.checked_ports.extend(wanted.checked_ports()));
+    let nlb = match job.account(|account| account.nlbs.get(&job.name).cloned()) {
+        Some(nlb) => nlb,
+        None => create(job, spec, wanted).await?,
+    };
+    if let Some(reason) = &nlb.failure {
+        let remedy = "Delete it in AWS, and then edit the Service.";
+        job.warn("UnAvailableLoadBalancer", format!("AWS could not set the load balancer up: {reason}. {remedy}"));
+    }
+    let outcome = pairs::ensure(job, PairKind::Attributes, Resource::Nlb(nlb.arn.clone()), &wanted.attributes).await;
+    job.attempt(outcome);
+
+    let listeners = read_listeners(job, &nlb).await?;
+    let attached = job.account(|account| account.target_groups_of(&job.name).to_vec());
+    for port in &wanted.ports {
+        let outcome = ensure_port(job, spec, wanted, port, &nlb, listeners.get(&port.port), &attached).await;
+        job.attempt(outcome);
+    }
+    let outcome = remove_listeners(job, wanted).await;
+    job.attempt(outcome);
+    Ok(nlb.balancer)
+}
+
+async fn create(job: &mut Job<'_>, spec: &Spec, wanted: &NlbSpec) -> Result<Nlb, Failure> {
+    let Job { shared, .. } = *job;
+    let subnets = sync::choose_subnets(job, spec, None).await?;
+    let mappings = wanted.mappings(&subnets)?;
+    let mut groups = BTreeSet::new();
+    if wanted.has_managed_group {
+        let existing = job.need(|need| need.own_groups.managed.clone());
+        let new = names::managed_group(&job.service, &shared.config.policy.cluster_name);
+        groups.insert(own_groups::ensure(job, spec, existing, new).await?);
+    }
+    let token = shared.client.creation_token(BalancerKind::Nlb).await;
+    job.check_is_current()?;
+    let new = sync::new_balancer(job, spec, &subnets, groups);
+    let nlb = job.write(shared.client.create_nlb(token, new, &mappings)).await?;
+    shared.listings.edit(|account| account.nlbs.record(job.name.clone(), Some(nlb.clone()), Instant::now()));
+    job.memory.details.listeners = Some(BTreeMap::new());
+    pairs::note_creation(job, Resource::Nlb(nlb.arn.clone()), spec, Some(plan::default_attributes()));
+    sync::apply_rules(job).await;
+    Ok(nlb)
+}
+
+/// The remembered listeners will do, unless the listing of target groups shows that somebody has changed them.
+async fn read_listeners(job: &mut Job<'_>, nlb: &Nlb) -> Result<BTreeMap<Port, NlbListener>, Failure> {
+    let attached: BTreeSet<_> =
+        job.account(|account| account.target_groups_of(&job.name).iter().map(|group| group.arn.clone()).collect());
+    let forwarded = |listeners: &BTreeMap<Port, NlbListener>| -> BTreeSet<_> {
+        listeners.values().map(|listener| listener.target_group.clone()).filter(|arn| !arn.is_empty()).collect()
+    };
+    let is_reliable = |listeners: &BTreeMap<_, _>| forwarded(listeners) == attached || job.has_written_lately();
+    if let Some(listeners) = job.memory.details.listeners.clone().filter(is_reliable) {
+        return Ok(listeners);
+    }
+    job.memory.details.listeners = None;
+    let listed = job.shared.client.listeners(&nlb.arn).await?;
+    let listeners: BTreeMap<_, _> = listed.into_iter().map(|listener| (listener.port, listener)).collect();
+    if !forwarded(&listeners).is_subset(&attached) {
+        return Err(Failure::Waiting("AWS to list a listener's target group".into()));
+    }
+    job.memory.details.listeners = Some(listeners.clone());
+    Ok(listeners)
+}
+
+/// `attached` are the target groups that the NLB had when the job began.
+async fn ensure_port(
+    job: &mut Job<'_>,
+    spec: &Spec,
+    wanted: &NlbSpec,
+    port: &NlbPort,
+    nlb: &Nlb,
+    current: Option<&NlbListener>,
+    attached: &[TargetGroup],
+) -> Result<(), Failure> {
+    let client = job.shared.client;
+    let old_group = attached.iter().find(|group| current.is_some_and(|listener| listener.target_group == group.arn));
+    let group =
+        target_groups::ensure(job, spec, wanted, port, port.fitting_group(attached, current), old_group).await?;
+    let mut listener = port.listener(&group);
+    match current {
+        // A new listener comes before its targets, because AWS counts only those behind a listener against its quota.
+        None => {
+            let tags = names::balancer_tags(&job.service, &job.shared.config.cluster, &spec.extra_tags);
+            listener.arn = job.write(client.create_listener(nlb, &listener, &tags)).await?;
+            pairs::note_creation(job, Resource::Listener(listener.arn.clone()), spec, None);
+        }
+        Some(current) if plan::listener_differs(current, &listener) => {
+            if let Some(old) = old_group.filter(|old| old.arn != group.arn) {
+                targets::prepare_switch(job, &old.pool(), &group.pool()).await?;
+            }
+            job.write(client.modify_listener(nlb, current, &listener)).await?;
+            listener.arn = current.arn.clone();
+        }
+        Some(_) => return Ok(()),
+    }
+    note_listener(job, port.port, Some(listener));
+    Ok(())
+}
+
+/// Removes the listeners of the ports that the Service has dropped.
+pub async fn remove_listeners(job: &mut Job<'_>, wanted: &NlbSpec) -> Result<(), Failure> {
+    let Some(nlb) = job.account(|account| account.nlbs.get(&job.name).cloned()) else { return Ok(()) };
+    for (port, listener) in read_listeners(job, &nlb).await? {
+        if wanted.ports.iter().all(|wanted| wanted.port != port) {
+            job.write(job.shared.client.delete_listener(&nlb, &listener)).await?;
+            note_listener(job, port, None);
+        }
+    }
+    Ok(())
+}
+
+/// Notes what the port has now, and with that which target groups are attached.
+fn note_listener(job: &mut Job<'_>, port: Port, listener: Option<NlbListener>) {
+    let listeners = job.memory.details.listeners.get_or_insert_default();
+    let replaced = listeners.remove(&port);
+    listeners.extend(listener.clone().map(|listener| (port, listener)));
+    let is_affected = |group: &&TargetGroup| replaced.iter().chain(&listener).any(|one| one.target_group == group.arn);
+    job.shared.listings.edit(|account| {
+        for group in Vec::from_iter(account.target_groups.entries().values().filter(is_affected).cloned()) {
+            let is_attached = listeners.values().any(|listener| listener.target_group == group.arn);
+            let group = TargetGroup { balancer: is_attached.then(|| job.name.clone()), ..group };
+            account.target_groups.record(group.name.clone(), Some(group), Instant::now());
+        }
+    });
+}

@@ -1,0 +1,68 @@
+//! Writing a Service's finalizer, status and events.
+
+use http::Method;
+use tracing::warn;
+
+use super::{WireService, cache::ServiceCache};
+use crate::{
+    k8s::{Connection, Events, WriteError},
+    load_balancer::model::service::{Service, ServiceWrite},
+    model::{change::Importance, problem::Event},
+    runtime::{
+        authority::{Authority, Permit},
+        change_log,
+    },
+    text::printable,
+};
+
+/// Writes to Services while this replica leads.
+pub struct ServiceWriter<'a> {
+    pub connection: &'a Connection,
+    pub cache: &'a ServiceCache,
+    pub authority: &'a Authority,
+    pub events: &'a Events,
+}
+
+impl ServiceWriter<'_> {
+    /// Returns the Service as it is afterwards, or `None` if it is gone or this is a dry run.
+    pub async fn apply(&self, service: &Service, write: &ServiceWrite) -> Result<Option<Service>, WriteError> {
+        let change = write.describe(service);
+        if service.is_gone || self.authority.permit(&change)? == Permit::Pretend {
+            return Ok(None);
+        }
+        let path = format!("/api/v1/namespaces/{}/services/{}/status", service.namespace, service.name);
+        let ready = self.connection.ready().await?;
+        // The rate limit or a new token may have taken longer than the Lease lasts.
+        self.authority.permit(&change)?;
+        let patch = write.patch(service);
+        let written = match ready
+            .write::<WireService>(Method::PATCH, &path, "application/strategic-merge-patch+json", &patch)
+            .await
+        {
+            Err(error) if error.status() == Some(404) && *write != ServiceWrite::AddFinalizer => return Ok(None),
+            outcome => Service::from(outcome?),
+        };
+        // After a release that has deleted the Service, the reply is its last stored version, with the finalizer.
+        if *write != ServiceWrite::Release {
+            self.cache.store(written.clone(), false);
+        }
+        let importance = if *write == ServiceWrite::AddFinalizer { Importance::Detail } else { Importance::Normal };
+        change_log::made(&change, importance);
+        Ok(Some(written))
+    }
+
+    /// A warning is recorded and logged once for as long as it holds.
+    pub fn warn(&self, service: &Service, event: &Event) {
+        let event = Event { message: printable(&format!("{:.1000}", event.message)), ..event.clone() };
+        if self.events.record(service.reference(), &event) {
+            warn!(reason = event.reason, "{}", event.message);
+        }
+    }
+
+    /// Progress is recorded each time. In a dry run there is none.
+    pub fn report(&self, service: &Service, reason: &str, message: &str) {
+        if !self.authority.is_dry_run() {
+            self.events.record_again(service.reference(), &Event::normal(reason, message));
+        }
+    }
+}
