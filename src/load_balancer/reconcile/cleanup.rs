@@ -8,11 +8,7 @@ use super::{failure::Failure, group_rules, job::Job, own_groups, target_groups};
 use crate::{
     load_balancer::{
         account::Listing::{Clbs, Nlbs, SecurityGroups, TargetGroups},
-        model::{
-            BalancerKind, Pairs,
-            nlb::{Nlb, TargetGroup},
-            service::ServiceWrite,
-        },
+        model::{BalancerKind, Pairs, nlb::Nlb, service::ServiceWrite},
         need::Usage,
         ownership,
         spec::{self, names},
@@ -131,16 +127,7 @@ async fn tag_managed_group(job: &mut Job<'_>) -> Result<(), AwsError> {
 async fn delete_nlb(job: &mut Job<'_>, nlb: &Nlb) -> Result<(), AwsError> {
     job.write(job.shared.client.delete_nlb(nlb)).await?;
     job.memory.details = Default::default();
-    job.shared.listings.edit(|account| {
-        for group in account.target_groups_of(&job.name).to_vec() {
-            account.target_groups.record(
-                group.name.clone(),
-                Some(TargetGroup { balancer: None, ..group }),
-                Instant::now(),
-            );
-        }
-        account.nlbs.record(job.name.clone(), None, Instant::now());
-    });
+    job.shared.listings.edit(|account| account.nlbs.record(job.name.clone(), None, Instant::now()));
     Ok(())
 }
 

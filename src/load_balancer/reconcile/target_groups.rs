@@ -147,10 +147,9 @@ pub async fn delete_spare(job: &mut Job<'_>, spec: Option<&Spec>) {
     let is_candidate = |group: &&TargetGroup| {
         let may_be_ours =
             job.memory.owns_target_group.get(&group.arn).copied().unwrap_or_else(|| group.name.starts_with(&prefix));
-        group.balancer.is_none()
-            && group.vpc == *vpc
-            && may_be_ours
-            && ports.iter().all(|port| port.group_name != group.name)
+        // A listing may still show a group as attached to the NLB that the cleanup has deleted.
+        let is_unattached = group.balancer.as_ref().is_none_or(|nlb| spec.is_none() && *nlb == job.name);
+        is_unattached && group.vpc == *vpc && may_be_ours && ports.iter().all(|port| port.group_name != group.name)
     };
     let candidates: Vec<_> =
         job.account(|account| account.target_groups.entries().values().filter(is_candidate).cloned().collect());
