@@ -54,12 +54,12 @@ impl Rule {
 
     /// `source` is a group's ID, or a range of which all must get in.
     pub fn admits(&self, protocol: &str, port: i32, source: &str) -> bool {
-        let takes_source = match (self.source.parse::<Ipv4Net>(), source.parse::<Ipv4Net>()) {
+        let takes_source = || match (self.source.parse::<Ipv4Net>(), source.parse::<Ipv4Net>()) {
             (Ok(allowed), Ok(range)) => allowed.contains(&range),
             _ => self.source == source,
         };
         let takes_port = self.ports.is_none_or(|(from, to)| self.protocol == protocol && (from..=to).contains(&port));
-        takes_source && takes_port
+        takes_port && takes_source()
     }
 }
 

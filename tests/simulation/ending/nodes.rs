@@ -15,6 +15,8 @@ use crate::{
     },
 };
 
+const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
+
 /// One machine that has a Node.
 struct Subject<'a> {
     world: &'a World,
@@ -63,6 +65,8 @@ impl Subject<'_> {
             }
             "stopped" => {
                 differences.expect(node.has_taint(SHUTDOWN), PROMPTLY, name, "have the shutdown taint");
+                let is_as_asked = node.has_taint(OUT_OF_SERVICE) == self.world.taints_out_of_service;
+                differences.expect(is_as_asked, PROMPTLY, name, "be out of service only with that flag");
                 let is_called_sick = FAULT_CONDITIONS.iter().any(|kind| node.condition(kind).starts_with("True"));
                 differences.expect(!is_called_sick, AFTER_A_ROUTINE_CHECK, name, "have no fault that is True");
                 self.compare_route(differences);
@@ -87,6 +91,7 @@ impl Subject<'_> {
         expect(node.condition(BLOCKED).is_empty(), PROMPTLY, "not be called blocked");
         if self.world.machines[self.id].kubelet.is_running {
             expect(!node.has_taint(SHUTDOWN), PROMPTLY, "not have the shutdown taint");
+            expect(!node.has_taint(OUT_OF_SERVICE), PROMPTLY, "not be out of service");
             expect(node.condition("TopologyUnavailable").is_empty(), AFTER_A_ROUTINE_CHECK, "not lack its topology");
         }
         expect(node.layers() == instance.layers, AFTER_A_ROUTINE_CHECK, "have its layers");

@@ -13,7 +13,7 @@ use crate::{
     world::{
         World,
         services::{self, INSIDER, OUTSIDER, ServiceId},
-        sites::{FOREIGN_ROUTES, OTHER_NODE_GROUP, ROUTE_TABLE, Site},
+        sites::{FOREIGN_ROUTES, OPEN_USER_GROUP, OTHER_NODE_GROUP, ROUTE_TABLE, Site},
     },
 };
 
@@ -26,6 +26,8 @@ pub struct Before {
     ports: Ports,
     /// The Services that have a load balancer.
     served: BTreeSet<ServiceId>,
+    /// The Services whose load balancer has the user's open group. Such a one is served, with a warning.
+    opened_by_the_user: BTreeSet<ServiceId>,
 }
 
 /// The ports of all Services, each by its Service and its number.
@@ -40,9 +42,13 @@ struct Port {
 
 impl Before {
     pub fn write(world: &World) -> Self {
-        let served = world.live_services().map(|(id, _)| id).filter(|&id| world.balancer_of(id).is_some()).collect();
+        let (mut served, mut opened_by_the_user) = (BTreeSet::new(), BTreeSet::new());
+        for (id, balancer) in world.live_services().filter_map(|(id, _)| Some((id, world.balancer_of(id)?))) {
+            served.insert(id);
+            opened_by_the_user.extend(balancer.groups.contains(OPEN_USER_GROUP).then_some(id));
+        }
         let routes = world.sites.home().cloud().tables[ROUTE_TABLE].routes.clone();
-        Self { routes, ports: ports(world), served }
+        Self { routes, ports: ports(world), served, opened_by_the_user }
     }
 
     pub fn check(&self, world: &mut World) {
@@ -90,8 +96,13 @@ impl Before {
     fn opens_no_port_wider(&self, world: &World, ports: &Ports) -> Result<()> {
         for (&(id, number), after) in ports {
             let service = &world.services[id];
-            let may_be_open =
-                world.may_open_to_all(id) || is_recent(service.narrowed) || is_recent(service.made_internal);
+            // A public load balancer that should be internal still gets its targets back.
+            let has_no_ranges = world.find_service(id).is_some_and(|stored| !services::limits_its_clients(stored));
+            let may_be_open = world.may_open_to_all(id)
+                || (service.has_lost_targets && has_no_ranges)
+                || self.opened_by_the_user.contains(&id)
+                || is_recent(service.narrowed)
+                || is_recent(service.made_internal);
             let is_opened = after.is_open_to_all && !self.ports[&(id, number)].is_open_to_all;
             ensure!(!is_opened || may_be_open, "the port {number} of {} was opened to all", service.name);
         }

@@ -188,7 +188,8 @@ impl Write<'_> {
         }
         let holds_a_place = |id: &MachineId| {
             let machine = &world.machines[*id];
-            let is_steady = !is_recent(machine.network_disturbed) && !machine.has_lagged_within(OLDEST_ANSWER);
+            let was_down = machine.is_changing || is_recent(machine.network_disturbed);
+            let is_steady = !was_down && !machine.has_lagged_within(OLDEST_ANSWER);
             let is_tainted = world
                 .node_is(*id, |node| node.has_taint(IMPAIRED) && node.0["metadata"]["deletionTimestamp"].is_null());
             is_steady && is_tainted && world.instance(*id).state == "running"

@@ -93,7 +93,8 @@ fn choose_installs(world: &mut World, sites: &[Site]) -> Vec<(Install, usize)> {
     world.taint_limit = world.rng.usize(1..4);
     let mut flags = vec![format!("--health-taint-limit={}", world.taint_limit)];
     flags.extend(world.rng.bool().then(|| "--health-taints=impaired,maintenance".into()));
-    flags.extend(world.rng.bool().then(|| "--out-of-service-taint".into()));
+    world.taints_out_of_service = world.rng.bool();
+    flags.extend(world.taints_out_of_service.then(|| "--out-of-service-taint".into()));
     let mut full = Install::full().with_flags(&flags);
     full.more_config = world.pick(&["", "NLBSecurityGroupMode = Managed\n"]).into();
     let mut installs = vec![(full.with_sites(sites), 2)];

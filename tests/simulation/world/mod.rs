@@ -68,6 +68,8 @@ pub struct World {
     pub taint_limit: usize,
     /// True if a second install runs health too. The two may each hand out the last place under that limit.
     pub has_second_install: bool,
+    /// True if the controller has `--out-of-service-taint`.
+    pub taints_out_of_service: bool,
     /// When each site last denied a topology call.
     pub topology_denied: BTreeMap<Site, Instant>,
     /// When a route was last deleted, or a call for one last failed.
@@ -98,6 +100,7 @@ impl World {
             used_rights: BTreeSet::new(),
             taint_limit: 1,
             has_second_install: false,
+            taints_out_of_service: false,
             topology_denied: BTreeMap::new(),
             wrong_account_answered: None,
             route_trouble: None,

@@ -40,6 +40,8 @@ pub struct Service {
     pub is_withdrawn: bool,
     /// True if somebody has changed its load balancer in AWS, which only a routine check can find.
     pub was_changed_by_hand: bool,
+    /// True if that change has taken its targets out.
+    pub has_lost_targets: bool,
 }
 
 /// The value of the annotation whose key ends in `suffix`, or an empty text.
@@ -90,6 +92,7 @@ impl World {
             made_internal: None,
             is_withdrawn: false,
             was_changed_by_hand: false,
+            has_lost_targets: false,
         });
         self.services.len() - 1
     }
@@ -213,6 +216,7 @@ impl World {
     pub fn remove_targets_by_hand(&mut self, id: ServiceId) {
         let service = &mut self.services[id];
         service.was_changed_by_hand = true;
+        service.has_lost_targets = true;
         self.trace.step(format_args!("somebody removes the targets of {}", service.name));
         let resources = &mut self.sites.home().cloud().elb.now;
         if let Some(classic) = resources.classics.get_mut(&service.balancer) {

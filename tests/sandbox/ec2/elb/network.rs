@@ -122,7 +122,10 @@ impl Cloud {
         match action {
             "CreateLoadBalancer" => return self.create_network(query),
             "DeleteLoadBalancer" => {
-                now.networks.remove(name_in(query.require("LoadBalancerArn")?));
+                let name = name_in(query.require("LoadBalancerArn")?);
+                for listener in now.networks.remove(name).into_iter().flat_map(|gone| gone.listeners.into_values()) {
+                    now.target_groups.get_mut(&listener.target_group).unwrap().former_user = Some(name.into());
+                }
             }
             "ModifyLoadBalancerAttributes" => {
                 now.network(query.require("LoadBalancerArn")?)?

@@ -25,6 +25,8 @@ pub struct TargetGroup {
     pub targets: BTreeSet<String>,
     /// Those that were deregistered. They stay in the listing.
     pub draining: BTreeSet<String>,
+    /// The deleted load balancer that last forwarded to it. AWS does not say how soon the listing forgets that.
+    pub former_user: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -63,14 +65,14 @@ impl Resources {
     }
 
     fn describe_target_group(&self, name: &str) -> Value {
-        let TargetGroup { port, protocol, check, .. } = &self.target_groups[name];
+        let TargetGroup { port, protocol, check, former_user, .. } = &self.target_groups[name];
         json!({
             "TargetGroupName": name, "TargetGroupArn": arn(name), "VpcId": "vpc-1", "TargetType": "instance",
             "Port": port, "Protocol": protocol,
             "HealthCheckProtocol": check.protocol, "HealthCheckPort": check.port, "HealthCheckPath": check.path,
             "HealthCheckIntervalSeconds": check.interval,
             "HealthyThresholdCount": check.healthy_threshold, "UnhealthyThresholdCount": check.unhealthy_threshold,
-            "LoadBalancerArns": self.users_of(name).map(|user| network::arn(user)).collect::<Value>(),
+            "LoadBalancerArns": self.users_of(name).chain(former_user).map(|user| network::arn(user)).collect::<Value>(),
         })
     }
 
