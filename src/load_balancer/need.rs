@@ -21,7 +21,7 @@ use super::{
         service::{NextAction, Service},
     },
     ownership::OwnGroups,
-    spec::{KindSpec, SourceRanges, Spec, names::RulePurpose, nlb::NlbSpec},
+    spec::{self, KindSpec, SourceRanges, Spec, names::RulePurpose, nlb::NlbSpec},
 };
 use crate::{
     model::ids::{BalancerName, SecurityGroupId},
@@ -64,6 +64,8 @@ pub struct Need<'a> {
     /// The ranges that the NLB's health checks come from. It is `None` unless we serve an NLB, and know them.
     nlb_ranges: Option<Vec<IpNet>>,
     is_ending: bool,
+    /// True if the Service asks to be internal, while its load balancer is public.
+    is_stuck_public: bool,
 }
 
 /// The rules that a group lacks. IPv6 rules are kept where they are needed, but never added.
@@ -92,6 +94,8 @@ impl<'a> Need<'a> {
             spec: assessment.spec,
             source_ranges: SourceRanges::parse(&service.request).unwrap_or_else(|_| SourceRanges::anywhere()),
             nlb_ranges: nlb.and_then(|nlb| account.subnet_ranges(&nlb.balancer)),
+            is_stuck_public: spec::is_internal(&service.request) == Ok(true)
+                && account.balancers_named(&name).any(|balancer| !balancer.is_internal),
             is_ending: service.next_action() == NextAction::CleanUp,
             name,
             is_served,
@@ -143,7 +147,13 @@ impl<'a> Need<'a> {
             return self.demand_on_own_group(group);
         }
         let mut demand = self.nlb_demand(group).unwrap_or_default();
-        let of_attached = self.clb_rule(group, &self.attached_clb_groups());
+        // A CLB that should not be public, and that no Node lets in any more, stays shut out.
+        let may_have = |(rule, _): &(Rule, String)| {
+            !self.is_stuck_public
+                || self.account.rules_of(group).get(rule).is_some()
+                || rule.source_group().is_some_and(|id| self.account.is_admitted_somewhere(id))
+        };
+        let of_attached = self.clb_rule(group, &self.attached_clb_groups()).filter(may_have);
         demand.current.extend(of_attached.clone());
         demand.wanted.extend(of_attached.into_iter().chain(self.clb_rule(group, &self.wanted_clb_groups())));
         demand

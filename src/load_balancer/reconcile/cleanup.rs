@@ -59,11 +59,13 @@ async fn delete_everything(job: &mut Job<'_>) -> Result<(), Failure> {
     }
     // A role that was cut down to CLBs may not list target groups, and has made none.
     target_groups::note_attached(job);
-    let may_have_target_groups =
-        nlb.is_some() || spec::kind_of(&job.service) == BalancerKind::Nlb || !job.memory.owns_target_group.is_empty();
-    unlisted.retain(|&listing, error| {
-        listing != TargetGroups || may_have_target_groups || error.kind() != ErrorKind::Unauthorized
-    });
+    let has_clb = clb.is_some() || job.need(|need| need.own_groups.of_clb.is_some());
+    job.memory.kind =
+        nlb.as_ref().map(|_| BalancerKind::Nlb).or(job.memory.kind).or(has_clb.then_some(BalancerKind::Clb));
+    let asked_kind = job.service.request.is_load_balancer.then(|| spec::kind_of(&job.service));
+    if job.memory.kind.or(asked_kind) == Some(BalancerKind::Clb) && job.memory.owns_target_group.is_empty() {
+        unlisted.retain(|&listing, error| listing != TargetGroups || error.kind() != ErrorKind::Unauthorized);
+    }
     if unlisted.is_empty() {
         job.memory.schedule.note_read(job.reading);
     }

@@ -16,7 +16,7 @@ use crate::{
         members::Members,
         mirror::WriteOutcome,
         model::{
-            PairKind, Pairs, Pool, Port, Resource,
+            BalancerKind, PairKind, Pairs, Pool, Port, Resource,
             clb::ClbListener,
             nlb::NlbListener,
             service::{NextAction, Service, ServiceWrite},
@@ -46,6 +46,8 @@ pub struct ServiceMemory {
     pub capacity: Option<usize>,
     /// Whether each target group that has been looked at is the Service's own.
     pub owns_target_group: BTreeMap<Arn, bool>,
+    /// The kind of load balancer that a cleanup has found.
+    pub kind: Option<BalancerKind>,
     /// The managed groups that its NLB had when we deleted it.
     pub managed_groups: BTreeSet<SecurityGroupId>,
     /// The extra tags that all its resources were last known to have.

@@ -122,7 +122,7 @@ impl Spec {
         Ok(Self {
             warnings: warnings(request, &kind, &source_ranges),
             kind,
-            is_internal: is_internal(annotations)?,
+            is_internal: is_internal(request)?,
             subnets: subnets.into_iter().map(String::from).collect(),
             traffic: request.ports.iter().map(|port| traffic(port.port)).collect(),
             source_ranges,
@@ -173,7 +173,8 @@ impl SourceRanges {
 }
 
 /// A load balancer is internal if either key says so.
-fn is_internal(annotations: Annotations<'_>) -> Result<bool, Refusal> {
+pub fn is_internal(request: &ServiceRequest) -> Result<bool, Refusal> {
+    let annotations = Annotations(&request.annotations);
     let by_scheme = match annotations.text(Key::Scheme).map(|scheme| scheme.trim().to_ascii_lowercase()).as_deref() {
         None | Some("internet-facing") => false,
         Some("internal") => true,

@@ -174,6 +174,41 @@ fn a_service_that_was_replaced_while_no_leader_watched_is_cleaned_up_after() {
 }
 
 #[test]
+fn a_replaced_service_keeps_its_finalizer_while_its_target_groups_cannot_be_listed() {
+    let script = async |sim: &Sim| {
+        let (service, first) = serve(sim, &Install::full(), &[NLB]).await;
+        sim.remove(first).await;
+        sim.world().sites.home().fail("DescribeTargetGroups", elb::DENIED);
+        sim.world().make_cluster_ip(service, false);
+        sim.world().annotate(service, &[("type", "")]);
+        for _ in 0..2 {
+            let leader = sim.deploy(&Install::full(), 1);
+            sleep(MINUTE).await;
+            sim.remove(leader).await;
+        }
+        assert_eq!(sim.world().balancer_of(service), None);
+        sim.world().sites.home().heal();
+        sim.deploy(&Install::full(), 1);
+        sim.converge().await;
+    };
+    run(1, script).unwrap();
+}
+
+#[test]
+fn a_public_load_balancer_that_should_be_internal_is_not_let_in_again() {
+    for kind in ["nlb", ""] {
+        let script = async |sim: &Sim| {
+            let (service, _) = serve(sim, &Install::full(), &[("type", kind)]).await;
+            sim.world().annotate(service, &[("scheme", "internal")]);
+            sleep(MINUTE).await;
+            sim.world().wipe_node_groups_by_hand();
+            sim.throughout(MINUTE * 12, "it stays closed", |world| reach(world, OUTSIDER, service, 80) == 0).await;
+        };
+        run(1, script).unwrap();
+    }
+}
+
+#[test]
 fn a_load_balancer_whose_service_is_handed_over_is_kept_and_reported() {
     let script = async |sim: &Sim| {
         let (service, _) = serve(sim, &Install::full(), &[NLB]).await;
