@@ -13,6 +13,8 @@ fn services_share_their_listings_and_a_new_node_costs_one_call_for_each() {
     wait::until("every sync", || services.iter().all(|service| cluster.syncs(service) == 1));
     assert!(cluster.ec2.calls("DescribeSecurityGroups").len() <= 2);
 
+    // Each of the three shared listings then takes one call.
+    cluster.ec2.cloud().elb.page_size = 400;
     cluster.ec2.cloud().calls.clear();
     let new = cluster.join(M5);
     for service in &services {
