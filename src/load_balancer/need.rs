@@ -48,6 +48,14 @@ pub struct Demand {
     pub current: Rules,
 }
 
+impl Demand {
+    /// The current rules without those for health checks, which may already be for a port that is yet to be checked.
+    pub fn current_for_clients(mut self) -> Rules {
+        self.current.retain(|_, description| !matches!(RulePurpose::of(description), Some(RulePurpose::Health(_))));
+        self.current
+    }
+}
+
 /// One Service's say in the security groups.
 pub struct Need<'a> {
     pub name: BalancerName,

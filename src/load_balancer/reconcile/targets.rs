@@ -12,6 +12,7 @@ use crate::{
         members::{self, Direction, Members, Pools, Round},
         mirror::WriteOutcome,
         model::{Pool, nlb::TargetGroup},
+        need::Demand,
         schedule::Ending,
     },
     metrics::METRICS,
@@ -134,7 +135,7 @@ pub async fn prepare_switch(job: &mut Job<'_>, old: &Pool, new: &Pool) -> Result
     }
     let is_safe = job.memory.pools.get(old).zip(job.memory.pools.get(new)).is_some_and(|(old, new)| {
         job.need(|need| {
-            let now = |set: &GroupSet| need.nodes_admit_balancer(set, |demand| demand.current);
+            let now = |set: &GroupSet| need.nodes_admit_balancer(set, Demand::current_for_clients);
             let after = |set: &GroupSet| need.nodes_admit_balancer(set, |demand| demand.wanted);
             members::is_safe_to_switch(old, new, &targets, &now, &after)
         })

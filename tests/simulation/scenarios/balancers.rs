@@ -67,6 +67,17 @@ fn a_source_range_closes_whichever_other_call_fails() {
 }
 
 #[test]
+fn a_check_stays_on_its_port_while_the_nodes_cannot_get_the_rule_for_the_new_one() {
+    let script = async |sim: &Sim| {
+        let (service, _) = serve(sim, &Install::full(), &[NLB]).await;
+        sim.world().sites.home().fail("AuthorizeSecurityGroupIngress", crate::sandbox::ec2::DENIED);
+        sim.world().annotate(service, &[("healthcheck-port", "10257")]);
+        sim.throughout(MINUTE * 2, "the port works", |world| reach(world, INSIDER, service, 80) == 1).await;
+    };
+    run(1, script).unwrap();
+}
+
+#[test]
 fn an_edit_that_does_not_fit_takes_no_room_and_still_narrows() {
     let script = async |sim: &Sim| {
         let (big, _) = serve(sim, &Install::full(), &[NLB]).await;
