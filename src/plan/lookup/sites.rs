@@ -53,11 +53,13 @@ impl SiteLookup<'_> {
         }
     }
 
-    /// Whether the site's miss proves nothing. Its listings may lag, or the instance may have been there and be gone.
-    /// Only a kubelet that reports after the site has long missed it shows that the machine is somewhere else.
+    /// Whether the site's miss proves nothing. Its listings may lag, its credentials may lead to another account, or the
+    /// instance may have been there and be gone. Only a kubelet that reports after the right account has long missed
+    /// the instance shows that the machine is somewhere else.
     fn may_have_had_it(&self, kubelet_reports: bool) -> bool {
-        let Some(Answer { at, value: Finding::Missing(absence) }) = self.lookup.answer else { return false };
-        absence.length(absence.since, at) < timing::NEW_INSTANCE_LAG || !kubelet_reports
+        let Some((answer, absence)) = self.lookup.answer.as_ref().zip(self.absence()) else { return false };
+        let has_long_missed_it = absence.length(absence.since, answer.at) >= timing::NEW_INSTANCE_LAG;
+        !(absence.witnessed && has_long_missed_it && kubelet_reports)
     }
 }
 
@@ -236,7 +238,8 @@ mod tests {
             ("exact lately", "silent domain", "open"),
             ("exact", "silent domain", "home"),
             ("exact", "exact same", "home"),
-            ("short", "missed domain", "home"),
+            ("short", "missed witness domain", "home"),
+            ("short", "missed role domain", "home"),
         ] {
             assert_eq!(outcome(home, other), expected, "{home}, and {other}");
         }
@@ -248,8 +251,9 @@ mod tests {
             ("exact", "exact", "Instances in the sites home and other match"),
             ("short", "short ambiguous", "Instances in the sites home and other match"),
             ("short", "exact ambiguous", "In the site other: Two match."),
-            ("short", "missed domain kubelet-down", "The Node's name points to the site other"),
-            ("short", "missed domain lately", "The Node's name points to the site other"),
+            ("short", "missed domain", "The Node's name points to the site other"),
+            ("short", "missed witness domain kubelet-down", "The Node's name points to the site other"),
+            ("short", "missed witness domain lately", "The Node's name points to the site other"),
         ] {
             let message = outcome(home, other);
             assert!(message.starts_with(expected), "{home}, and {other}, gave {message}");
