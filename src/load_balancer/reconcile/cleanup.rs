@@ -11,7 +11,7 @@ use crate::{
         model::{BalancerKind, Pairs, nlb::Nlb, service::ServiceWrite},
         need::Usage,
         ownership,
-        spec::{self, names},
+        spec::names,
     },
     model::{
         aws_error::{AwsError, ErrorKind},
@@ -57,13 +57,11 @@ async fn delete_everything(job: &mut Job<'_>) -> Result<(), Failure> {
     {
         return Ok(());
     }
-    // A role that was cut down to CLBs may not list target groups, and has made none.
     target_groups::note_attached(job);
     let has_clb = clb.is_some() || job.need(|need| need.own_groups.of_clb.is_some());
     job.memory.kind =
         nlb.as_ref().map(|_| BalancerKind::Nlb).or(job.memory.kind).or(has_clb.then_some(BalancerKind::Clb));
-    let asked_kind = job.service.request.is_load_balancer.then(|| spec::kind_of(&job.service));
-    if job.memory.kind.or(asked_kind) == Some(BalancerKind::Clb) && job.memory.owns_target_group.is_empty() {
+    if ownership::has_made_no_target_group(&job.service, job.memory.kind, &job.memory.owns_target_group) {
         unlisted.retain(|&listing, error| listing != TargetGroups || error.kind() != ErrorKind::Unauthorized);
     }
     if unlisted.is_empty() {

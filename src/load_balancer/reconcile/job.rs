@@ -22,12 +22,13 @@ use crate::{
             service::{NextAction, Service, ServiceWrite},
         },
         need::{Need, Usage},
+        ownership::TargetGroupOwnership,
         schedule::{Ending, Reading, Schedule},
         services::cache::Entry,
     },
     model::{
         aws_error::AwsError,
-        ids::{Arn, BalancerName, SecurityGroupId, VpcId},
+        ids::{BalancerName, SecurityGroupId, VpcId},
         problem::Event,
     },
     timing::{self, Backoff},
@@ -44,8 +45,7 @@ pub struct ServiceMemory {
     pub targets: Option<Arc<Targets>>,
     /// How many members the pools can have together, if they have run into a quota.
     pub capacity: Option<usize>,
-    /// Whether each target group that has been looked at is the Service's own.
-    pub owns_target_group: BTreeMap<Arn, bool>,
+    pub owns_target_group: TargetGroupOwnership,
     /// The kind of load balancer that a cleanup has found.
     pub kind: Option<BalancerKind>,
     /// The managed groups that its NLB had when we deleted it.

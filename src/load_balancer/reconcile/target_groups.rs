@@ -7,7 +7,7 @@ use crate::{
     load_balancer::{
         members::Members,
         model::{PairKind, Resource, nlb::TargetGroup},
-        ownership,
+        ownership::{self, Wanted},
         spec::{
             KindSpec, Spec, health_check, names,
             nlb::{NlbPort, NlbSpec},
@@ -136,20 +136,16 @@ pub fn note_attached(job: &mut Job<'_>) {
 }
 
 /// Deletes the Service's unattached groups, but for those that the `spec` still asks for. Without a spec the Service
-/// is ending, and a group with any name that a CCM has ever given is worth a look.
+/// is ending.
 pub async fn delete_spare(job: &mut Job<'_>, spec: Option<&Spec>) {
     let Ok(vpc) = job.vpc() else { return };
-    let prefix = if spec.is_some() { names::prefix(&job.service) } else { names::COMMON_PREFIX.into() };
-    let ports = match spec.map(|spec| &spec.kind) {
-        Some(KindSpec::Nlb(nlb)) if !job.failures.is_empty() => &nlb.ports[..],
-        _ => &[],
+    let wanted = match spec.map(|spec| &spec.kind) {
+        None => Wanted::Nothing,
+        Some(KindSpec::Nlb(nlb)) if !job.failures.is_empty() => Wanted::AttachedAnd(&nlb.ports),
+        Some(_) => Wanted::AttachedAnd(&[]),
     };
     let is_candidate = |group: &&TargetGroup| {
-        let may_be_ours =
-            job.memory.owns_target_group.get(&group.arn).copied().unwrap_or_else(|| group.name.starts_with(&prefix));
-        // A listing may still show a group as attached to the NLB that the cleanup has deleted.
-        let is_unattached = group.balancer.as_ref().is_none_or(|nlb| spec.is_none() && *nlb == job.name);
-        is_unattached && group.vpc == *vpc && may_be_ours && ports.iter().all(|port| port.group_name != group.name)
+        group.vpc == *vpc && ownership::is_spare(group, &job.service, wanted, &job.memory.owns_target_group)
     };
     let candidates: Vec<_> =
         job.account(|account| account.target_groups.entries().values().filter(is_candidate).cloned().collect());
