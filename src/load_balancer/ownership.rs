@@ -176,7 +176,8 @@ mod tests {
     #[test]
     fn only_a_service_with_no_sign_of_an_nlb_has_made_no_target_group() {
         let (of_clb, of_nlb) = (service(&[], json!({})), service(&[NLB], json!({})));
-        let of_no_kind = service(&[], json!({ "type": "ClusterIP" }));
+        let mut of_no_kind = of_clb.clone();
+        of_no_kind.request.is_load_balancer = false;
         let (none, one) = (BTreeMap::new(), BTreeMap::from([("arn".into(), true)]));
         assert!(has_made_no_target_group(&of_clb, None, &none));
         assert!(has_made_no_target_group(&of_no_kind, Some(BalancerKind::Clb), &none));

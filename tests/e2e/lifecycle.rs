@@ -50,7 +50,7 @@ fn a_stopped_instances_node_is_tainted_until_it_is_ready_and_an_operators_taint_
     sandbox.node_until(&name, "both taints", |node| node.taints() == [SHUTDOWN, OUT_OF_SERVICE]);
     sandbox.set_ready(&name, true);
     sandbox.node_until(&name, "the taints to go", |node| node.taints().is_empty());
-    assert_eq!(sandbox.node(&drained).taints(), [OUT_OF_SERVICE]);
+    sandbox.node_until(&drained, "only the operator's taint", |node| node.taints() == [OUT_OF_SERVICE]);
 }
 
 #[test]
