@@ -13,11 +13,12 @@ use crate::{
     config::settings::Settings,
     controllers::{
         self, Context,
-        health::left_marks,
+        health::{left_marks, pod_warnings},
         preview::{self, Preview},
         stand_down::MainLease,
     },
-    k8s::{self, Connection, Elector, Events, NodeCache, NodeWriter},
+    history::keeper::Keeper,
+    k8s::{self, Connection, Elector, EventPoster, Events, NodeCache, NodeWriter},
     load_balancer::services,
     metrics::METRICS,
     model::{
@@ -25,6 +26,7 @@ use crate::{
         controller::Controller,
         ids::Region,
         leader::Leader,
+        quota::Quota,
         scope::Scope,
         time,
     },
@@ -44,6 +46,8 @@ struct App {
     nodes: Arc<NodeCache>,
     /// What this replica says about itself on its Lease.
     leader: Arc<Mutex<Leader>>,
+    /// It is `None` if this install keeps no history.
+    history: Option<Keeper>,
 }
 
 /// Runs until `stop` ends, or until the Lease is lost. Must be called within a `LocalSet`.
@@ -60,16 +64,17 @@ pub async fn run(settings: Settings, outside: Outside, stop: impl Future<Output 
     };
     let mut elector = app.settings.election.clone().map(|election| app.elector(election));
     let freshness = &app.nodes.freshness;
+    let mut leading = None;
     let work = async {
         freshness.until_current().await;
-        let Some(elector) = &mut elector else { return End::Failed(app.lead(app.context()).await) };
+        let Some(elector) = &mut elector else { return End::Failed(app.lead(leading.insert(app.context())).await) };
         let until = elector.acquire(freshness).await;
         // A standby's watch may have gone silent unnoticed, while its predecessor went on working.
         freshness.want_listing();
         tokio::select! {
             biased;
             error = elector.hold(until) => End::LeaseLost(error),
-            error = app.lead(app.context()) => End::Failed(error),
+            error = app.lead(leading.insert(app.context())) => End::Failed(error),
         }
     };
     let end = tokio::select! {
@@ -83,6 +88,9 @@ pub async fn run(settings: Settings, outside: Outside, stop: impl Future<Output 
         End::Failed(error) => Err(error),
         End::Stopped => Ok(()),
     };
+    if let Some((history, context)) = app.history.as_ref().zip(leading) {
+        history.finish(&context).await;
+    }
     // Dropping `work` has stopped the controllers, so the Lease can go.
     if let Some(elector) = &mut elector {
         elector.release().await;
@@ -107,7 +115,7 @@ pub async fn preview(settings: Settings, outside: Outside) -> anyhow::Result<Pre
     tokio::select! {
         biased;
         preview = preview::run(&context, collected) => Ok(preview),
-        error = app.lead(context.clone()) => Err(error),
+        error = app.lead(&context) => Err(error),
     }
 }
 
@@ -159,7 +167,11 @@ impl App {
             tasks.spawn_local(serve::bind(serving, status).await?);
         }
         let leader = Arc::new(Mutex::new(introduction(&settings, &sites)));
-        let app = Self { settings: Arc::new(settings), outside, sites, kube, authority, nodes, leader };
+        let history = settings.keeps_history().then(|| {
+            let connection = Connection::with_clients_from(outside.api_server.clone(), kube.clone());
+            Keeper::new(&nodes, connection, authority.clone(), settings.namespace.clone())
+        });
+        let app = Self { settings: Arc::new(settings), outside, sites, kube, authority, nodes, leader, history };
         for &controller in &app.settings.controllers {
             METRICS.show_running(controller, false);
         }
@@ -187,11 +199,11 @@ impl App {
     }
 
     /// Runs the controllers until this future is dropped, or they cannot go on.
-    async fn lead(&self, context: Arc<Context>) -> anyhow::Error {
+    async fn lead(&self, context: &Arc<Context>) -> anyhow::Error {
         for &controller in &self.settings.controllers {
             context.show_running(controller, true);
         }
-        let main_lease = MainLease::read_first(&context, self.connect()).await;
+        let main_lease = MainLease::read_first(context, self.connect()).await;
         let mut tasks = JoinSet::new();
         for &controller in &self.settings.controllers {
             let span = info_span!("controller", id = %controller.alias());
@@ -202,12 +214,18 @@ impl App {
                 async move { controllers::run(controller, &context, &writer, &reader).await }.instrument(span),
             );
         }
+        if self.settings.warns_pods() {
+            let span = info_span!("controller", id = %Controller::Health.alias());
+            let (context, poster) = (context.clone(), self.pod_warning_poster());
+            tasks.spawn_local(async move { pod_warnings::run(&context, &poster).await }.instrument(span));
+        }
         let answering = context.clone();
         tasks.spawn_local(async move { answering.answer_questions().await });
         let chores = async {
             let (connection, (writer, _)) = (self.connect(), self.writer(Controller::Health));
             let follow_main_lease = OptionFuture::from(main_lease.map(MainLease::follow));
-            tokio::join!(follow_main_lease, left_marks::remove(&context, &connection, &writer));
+            let keep_history = OptionFuture::from(self.history.as_ref().map(|history| history.lead(context)));
+            tokio::join!(follow_main_lease, keep_history, left_marks::remove(context, &connection, &writer));
             std::future::pending().await
         };
         tokio::select! {
@@ -221,18 +239,31 @@ impl App {
         }
     }
 
-    /// Each controller has its own connection, and with it its own rate limit and identity. The future writes
-    /// its events.
-    fn writer(&self, controller: Controller) -> (NodeWriter, impl Future<Output = ()> + use<>) {
-        let api_server = &self.settings.api_server;
+    /// A connection with the controller's identity, and a rate limit that it shares with no other.
+    fn connect_as(&self, controller: Controller, quota: Option<Quota>) -> Arc<Connection> {
         let mut connection = self.connect();
-        if let Some(quota) = api_server.quota {
+        if let Some(quota) = quota {
             connection = connection.limited_to(quota);
         }
-        if api_server.uses_service_accounts {
+        if self.settings.api_server.uses_service_accounts {
             connection = connection.acting_as(controller.descriptor().service_account, Arc::new(self.connect()));
         }
-        let connection = Arc::new(connection);
+        Arc::new(connection)
+    }
+
+    /// The warnings keep to their own slow pace, or to `--kube-api-qps` if that is slower still.
+    fn pod_warning_poster(&self) -> EventPoster {
+        let slower = self.settings.api_server.quota.filter(|quota| quota.per_second < pod_warnings::QUOTA.per_second);
+        EventPoster {
+            component: Controller::Health.event_source().into(),
+            connection: self.connect_as(Controller::Health, slower.or(Some(pod_warnings::QUOTA))),
+            authority: self.authority.clone(),
+        }
+    }
+
+    /// The controller's means of writing, and the future that posts its events.
+    fn writer(&self, controller: Controller) -> (NodeWriter, impl Future<Output = ()> + use<>) {
+        let connection = self.connect_as(controller, self.settings.api_server.quota);
         let (events, write_events) =
             Events::new(controller.event_source().into(), connection.clone(), self.authority.clone());
         (NodeWriter { connection, cache: self.nodes.clone(), authority: self.authority.clone(), events }, write_events)

@@ -19,6 +19,7 @@ mod config;
 #[cfg(feature = "controller")]
 mod controllers;
 mod fleet;
+mod history;
 mod k8s;
 mod load_balancer;
 mod metrics;

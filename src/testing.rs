@@ -13,6 +13,7 @@ use crate::{
         instance::{Instance, Interface, State},
         label::Label,
         node::Node,
+        pod::Pod,
         scope::Scope,
         wire::WireNode,
         write::Request,
@@ -32,6 +33,12 @@ pub fn node(json: &Value) -> Node {
 
 pub fn node_seen_at(json: &Value, at: Instant) -> Node {
     WireNode::deserialize(json).unwrap().into_node(&Scope::default(), at)
+}
+
+/// A pod on the Node, whose owner has this kind and name.
+pub fn pod(node: &str, kind: &str, name: &str) -> Pod {
+    let metadata = json!({ "namespace": "ml", "ownerReferences": [{ "kind": kind, "name": name }] });
+    Pod::deserialize(json!({ "metadata": metadata, "spec": { "nodeName": node } })).unwrap()
 }
 
 pub fn instance(number: usize) -> Instance {

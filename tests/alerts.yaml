@@ -59,13 +59,13 @@ tests:
         alertname: AwsCcmNodesImpaired
         exp_alerts:
           - exp_labels: {severity: warning, check: system}
-            exp_annotations: {summary: 2 Nodes fail EC2's system check. aws-ccm topology shows where they are.}
+            exp_annotations: {summary: 2 Nodes fail EC2's system check. aws-ccm at-risk shows the jobs on them.}
       - eval_time: 12m
         alertname: AwsCcmMaintenanceAhead
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: EC2 has scheduled maintenance for a Node within three days. aws-ccm topology --nodes shows which.
+              summary: EC2 has scheduled maintenance for a Node within three days. aws-ccm at-risk --within 3d shows which.
       - eval_time: 12m
         alertname: AwsCcmCapacityBlockEnding
         exp_alerts:
@@ -77,6 +77,17 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, listing: system}
             exp_annotations: {summary: The health poll for system keeps failing. The controller's log has the error.}
+  - interval: 1m
+    input_series:
+      - {series: 'aws_ccm_capacity_block_unjoined_instances{pod="a", reservation="cr-1"}', values: 3x40}
+      - {series: 'aws_ccm_capacity_block_unjoined_instances{pod="a", reservation="cr-2"}', values: 64x15 0x25}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: AwsCcmCapacityNotJoined, exp_alerts: []}
+      - eval_time: 35m
+        alertname: AwsCcmCapacityNotJoined
+        exp_alerts:
+          - exp_labels: {severity: warning, reservation: cr-1}
+            exp_annotations: {summary: 3 instances of cr-1 are paid for and are no Nodes. Run aws-ccm capacity.}
   - interval: 1m
     input_series:
       - {series: 'aws_ccm_load_balancers{state="ready"}', values: 5x20}
@@ -101,3 +112,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: No aws-ccm replica is running its controllers. Look at the pods' logs.}
+  # The two queries of docs/pods.md.
+  - interval: 1m
+    input_series:
+      - {series: 'kube_pod_info{pod="sick-job", node="a", created_by_kind="Job"}', values: 1x1}
+      - {series: 'kube_pod_info{pod="agent", node="a", created_by_kind="DaemonSet"}', values: 1x1}
+      - {series: 'kube_pod_info{pod="ending-job", node="b", created_by_kind="Job"}', values: 1x1}
+      - {series: 'aws_ccm_node_impaired{pod="leader", node="a", check="system"}', values: 1x1}
+      - {series: 'aws_ccm_node_impaired{pod="standby", node="a", check="system"}', values: 1x1}
+      - {series: 'aws_ccm_node_available_until_timestamp_seconds{pod="leader", node="a"}', values: 90000x1}
+      - {series: 'aws_ccm_node_available_until_timestamp_seconds{pod="leader", node="b"}', values: 3600x1}
+    promql_expr_test:
+      - expr: kube_pod_info{created_by_kind!="DaemonSet"} and on (node) aws_ccm_node_impaired
+        exp_samples: [{labels: 'kube_pod_info{pod="sick-job", node="a", created_by_kind="Job"}', value: 1}]
+      - expr: |
+          kube_pod_info{created_by_kind!="DaemonSet"}
+            and on (node) (aws_ccm_node_available_until_timestamp_seconds - time() < 6 * 3600)
+        exp_samples: [{labels: 'kube_pod_info{pod="ending-job", node="b", created_by_kind="Job"}', value: 1}]

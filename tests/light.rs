@@ -15,7 +15,7 @@ fn run(args: &[&str]) -> (bool, String) {
 fn the_help_offers_only_what_works() {
     let (succeeded, help) = run(&["--help"]);
     assert!(succeeded, "{help}");
-    for offered in ["topology", "explain", "completions", "--version"] {
+    for offered in ["topology", "explain", "at-risk", "history", "completions", "--version"] {
         assert!(help.contains(offered), "{offered} is not in:\n{help}");
     }
     for hidden in ["doctor", "capacity", "--cloud-config", "Leader election"] {

@@ -15,9 +15,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
+  # Only aws-ccm explain lists events, when it is run in the controller's pod.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list]
   # To guard /metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
@@ -32,6 +33,10 @@ rules:
   - apiGroups: [""]
     resources: [services/status]
     verbs: [patch]
+  # To warn the pods of a Node that is sick or ends soon.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -65,6 +70,11 @@ rules:
     resources: [configmaps]
     resourceNames: [extension-apiserver-authentication]
     verbs: [get]
+  # The history. It is created by server-side apply, which Kubernetes can limit by name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [aws-ccm-history]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

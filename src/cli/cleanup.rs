@@ -10,7 +10,7 @@ use strum::IntoEnumIterator;
 use super::{KubeconfigOptions, LeaseOptions, note, print};
 use crate::{
     clock,
-    k8s::{self, Connection, Events, MarkedService, NodeCache, NodeWriter, WriteError},
+    k8s::{self, ApiError, Connection, Events, MarkedObject, NodeCache, NodeWriter, WriteError},
     model::{controller::Controller, leader::LeaseStatus, node::Node, scope::Scope},
     plan::node::marks,
     runtime::authority::Authority,
@@ -37,36 +37,46 @@ pub struct Options {
 /// All that is to be removed.
 struct Marked {
     nodes: Vec<Node>,
-    services: Vec<MarkedService>,
+    services: Vec<MarkedObject>,
+    pods: Vec<MarkedObject>,
 }
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let connection = Arc::new(options.kubeconfig.connect()?);
-    let services = k8s::marked_services(&connection).await.unwrap_or_else(|error| {
-        note(&format!("Services are left as they are, since they cannot be listed: {error}"));
-        Vec::new()
-    });
-    let marked = Marked { nodes: marked_nodes(&connection).await?, services };
-    if marked.nodes.is_empty() && marked.services.is_empty() {
-        return print("No Node or Service has anything that only aws-ccm writes.\n");
+    let marked = Marked {
+        services: or_left_alone("Services", k8s::marked_services(&connection).await),
+        pods: or_left_alone("Pods", k8s::marked_pods(&connection).await),
+        nodes: marked_nodes(&connection).await?,
+    };
+    let annotated = || marked.services.iter().chain(&marked.pods);
+    let lines: Vec<String> = marked.nodes.iter().map(node_line).chain(annotated().map(annotations_line)).collect();
+    if lines.is_empty() {
+        return print("No Node, Service or pod has anything that only aws-ccm writes.\n");
     }
-    print(&marked.nodes.iter().map(node_line).chain(marked.services.iter().map(service_line)).collect::<String>())?;
+    print(&lines.concat())?;
 
     let leases = options.lease.read(&connection).await.context("cannot tell whether a controller is running")?;
-    let objects = count(marked.nodes.len() + marked.services.len(), "object");
-    match (objection(&marked.nodes, &leases, clock::wall()), options.yes) {
+    let objects = count(lines.len(), "object");
+    match (objection(&marked, &leases, clock::wall()), options.yes) {
         (Some(objection), true) => bail!("nothing was removed: {objection}"),
         (Some(objection), false) => note(&format!("Nothing was changed. Before you add --yes: {objection}.")),
         (None, false) => note(&format!("Nothing was changed. Add --yes to remove this from {objects}.")),
         (None, true) => {
-            for service in &marked.services {
-                service.unmark(&connection).await.with_context(|| format!("cannot clean the Service {service}"))?;
+            for object in annotated() {
+                object.unmark(&connection).await.with_context(|| format!("cannot clean the {}", object.title))?;
             }
             unmark_nodes(connection, marked.nodes).await?;
             note(&format!("Removed this from {objects}."));
         }
     }
     Ok(())
+}
+
+fn or_left_alone(kind: &str, listed: Result<Vec<MarkedObject>, ApiError>) -> Vec<MarkedObject> {
+    listed.unwrap_or_else(|error| {
+        note(&format!("{kind} are left as they are, since they cannot be listed: {error}"));
+        Vec::new()
+    })
 }
 
 fn all_controllers() -> Vec<Controller> {
@@ -88,15 +98,16 @@ fn node_line(node: &Node) -> String {
     printable(&format!("Node {}: {}", node.name, text::list(marks))) + "\n"
 }
 
-fn service_line(service: &MarkedService) -> String {
-    let annotations = service.annotations.iter().map(|key| format!("annotation {key}"));
-    printable(&format!("Service {service}: {}", text::list(annotations))) + "\n"
+fn annotations_line(object: &MarkedObject) -> String {
+    let annotations = object.annotations.iter().map(|key| format!("annotation {key}"));
+    printable(&format!("{}: {}", object.title, text::list(annotations))) + "\n"
 }
 
 /// Why the marks must stay for now: a leader runs a controller that would write some of them back.
-fn objection(nodes: &[Node], leases: &[LeaseStatus], now: Timestamp) -> Option<String> {
+fn objection(Marked { nodes, pods, .. }: &Marked, leases: &[LeaseStatus], now: Timestamp) -> Option<String> {
     let has_marks = |&controller: &Controller| nodes.iter().any(|node| !marks::removal(node, &[controller]).is_empty());
-    let owners: BTreeSet<Controller> = Controller::iter().filter(has_marks).collect();
+    let mut owners: BTreeSet<Controller> = Controller::iter().filter(has_marks).collect();
+    owners.extend((!pods.is_empty()).then_some(Controller::PodInfo));
     leases.iter().find_map(|lease| {
         let leader = lease.live_leader(now)?;
         let controller = owners.iter().find(|&&controller| leader.runs(controller))?;

@@ -1,13 +1,16 @@
 //! `aws-ccm explain`.
 
-use anyhow::{Context, ensure};
+use std::collections::BTreeMap;
+
+use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::core::v1;
 use strum::IntoEnumIterator;
 
-use super::{ClusterOptions, LeaseOptions, TextFormat, print, render};
+use super::{ClusterOptions, LeaseOptions, TextFormat, note, print, render};
 use crate::{
     clock,
-    fleet::diagnosis::{Diagnosis, Evidence, Record, names, service::ServiceDiagnosis},
+    fleet::diagnosis::{Diagnosis, Evidence, RecordedEvent, names, service::ServiceDiagnosis},
+    history::{record::Record, store},
     k8s::{self, Connection},
     load_balancer::model::service::Service,
     model::{controller::Controller, leader::Leader, problem::DELETING_NODE, scope::Scope},
@@ -45,17 +48,21 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let evidence =
         Evidence { nodes: &nodes, leases: leases.as_deref(), allowlist: &options.cluster.topology_instance_types, now };
 
+    let mut reader = Reader::new(&connection, &options.lease.leader_elect_resource_namespace);
     let mut diagnoses = Vec::new();
     let mut services = Vec::new();
     let mut errors = Vec::new();
     for name in &options.names {
         let outcome = match service_name(name) {
-            Some(name) => diagnose_services(&connection, name, options.namespace.as_deref(), &evidence)
+            Some(name) => diagnose_services(&mut reader, name, options.namespace.as_deref(), &evidence)
                 .await
                 .map(|found| services.extend(found)),
-            None => diagnose(&connection, name, &evidence).await.map(|found| diagnoses.extend(found)),
+            None => diagnose(&mut reader, name, &evidence).await.map(|found| diagnoses.extend(found)),
         };
         errors.extend(outcome.err().map(|error| format!("{error:#}")));
+    }
+    for (what, error) in &reader.unread {
+        note(&format!("This leaves out {what}: {error}"));
     }
     print(&match options.output {
         TextFormat::Text => {
@@ -79,7 +86,7 @@ fn service_name(argument: &str) -> Option<&str> {
 
 /// Without a `namespace`, every Service of that name.
 async fn diagnose_services(
-    connection: &Connection,
+    reader: &mut Reader<'_>,
     name: &str,
     namespace: Option<&str>,
     evidence: &Evidence<'_>,
@@ -93,59 +100,94 @@ async fn diagnose_services(
     let mut found = Vec::new();
     let keep = |service: v1::Service| found.push(Service::from(service));
     let selector = format!("metadata.name={}", name.to_ascii_lowercase());
-    let listed = connection.list(&path, &[("fieldSelector", &selector)], keep).await;
+    let listed = reader.connection.list(&path, &[("fieldSelector", &selector)], keep).await;
     listed
         .with_context(|| format!("cannot look for the Service {name:?}; if you may read only one namespace, add -n"))?;
     ensure!(!found.is_empty(), "there is no Service {name:?} in {}", namespace.unwrap_or("any namespace"));
 
     let mut diagnoses = Vec::new();
     for service in found {
-        let events = events(connection, &service.namespace, &format!("involvedObject.uid={}", service.uid)).await;
+        let events = reader.events(&service.namespace, &format!("involvedObject.uid={}", service.uid)).await;
         diagnoses.push(ServiceDiagnosis::of(&service, events, evidence));
     }
     Ok(diagnoses)
 }
 
-async fn diagnose(connection: &Connection, name: &str, evidence: &Evidence<'_>) -> anyhow::Result<Vec<Diagnosis>> {
+async fn diagnose(reader: &mut Reader<'_>, name: &str, evidence: &Evidence<'_>) -> anyhow::Result<Vec<Diagnosis>> {
     let mut diagnoses = Vec::new();
     for node in names::find(name, evidence.nodes) {
-        let events = events(connection, "default", &format!("involvedObject.uid={}", node.uid)).await;
-        diagnoses.push(Diagnosis::of(node, events, evidence));
-    }
-    if diagnoses.is_empty()
-        && let Some(deletion) =
-            names::find_deleted(name, &events(connection, "default", &format!("reason={DELETING_NODE}")).await)
-    {
-        diagnoses.push(Diagnosis::of_deleted(deletion.clone()));
+        let events = reader.events("default", &format!("involvedObject.uid={}", node.uid)).await;
+        let pods = k8s::pods_on(reader.connection, &node.name).await;
+        let pods = reader.keep("the pods", pods);
+        diagnoses.push(Diagnosis::of(node, pods.as_deref(), events, evidence));
     }
     if diagnoses.is_empty() {
-        ensure!(!evidence.nodes.is_empty(), "the cluster has no Nodes");
-        anyhow::bail!(
-            "there is no Node {name:?}; the closest names are {}",
-            text::list(names::closest(name, evidence.nodes))
-        );
+        diagnoses.push(diagnose_gone(reader, name, evidence).await?);
     }
     Ok(diagnoses)
 }
 
-/// Our own events that match. The conditions say the most, so a user who may not read events gets none, and no error.
-async fn events(connection: &Connection, namespace: &str, field_selector: &str) -> Vec<Record> {
-    let mut records = Vec::new();
-    let keep = |event: v1::Event| {
-        if let Some(record) = record(event) {
-            records.push(record);
+/// The history can be a minute behind, so an event may know of a later Node of the name.
+async fn diagnose_gone(reader: &mut Reader<'_>, name: &str, evidence: &Evidence<'_>) -> anyhow::Result<Diagnosis> {
+    let deletions = reader.events("default", &format!("reason={DELETING_NODE}")).await;
+    let deletion = names::find_deleted(name, &deletions);
+    match (names::find_departed(name, reader.history().await), deletion) {
+        (Some(departure), _) if deletion.is_none_or(|deletion| !deletion.is_later_than(departure)) => {
+            Ok(Diagnosis::of_departed(departure))
         }
-    };
-    let listed = connection
-        .list(&format!("/api/v1/namespaces/{namespace}/events"), &[("fieldSelector", field_selector)], keep)
-        .await;
-    if listed.is_ok() { records } else { Vec::new() }
+        (_, Some(deletion)) => Ok(Diagnosis::of_deleted(deletion.clone())),
+        _ if evidence.nodes.is_empty() => bail!("the cluster has no Nodes"),
+        _ => bail!(
+            "there is no Node {name:?}; the closest names are {}",
+            text::list(names::closest(name, evidence.nodes))
+        ),
+    }
 }
 
-fn record(event: v1::Event) -> Option<Record> {
+/// Reads what a diagnosis can do without. A Node's conditions say the most, so a user who may read nothing else still
+/// gets an answer, and is told what it lacks.
+struct Reader<'a> {
+    connection: &'a Connection,
+    history_namespace: &'a str,
+    /// It is `None` until a Node is found to be gone.
+    history: Option<Vec<Record>>,
+    /// What could not be read, and why.
+    unread: BTreeMap<&'static str, String>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(connection: &'a Connection, history_namespace: &'a str) -> Self {
+        Self { connection, history_namespace, history: None, unread: BTreeMap::new() }
+    }
+
+    /// Returns the value, or else notes `what` is missing.
+    fn keep<T>(&mut self, what: &'static str, outcome: Result<T, impl ToString>) -> Option<T> {
+        outcome.map_err(|error| self.unread.insert(what, error.to_string())).ok()
+    }
+
+    async fn history(&mut self) -> &[Record] {
+        if self.history.is_none() {
+            let stored = store::read(self.connection, self.history_namespace).await;
+            self.history = Some(self.keep("the history", stored).flatten().unwrap_or_default());
+        }
+        self.history.as_deref().unwrap_or_default()
+    }
+
+    /// Our own events that match.
+    async fn events(&mut self, namespace: &str, field_selector: &str) -> Vec<RecordedEvent> {
+        let mut found = Vec::new();
+        let path = format!("/api/v1/namespaces/{namespace}/events");
+        let selectors = [("fieldSelector", field_selector)];
+        let listed = self.connection.list(&path, &selectors, |event| found.extend(record(event))).await;
+        self.keep("the events", listed);
+        found
+    }
+}
+
+fn record(event: v1::Event) -> Option<RecordedEvent> {
     let component = event.source?.component?;
     Controller::iter().find(|controller| controller.event_source() == component)?;
-    Some(Record {
+    Some(RecordedEvent {
         node: event.involved_object.name?.as_str().into(),
         reason: event.reason?,
         message: event.message?,

@@ -8,7 +8,7 @@ use anyhow::bail;
 use super::{AccountOptions, DoctorOptions, TextFormat};
 use crate::config::flags::Flags;
 
-const REMEDY: &str = "this build has only the commands topology, explain, cleanup and completions; \
+const REMEDY: &str = "this build has only the commands topology, explain, at-risk, history, cleanup and completions; \
                       for the controllers, doctor and capacity, install aws-ccm without --no-default-features";
 
 /// Hides what this build cannot do.

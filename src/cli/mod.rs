@@ -1,10 +1,12 @@
 //! The command line: parsing it, and the subcommands.
 
+mod at_risk;
 mod cleanup;
 mod explain;
 #[cfg(feature = "controller")]
 mod full;
 mod go_style;
+mod history;
 #[cfg(not(feature = "controller"))]
 mod light;
 #[cfg(test)]
@@ -64,6 +66,10 @@ enum Command {
     Topology(topology::Options),
     /// Say what state a Node or a Service's load balancer is in, why, and what to do
     Explain(explain::Options),
+    /// List the workloads on Nodes that are impaired or end soon, and the Nodes among those that can be repaired now
+    AtRisk(at_risk::Options),
+    /// Show which Nodes have left and why, and which have had faults, or count the faults by switch
+    History(history::Options),
     /// Check the configuration, the permissions and the cluster, changing nothing. Takes the controller's flags
     Doctor(Box<DoctorOptions>),
     /// List the reservations and Capacity Blocks behind the Nodes, and what runs in them. Takes the controller's flags
@@ -142,7 +148,7 @@ struct LeaseOptions {
     #[arg(long, value_name = "NAME")]
     leader_elect_resource_name: Option<String>,
     /// The Lease's namespace
-    #[arg(long, value_name = "NAME", default_value = "kube-system")]
+    #[arg(long, value_name = "NAME", default_value = "kube-system", value_parser = namespace_name)]
     leader_elect_resource_namespace: String,
 }
 
@@ -151,6 +157,12 @@ impl LeaseOptions {
         let names = given(&self.leader_elect_resource_name).map_or(lease::DEFAULT_NAMES.into(), |name| vec![name]);
         k8s::lease_statuses(connection, &self.leader_elect_resource_namespace, &names).await
     }
+}
+
+/// A namespace's name goes into the path of a request, so nothing else may pass for one.
+fn namespace_name(text: &str) -> Result<String, &'static str> {
+    let is_a_name = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    is_a_name.then(|| text.to_ascii_lowercase()).ok_or("that is no namespace's name; use letters, digits and -")
 }
 
 /// Runs the program with these arguments, of which the first is its name.
@@ -196,6 +208,8 @@ async fn dispatch(cli: Cli, ignored: &[&str]) -> anyhow::Result<ExitCode> {
         None => build::run_controllers(cli.flags, ignored, cli.output).await?,
         Some(Command::Topology(options)) => topology::run(options).await?,
         Some(Command::Explain(options)) => explain::run(options).await?,
+        Some(Command::AtRisk(options)) => at_risk::run(&options).await?,
+        Some(Command::History(options)) => history::run(&options).await?,
         Some(Command::Cleanup(options)) => cleanup::run(&options).await?,
         Some(Command::Doctor(options)) => return build::run_doctor(*options).await,
         Some(Command::Capacity(options)) => build::run_capacity(&options).await?,

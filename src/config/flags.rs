@@ -27,8 +27,8 @@ pub struct Flags {
     /// The controllers to run: * for the default ones, NAME for one more, -NAME for one less [default: *]
     ///
     /// On by default: cloud-node-controller, cloud-node-lifecycle-controller, node-topology-controller,
-    /// node-health-controller, and with a --cluster-cidr, node-route-controller. Off by default: node-ipam-controller,
-    /// service-lb-controller, tagging.
+    /// node-health-controller, service-lb-controller, and with a --cluster-cidr, node-route-controller. Off by default:
+    /// node-ipam-controller, pod-info-controller, tagging.
     #[arg(long, value_name = "LIST", value_parser = go::list)]
     pub controllers: Vec<List>,
     /// The cloud config file

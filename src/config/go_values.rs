@@ -71,6 +71,15 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     u64::try_from(signed_duration(text)?).map(Duration::from_nanos).map_err(|_| "use a duration that is not negative")
 }
 
+/// A duration for a subcommand. It may begin with whole days, which Go's do not have, as in `7d` or `1d12h`.
+pub fn duration_or_days(text: &str) -> Result<Duration, &'static str> {
+    const FORM: &str = "use a duration with a unit, such as 90m, 24h or 7d";
+    let text = text.trim().to_lowercase();
+    let (days, rest) = text.split_once('d').unwrap_or(("0", &text));
+    let days = Duration::from_hours(24) * days.parse::<u16>().map_err(|_| FORM)?.into();
+    if rest.is_empty() && !text.is_empty() { Ok(days) } else { Ok(days + duration(rest).map_err(|_| FORM)?) }
+}
+
 /// A duration at which something repeats.
 pub fn period(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?).filter(|period| period.as_millis() >= 10).ok_or("use a duration of at least 10ms")
@@ -110,6 +119,16 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_subcommands_duration_may_have_days() {
+        for (text, hours) in [("7d", Some(168)), ("1D12H", Some(36)), ("24h", Some(24)), ("0", Some(0))] {
+            assert_eq!(duration_or_days(text).ok(), hours.map(Duration::from_hours), "{text}");
+        }
+        for text in ["", "7", "d", "-1d", "1d-1h", "7days", "99999999999d"] {
+            assert!(duration_or_days(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn integers_honour_their_prefix() {

@@ -5,7 +5,9 @@ pub mod health;
 mod ipam;
 mod lifecycle;
 mod node_loop;
+mod pod_info;
 pub mod preview;
+pub mod rights;
 mod routes;
 pub mod stand_down;
 mod tagging;
@@ -44,6 +46,7 @@ pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter,
         Controller::Ipam => ipam::run(context, writer).await,
         Controller::Tagging => tagging::run(context, writer).await,
         Controller::LoadBalancer => load_balancer::run(context, writer, reader).await,
+        Controller::PodInfo => pod_info::run(context, writer, reader).await,
     }
 }
 
@@ -84,7 +87,7 @@ impl Context {
         }
     }
 
-    fn stands_down(&self, controller: Controller) -> bool {
+    pub fn stands_down(&self, controller: Controller) -> bool {
         self.standing_down.lock().contains(&controller)
     }
 

@@ -7,9 +7,9 @@ use serde::Serialize;
 use super::{
     member::Member,
     tree::Fleet,
-    usage::{Pod, Usages},
+    usage::{self, Usages},
 };
-use crate::model::{devices::Devices, ids::NodeName, node::Node};
+use crate::model::{devices::Devices, ids::NodeName, node::Node, pod::Pod};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,7 +45,7 @@ impl Job {
     pub fn new(pods: &[Pod], fleet: &Fleet, nodes: &[Node]) -> Self {
         let mut usages = Usages::new();
         for pod in pods {
-            pod.add_to(&mut usages);
+            usage::add_pod(&mut usages, pod);
         }
         let placed: Vec<&Member> = fleet.members().filter(|member| usages.contains_key(&member.name)).collect();
         let order: BTreeMap<&NodeName, usize> =
@@ -64,7 +64,7 @@ impl Job {
         hosts.sort_by_key(|host| (order.get(&host.name).copied().unwrap_or(usize::MAX), host.name.clone()));
         Self {
             pods: pods.len(),
-            pending_pods: pods.iter().filter(|pod| !pod.is_bound()).count(),
+            pending_pods: pods.iter().filter(|pod| pod.node().is_none()).count(),
             spans: spans(&placed, fleet),
             hosts,
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
-use crate::model::{devices::Devices, ids::NodeName};
+use crate::model::{devices::Devices, ids::NodeName, pod::Pod};
 
 /// The DRA drivers whose devices are accelerators, and not network cards or channels.
 const ACCELERATOR_DRIVERS: [&str; 3] = ["gpu.nvidia.com", "gpu.amd.com", "neuron.aws.com"];
@@ -20,82 +20,12 @@ pub struct Usage {
 
 pub type Usages = BTreeMap<NodeName, Usage>;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Pod {
-    metadata: Metadata,
-    spec: PodSpec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    namespace: String,
-    owner_references: Vec<Owner>,
-}
-
-#[derive(Deserialize)]
-struct Owner {
-    kind: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PodSpec {
-    node_name: Option<NodeName>,
-    containers: Vec<Container>,
-    init_containers: Vec<Container>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Container {
-    resources: Resources,
-    restart_policy: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Resources {
-    requests: Devices,
-}
-
-impl Pod {
-    /// The field selector for pods that hold resources, or are waiting to.
-    pub const ACTIVE: &str = "status.phase!=Succeeded,status.phase!=Failed";
-
-    pub fn namespace(&self) -> &str {
-        &self.metadata.namespace
-    }
-
-    pub fn is_bound(&self) -> bool {
-        self.spec.node_name.is_some()
-    }
-
-    pub fn add_to(&self, usages: &mut Usages) {
-        let Some(node) = &self.spec.node_name else { return };
-        let usage = usages.entry(node.clone()).or_default();
-        usage.requested = usage.requested.plus(self.requests());
-        let is_per_node =
-            self.metadata.owner_references.iter().any(|owner| matches!(&*owner.kind, "DaemonSet" | "Node"));
-        usage.workloads += u32::from(!is_per_node);
-    }
-
-    /// As the scheduler counts: init containers run one at a time, and sidecars among them keep running.
-    fn requests(&self) -> Devices {
-        let mut sidecars = Devices::default();
-        let mut peak = Devices::default();
-        for container in &self.spec.init_containers {
-            let with_this = sidecars.plus(container.resources.requests);
-            peak = peak.zip_with(with_this, u32::max);
-            if container.restart_policy.as_deref() == Some("Always") {
-                sidecars = with_this;
-            }
-        }
-        let running =
-            self.spec.containers.iter().map(|container| container.resources.requests).fold(sidecars, Devices::plus);
-        running.zip_with(peak, u32::max)
-    }
+/// Adds what the pod takes on its Node.
+pub fn add_pod(usages: &mut Usages, pod: &Pod) {
+    let Some(node) = pod.node() else { return };
+    let usage = usages.entry(node.clone()).or_default();
+    usage.requested = usage.requested.plus(pod.requests());
+    usage.workloads += u32::from(!pod.is_per_node());
 }
 
 /// Some of the devices of one pool.

@@ -18,6 +18,7 @@ use crate::{
     metrics::METRICS,
     model::{
         change::{Change, Verb},
+        ids,
         object::ObjectRef,
         problem::Event,
     },
@@ -47,11 +48,11 @@ struct Pending {
     backoff: Duration,
 }
 
-/// Writes what is queued, one event at a time.
-struct Poster {
-    component: String,
-    connection: Arc<Connection>,
-    authority: Arc<Authority>,
+/// Writes events in the name of one component, one at a time.
+pub struct EventPoster {
+    pub component: String,
+    pub connection: Arc<Connection>,
+    pub authority: Arc<Authority>,
 }
 
 impl Events {
@@ -63,7 +64,7 @@ impl Events {
     ) -> (Self, impl Future<Output = ()>) {
         let (queue, queued) = mpsc::channel(QUEUE);
         let recorded = Cache::builder().time_to_live(timing::EVENT_RENEWAL).build();
-        (Self { queue, recorded }, Poster { component, connection, authority }.run(queued))
+        (Self { queue, recorded }, EventPoster { component, connection, authority }.run(queued))
     }
 
     /// Records the event unless that was done lately. Returns whether it did.
@@ -79,15 +80,7 @@ impl Events {
 
     /// Records the event even if that was done lately. Returns whether there was room in the queue.
     pub fn record_again(&self, object: ObjectRef, event: &Event) -> bool {
-        let pending = Pending {
-            object,
-            event: event.clone(),
-            id: fastrand::u64(..),
-            happened: clock::wall(),
-            deadline: Instant::now() + timing::EVENT_RENEWAL,
-            backoff: timing::EVENT_BACKOFF.first,
-        };
-        if self.queue.try_send(pending).is_err() {
+        if self.queue.try_send(Pending::new(object, event, fastrand::u64(..))).is_err() {
             METRICS.events_dropped.inc();
             return false;
         }
@@ -95,7 +88,32 @@ impl Events {
     }
 }
 
-impl Poster {
+impl Pending {
+    fn new(object: ObjectRef, event: &Event, id: u64) -> Self {
+        Self {
+            object,
+            event: event.clone(),
+            id,
+            happened: clock::wall(),
+            deadline: Instant::now() + timing::EVENT_RENEWAL,
+            backoff: timing::EVENT_BACKOFF.first,
+        }
+    }
+}
+
+impl EventPoster {
+    /// The ID under which [`post_once`](Self::post_once) posts this event.
+    pub fn id_of(object: &ObjectRef, event: &Event) -> u64 {
+        ids::digest(&[&object.uid, &event.reason, &event.message])
+    }
+
+    /// Posts the event under a name that follows from its words. So while the API server keeps it, a later leader or
+    /// another install makes no second one.
+    pub async fn post_once(&self, object: ObjectRef, event: &Event) -> Result<(), ApiError> {
+        let id = Self::id_of(&object, event);
+        self.post(&Pending::new(object, event, id)).await
+    }
+
     async fn run(self, mut queued: mpsc::Receiver<Pending>) {
         let mut retries = DelayQueue::<Pending>::new();
         let mut has_warned = false;

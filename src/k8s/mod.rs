@@ -4,9 +4,10 @@ mod client;
 mod events;
 mod freshness;
 mod lease;
+mod marked_objects;
 mod nodes;
 mod permission;
-mod service_marks;
+mod pods;
 mod watch;
 
 pub use client::{
@@ -15,16 +16,17 @@ pub use client::{
     kubeconfig::{for_controller, for_tool, for_user},
     session::{ClientMaker, over_the_network},
 };
-pub use events::Events;
+pub use events::{EventPoster, Events};
 pub use freshness::Freshness;
 pub use lease::{Elector, lease_status, lease_statuses};
+pub use marked_objects::{MarkedObject, marked_pods, marked_services};
 pub use nodes::{
     cache::{CacheEvent, NodeCache},
     list_nodes,
     writer::{NodeWriter, WriteError, write_failed},
 };
 pub use permission::Permission;
-pub use service_marks::{MarkedService, marked_services};
+pub use pods::{AskingPod, PODS, PodCache, pods_on};
 pub use watch::{WatchSink, follow};
 
 pub const SERVICES: &str = "/api/v1/services";

@@ -28,6 +28,8 @@ pub trait WatchSink {
     /// The kind in the plural, for the log.
     const KIND: &str;
     const PATH: &str;
+    /// The query parameters by which the API server sends only some objects of the kind.
+    const SELECTORS: &[(&str, &str)] = &[];
     const SOURCE: Source;
 
     fn resource_version(object: &Self::Wire) -> &str;
@@ -94,7 +96,7 @@ async fn list_and_watch<S: WatchSink>(connection: &Connection, sink: &S) {
 async fn list<S: WatchSink>(connection: &Connection, sink: &S, version: &mut String) -> Result<(), ApiError> {
     let began = Instant::now();
     sink.begin_listing();
-    *version = connection.list(S::PATH, &[], |object| sink.listed(object)).await?;
+    *version = connection.list(S::PATH, S::SELECTORS, |object| sink.listed(object)).await?;
     sink.finish_listing();
     sink.freshness().listing_finished(began);
     Ok(())
@@ -104,6 +106,7 @@ async fn watch<S: WatchSink>(connection: &Connection, sink: &S, version: &mut St
     let began = Instant::now();
     let seconds = timing::WATCH_LENGTH.as_secs();
     let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
+    let query = url::form_urlencoded::Serializer::new(query).extend_pairs(S::SELECTORS).finish();
     let path = format!("{}?{query}", S::PATH);
     let ready = connection.ready().await?;
     // Not kube's stream of events, which ends on a broken connection as it does on a finished watch.

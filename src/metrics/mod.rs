@@ -102,6 +102,14 @@ metrics! {
     withheld_deletions: Gauge = Gauge::default(),
         "aws_ccm_withheld_deletions", "Nodes that are kept although their instance is missing";
     impaired_nodes: By<Gauge> = Family::default(), "aws_ccm_impaired_nodes", "Nodes that fail one of EC2's checks";
+    node_faults: Labelled<Gauge> = Family::default(), "aws_ccm_node_impaired",
+        "1 for each of EC2's checks that a Node fails";
+    node_dates: Labelled<Gauge> = Family::default(), "aws_ccm_node_available_until_timestamp_seconds",
+        "When EC2 may take a Node away";
+    unjoined_instances: Labelled<Gauge> = Family::default(), "aws_ccm_capacity_block_unjoined_instances",
+        "Instances that a running Capacity Block was bought for, and that are no Nodes";
+    failing_features: By<Gauge> = Family::default(), "aws_ccm_failing_features",
+        "1 if the latest attempt of a feature that nothing else depends on has failed";
     maintenance_nodes: Gauge = Gauge::default(), "aws_ccm_maintenance_planned_nodes",
         "Nodes for which EC2 has scheduled an event";
     next_maintenance: Gauge = Gauge::default(), "aws_ccm_next_maintenance_timestamp_seconds",
@@ -194,6 +202,7 @@ pub enum Source {
     Topology,
     Routes,
     Services,
+    Pods,
 }
 
 #[derive(Clone, Copy, strum::EnumIter, strum::IntoStaticStr)]
@@ -207,8 +216,8 @@ pub enum NegativeCache {
 impl Metrics {
     /// An alert on a series that appears only with the first failure misses that failure.
     fn with_zeros(self) -> Self {
-        // Only the load balancer controller follows Services.
-        for source in Source::iter().filter(|source| !matches!(source, Source::Services)) {
+        // Services and pods are followed only if their controller is on.
+        for source in Source::iter().filter(|source| !matches!(source, Source::Services | Source::Pods)) {
             self.last_sync.get_or_create_owned(&[("source", source.into())]);
         }
         for cache in NegativeCache::iter() {

@@ -13,6 +13,7 @@ use crate::{
         backlog::Backlog,
         census::{Census, IgnoredReason},
         health::Check,
+        ids::ReservationId,
         label::Label,
         node::Node,
         problem::{ConditionType, Reason},
@@ -29,6 +30,7 @@ impl Metrics {
         self.count_ignored(&Census::of(nodes.iter().map(|node| &**node)));
         self.count_waiting(&Backlog::of(nodes));
         self.count_faults_and_dates(&ours);
+        self.name_affected_nodes(&ours);
 
         self.nodes.clear();
         for node in &ours {
@@ -61,6 +63,29 @@ impl Metrics {
         for reason in Reason::iter().map(<&str>::from) {
             let blocked = backlog.blocked.get(reason).copied().unwrap_or(0);
             self.blocked_nodes.get_or_create(&[("reason", reason)]).set(gauge(blocked));
+        }
+    }
+
+    /// Replaces the series of the Capacity Blocks that lack Nodes.
+    pub fn show_unjoined<'a>(&self, blocks: impl Iterator<Item = &'a (ReservationId, usize)>) {
+        self.unjoined_instances.clear();
+        for (reservation, count) in blocks {
+            self.unjoined_instances.get_or_create(&vec![("reservation", reservation.to_string())]).set(gauge(*count));
+        }
+    }
+
+    /// A Node that is well and has no date gets no series. The label `node` is the one that `kube_pod_info` has.
+    fn name_affected_nodes(&self, nodes: &[&Node]) {
+        self.node_faults.clear();
+        self.node_dates.clear();
+        for node in nodes {
+            let name = || ("node", node.name.to_string());
+            for check in node.faults() {
+                self.node_faults.get_or_create(&vec![name(), ("check", check.to_string())]).set(1);
+            }
+            if let Some(date) = node.available_until() {
+                self.node_dates.get_or_create(&vec![name()]).set(date.as_second());
+            }
         }
     }
 

@@ -45,8 +45,23 @@ pub struct Reservation {
     pub zone: Zone,
     /// How many instances it was bought for.
     pub size: usize,
+    pub stage: Stage,
+    pub start: Option<Timestamp>,
     pub end: Option<Timestamp>,
+    /// Whether it is the reservation of a Capacity Block.
+    pub is_block: bool,
     pub block: Option<BlockId>,
+}
+
+/// How far a reservation has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    /// It is bought, and no instance can be launched in it yet.
+    Upcoming,
+    #[default]
+    Active,
+    /// It has expired, was cancelled or has failed.
+    Over,
 }
 
 /// When EC2 begins to terminate the instances of a Capacity Block that ends at `end`.

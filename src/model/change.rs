@@ -40,6 +40,8 @@ pub enum Subject {
     Node(NodeName, Option<InstanceId>),
     /// As `namespace/name`.
     Service(String),
+    /// As `namespace/name`.
+    Pod(String),
     /// The IDs or the name of something in AWS.
     Resource(String),
 }
@@ -72,6 +74,7 @@ impl fmt::Display for Subject {
         match self {
             Self::Node(name, _) => write!(f, "Node {name}"),
             Self::Service(name) => write!(f, "Service {name}"),
+            Self::Pod(name) => write!(f, "Pod {name}"),
             Self::Resource(name) => f.write_str(name),
         }
     }

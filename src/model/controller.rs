@@ -17,6 +17,7 @@ pub enum Controller {
     Ipam,
     Tagging,
     LoadBalancer,
+    PodInfo,
 }
 
 /// What a controller is called, and what it needs.
@@ -48,6 +49,7 @@ const PATCH_NODES: Right = Right { verb: "patch", resource: "nodes" };
 const PATCH_NODE_STATUS: Right = Right { verb: "patch", resource: "nodes/status" };
 const DELETE_NODES: Right = Right { verb: "delete", resource: "nodes" };
 const PATCH_SERVICE_STATUS: Right = Right { verb: "patch", resource: "services/status" };
+const PATCH_POD_STATUS: Right = Right { verb: "patch", resource: "pods/status" };
 
 const CLOUD_NODE: Descriptor = Descriptor {
     name: "cloud-node-controller",
@@ -201,6 +203,17 @@ const LOAD_BALANCER: Descriptor = Descriptor {
     works_in_every_site: false,
 };
 
+const POD_INFO: Descriptor = Descriptor {
+    name: "pod-info-controller",
+    alias: "pod-info",
+    is_default: false,
+    service_account: "node-controller",
+    rbac: &[PATCH_POD_STATUS],
+    iam: &[],
+    needs_cluster_id: false,
+    works_in_every_site: true,
+};
+
 impl Controller {
     pub fn descriptor(self) -> &'static Descriptor {
         match self {
@@ -212,6 +225,7 @@ impl Controller {
             Self::Ipam => &IPAM,
             Self::Tagging => &TAGGING,
             Self::LoadBalancer => &LOAD_BALANCER,
+            Self::PodInfo => &POD_INFO,
         }
     }
 

@@ -2,7 +2,14 @@
 
 use std::{fmt, sync::Arc};
 
+use sha2::{Digest, Sha256};
+
 use super::shared_text::share;
+
+/// A number that is the same for the same `parts` in every process and every release.
+pub fn digest(parts: &[&str]) -> u64 {
+    Sha256::digest(parts.join("\n")).iter().take(8).fold(0, |number, &byte| number << 8 | u64::from(byte))
+}
 
 /// A new UUID, from the generator that every other random choice comes from.
 pub fn random_uuid() -> uuid::Uuid {
@@ -38,7 +45,7 @@ macro_rules! names {
 
 names! {
     NodeName;
-    /// Tells a Node from an earlier one of the same name.
+    /// Tells an object from an earlier one of the same name.
     Uid;
     InstanceId;
     InstanceType;
@@ -111,6 +118,11 @@ impl ClusterId {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_digest_is_the_start_of_the_sha_256() {
+        assert_eq!(digest(&["abc"]), 0xba78_16bf_8f01_cfea);
+    }
 
     #[test]
     fn a_zone_of_any_kind_gives_its_region() {

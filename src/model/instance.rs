@@ -66,10 +66,13 @@ impl Instance {
         self.state == State::Running
     }
 
-    pub fn has_private_ip(&self, ip: IpAddr) -> bool {
-        self.interfaces.iter().any(|interface| match ip {
-            IpAddr::V4(ip) => interface.ipv4.contains(&ip),
-            IpAddr::V6(ip) => interface.ipv6.contains(&ip),
+    pub fn private_ips(&self) -> impl Iterator<Item = IpAddr> {
+        self.interfaces.iter().flat_map(|Interface { ipv4, ipv6, .. }| {
+            ipv4.iter().copied().map(IpAddr::V4).chain(ipv6.iter().copied().map(IpAddr::V6))
         })
+    }
+
+    pub fn has_private_ip(&self, ip: IpAddr) -> bool {
+        self.private_ips().any(|own| own == ip)
     }
 }

@@ -19,6 +19,7 @@ pub mod lookup;
 pub mod node;
 pub mod object;
 pub mod overwrite;
+pub mod pod;
 pub mod problem;
 pub mod provider_id;
 pub mod quota;

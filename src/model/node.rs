@@ -14,7 +14,7 @@ use super::{
     label::Label,
     lookup::Query,
     overwrite::{Overwrites, Part},
-    problem::{Condition, ConditionType},
+    problem::{Condition, ConditionType, Status},
     provider_id::{InvalidProviderId, ProviderId},
     scope::Ignored,
     search::Search,
@@ -48,6 +48,8 @@ pub struct Node {
     pub version: u64,
     pub created: Timestamp,
     pub deleting: bool,
+    /// Why this process has asked for the Node's deletion, unless it has not or that was refused.
+    pub deleted_because: Option<Arc<str>>,
     pub ignored: Option<Ignored>,
     pub region: Option<Region>,
     pub provider: Option<Result<ProviderId, InvalidProviderId>>,
@@ -183,6 +185,11 @@ impl Node {
         (1..=u8::MAX).map_while(|number| self.label(Label::Layer(number)))
     }
 
+    /// Its zone, and then its layers.
+    pub fn path(&self) -> impl Iterator<Item = &str> {
+        std::iter::once(self.zone()).chain(self.layers())
+    }
+
     pub fn has_layers(&self) -> bool {
         self.layers().next().is_some()
     }
@@ -214,6 +221,19 @@ impl Node {
     /// The checks that its conditions say are failing.
     pub fn faults(&self) -> impl Iterator<Item = Check> {
         Check::iter().filter(|check| self.condition(check.condition()).is_some_and(Condition::holds))
+    }
+
+    /// The faults that EC2 has not yet called over: those that hold, and those that nobody can check for now.
+    pub fn uncleared_faults(&self) -> impl Iterator<Item = (Check, &Condition)> {
+        let faults = Check::iter().filter_map(|check| Some((check, self.condition(check.condition())?)));
+        faults.filter(|(_, condition)| condition.status != Status::False)
+    }
+
+    /// The condition types of its uncleared faults, in alphabetical order.
+    pub fn uncleared_fault_types(&self) -> Vec<String> {
+        let mut types: Vec<String> = self.uncleared_faults().map(|(_, condition)| condition.kind.to_string()).collect();
+        types.sort_unstable();
+        types
     }
 
     /// When EC2 may take it away.
@@ -287,6 +307,7 @@ impl Node {
                 _ => None,
             },
         };
+        self.deleted_because.clone_from(&previous.deleted_because);
         self.overwrites = previous.overwrites.clone();
         for part in Part::iter().filter(|part| !written.contains(part)) {
             if part.differs(previous, &self) {

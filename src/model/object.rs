@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{change::Subject, ids::Uid, node::NodeRef};
 
 /// An object of the core API group.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectRef {
     pub kind: Kind,
     pub namespace: Option<Arc<str>>,
@@ -13,19 +13,20 @@ pub struct ObjectRef {
     pub uid: Uid,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 pub enum Kind {
     Node,
+    Pod,
     Service,
 }
 
 impl ObjectRef {
     pub fn subject(&self) -> Subject {
+        let with_namespace = || format!("{}/{}", self.namespace.as_deref().unwrap_or_default(), self.name);
         match self.kind {
             Kind::Node => Subject::Node((*self.name).into(), None),
-            Kind::Service => {
-                Subject::Service(format!("{}/{}", self.namespace.as_deref().unwrap_or_default(), self.name))
-            }
+            Kind::Pod => Subject::Pod(with_namespace()),
+            Kind::Service => Subject::Service(with_namespace()),
         }
     }
 }

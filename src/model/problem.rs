@@ -110,8 +110,10 @@ pub const INSTANCE_UNKNOWN: &str = "InstanceUnknown";
 pub const DELETING_NODE: &str = "DeletingNode";
 pub const DELETION_WITHHELD: &str = "DeletionWithheld";
 pub const NODE_WRITE_FAILED: &str = "NodeWriteFailed";
+/// The reason of the event about a block's end, and the cause that `explain` and `at-risk` give for it.
+pub const CAPACITY_BLOCK_ENDING: &str = "CapacityBlockEnding";
 
-/// A Kubernetes event about a Node or a Service.
+/// A Kubernetes event about a Node, a pod or a Service.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Event {
     pub severity: Severity,

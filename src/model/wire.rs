@@ -115,6 +115,7 @@ impl WireNode {
             version: metadata.resource_version.parse().unwrap_or(1),
             created: metadata.creation_timestamp.unwrap_or_default(),
             deleting: metadata.deletion_timestamp.is_some(),
+            deleted_because: None,
             ignored: scope.ignores(provider.as_ref(), region.as_ref(), &metadata.labels),
             region,
             provider,

@@ -17,6 +17,9 @@ pub const MAIN: &str = "cloud-controller-manager";
 /// The default Leases beside another CCM.
 pub const TOPOLOGY: &str = "aws-ccm-topology";
 pub const HEALTH: &str = "aws-ccm-health";
+/// The default Lease of an install that runs `pod-info-controller` alone.
+pub const POD_INFO: &str = "aws-ccm-pod-info";
+/// The default Leases of the installs that write to Nodes.
 pub const DEFAULT_NAMES: [&str; 3] = [MAIN, TOPOLOGY, HEALTH];
 
 /// Which Lease we compete for, and its timings.

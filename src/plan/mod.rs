@@ -6,6 +6,7 @@ pub mod lease;
 pub mod lookup;
 pub mod network;
 pub mod node;
+pub mod pod;
 pub mod tagging;
 
 use std::time::Duration;

@@ -7,6 +7,7 @@
 
 pub mod authority;
 pub mod change_log;
+pub mod failure_log;
 pub mod inbox;
 pub mod observed;
 pub mod owner;

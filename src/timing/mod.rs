@@ -52,6 +52,25 @@ pub const LEFT_MARKS_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1),
 pub const BLOCK_TERMINATION_LEAD: Duration = Duration::from_mins(30);
 pub const ULTRASERVER_TERMINATION_LEAD: Duration = Duration::from_hours(1);
 
+// ---- Pods and the history
+
+/// How long before a Node's date its pods are warned.
+pub const END_WARNING_LEAD: Duration = Duration::from_hours(24);
+/// How often all Nodes are looked over for warnings that are due. A fault waits no longer behind a block that ends.
+pub const WARNING_ROUND: Duration = Duration::from_secs(5);
+/// How often the pods of a Node at risk are listed again, to warn those that have started since.
+pub const NEW_POD_CHECK_PERIOD: Duration = Duration::from_mins(30);
+/// For a Node whose pods could not all be warned.
+pub const WARNING_BACKOFF: Backoff = Backoff { first: WARNING_ROUND, max: Duration::from_mins(5) };
+/// For a pod whose annotations cannot be written. A job may be waiting for them.
+pub const POD_INFO_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_mins(1) };
+/// The least time between two writes of the history, each of which is up to 512 KiB for etcd to keep.
+pub const HISTORY_PERIOD: Duration = Duration::from_mins(1);
+/// For a write of the history that has failed.
+pub const HISTORY_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: HISTORY_PERIOD };
+/// How long a leader that is stopping tries to write the history. Its successor waits for the Lease meanwhile.
+pub const HISTORY_LAST_WRITE: Duration = Duration::from_secs(2);
+
 // ---- Pod CIDRs, routes and tags
 
 /// How often a Node that found no free pod CIDR looks again. Nothing tells it when another Node's is released.
@@ -88,8 +107,6 @@ pub const SERVICE_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), ma
 pub const CLEANUP_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), max: Duration::from_secs(30) };
 /// For work that has not failed, but waits for something that takes seconds.
 pub const WAITING_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(2) };
-/// Between questions whether the rights to Services have been granted.
-pub const RIGHTS_BACKOFF: Backoff = Backoff { first: Duration::from_secs(30), max: Duration::from_mins(5) };
 /// No sync starts from an older listing than this, however long it has waited for a worker.
 pub const MAX_LISTING_AGE: Duration = Duration::from_secs(30);
 /// How old a listing may be for a retry or a sweep. All that come within this time share one.
@@ -164,6 +181,8 @@ pub const OWN_INSTANCE_RETRY: Duration = Duration::from_secs(1);
 
 // ---- The API server
 
+/// Between questions whether a right that RBAC has denied has been granted since.
+pub const RIGHTS_BACKOFF: Backoff = Backoff { first: Duration::from_secs(30), max: Duration::from_mins(5) };
 /// For a request about one object. The server gets it too, so that a write which we gave up on does not land later.
 pub const API_DEADLINE: Duration = Duration::from_secs(10);
 /// For a page of a listing, which can take a busy server longer.

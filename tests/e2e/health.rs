@@ -175,6 +175,10 @@ fn taints_keep_to_the_limit_and_a_restart_or_a_dry_run_writes_nothing() {
     await_calls(&sandbox, STATUS, 25);
     drop(ccm);
 
+    // Under this role each new leader tries the history once, and is denied.
+    let writes = |sandbox: &Sandbox| {
+        sandbox.plane.requests().iter().filter(|request| request.is_write() && request.resource != "configmaps").count()
+    };
     let before = writes(&sandbox);
     let ccm = start(&sandbox, &[]);
     await_calls(&sandbox, STATUS, 25);
@@ -182,7 +186,7 @@ fn taints_keep_to_the_limit_and_a_restart_or_a_dry_run_writes_nothing() {
     let dry_run = start(&sandbox, &["--dry-run", "--health-taints="]);
     wait::until("the log", || dry_run.log().contains(&format!("old=\"taint {IMPAIRED}\"")));
     assert_eq!((writes(&sandbox), tainted()), (before, 2));
-    assert!(sandbox.ec2.calls(RESERVATIONS).is_empty(), "no Node is in a block");
+    assert!(sandbox.ec2.calls(BLOCK_STATUS).is_empty(), "no Node is in a block");
 
     let _ccm = start(&sandbox, &["--health-taints="]);
     wait::until("the taints to go once they are switched off", || tainted() == 0);
@@ -268,4 +272,17 @@ fn capacity_counts_each_reservation_and_names_what_never_joined() {
 
     sandbox.ec2.fail(RESERVATIONS, DENIED);
     assert_has(&capacity("text"), &[&block, &gpus[2].id]);
+}
+
+#[test]
+fn capacity_shows_the_blocks_with_nothing_launched_unless_they_are_over() {
+    let sandbox = Sandbox::default();
+    let [empty, upcoming, expired] = [DAY * 3, DAY * 9, Duration::ZERO].map(|left| {
+        let never_launched = [(); 4].map(|()| sandbox.ec2.launch_with(P5, |gpu| gpu.visible = false));
+        sandbox.ec2.reserve(&never_launched, Bought::Block, from_now(left))
+    });
+    sandbox.ec2.cloud().reservations.get_mut(&upcoming).unwrap().start = from_now(DAY * 5 + DAY / 2);
+    let text = stdout_of(sandbox.command().args(["capacity", &sandbox.config("")]));
+    assert_has(&text, &[&format!("{empty} is paid for"), &upcoming, "starts in 5d", P5]);
+    assert!(!text.contains(&expired) && text.matches("is paid for").count() == 1, "{text}");
 }

@@ -17,6 +17,7 @@ mod fleet;
 mod gate;
 mod harness;
 mod health;
+mod history;
 #[cfg(target_os = "linux")]
 mod image;
 mod init;
@@ -30,6 +31,7 @@ mod manifests;
 mod manners;
 mod marks;
 mod memory_api;
+mod pods;
 mod preview;
 mod routes;
 mod scheduler;

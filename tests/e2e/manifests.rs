@@ -39,7 +39,8 @@ fn deploy(sandbox: &Sandbox, source: &str, path: &str) -> Ccm {
         None => sandbox.config(""),
     });
     let user = format!("--as=system:serviceaccount:kube-system:{account}");
-    assert_has(&stdout_of(sandbox.command().args(["doctor", &user]).args(&args)), &["has all"]);
+    let report = stdout_of(sandbox.command().args(["doctor", &user]).args(&args));
+    assert!(report.contains("has all") && !report.contains("may not"), "{report}");
     args.extend(
         ["kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig"]
             .map(|flag| format!("--{flag}={kubeconfig}")),
@@ -71,6 +72,15 @@ fn exercise_node_controllers(sandbox: &Sandbox) {
     assert_released_with_layers(sandbox, &[sandbox.join(P5)]);
     sandbox.event(&blocked, "Warning NodeIPMismatch");
     sandbox.event(&dead, "Normal DeletingNode");
+    wait::until("the departure's record", || stdout_of(sandbox.command().arg("history")).contains(&dead));
+
+    // The quickstart runs these commands in the controller's pod.
+    let token = sandbox.plane.kubectl(&["create", "token", "--namespace=kube-system", "aws-ccm"]);
+    let in_pod = format!("--kubeconfig={}", sandbox.plane.kubeconfig_for(sandbox.plane.port, token.trim()));
+    for args in [&["explain", &blocked, &dead][..], &["history"], &["at-risk"]] {
+        let output = sandbox.command().args(args).arg(&in_pod).output().unwrap();
+        assert!(output.status.success() && output.stderr.is_empty(), "{args:?}: {output:?}");
+    }
 }
 
 fn exercise_labeler(sandbox: &Sandbox) {
@@ -90,7 +100,7 @@ fn exercise_labeler(sandbox: &Sandbox) {
 
 #[test]
 fn the_base_and_its_full_overlays_run_under_their_own_account() {
-    for path in ["base", "overlays/cloud-config", "overlays/go-load-balancers"] {
+    for path in ["base", "overlays/cloud-config", "overlays/go-load-balancers", "overlays/pod-info"] {
         let sandbox = Sandbox::default();
         let ccm = deploy(&sandbox, "-k", &manifests(path));
         exercise_node_controllers(&sandbox);
@@ -175,7 +185,7 @@ fn an_overlay_for_beside_another_ccm_replaces_nothing_of_a_full_install() {
 fn the_chart_runs_with_every_controller_switched_on() {
     let sandbox = Sandbox::default();
     let values = json!({
-        "controllers.route": true, "controllers.ipam": true, "controllers.tagging": true,
+        "controllers.route": true, "controllers.ipam": true, "controllers.tagging": true, "controllers.podInfo": true,
         "clusterCIDR": "10.244.0.0/16", "tags": { "owners": "a,b", "query": "x=1,y" },
         "cloudConfig": "[Global]\r\nRegion = us-west-2\r\nKubernetesClusterID = demo\r\n",
         "serviceAccount.annotations": { "eks.amazonaws.com/role-arn": "arn:aws:iam::111122223333:role/aws-ccm" },

@@ -179,5 +179,5 @@ fn cleanup_lists_the_marks_and_removes_them_once_no_leader_would_write_them_back
     assert!(is_bare(&node));
     assert_eq!((node.layers(), node.taints()), (gpu.layers, vec!["nvidia.com/gpu".into()]));
     assert_eq!(sandbox.api.get(SERVICE).unwrap()["metadata"]["annotations"], json!({ "team": "ml" }));
-    assert_has(&stdout_of(&mut cleanup(&[])), &["No Node or Service"]);
+    assert_has(&stdout_of(&mut cleanup(&[])), &["No Node, Service or pod"]);
 }

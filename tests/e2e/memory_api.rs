@@ -14,11 +14,17 @@ const NODES: &str = "/api/v1/nodes";
 const SERVICES: &str = "/api/v1/namespaces/default/services";
 const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases";
 const EVENTS: &str = "/api/v1/namespaces/default/events";
+const CONFIG_MAP: &str = "/api/v1/namespaces/kube-system/configmaps/history";
+const PODS: &str = "/api/v1/namespaces/default/pods";
+const APPLY: &str = "application/apply-patch+yaml";
+const ACTIVE_ON_N: &str = "fieldSelector=spec.nodeName=n,status.phase!=Failed";
 const MERGE: &str = "application/merge-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
 const JSON: &str = "application/json";
 /// The fields that the controllers read.
-const COMPARED: [&str; 13] = [
+const COMPARED: [&str; 15] = [
+    "/data",
+    "/spec/nodeName",
     "/metadata/name",
     "/metadata/namespace",
     "/metadata/labels",
@@ -58,6 +64,11 @@ fn table() -> Vec<(&'static str, String, &'static str, Value)> {
     let cidr = |cidr: &str| json!({ "spec": { "podCIDR": cidr, "podCIDRs": [cidr] } });
     let preconditions =
         |uid: &str, version: &str| json!({ "preconditions": { "uid": uid, "resourceVersion": version } });
+    let apply = format!("{CONFIG_MAP}?fieldManager=aws-ccm");
+    let empty_map = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": "history" } });
+    let data =
+        |version: &str, value: &str| json!({ "metadata": { "resourceVersion": version }, "data": { "a": value } });
+    let annotation = |uid: &str, value: Value| json!({ "metadata": { "uid": uid, "annotations": { "a": value } } });
     vec![
         ("GET", node(""), JSON, Value::Null),
         ("PATCH", node(""), MERGE, json!({})),
@@ -109,7 +120,32 @@ fn table() -> Vec<(&'static str, String, &'static str, Value)> {
         ("PATCH", service("/status"), STRATEGIC, finalizer("$uid", "example.com/c")),
         ("PATCH", service("/status"), STRATEGIC, release("example.com/a")),
         ("PATCH", service("/status"), STRATEGIC, release("example.com/b")),
+        ("PATCH", apply, APPLY, empty_map),
+        ("PATCH", CONFIG_MAP.into(), MERGE, data("$version", "1")),
+        ("PATCH", CONFIG_MAP.into(), MERGE, data("$first", "2")),
+        ("POST", PODS.into(), JSON, pod("a", "n")),
+        ("PATCH", format!("{PODS}/a/status"), MERGE, annotation("another", json!("1"))),
+        ("PATCH", format!("{PODS}/a/status"), MERGE, annotation("$uid", json!("1"))),
+        ("PATCH", format!("{PODS}/a/status"), MERGE, annotation("$uid", Value::Null)),
     ]
+}
+
+fn pod(name: &str, node: &str) -> Value {
+    let spec = json!({ "nodeName": node, "containers": [{ "name": "main", "image": "job" }] });
+    json!({ "metadata": { "name": name, "labels": { "asks": name } }, "spec": spec })
+}
+
+/// The names of the pods that each of some selectors gives. The table has made the pod `a`.
+fn list_by_selectors(server: Server<'_>) -> Vec<String> {
+    for (name, node) in [("b", "n"), ("c", "other")] {
+        server("POST", PODS, JSON, pod(name, node)).unwrap();
+    }
+    server("PATCH", &format!("{PODS}/b/status"), MERGE, json!({ "status": { "phase": "Failed" } })).unwrap();
+    let names = |query: &str| {
+        let page = server("GET", &format!("/api/v1/pods?{query}"), JSON, Value::Null).unwrap();
+        page["items"].as_array().unwrap().iter().map(|pod| pod["metadata"]["name"].to_string()).collect()
+    };
+    ["labelSelector=asks=c", "fieldSelector=spec.nodeName=n", ACTIVE_ON_N].map(names).into()
 }
 
 /// What the controllers read of an object.
@@ -128,7 +164,7 @@ fn run_table(server: Server<'_>) -> Vec<String> {
     for (method, path, content_type, body) in table() {
         let object_path = match body["metadata"]["name"].as_str() {
             Some(name) if method == "POST" => format!("{path}/{name}"),
-            _ => path.trim_end_matches("/status").into(),
+            _ => path.split('?').next().unwrap().trim_end_matches("/status").into(),
         };
         let before = server("GET", &object_path, JSON, Value::Null).unwrap_or_default()["metadata"].take();
         let text = (body.to_string().replace("\"$first\"", &first_version.to_string()))
@@ -136,7 +172,7 @@ fn run_table(server: Server<'_>) -> Vec<String> {
             .replace("\"$uid\"", &before["uid"].to_string());
         let reply = server(method, &path, content_type, serde_json::from_str(&text).unwrap());
         let after = server("GET", &object_path, JSON, Value::Null).unwrap_or_default();
-        if method == "POST" {
+        if method == "POST" || content_type == APPLY {
             first_version = after["metadata"]["resourceVersion"].clone();
         }
         // No controller reads the reply to a deletion.
@@ -187,19 +223,25 @@ fn the_api_server_in_memory_answers_as_the_real_one_does() {
         send(method, path, content_type, body).map(|body| serde_json::from_slice::<Value>(&body).unwrap())
     };
     let start = real("GET", NODES, JSON, Value::Null).unwrap()["metadata"]["resourceVersion"].take();
-    let mut expected = [run_table(&mut real), list_in_pages(&mut real)].concat();
-    let watch = format!("{NODES}?watch=true&timeoutSeconds=2&resourceVersion={}", start.as_str().unwrap());
-    let lines = send("GET", &watch, JSON, Value::Null).unwrap();
-    expected
-        .extend(serde_json::Deserializer::from_slice(&lines).into_iter().map(|event| describe_event(&event.unwrap())));
+    let mut expected = [run_table(&mut real), list_in_pages(&mut real), list_by_selectors(&mut real)].concat();
+    let watches = [format!("{NODES}?watch=true"), format!("/api/v1/pods?watch=true&{ACTIVE_ON_N}")];
+    for watch in &watches {
+        let watch = format!("{watch}&timeoutSeconds=2&resourceVersion={}", start.as_str().unwrap());
+        let lines = send("GET", &watch, JSON, Value::Null).unwrap();
+        let events = serde_json::Deserializer::from_slice(&lines).into_iter();
+        expected.extend(events.map(|event| describe_event(&event.unwrap())));
+    }
 
     let mut api = MemoryApi::default();
     let mut in_memory = |method: &str, path: &str, content_type: &str, body: Value| {
         let reply = api.serve(&Request::new(method, path, content_type, body));
         reply.map(|body| Value::clone(&body)).map_err(|refusal| refusal.0)
     };
-    let mut outcomes = [run_table(&mut in_memory), list_in_pages(&mut in_memory)].concat();
-    outcomes.extend(api.changes_after("nodes", 0).unwrap().iter().map(|change| describe_event(&change.event())));
+    let mut outcomes = [run_table, list_in_pages, list_by_selectors].map(|run| run(&mut in_memory)).concat();
+    for watch in watches.map(|watch| Request::new("GET", &watch, JSON, Value::Null)) {
+        let changes = api.changes_after(&watch.resource, 0).unwrap();
+        outcomes.extend(changes.iter().filter_map(|change| change.event(&watch)).map(|event| describe_event(&event)));
+    }
 
     let differences = outcomes.iter().zip(&expected).filter(|(ours, real)| ours != real);
     let differences: Vec<String> =

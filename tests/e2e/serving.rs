@@ -182,6 +182,7 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
             "--controllers=*,nodeipam,node-health,service",
             "--allocate-node-cidrs",
             "--cluster-cidr=10.244.0.0/22",
+            "--health-poll-period=1s",
         ],
     );
     let metrics = || get(port, "/metrics", &["--oauth2-bearer", "admin"]).1;
@@ -202,7 +203,7 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
     sandbox.register(Node::of(&sandbox.ec2.launch(P5)).in_service());
     sandbox.register(Node::of(&sandbox.ec2.launch_with(M5, |abroad| abroad.zone = "eu-west-1a".into())));
     let in_block = sandbox.ec2.launch(M5);
-    sandbox.ec2.reserve(std::slice::from_ref(&in_block), Bought::Block, from_now(Duration::from_hours(24)));
+    sandbox.ec2.reserve(&[in_block.clone(), sandbox.ec2.launch(M5)], Bought::Block, from_now(Duration::from_hours(24)));
     sandbox.register(Node::of(&in_block).in_service());
     await_lines(&[
         "aws_ccm_blocked_nodes{reason=\"Throttled\"} 1",
@@ -221,7 +222,8 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
         "node_ipam_controller_cidrset_usage_cidrs{clusterCIDR=\"10.244.0.0/22\"} 0.75",
     ]);
 
-    let page = wait::some("the block's end", || Some(metrics()).filter(|page| page.contains("{reservation=")));
+    let page =
+        wait::some("the block's series", || Some(metrics()).filter(|page| page.matches("{reservation=").count() == 2));
     let dashboard: Value = serde_json::from_str(include_str!("../../manifests/chart/files/dashboard.json")).unwrap();
     let panels = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
     let alerts: Value = serde_saphyr::from_str(include_str!("../../manifests/chart/files/alerts.yaml")).unwrap();
@@ -252,4 +254,32 @@ fn a_write_that_hangs_shows_in_the_workqueue_gauges_until_it_ends() {
     wait::until("the gauges to rise", || gauges().iter().all(|&seconds| seconds > 1.0));
     proxy.silence_next_connections(0);
     wait::until("the gauges to fall", || gauges() == [0.0; 2]);
+}
+
+#[test]
+fn only_affected_nodes_and_blocks_have_a_series_of_their_own() {
+    let sandbox = Sandbox::default();
+    let gpus = fleet(&sandbox, P5, 3);
+    let never_joined = [(); 2].map(|()| sandbox.ec2.launch(P5));
+    let end = from_now(Duration::from_hours(72));
+    let block = sandbox.ec2.reserve(&[&gpus[..1], &never_joined].concat(), Bought::Block, end);
+    sandbox.ec2.impair(&gpus[1], "system-status");
+    let (_ccm, port) = serve(&sandbox, &["--health-poll-period=300ms"]);
+    let own_series = || {
+        let page = get(port, "/metrics", &["--oauth2-bearer", "admin"]).1;
+        let is_own = |line: &&str| line.contains("{node=") || line.starts_with("aws_ccm_capacity_block_unjoined");
+        Vec::from_iter(page.lines().filter(is_own).map(String::from))
+    };
+    let date = (end - Duration::from_mins(30)).as_second();
+    let expected = [
+        format!("aws_ccm_node_impaired{{node=\"{}\",check=\"system\"}} 1", gpus[1].dns),
+        format!("aws_ccm_node_available_until_timestamp_seconds{{node=\"{}\"}} {date}", gpus[0].dns),
+        format!("aws_ccm_capacity_block_unjoined_instances{{reservation=\"{block}\"}} 2"),
+    ];
+    wait::until("the three series", || own_series() == expected);
+    assert_has(&get(port, "/metrics", &["--oauth2-bearer", "admin"]).1, &["failing_features{feature=\"history\"} 1"]);
+
+    sandbox.ec2.edit(&gpus[1], |gpu| gpu.checks.clear());
+    never_joined.iter().for_each(|gpu| drop(sandbox.register(Node::of(gpu))));
+    wait::until("only the dates", || own_series().iter().map(|line| line.contains("available_until")).eq([true; 3]));
 }

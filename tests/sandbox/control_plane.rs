@@ -147,6 +147,22 @@ impl ControlPlane {
         self.api.must("POST", &format!("{rbac}/clusterrolebindings"), &binding);
     }
 
+    /// Adds to the Go CCM's role, which the user `ccm` has. The `verbs` are separated by spaces.
+    pub fn grant_to_ccm(&self, resource: &str, verbs: &str) {
+        let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/ccm";
+        let mut role = self.api.get(path).unwrap();
+        let rule = json!({ "apiGroups": [""], "resources": [resource], "verbs": Vec::from_iter(verbs.split(' ')) });
+        role["rules"].as_array_mut().unwrap().push(rule);
+        self.api.must("PUT", path, &role);
+    }
+
+    /// Gives the user `ccm` the rights to pods and to the history, which the shipped roles have and the Go CCM's lacks.
+    pub fn grant_pods_and_history(&self) {
+        for (resource, verbs) in [("pods", "list watch"), ("pods/status", "patch"), ("configmaps", "create patch")] {
+            self.grant_to_ccm(resource, verbs);
+        }
+    }
+
     /// Without kube-controller-manager, which would mark every Node as unreachable for lack of a kubelet.
     pub fn start_scheduler(&mut self) {
         self.start_component("kube-scheduler", &[]);

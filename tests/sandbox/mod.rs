@@ -12,6 +12,7 @@ pub mod interposer;
 pub mod memory_api;
 pub mod node;
 pub mod pki;
+pub mod pod;
 pub mod process;
 pub mod proxy;
 pub mod tools;
@@ -32,6 +33,7 @@ use self::{
     ec2::{Ec2, Instance, REGION},
     history::History,
     node::Node,
+    pod::Pod,
     process::Process,
 };
 
@@ -186,14 +188,15 @@ impl Sandbox {
         self.api.must("PATCH", &format!("/api/v1/nodes/{name}/status"), &patch);
     }
 
-    /// A pod that runs on the Node.
+    #[track_caller]
+    pub fn run(&self, pod: Pod) {
+        let namespace = pod.0["metadata"]["namespace"].as_str().unwrap_or("default");
+        self.api.must("POST", &format!("/api/v1/namespaces/{namespace}/pods"), &pod.0);
+    }
+
+    /// Runs a pod with this many GPUs on the Node.
     pub fn occupy(&self, name: &str, gpus: u32) {
-        let container = json!({
-            "name": "main", "image": "job", "resources": { "limits": { "nvidia.com/gpu": gpus.to_string() } },
-        });
-        let pod =
-            json!({ "metadata": { "generateName": "job-" }, "spec": { "nodeName": name, "containers": [container] } });
-        self.api.must("POST", "/api/v1/namespaces/default/pods", &pod);
+        self.run(Pod::on(name, &format!("job-{:x}", fastrand::u64(..))).with_gpus(gpus));
     }
 
     /// The first version of the Node that a scheduler could have used, if there has been one.

@@ -1,6 +1,13 @@
 //! The controller's processes. Each has its own tasks, so it can be paused or killed as a whole.
 
-use std::{future::poll_fn, ops::Range, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    ops::Range,
+    pin::pin,
+    sync::{Arc, atomic::AtomicU64},
+    task::Poll,
+    time::Duration,
+};
 
 use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
 use parking_lot::Mutex;
@@ -12,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, error_span};
 
 use crate::{
-    network,
+    invariants, network,
     rights::{Policy, Role},
     run::Sim,
     world::{World, faults::Fault, sites::Site},
@@ -21,8 +28,12 @@ use crate::{
 pub const MAIN_LEASE: &str = "cloud-controller-manager";
 pub const LABELER_LEASE: &str = "aws-ccm-topology";
 /// The flags for every controller there is.
-pub const ALL_CONTROLLERS: [&str; 4] =
-    ["--controllers=*,nodeipam,tagging", "--allocate-node-cidrs", "--cluster-cidr=10.244.0.0/16", "--tags=team=ml"];
+pub const ALL_CONTROLLERS: [&str; 4] = [
+    "--controllers=*,nodeipam,tagging,pod-info",
+    "--allocate-node-cidrs",
+    "--cluster-cidr=10.244.0.0/16",
+    "--tags=team=ml",
+];
 /// The only errors with which a process may end. Each makes way for another replica.
 const ORDERLY_EXITS: [&str; 2] = ["lost the Lease", "cannot follow Nodes"];
 /// After a pause the task that keeps the Lease wakes this much later than the controllers, which is the worst order.
@@ -86,6 +97,8 @@ pub struct Process {
     pub install: Install,
     /// Cancelled when it is dead. It then sends nothing more.
     pub killed: CancellationToken,
+    /// The version up to which it has been told of all Nodes.
+    pub nodes_version: AtomicU64,
     terminated: CancellationToken,
     pause: Mutex<Option<Range<Instant>>>,
 }
@@ -130,6 +143,7 @@ impl Sim {
             hostname: format!("{replica}.{}", self.world().trace.elapsed().as_secs()),
             install: install.clone(),
             killed: CancellationToken::new(),
+            nodes_version: AtomicU64::default(),
             terminated: CancellationToken::new(),
             pause: Mutex::default(),
         });
@@ -142,8 +156,11 @@ impl Sim {
             () = process.killed.cancelled() => Ok(()),
             outcome = process.pausable(Duration::ZERO, tasks) => outcome,
         };
-        process.killed.cancel();
         let mut world = self.world();
+        if outcome.is_ok() && !process.killed.is_cancelled() {
+            invariants::history::check_clean_stop(&mut world, &process);
+        }
+        process.killed.cancel();
         world.processes.retain(|other| !Arc::ptr_eq(other, &process));
         let error = outcome.err().map(|error| format!("{error:#}"));
         world.trace.step(format_args!("{} has ended: {}", process.hostname, error.as_deref().unwrap_or("no error")));
@@ -230,6 +247,7 @@ impl World {
     pub fn pause(&mut self, process: &Process, length: Duration) {
         self.trace.step(format_args!("FAULT {} is paused for {length:?}", process.hostname));
         self.count(Fault::Pause);
+        self.excuse_the_history(length + Duration::from_mins(1));
         let start = Instant::now() + Duration::from_millis(1);
         let mut pause = process.pause.lock();
         if pause.as_ref().is_none_or(|earlier| earlier.end < start) {

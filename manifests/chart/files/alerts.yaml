@@ -62,17 +62,23 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} Nodes fail EC2's {{ $labels.check }} check. aws-ccm topology shows where they are."
+          summary: "{{ $value }} Nodes fail EC2's {{ $labels.check }} check. aws-ccm at-risk shows the jobs on them."
       - alert: AwsCcmMaintenanceAhead
         expr: min(aws_ccm_next_maintenance_timestamp_seconds{install=""} > 0) - time() < 3 * 86400
         labels: {severity: warning}
         annotations:
-          summary: EC2 has scheduled maintenance for a Node within three days. aws-ccm topology --nodes shows which.
+          summary: EC2 has scheduled maintenance for a Node within three days. aws-ccm at-risk --within 3d shows which.
       - alert: AwsCcmCapacityBlockEnding
         expr: min by (reservation) (aws_ccm_capacity_block_end_timestamp_seconds{install=""}) - time() < 86400
         labels: {severity: warning}
         annotations:
           summary: "The Nodes of {{ $labels.reservation }} are terminated within a day. Extend the block, or finish their jobs."
+      - alert: AwsCcmCapacityNotJoined
+        expr: max by (reservation) (aws_ccm_capacity_block_unjoined_instances{install=""}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} instances of {{ $labels.reservation }} are paid for and are no Nodes. Run aws-ccm capacity."
       - alert: AwsCcmHealthPollStale
         expr: max by (listing) (aws_ccm_failed_health_polls{install=""}) >= 5
         labels: {severity: warning}

@@ -23,7 +23,7 @@ with a block of values that is absent.
 {{- end }}
 
 {{- define "aws-ccm.controllers" -}}
-{{- $names := dict "cloudNode" "cloud-node" "lifecycle" "cloud-node-lifecycle" "topology" "node-topology" "health" "node-health" "route" "route" "ipam" "nodeipam" "tagging" "tagging" "service" "service" }}
+{{- $names := dict "cloudNode" "cloud-node" "lifecycle" "cloud-node-lifecycle" "topology" "node-topology" "health" "node-health" "route" "route" "ipam" "nodeipam" "tagging" "tagging" "service" "service" "podInfo" "pod-info" }}
 {{- $enabled := list }}
 {{- range $switch, $on := include "aws-ccm.switches" . | fromJson }}
 {{- if $on }}{{ $enabled = append $enabled (get $names $switch) }}{{ end }}
@@ -31,10 +31,10 @@ with a block of values that is absent.
 {{- required "switch on at least one of controllers" (join "," $enabled) }}
 {{- end }}
 
-{{- /* "topology" or "health" if the controllers are those that run beside another CCM, and else empty. */}}
+{{- /* "topology", "health" or "pod-info" if the controllers are those that run beside another CCM, and else empty. */}}
 {{- define "aws-ccm.companion" -}}
-{{- $names := dict "node-topology" "topology" "node-health,node-topology" "topology" "node-health" "health" }}
-{{- get $names (include "aws-ccm.controllers" .) }}
+{{- $names := dict "node-topology" "topology" "node-health,node-topology" "topology" "node-health" "health" "" "pod-info" }}
+{{- get $names (without (include "aws-ccm.controllers" . | splitList ",") "pod-info" | join ",") }}
 {{- end }}
 
 {{- /* The label `install` of its metrics, which is empty for a full install. */}}
@@ -43,12 +43,12 @@ with a block of values that is absent.
 {{- end }}
 
 {{- define "aws-ccm.lease" -}}
-{{- $names := dict "topology" "aws-ccm-topology" "health" "aws-ccm-health" }}
+{{- $names := dict "topology" "aws-ccm-topology" "health" "aws-ccm-health" "pod-info" "aws-ccm-pod-info" }}
 {{- .Values.leaseName | default (get $names (include "aws-ccm.companion" .)) | default "cloud-controller-manager" }}
 {{- end }}
 
 {{- define "aws-ccm.port" -}}
-{{- $ports := dict "topology" 10268 "health" 10269 "dry-run" 10278 }}
+{{- $ports := dict "topology" 10268 "health" 10269 "pod-info" 10270 "dry-run" 10278 }}
 {{- .Values.securePort | default (get $ports (include "aws-ccm.install" .)) | default 10258 }}
 {{- end }}
 

@@ -24,8 +24,17 @@ rules:
   {{- else if .cloudNode }}
   - {apiGroups: [""], resources: [services], verbs: [list]}
   {{- end }}
+  {{- if .podInfo }}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  {{- else if and .health (not $.Values.dryRun) }}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- end }}
   {{- if not $.Values.dryRun }}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- /* Only aws-ccm explain lists events, when it is run in the controller's pod. */}}
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
+  {{- if .podInfo }}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  {{- end }}
   {{- if or .cloudNode .lifecycle .topology .health .ipam .tagging }}
   - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   {{- end }}
@@ -61,6 +70,10 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "aws-ccm.lease" . }}], verbs: [get, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cloud-controller-manager, aws-ccm-topology, aws-ccm-health], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  {{- $on := include "aws-ccm.switches" . | fromJson }}
+  {{- if or $on.lifecycle $on.health }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [aws-ccm-history], verbs: [get, create, patch]}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

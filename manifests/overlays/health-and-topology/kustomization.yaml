@@ -7,3 +7,11 @@ patches:
   - target: {kind: Deployment}
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --controllers=node-health-controller}
+  - target: {kind: ClusterRole}
+    patch: |
+      - {op: add, path: /rules/-, value: {apiGroups: [""], resources: [pods], verbs: [list]}}
+  - target: {kind: Role}
+    patch: |
+      - op: add
+        path: /rules/-
+        value: {apiGroups: [""], resources: [configmaps], resourceNames: [aws-ccm-history], verbs: [get, create, patch]}

@@ -26,6 +26,8 @@ patches:
     patch: |
       - {op: test, path: /rules/0/resources, value: [nodes]}
       - {op: replace, path: /rules/0/verbs, value: [get, list, watch, patch]}
+      - {op: test, path: /rules/7/resources, value: [pods]}
+      - {op: remove, path: /rules/7}
       - {op: test, path: /rules/6/resources, value: [services/status]}
       - {op: remove, path: /rules/6}
       - {op: test, path: /rules/5/resources, value: [services]}
@@ -33,3 +35,5 @@ patches:
   - target: {kind: Role}
     patch: |
       - {op: replace, path: /rules/0/resourceNames, value: [aws-ccm-topology]}
+      - {op: test, path: /rules/4/resourceNames, value: [aws-ccm-history]}
+      - {op: remove, path: /rules/4}

@@ -10,7 +10,7 @@ use crate::{
     model::{
         action::Action,
         aws_error::AwsError,
-        capacity::Reservation,
+        capacity::{Reservation, Stage},
         ids::{BlockId, ReservationId},
     },
 };
@@ -59,7 +59,14 @@ fn reservation(found: &sdk::CapacityReservation) -> Option<(ReservationId, Reser
         instance_type: found.instance_type().unwrap_or_default().into(),
         zone: found.availability_zone().unwrap_or_default().into(),
         size: found.total_instance_count().unwrap_or(0).try_into().unwrap_or(0),
+        stage: match found.state().map(sdk::CapacityReservationState::as_str) {
+            Some("active") => Stage::Active,
+            Some("scheduled" | "pending" | "payment-pending" | "assessing" | "delayed") => Stage::Upcoming,
+            _ => Stage::Over,
+        },
+        start: convert::time(found.start_date()),
         end: convert::time(found.end_date()),
+        is_block: found.reservation_type() == Some(&sdk::CapacityReservationType::CapacityBlock),
         block: convert::block_id(found.capacity_block_id()),
     };
     Some((found.capacity_reservation_id()?.into(), reservation))

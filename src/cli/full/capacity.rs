@@ -56,22 +56,20 @@ pub async fn run(options: &AccountOptions) -> anyhow::Result<()> {
 async fn holdings_in(site: &Site, nodes: &[Node]) -> Result<Vec<Holding>, AwsError> {
     let ec2 = &site.ec2;
     let cluster = site.location.cluster_id.as_ref().map(|id| &id.value);
-    let ids: Vec<InstanceId> = nodes
-        .iter()
-        .filter(|node| node.may_be_in(&site.location.region.value))
-        .filter_map(|node| node.instance_id().cloned())
-        .collect();
+    let nodes: Vec<&Node> = nodes.iter().filter(|node| node.may_be_in(&site.location.region.value)).collect();
+    let ids: Vec<InstanceId> = nodes.iter().filter_map(|node| node.instance_id().cloned()).collect();
     let mut instances = ec2.instances(&ids).await?;
     // These show a reservation of which not one instance has joined.
     if let Some(cluster) = cluster {
         instances.extend(ec2.instances_tagged_for(cluster).await?);
     }
-    let reserved: BTreeSet<_> = instances.iter().filter_map(|instance| instance.purchase.reservation.clone()).collect();
-    instances.extend(ec2.instances_in(&Vec::from_iter(reserved)).await?);
-
-    let has_blocks = instances.iter().any(|instance| instance.purchase.is_in_block());
     let mut failures = BTreeSet::new();
     let reservations = or_empty(ec2.reservations(Reservations::All).await, &mut failures);
+    let mut reserved: BTreeSet<_> = capacity::live_blocks(&reservations).map(|(id, _)| id.clone()).collect();
+    let has_blocks = !reserved.is_empty() || instances.iter().any(|instance| instance.purchase.is_in_block());
+    reserved.extend(instances.iter().filter_map(|instance| instance.purchase.reservation.clone()));
+    instances.extend(ec2.instances_in(&Vec::from_iter(reserved)).await?);
+
     let ultraservers = if has_blocks { or_empty(ec2.ultraservers().await, &mut failures) } else { BTreeMap::new() };
     let mut impaired = BTreeSet::new();
     for check in Check::iter().filter(|&check| has_blocks || check != Check::Interconnect) {
@@ -86,7 +84,7 @@ async fn holdings_in(site: &Site, nodes: &[Node]) -> Result<Vec<Holding>, AwsErr
 
     Ok(capacity::holdings(&Inventory {
         site: &site.location.name,
-        nodes,
+        nodes: &nodes,
         instances: &instances,
         reservations: &reservations,
         ultraservers: &ultraservers,

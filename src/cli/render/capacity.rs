@@ -2,12 +2,12 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::table;
+use super::table::{self, or_dash};
 use crate::{
     config::sites,
     fleet::capacity::{Holding, Stray},
     model::time,
-    text::count,
+    text::{count, printable},
 };
 
 const HEADING: [&str; 10] =
@@ -15,7 +15,7 @@ const HEADING: [&str; 10] =
 
 pub fn render(holdings: &[Holding], now: Timestamp) -> String {
     if holdings.is_empty() {
-        return "EC2 knows no running instance of this cluster.\n".into();
+        return "EC2 knows no running instance of this cluster, and no Capacity Block that is free for it.\n".into();
     }
     let mut rows = vec![HEADING.map(String::from).to_vec()];
     rows.extend(holdings.iter().map(|holding| row(holding, now)));
@@ -43,6 +43,13 @@ pub fn render(holdings: &[Holding], now: Timestamp) -> String {
         text += &format!("\nRunning, and so billed, but no Node:\n{}", table::render(&strays));
     }
 
+    for holding in
+        holdings.iter().filter(|holding| holding.launched == 0 && holding.start.is_none_or(|start| start <= now))
+    {
+        let id = or_dash(holding.reservation_id.as_ref());
+        text += &format!("\n{} is paid for, and this account has launched nothing in it.\n", printable(&id));
+    }
+
     let elsewhere: usize = holdings.iter().map(|holding| holding.in_other_clusters).sum();
     if elsewhere > 0 {
         text += &format!("\nOther clusters have {} in these reservations.\n", count(elsewhere, "instance"));
@@ -60,10 +67,7 @@ fn row(holding: &Holding, now: Timestamp) -> Vec<String> {
         or_dash(holding.bought),
     ];
     row.extend([holding.launched, holding.joined, holding.ready, holding.impaired].map(|number| number.to_string()));
-    row.push(or_dash(left));
+    let wait = holding.start.filter(|&start| now < start).map(|start| time::brief(time::between(now, start)));
+    row.push(wait.map_or_else(|| or_dash(left), |wait| format!("starts in {wait}")));
     row
-}
-
-fn or_dash(value: Option<impl ToString>) -> String {
-    value.map_or("-".into(), |value| value.to_string())
 }

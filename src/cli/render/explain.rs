@@ -4,7 +4,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::health;
 use crate::{
-    fleet::diagnosis::{Cause, DatedTaint, Diagnosis, Neighbours, Phase, Record, service::ServiceDiagnosis},
+    fleet::diagnosis::{Cause, DatedTaint, Diagnosis, Neighbours, RecordedEvent, service::ServiceDiagnosis},
     model::{
         node::{OUT_OF_SERVICE, SHUTDOWN, UNINITIALIZED},
         time,
@@ -13,10 +13,11 @@ use crate::{
 };
 
 const NEIGHBOURS_SHOWN: usize = 4;
+const WORKLOADS_SHOWN: usize = 6;
 const EVENTS_SHOWN: usize = 3;
 
 pub fn render(diagnosis: &Diagnosis, now: Timestamp) -> String {
-    let mut rows = vec![("State", state(diagnosis))];
+    let mut rows = vec![("State", state(diagnosis, now))];
     rows.extend(diagnosis.taints.iter().map(|taint| taint_row(taint, now)));
     if !diagnosis.sites.is_empty() {
         rows.push(("Sought", format!("in the sites {}", text::list(&diagnosis.sites))));
@@ -36,6 +37,10 @@ pub fn render(diagnosis: &Diagnosis, now: Timestamp) -> String {
         }
     }
     rows.extend(diagnosis.events.iter().take(EVENTS_SHOWN).map(|event| ("Event", event_text(event, diagnosis, now))));
+    if let Some(workloads) = diagnosis.workloads.as_ref().filter(|workloads| !workloads.is_empty()) {
+        let more = if workloads.len() > WORKLOADS_SHOWN { ", ..." } else { "" };
+        rows.push(("Runs", text::list(workloads.iter().take(WORKLOADS_SHOWN)) + more));
+    }
     rows.extend(place(diagnosis));
 
     with_rows(heading(diagnosis), rows)
@@ -57,7 +62,7 @@ pub fn render_service(service: &ServiceDiagnosis, now: Timestamp) -> String {
     }
     rows.extend(service.left_out.iter().map(|(why, nodes)| ("Left out", format!("{}: {why}", count(*nodes, "Node")))));
     rows.extend(service.causes.iter().map(|cause| ("Cause", cause.clone())));
-    for Record { reason, message, time, .. } in service.events.iter().take(EVENTS_SHOWN) {
+    for RecordedEvent { reason, message, time, .. } in service.events.iter().take(EVENTS_SHOWN) {
         let event = format!("{reason}, {} ago", time::brief(time::between(*time, now)));
         rows.push(("Event", if service.causes.contains(message) { event } else { format!("{event}: {message}") }));
     }
@@ -78,9 +83,9 @@ fn heading(Diagnosis { name, instance_type, instance_id, zone, .. }: &Diagnosis)
     printable(&heading) + "\n"
 }
 
-fn state(diagnosis: &Diagnosis) -> String {
-    if diagnosis.phase == Phase::Deleted {
-        return diagnosis.phase.to_string();
+fn state(diagnosis: &Diagnosis, now: Timestamp) -> String {
+    if let Some(time) = diagnosis.deleted_at {
+        return format!("{} {} ago, at {time}", diagnosis.phase, time::brief(time::between(time, now)));
     }
     let ready = if diagnosis.ready { "Ready" } else { "not Ready" };
     format!("{}, {ready}{}", diagnosis.phase, if diagnosis.cordoned { ", cordoned" } else { "" })
@@ -96,7 +101,11 @@ fn taint_row(DatedTaint { key, effect, since }: &DatedTaint, now: Timestamp) -> 
 }
 
 /// Leaves out a message that a cause has given already.
-fn event_text(Record { reason, message, time, .. }: &Record, diagnosis: &Diagnosis, now: Timestamp) -> String {
+fn event_text(
+    RecordedEvent { reason, message, time, .. }: &RecordedEvent,
+    diagnosis: &Diagnosis,
+    now: Timestamp,
+) -> String {
     let age = time::brief(time::between(*time, now));
     let is_given = diagnosis.causes.iter().any(|cause| cause.reason == *reason || message.starts_with(&cause.cause));
     if is_given { format!("{reason}, {age} ago") } else { format!("{reason}, {age} ago: {message}") }
@@ -108,6 +117,9 @@ fn place(diagnosis: &Diagnosis) -> Vec<(&'static str, String)> {
         return if diagnosis.causes.is_empty() { vec![note] } else { Vec::new() };
     }
     let mut rows = vec![("Path", diagnosis.path.join(" / "))];
+    if diagnosis.deleted_at.is_some() {
+        return rows;
+    }
     if let Some(server) = &diagnosis.ultra_server {
         rows.push(("Inside", format!("the UltraServer {}", server.name)));
     }

@@ -1,8 +1,10 @@
 //! What the subcommands print, as pure functions to text.
 
+pub mod at_risk;
 pub mod capacity;
 pub mod explain;
 mod health;
+pub mod history;
 pub mod omissions;
 pub mod preview;
 mod shapes;

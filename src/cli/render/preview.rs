@@ -92,6 +92,7 @@ pub fn json(changes: &BTreeSet<PreviewedChange>, failures: &[String]) -> Value {
         let (kind, name) = match &found.owner {
             Subject::Node(name, _) => ("Node", &**name),
             Subject::Service(name) => ("Service", name.as_str()),
+            Subject::Pod(name) => ("Pod", name.as_str()),
             Subject::Resource(name) => ("AWS", name.as_str()),
         };
         let change = &found.change;

@@ -20,3 +20,8 @@ pub fn render(rows: &[Vec<String>]) -> String {
     }
     text
 }
+
+/// The cell for a value that may be missing.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}

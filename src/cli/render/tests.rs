@@ -1,10 +1,12 @@
 //! Snapshots of every rendering of one fleet of mixed depths.
 
+use std::time::Duration;
+
 use insta::assert_snapshot;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{explain, omissions, svg, tree};
+use super::{at_risk, explain, history, omissions, svg, tree};
 use crate::{
     fleet::{
         availability::Needs,
@@ -12,10 +14,15 @@ use crate::{
         exports::{self, affinity, objects, slurm},
         fit,
         job::Job,
+        risk::Survey,
         tree::Fleet,
-        usage::{Pod, Usages},
+        usage::{self, Usages},
     },
-    model::{allowlist::Allowlist, node::Node},
+    history::{
+        record::Record,
+        tally::{self, GroupBy},
+    },
+    model::{allowlist::Allowlist, node::Node, pod::Pod},
     testing::{self, member, placed_node_json},
 };
 
@@ -65,7 +72,7 @@ fn fleet() -> Fleet {
     let gpus = |count: u32| json!({ "resources": { "requests": { "nvidia.com/gpu": count.to_string() } } });
     let pod = json!({ "spec": { "nodeName": "c1", "containers": [gpus(1), gpus(2)], "initContainers": [gpus(4)] } });
     let mut usage = Usages::new();
-    serde_json::from_value::<Pod>(pod).unwrap().add_to(&mut usage);
+    usage::add_pod(&mut usage, &serde_json::from_value(pod).unwrap());
     Fleet::new(&nodes(), &usage, &allowlist(), &Needs::default())
 }
 
@@ -118,9 +125,35 @@ fn a_job_is_drawn_with_how_far_it_is_spread() {
 fn explanations_keep_text_from_a_node_as_text() {
     let nodes = nodes();
     let evidence = Evidence { nodes: &nodes, leases: None, allowlist: &allowlist(), now: now() };
-    let explain = |name| explain::render(&Diagnosis::of(names::find(name, &nodes)[0], Vec::new(), &evidence), now());
+    let explain =
+        |name| explain::render(&Diagnosis::of(names::find(name, &nodes)[0], None, Vec::new(), &evidence), now());
     assert_snapshot!("explain", ["A1", "node/c1", "denied", "plain", "sick", "u1"].map(explain).concat());
     assert_eq!(names::closest("denid", &nodes)[0], "denied");
+}
+
+#[test]
+fn the_workloads_at_risk_and_the_history_keep_outside_text_as_text() {
+    let mut nodes = nodes();
+    nodes.extend(
+        (0..10)
+            .map(|number| Node { name: format!("sick-{number}").as_str().into(), ..nodes[8].clone() })
+            .collect::<Vec<_>>(),
+    );
+    let mut survey = Survey::new(&nodes, now());
+    for number in 0..10 {
+        survey.add(&testing::pod(&format!("sick-{number}"), "Job", "llm\u{1b}[2J"));
+    }
+    assert_snapshot!("at_risk", plain(&at_risk::render(&survey.finish(), Duration::ZERO, now())));
+
+    let sick = Node { deleted_because: Some("it is gone\u{1b}[2J".into()), ..nodes[8].clone() };
+    let (check, condition) = sick.uncleared_faults().next().unwrap();
+    let records = [Record::of_fault(&sick, check, condition), Record::of_departure(&sick, true, now())];
+    let renderings = [
+        history::render_records(&records),
+        history::render_groups(&tally::groups(&records, GroupBy::Switch), GroupBy::Switch, now()),
+        explain::render(&Diagnosis::of_departed(&records[1]), now()),
+    ];
+    assert_snapshot!("history", plain(&renderings.join("\n")));
 }
 
 #[test]

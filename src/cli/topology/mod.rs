@@ -9,7 +9,7 @@ use std::{num::NonZeroUsize, time::Duration};
 use anyhow::Context;
 use k8s_openapi::jiff::Timestamp;
 
-use super::{ClusterOptions, note, print};
+use super::{ClusterOptions, namespace_name, note, print};
 use crate::{
     clock,
     config::go_values,
@@ -29,7 +29,7 @@ pub struct Options {
     #[arg(long, value_name = "N", conflicts_with = "pods", required_if_eq("output", "affinity"))]
     fit: Option<NonZeroUsize>,
     /// Count a Node as free only if EC2 leaves it to you for this long, such as 72h
-    #[arg(long = "for", value_name = "DURATION", value_parser = go_values::duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = go_values::duration_or_days)]
     lasting: Option<Duration>,
     /// The keys of taints that the job tolerates
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
@@ -44,7 +44,7 @@ pub struct Options {
     #[arg(long, value_name = "SELECTOR")]
     pods: Option<Selector>,
     /// The namespace of those pods [default: whichever has them]
-    #[arg(short, long, requires = "pods")]
+    #[arg(short, long, requires = "pods", value_parser = namespace_name)]
     namespace: Option<String>,
     /// List the Nodes on each switch
     #[arg(long)]

@@ -16,8 +16,9 @@ use crate::{
         job::Job,
         member::{Member, Occupancy},
         tree::{Fleet, Totals},
-        usage::{Pod, Usages},
+        usage::Usages,
     },
+    model::pod::Pod,
     model::{ids::NodeName, node::Node},
     text::{self, count},
 };

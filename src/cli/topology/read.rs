@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use serde::de::DeserializeOwned;
 
 use crate::{
     cli::note,
-    fleet::usage::{self, Pod, ResourceSlice, Usages},
-    k8s::{ApiError, Connection},
-    model::selector::Selector,
+    fleet::usage::{self, ResourceSlice, Usages},
+    k8s::{ApiError, Connection, PODS},
+    model::{pod::Pod, selector::Selector},
     text,
 };
 
@@ -20,9 +20,8 @@ const DRA_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
 pub async fn usages(connection: &Connection, with_pods: bool) -> anyhow::Result<Usages> {
     let mut usages = Usages::new();
     if with_pods {
-        let listed = connection
-            .list("/api/v1/pods", &[("fieldSelector", Pod::ACTIVE)], |pod: Pod| pod.add_to(&mut usages))
-            .await;
+        let listed =
+            connection.list(PODS, &[("fieldSelector", Pod::ACTIVE)], |pod| usage::add_pod(&mut usages, &pod)).await;
         listed.context("cannot list pods to see which Nodes are free; --ignore-pods does without")?;
     }
     let slices: Vec<ResourceSlice> = match list_dra(connection, "resourceslices").await {
@@ -64,11 +63,8 @@ async fn list_dra<T: DeserializeOwned>(connection: &Connection, resource: &str) 
 /// The pods of one job.
 pub async fn job(connection: &Connection, selector: &Selector, namespace: Option<&str>) -> anyhow::Result<Vec<Pod>> {
     let (path, hint) = match namespace {
-        Some(name) if name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') => {
-            (format!("/api/v1/namespaces/{name}/pods"), "")
-        }
-        Some(name) => bail!("--namespace: {name:?} is no namespace's name"),
-        None => ("/api/v1/pods".into(), " in all namespaces; -n names one"),
+        Some(name) => (format!("/api/v1/namespaces/{name}/pods"), ""),
+        None => (PODS.into(), " in all namespaces; -n names one"),
     };
     let mut pods: Vec<Pod> = Vec::new();
     let listed = connection

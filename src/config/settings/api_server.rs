@@ -35,10 +35,11 @@ impl ApiServerSettings {
 
 pub(super) fn election(flags: &ElectionFlags, controllers: &BTreeSet<Controller>) -> anyhow::Result<Election> {
     ensure!(flags.leader_elect_resource_lock == "leases", "--leader-elect-resource-lock: only leases is supported");
-    // With only these two we sit beside another CCM, and must not compete for that one's Lease.
-    let default_name = match Vec::from_iter(controllers)[..] {
+    // With only these controllers we sit beside another CCM, and must not compete for that one's Lease.
+    let default_name = match Vec::from_iter(controllers.iter().filter(|&&other| other != Controller::PodInfo))[..] {
         [Controller::Topology] | [Controller::Topology, Controller::Health] => lease::TOPOLOGY,
         [Controller::Health] => lease::HEALTH,
+        [] if controllers.contains(&Controller::PodInfo) => lease::POD_INFO,
         _ => lease::MAIN,
     };
     let election = Election {

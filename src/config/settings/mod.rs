@@ -53,6 +53,8 @@ pub struct Settings {
     pub election: Option<Election>,
     /// For a labeler or health install: the namespace of the main Lease, to whose holder it leaves the work.
     pub main_lease_namespace: Option<String>,
+    /// The namespace of the Lease, and of the history.
+    pub namespace: String,
     /// `None` if no port is opened.
     pub serving: Option<ServingSettings>,
     pub nodes: NodeSettings,
@@ -100,7 +102,8 @@ impl Settings {
         let takes_lease = flags.election.leader_elect && !flags.dry_run;
         let election = takes_lease.then(|| api_server::election(&flags.election, &controllers)).transpose()?;
         let takes_main_lease = election.as_ref().is_some_and(|election| election.name == lease::MAIN);
-        let is_beside_another = controllers.is_subset(&[Controller::Topology, Controller::Health].into());
+        let is_beside_another =
+            controllers.is_subset(&[Controller::Topology, Controller::Health, Controller::PodInfo].into());
         let stands_down = is_beside_another && !takes_main_lease && !flags.dry_run;
         Ok(Self {
             dry_run: flags.dry_run,
@@ -129,6 +132,7 @@ impl Settings {
             balancers,
             election,
             main_lease_namespace: stands_down.then(|| flags.election.leader_elect_resource_namespace.clone()),
+            namespace: flags.election.leader_elect_resource_namespace.clone(),
             named_controllers: named,
             topology,
             controllers,
@@ -155,6 +159,17 @@ impl Settings {
     /// Whether the operator has asked for routes in so many words.
     pub fn insists_on_routes(&self) -> bool {
         self.named_controllers.contains(&Controller::Route) || self.cloud.route_table.is_some()
+    }
+
+    /// The history is kept by the installs that delete Nodes or find their faults.
+    pub fn keeps_history(&self) -> bool {
+        let has_news =
+            self.controllers.contains(&Controller::Lifecycle) || self.controllers.contains(&Controller::Health);
+        has_news && !self.dry_run
+    }
+
+    pub fn warns_pods(&self) -> bool {
+        self.controllers.contains(&Controller::Health) && !self.dry_run
     }
 
     pub fn needs_cluster_id(&self) -> bool {

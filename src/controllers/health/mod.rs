@@ -1,6 +1,8 @@
 //! `node-health-controller`: polls EC2 for faults and dates, and publishes them on the Nodes.
 
+mod idle_capacity;
 pub mod left_marks;
+pub mod pod_warnings;
 mod poller;
 
 use std::collections::BTreeMap;
@@ -42,6 +44,7 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
     tokio::join!(
         join_all(pollers.values().map(Poller::run)),
         keep_budget(context, policy),
+        idle_capacity::run(context, policy.poll_period),
         NodeLoop::new("node-health", context, writer, plan).run_on(&inbox, context.settings.nodes.concurrency),
     );
 }

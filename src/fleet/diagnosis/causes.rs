@@ -2,14 +2,16 @@
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::{Cause, Evidence, Record};
+use super::{Cause, Evidence, RecordedEvent};
 use crate::{
     model::{
         allowlist::Allowlist,
         controller::Controller,
         leader::LeaseStatus,
         node::{IMPAIRED, MAINTENANCE, Node, SHUTDOWN},
-        problem::{DELETION_WITHHELD, INSTANCE_TERMINATED, INSTANCE_UNKNOWN, NODE_WRITE_FAILED, Status},
+        problem::{
+            CAPACITY_BLOCK_ENDING, DELETION_WITHHELD, INSTANCE_TERMINATED, INSTANCE_UNKNOWN, NODE_WRITE_FAILED, Status,
+        },
         scope::Ignored,
         time,
     },
@@ -31,7 +33,7 @@ impl Cause {
 }
 
 /// `events` has the newest first.
-pub(super) fn of(node: &Node, events: &[Record], evidence: &Evidence<'_>) -> Vec<Cause> {
+pub(super) fn of(node: &Node, events: &[RecordedEvent], evidence: &Evidence<'_>) -> Vec<Cause> {
     let mut causes = Vec::from_iter(node.ignored.as_ref().map(why_ignored));
     for condition in node.conditions.iter().filter(|condition| condition.status != Status::False) {
         causes.push(Cause {
@@ -75,7 +77,7 @@ pub(super) fn of(node: &Node, events: &[Record], evidence: &Evidence<'_>) -> Vec
         node.dates.termination.filter(|&start| time::between(evidence.now, start) < timing::BLOCK_END_NOTICE)
     {
         let cause = format!("EC2 begins to terminate its Capacity Block at {start}.");
-        causes.push(Cause::new("CapacityBlockEnding", cause, "Extend the block, or finish its work by then."));
+        causes.push(Cause::new(CAPACITY_BLOCK_ENDING, cause, "Extend the block, or finish its work by then."));
     }
     causes
 }
@@ -132,7 +134,7 @@ fn awaited_controller(node: &Node, allowlist: &Allowlist) -> Option<Controller> 
 }
 
 /// What only an event says. One that still held would have been renewed, so an old one is no cause.
-fn from_events(node: &Node, is_waiting: bool, events: &[Record], now: Timestamp) -> Vec<Cause> {
+fn from_events(node: &Node, is_waiting: bool, events: &[RecordedEvent], now: Timestamp) -> Vec<Cause> {
     let reasons = [
         (NODE_WRITE_FAILED, is_waiting),
         (DELETION_WITHHELD, !node.ready),
@@ -140,7 +142,7 @@ fn from_events(node: &Node, is_waiting: bool, events: &[Record], now: Timestamp)
         (INSTANCE_UNKNOWN, node.ready),
     ];
     let is_recent =
-        |event: &&Record| time::between(event.time, now) <= timing::EVENT_RENEWAL + timing::EVENT_CHECK_PERIOD;
+        |event: &&RecordedEvent| time::between(event.time, now) <= timing::EVENT_RENEWAL + timing::EVENT_CHECK_PERIOD;
     let mut causes = Vec::new();
     for (reason, _) in reasons.into_iter().filter(|&(_, applies)| applies) {
         let Some(event) = events.iter().filter(is_recent).find(|event| event.reason == reason) else { continue };
@@ -269,7 +271,7 @@ mod tests {
     fn an_uninitialized_node_is_said_to_wait_its_turn_only_if_nothing_else_explains_it() {
         let node = testing::node(&json!({ "spec": { "taints": [{ "key": UNINITIALIZED }] } }));
         let refusal = |age| {
-            vec![Record {
+            vec![RecordedEvent {
                 node: node.name.clone(),
                 reason: NODE_WRITE_FAILED.into(),
                 message: "No. Check it.".into(),

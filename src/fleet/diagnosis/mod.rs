@@ -4,19 +4,24 @@ mod causes;
 pub mod names;
 pub mod service;
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use super::member::UltraServer;
+use crate::history::record::Record;
 use crate::model::{
     allowlist::Allowlist,
     ids::{InstanceId, NodeName, SiteName},
     label::Label,
     leader::LeaseStatus,
     node::{Node, SHUTDOWN, Taint, UNINITIALIZED},
+    pod::{Pod, Workload},
+    problem::DELETING_NODE,
+    time,
 };
+use crate::timing;
 
 /// What is known of the cluster. A user may be unable to read events or Leases, and still gets an answer.
 pub struct Evidence<'a> {
@@ -29,7 +34,7 @@ pub struct Evidence<'a> {
 
 /// One of our own events.
 #[derive(Clone, Debug, Serialize)]
-pub struct Record {
+pub struct RecordedEvent {
     #[serde(skip)]
     pub node: NodeName,
     pub reason: String,
@@ -55,11 +60,15 @@ pub struct Diagnosis {
     pub sites: Vec<SiteName>,
     pub causes: Vec<Cause>,
     /// The newest first.
-    pub events: Vec<Record>,
+    pub events: Vec<RecordedEvent>,
     /// The zone, then the layers. It is empty without layers.
     pub path: Vec<String>,
     pub ultra_server: Option<UltraServer>,
     pub nearest: Option<Neighbours>,
+    /// The owners of its pods, other than DaemonSets and static pods. It is `None` if its pods could not be read.
+    pub workloads: Option<BTreeSet<Workload>>,
+    /// It is `None` for a Node that still exists.
+    pub deleted_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
@@ -102,8 +111,15 @@ pub struct Neighbours {
     pub nodes: Vec<NodeName>,
 }
 
+impl RecordedEvent {
+    /// Whether this event is of a later deletion than the one on record. An event comes just after its deletion.
+    pub fn is_later_than(&self, departure: &Record) -> bool {
+        time::between(departure.time, self.time) > timing::API_DEADLINE
+    }
+}
+
 impl Diagnosis {
-    pub fn of(node: &Node, mut events: Vec<Record>, evidence: &Evidence<'_>) -> Self {
+    pub fn of(node: &Node, pods: Option<&[Pod]>, mut events: Vec<RecordedEvent>, evidence: &Evidence<'_>) -> Self {
         events.sort_by_key(|event| Reverse(event.time));
         let label = |label| node.label(label).map(String::from);
         let taint = |taint: &Taint| DatedTaint {
@@ -130,14 +146,45 @@ impl Diagnosis {
             sites: sites(node, evidence),
             causes: causes::of(node, &events, evidence),
             events,
-            path: if node.has_layers() { path(node).map(String::from).collect() } else { Vec::new() },
+            path: if node.has_layers() { node.path().map(String::from).collect() } else { Vec::new() },
             ultra_server: UltraServer::of(node),
             nearest: neighbours(node, evidence.nodes),
+            workloads: pods.map(|pods| pods.iter().filter(|pod| !pod.is_per_node()).map(Pod::workload).collect()),
+            deleted_at: None,
         }
     }
 
-    /// For a Node that is gone, from the event of its deletion.
-    pub fn of_deleted(deletion: Record) -> Self {
+    /// For a Node that is gone, from the history's record of its departure.
+    pub fn of_departed(departure: &Record) -> Self {
+        let text = |text: &Option<Arc<str>>| text.as_deref().map(String::from);
+        let deletion = Cause {
+            reason: DELETING_NODE.into(),
+            condition: None,
+            cause: format!("{}.", departure.reason),
+            remedy: None,
+        };
+        let fault = |condition: &Arc<str>| Cause {
+            reason: "Impaired".into(),
+            condition: Some(condition.to_string()),
+            cause: "It had a fault when it left.".into(),
+            remedy: None,
+        };
+        let path = departure.zone.iter().chain(&departure.layers).map(ToString::to_string);
+        Self {
+            name: departure.node.clone(),
+            instance_type: text(&departure.instance_type),
+            instance_id: departure.instance_id.clone(),
+            phase: Phase::Deleted,
+            reservation_id: text(&departure.reservation_id),
+            causes: std::iter::once(deletion).chain(departure.faults.iter().map(fault)).collect(),
+            path: if departure.layers.is_empty() { Vec::new() } else { path.collect() },
+            deleted_at: Some(departure.time),
+            ..Self::default()
+        }
+    }
+
+    /// For a Node that is gone and not in the history, from the event of its deletion.
+    pub fn of_deleted(deletion: RecordedEvent) -> Self {
         let why = deletion.message.trim_start_matches("Deleting the Node: ");
         let cause = Cause {
             reason: deletion.reason.clone(),
@@ -149,6 +196,7 @@ impl Diagnosis {
             name: deletion.node.clone(),
             phase: Phase::Deleted,
             causes: vec![cause],
+            deleted_at: Some(deletion.time),
             events: vec![deletion],
             ..Self::default()
         }
@@ -167,18 +215,14 @@ fn phase(node: &Node) -> Phase {
     }
 }
 
-fn path(node: &Node) -> impl Iterator<Item = &str> {
-    std::iter::once(node.zone()).chain(node.layers())
-}
-
 fn neighbours(node: &Node, all: &[Node]) -> Option<Neighbours> {
-    let shared = |other: &Node| path(node).zip(path(other)).take_while(|(a, b)| a == b).count();
+    let shared = |other: &Node| node.path().zip(other.path()).take_while(|(a, b)| a == b).count();
     let others = || all.iter().filter(|other| other.name != node.name);
     let length = others().map(shared).max()?;
     let layer = length.checked_sub(1).filter(|&layer| layer > 0)?;
     let mut nodes: Vec<_> = others().filter(|other| shared(other) == length).map(|other| other.name.clone()).collect();
     nodes.sort_unstable();
-    Some(Neighbours { switch: path(node).nth(layer)?.into(), layer, nodes })
+    Some(Neighbours { switch: node.path().nth(layer)?.into(), layer, nodes })
 }
 
 fn sites(node: &Node, evidence: &Evidence<'_>) -> Vec<SiteName> {

@@ -2,7 +2,8 @@
 
 use std::net::IpAddr;
 
-use super::Record;
+use super::RecordedEvent;
+use crate::history::record::{Record, RecordKind};
 use crate::model::{ids::InstanceId, node::Node, provider_id::ProviderId};
 
 /// In lower case, without `node/`, and no longer than a name can be.
@@ -46,10 +47,20 @@ pub fn find<'a>(text: &str, all: &'a [Node]) -> Vec<&'a Node> {
     all.iter().filter(is_meant).collect()
 }
 
-/// The latest of the `deletions` that is about the Node.
-pub fn find_deleted<'a>(text: &str, deletions: &'a [Record]) -> Option<&'a Record> {
+/// The latest departure among the `records` that is the Node's.
+pub fn find_departed<'a>(text: &str, records: &'a [Record]) -> Option<&'a Record> {
     let text = tidy(text);
-    let is_meant = |deletion: &&Record| {
+    let is_meant = |record: &&Record| {
+        *record.node == text || abbreviates(&text, &record.node) || record.instance_id.as_deref() == Some(&text)
+    };
+    let departures = records.iter().filter(|record| record.kind == RecordKind::Departure);
+    departures.filter(is_meant).max_by_key(|record| record.time)
+}
+
+/// The latest of the `deletions` that is about the Node.
+pub fn find_deleted<'a>(text: &str, deletions: &'a [RecordedEvent]) -> Option<&'a RecordedEvent> {
+    let text = tidy(text);
+    let is_meant = |deletion: &&RecordedEvent| {
         *deletion.node == text
             || abbreviates(&text, &deletion.node)
             || deletion.message.contains(&format!("instance {text} "))

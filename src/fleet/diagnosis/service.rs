@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::Serialize;
 
-use super::{Evidence, Record};
+use super::{Evidence, RecordedEvent};
 use crate::{
     load_balancer::{
         hosts,
@@ -32,7 +32,7 @@ pub struct ServiceDiagnosis {
     /// What stands in the way or is ignored, each with its remedy.
     pub causes: Vec<String>,
     /// The newest first.
-    pub events: Vec<Record>,
+    pub events: Vec<RecordedEvent>,
 }
 
 /// What a Service asks for, in words.
@@ -64,9 +64,9 @@ pub enum ServicePhase {
 }
 
 impl ServiceDiagnosis {
-    pub fn of(service: &Service, mut events: Vec<Record>, evidence: &Evidence<'_>) -> Self {
+    pub fn of(service: &Service, mut events: Vec<RecordedEvent>, evidence: &Evidence<'_>) -> Self {
         // A failure in the same second as a success counts as the newer, since it would have been retried later.
-        let is_failure = |event: &Record| event.reason.ends_with("Failed");
+        let is_failure = |event: &RecordedEvent| event.reason.ends_with("Failed");
         events.sort_by_key(|event| (Reverse(event.time), !is_failure(event)));
         let unresolved = events.iter().take_while(|event| event.reason != "EnsuredLoadBalancer");
         let mut causes: Vec<_> =

@@ -237,13 +237,25 @@ impl NodeCache {
         }
     }
 
+    /// Notes why we are asking for the Node's deletion, since the watch may show that before the reply does.
+    pub(super) fn set_deleted_because(&self, node: &Node, why: Option<&str>) {
+        self.edit(node, |cached| cached.deleted_because = why.map(Arc::from));
+    }
+
     /// Notes a deletion of ours before the watch shows it, so that it is not planned twice.
-    pub fn mark_deleting(&self, node: &Node) {
-        let mut state = self.state.write();
-        if let Some(cached) = state.nodes.get_mut(&node.name).filter(|cached| cached.uid == node.uid) {
-            Arc::make_mut(cached).deleting = true;
-            state.note_write(&node.name);
+    pub(super) fn mark_deleting(&self, node: &Node) {
+        if let Some(marked) = self.edit(node, |cached| cached.deleting = true) {
+            self.state.write().note_write(&node.name);
+            self.tell_observers(&CacheEvent::Present(&marked));
         }
+    }
+
+    /// Changes the cached Node and returns it, unless it is gone or another has taken its name.
+    fn edit(&self, node: &Node, change: impl FnOnce(&mut Node)) -> Option<Arc<Node>> {
+        let mut state = self.state.write();
+        let cached = state.nodes.get_mut(&node.name).filter(|cached| cached.uid == node.uid)?;
+        change(Arc::make_mut(cached));
+        Some(cached.clone())
     }
 }
 

@@ -110,8 +110,15 @@ impl NodeWriter {
             Request::PatchConditions(patch) => (path + "/status", "application/strategic-merge-patch+json", patch),
             Request::Delete(_) if !self.cache.freshness.is_current() => return Err(WriteError::StaleCache),
             Request::Delete(options) => {
-                ready.write::<IgnoredAny>(Method::DELETE, &path, "application/json", &options).await?;
-                self.cache.mark_deleting(node);
+                self.cache.set_deleted_because(node, change.reason.as_deref());
+                let reply = ready.write::<IgnoredAny>(Method::DELETE, &path, "application/json", &options).await;
+                match reply.as_ref().map_err(ApiError::status) {
+                    Ok(_) => self.cache.mark_deleting(node),
+                    // With no clear answer the deletion may have landed, and so may that of an earlier try.
+                    Err(None | Some(500..)) => {}
+                    Err(Some(_)) => self.cache.set_deleted_because(node, node.deleted_because.as_deref()),
+                }
+                reply?;
                 return Ok(node.clone());
             }
         };

@@ -15,7 +15,6 @@ mod listings;
 mod nlb;
 mod own_groups;
 mod pairs;
-mod rights;
 mod states;
 mod sync;
 mod target_groups;
@@ -46,7 +45,9 @@ use super::{
     spec::{names::ClusterTag, policy::BalancerPolicy},
 };
 use crate::{
+    controllers::rights,
     controllers::{Context, NodeLoop},
+    k8s::Permission,
     k8s::{self, Connection, NodeWriter},
     model::{change::Subject, controller::Controller, ids::BalancerName, node::Node},
     runtime::{inbox::Inbox, owner::on_behalf_of, work_queue::Priority, workers},
@@ -79,7 +80,10 @@ struct Shared<'a> {
 
 /// Runs the controller for ever. `reader` is the connection on which it follows the Services.
 pub async fn run(context: &Context, writer: &NodeWriter, reader: &Connection) {
-    let start_up = rights::until_granted(context, reader, &writer.connection).await;
+    let to_read = ["list", "watch"].map(|verb| (Permission::to(verb, "services"), reader));
+    let to_write = (Permission::to("patch", "services/status"), &*writer.connection);
+    let remedy = "Grant that, as manifests/base does. If another CCM serves Services, add -service to --controllers.";
+    let start_up = rights::until_granted(context, Controller::LoadBalancer, to_read, to_write, remedy).await;
     let (services, states) = (ServiceCache::default(), States::new());
     let serve = async {
         services.freshness.until_current().await;

@@ -35,7 +35,10 @@ pub struct ScheduledEvent {
 
 #[derive(Clone, Debug)]
 pub struct Reservation {
+    pub instance_type: String,
+    pub zone: String,
     pub size: usize,
+    pub start: Timestamp,
     pub end: Timestamp,
     pub block: Option<String>,
     /// The status of its interconnect. Only an UltraServer has one.
@@ -88,7 +91,16 @@ impl Ec2 {
             });
         }
         let interconnect = (bought == Bought::UltraServer).then_some("ok");
-        self.cloud().reservations.insert(id.clone(), Reservation { size: instances.len(), end, block, interconnect });
+        let reservation = Reservation {
+            instance_type: instances[0].kind.clone(),
+            zone: instances[0].zone.clone(),
+            size: instances.len(),
+            start: from_now(Duration::ZERO),
+            end,
+            block,
+            interconnect,
+        };
+        self.cloud().reservations.insert(id.clone(), reservation);
         id
     }
 }
@@ -151,8 +163,17 @@ impl Cloud {
 
     pub(super) fn describe_reservations(&self) -> Value {
         let describe = |(id, reservation): (&String, &Reservation)| {
+            let now = aws_ccm::clock::wall();
+            let state = if now < reservation.start {
+                "scheduled"
+            } else if now < reservation.end {
+                "active"
+            } else {
+                "expired"
+            };
             json!({
-            "capacityReservationId": id, "capacityBlockId": reservation.block, "state": "active",
+            "capacityReservationId": id, "capacityBlockId": reservation.block, "state": state,
+            "instanceType": reservation.instance_type, "availabilityZone": reservation.zone, "startDate": reservation.start,
             "reservationType": if reservation.block.is_some() { "capacity-block" } else { "default" },
             "totalInstanceCount": reservation.size, "endDate": reservation.end, "endDateType": "limited",
             })

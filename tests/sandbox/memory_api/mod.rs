@@ -1,4 +1,4 @@
-//! An API server in memory, for Nodes, Services, Leases and events. It is a state machine with no I/O.
+//! An API server in memory, for the kinds that the controllers use. It is a state machine with no I/O.
 //!
 //! It has what the controllers rely on: versions and conflicts, patches, finalizers, listings in pages, and a history
 //! for watches. `tests/e2e/memory_api.rs` sends one table of requests to it and to the real server, and compares the
@@ -7,6 +7,7 @@
 mod patch;
 mod request;
 mod rules;
+mod selector;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -48,16 +49,18 @@ pub struct Change {
 }
 
 impl Change {
-    /// The line of a watch.
-    pub fn event(&self) -> Value {
-        let (kind, object) = match (&self.before, &self.after) {
+    /// The line of the `watch`, if it gets one. To a watch with a selector, an object that stops matching is deleted.
+    pub fn event(&self, watch: &Request) -> Option<Value> {
+        let [before, after] =
+            [&self.before, &self.after].map(|side| side.as_ref().filter(|object| watch.selects(object)));
+        let (kind, object) = match (before, after) {
             (None, Some(after)) => ("ADDED", after),
             (_, Some(after)) => ("MODIFIED", after),
-            (before, None) => ("DELETED", before.as_ref().unwrap()),
+            (before, None) => ("DELETED", before?),
         };
         let mut event = json!({ "type": kind, "object": **object });
         event["object"]["metadata"]["resourceVersion"] = json!(self.version.to_string());
-        event
+        Some(event)
     }
 }
 
@@ -104,11 +107,17 @@ impl MemoryApi {
         self.resources.values_mut().for_each(|resource| resource.history.clear());
     }
 
+    /// Whether the request is a server-side apply of an object that does not exist.
+    pub fn would_create(&self, request: &Request) -> bool {
+        request.is_apply && self.get(&request.resource, &request.namespace, &request.name).is_none()
+    }
+
     /// Answers any request but a watch.
     pub fn serve(&mut self, request: &Request) -> Reply {
         match request.verb {
             "list" => return self.list(request),
             "create" => return self.create(request),
+            "patch" if self.would_create(request) => return self.create(request),
             _ => {}
         }
         let Some(old) = self.get(&request.resource, &request.namespace, &request.name).cloned() else {
@@ -129,8 +138,7 @@ impl MemoryApi {
 
     /// A token to continue with is the listing's version and its last key, so every page is from that version.
     fn list(&self, request: &Request) -> Reply {
-        let has_selector = request.parameters.keys().any(|parameter| parameter.ends_with("Selector"));
-        assert!(!has_selector && request.namespace.is_empty(), "the API server in memory lists only whole kinds");
+        assert!(request.namespace.is_empty(), "the API server in memory lists only across all namespaces");
         let token = request.parameters.get("continue").and_then(|token| token.split_once(':'));
         let (version, last_key) = token.map_or((self.version, ""), |(version, key)| (version.parse().unwrap(), key));
 
@@ -141,7 +149,8 @@ impl MemoryApi {
                 None => objects.remove(&change.key),
             };
         }
-        let rest: Vec<_> = objects.iter().filter(|(key, _)| key.as_str() > last_key).collect();
+        let rest: Vec<_> =
+            objects.iter().filter(|(key, object)| key.as_str() > last_key && request.selects(object)).collect();
         let limit = request.number("limit").map_or(usize::MAX, |limit| limit.try_into().unwrap());
         let items: Vec<&Value> = rest.iter().take(limit).map(|(_, object)| &***object).collect();
         let mut page = json!({ "metadata": { "resourceVersion": version.to_string() }, "items": items });

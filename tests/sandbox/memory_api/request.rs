@@ -16,6 +16,7 @@ pub struct Request {
     pub name: String,
     pub is_for_status: bool,
     pub is_strategic: bool,
+    pub is_apply: bool,
     pub parameters: BTreeMap<String, String>,
     pub body: Value,
 }
@@ -47,6 +48,7 @@ impl Request {
             name: name.into(),
             is_for_status: rest.get(2) == Some(&"status"),
             is_strategic: content_type.contains("strategic"),
+            is_apply: content_type.contains("apply"),
             parameters,
             body,
         }

@@ -4,6 +4,7 @@
 //! retry is not hidden by the next periodic check. Then a fresh start on the same world must find nothing to write.
 
 mod balancers;
+mod jobs;
 mod nodes;
 
 use std::time::Duration;
@@ -37,6 +38,7 @@ impl Differences {
     fn of(world: &World) -> Vec<Difference> {
         let mut differences = Self::default();
         nodes::compare(world, &mut differences);
+        jobs::compare(world, &mut differences);
         balancers::compare(world, &mut differences);
         differences.0
     }

@@ -4,4 +4,6 @@
 //! rights allow it.
 
 pub mod aws;
+pub mod history;
 pub mod nodes;
+pub mod pods;

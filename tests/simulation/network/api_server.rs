@@ -1,6 +1,9 @@
 //! kube's client talks to the API server in memory through this: RBAC, delays, faults and watches.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use axum::body::Body;
 use futures::{FutureExt, future::BoxFuture, stream};
@@ -12,7 +15,7 @@ use crate::{
     invariants,
     replicas::Process,
     run::Sim,
-    sandbox::memory_api::{Refusal, Reply, Request},
+    sandbox::memory_api::{Change, Refusal, Reply, Request},
     trace::IS_VERBOSE,
     world::{
         World,
@@ -59,10 +62,13 @@ fn send(sim: &Sim, process: &Arc<Process>, request: http::Request<kube::client::
     if !is_a_review {
         world.check_role(process, &request);
     }
+    if world.api.would_create(&request) {
+        world.check_role(process, &Request { verb: "create", ..request.clone() });
+    }
     if request.is_write() && request.resource != "leases" && !is_a_review {
         let write = describe(&request);
         world.check_lease(process, &write);
-        if request.resource != "events" {
+        if !matches!(&*request.resource, "events" | "configmaps") {
             world.count_write(process, &write);
         }
     }
@@ -136,8 +142,15 @@ impl World {
             let status = reply.as_ref().map_or_else(|refusal| refusal.0, |_| 200);
             self.trace.step(format_args!("{} gets {status} for {}", process.hostname, describe(request)));
         }
-        if let [change] = self.api.changes_after("nodes", version).unwrap() {
-            invariants::nodes::check_write(self, &change.clone());
+        let check: fn(&mut Self, &Change) = match &*request.resource {
+            "nodes" => invariants::nodes::check_write,
+            "pods" => invariants::pods::check_write,
+            "events" => invariants::pods::check_event,
+            "configmaps" => invariants::history::check_write,
+            _ => return reply,
+        };
+        if let [change] = self.api.changes_after(&request.resource, version).unwrap() {
+            check(self, &change.clone());
         }
         reply
     }
@@ -147,7 +160,7 @@ impl World {
 struct Watch {
     sim: Sim,
     process: Arc<Process>,
-    resource: String,
+    request: Request,
     /// The version of the last event that was delivered.
     version: u64,
     end: Instant,
@@ -159,11 +172,12 @@ impl Watch {
         let watch = Self {
             sim: sim.clone(),
             process,
-            resource: request.resource.clone(),
+            request: request.clone(),
             version: request.number("resourceVersion").unwrap(),
             end: Instant::now() + Duration::from_secs(request.number("timeoutSeconds").unwrap()),
             is_over: false,
         };
+        watch.note_progress();
         Body::from_stream(stream::unfold(watch, async |mut watch| Some((watch.next_lines().await?, watch))))
     }
 
@@ -176,7 +190,7 @@ impl Watch {
         let delay = self.sim.world().delay(1..30);
         sleep(delay).await;
 
-        let action = format!("watch {}", self.resource);
+        let action = format!("watch {}", self.request.resource);
         let call = Call { site: None, action: &action, replica: &self.process.replica };
         let fault = self.sim.world().fault_for(call, &[Fault::ApiRestart, Fault::StaleWatch]);
         match fault {
@@ -186,20 +200,30 @@ impl Watch {
         }
     }
 
+    fn note_progress(&self) {
+        if self.request.resource == "nodes" {
+            self.process.nodes_version.store(self.version, Relaxed);
+        }
+    }
+
     fn has_news(&self) -> bool {
         let world = self.sim.world();
-        let is_unchanged = world.api.changes_after(&self.resource, self.version).is_ok_and(<[_]>::is_empty);
+        let is_unchanged = world.api.changes_after(&self.request.resource, self.version).is_ok_and(<[_]>::is_empty);
         !is_unchanged || world.is_under(Fault::ApiRestart)
     }
 
     /// The lines of all events that are waiting. At the end of the watch a bookmark follows them.
     fn take_events(&mut self) -> String {
         let api = &self.sim.world().api;
-        let mut events = match api.changes_after(&self.resource, self.version) {
-            Ok(changes) => changes.iter().map(|change| change.event()).collect(),
+        let mut events = match api.changes_after(&self.request.resource, self.version) {
+            Ok(changes) => changes.iter().filter_map(|change| change.event(&self.request)).collect(),
             Err(refusal) => vec![json!({ "type": "ERROR", "object": refusal.status() })],
         };
+        let has_fallen_behind = api.changes_after(&self.request.resource, self.version).is_err();
         self.version = api.version();
+        if !has_fallen_behind {
+            self.note_progress();
+        }
         self.is_over = Instant::now() >= self.end;
         if self.is_over {
             let metadata = json!({ "resourceVersion": self.version.to_string() });

@@ -51,7 +51,7 @@ fn texts(value: &Value) -> Vec<&str> {
 
 impl Role {
     pub fn of_full_install() -> Self {
-        static ROLE: LazyLock<Role> = LazyLock::new(|| Role::among(&kustomized("base")));
+        static ROLE: LazyLock<Role> = LazyLock::new(|| Role::among(&kustomized("overlays/pod-info")));
         ROLE.clone()
     }
 

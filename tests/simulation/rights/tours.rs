@@ -24,9 +24,13 @@ use crate::{
     },
 };
 
-/// The HTTPS server needs these rights, and the simulation runs none. `tests/e2e/manifests.rs` tests them.
-const FOR_SERVING: [&str; 3] =
-    ["create tokenreviews", "create subjectaccessreviews", "get configmaps extension-apiserver-authentication"];
+/// The HTTPS server and `explain` need these rights, and the simulation runs neither. `tests/e2e/manifests.rs` tests them.
+const USED_ELSEWHERE: [&str; 4] = [
+    "create tokenreviews",
+    "create subjectaccessreviews",
+    "get configmaps extension-apiserver-authentication",
+    "list events",
+];
 
 /// Nodes that are new, and Nodes that another CCM has put in service. They fall sick, stop and go.
 async fn tour_of_nodes(sim: &Sim) {
@@ -61,6 +65,7 @@ async fn tour_of_nodes(sim: &Sim) {
         sim.world().add_foreign_marks(gpu);
     }
     sim.world().impair(gpu, 0);
+    sim.world().start_asking_pod(gpu);
     sim.world().launch_with(Site::Home, P5, |instance| instance.layers.clear(), |node| node.in_service());
     sim.world().terminate(doomed, false);
     sim.world().delete_node(retired);
@@ -147,7 +152,7 @@ fn assert_role_is_just_enough(source: &str, objects: &[Value]) {
             sim.remove(smaller).await;
         }
         let used: BTreeSet<String> =
-            sim.world().used_rights.iter().cloned().chain(FOR_SERVING.map(String::from)).collect();
+            sim.world().used_rights.iter().cloned().chain(USED_ELSEWHERE.map(String::from)).collect();
         let unused: Vec<_> = role.0.difference(&used).collect();
         assert!(unused.is_empty(), "{source} has never used {unused:?}");
     };
@@ -156,7 +161,7 @@ fn assert_role_is_just_enough(source: &str, objects: &[Value]) {
 
 #[test]
 fn the_roles_of_the_manifests_allow_just_what_their_deployment_does() {
-    for path in ["base", "overlays/topology-only", "overlays/health-and-topology"] {
+    for path in ["base", "overlays/pod-info", "overlays/topology-only", "overlays/health-and-topology"] {
         assert_role_is_just_enough(path, &kustomized(path));
     }
 }
@@ -165,7 +170,8 @@ fn the_roles_of_the_manifests_allow_just_what_their_deployment_does() {
 fn the_roles_of_the_chart_allow_just_what_its_deployment_does() {
     for values in [
         "replicas=2",
-        "controllers.service=false",
+        "controllers.service=false,controllers.health=false,controllers.podInfo=true",
+        "controllers.cloudNode=false,controllers.lifecycle=false,controllers.health=true,controllers.podInfo=true",
         "controllers.cloudNode=false,controllers.lifecycle=false",
         "controllers.route=true,controllers.ipam=true,clusterCIDR=10.244.0.0/16,controllers.tagging=true,tags.team=ml",
     ] {

@@ -2,7 +2,9 @@
 
 mod balancers;
 mod election;
+mod history;
 mod lifecycle;
+mod pods;
 mod quotas;
 mod timers;
 

@@ -64,7 +64,7 @@ const ACTIONS_FOR_SERVICES: [&str; 28] = [
     "DeleteLoadBalancerListeners",
     "DeregisterInstancesFromLoadBalancer",
 ];
-const API_REQUESTS: [&str; 9] = [
+const API_REQUESTS: [&str; 14] = [
     "patch nodes",
     "patch nodes",
     "patch nodes/status",
@@ -72,6 +72,11 @@ const API_REQUESTS: [&str; 9] = [
     "list nodes",
     "watch nodes",
     "create events",
+    "get configmaps",
+    "patch configmaps",
+    "list pods",
+    "watch pods",
+    "patch pods/status",
     "patch services/status",
     "update leases cloud-controller-manager",
 ];

@@ -35,6 +35,11 @@ pub fn step(world: &mut World, cluster: &Cluster) {
         !machine.is_anchor && !machine.is_changing && world.find_node(*id).is_some()
     };
     let eligible: Vec<MachineId> = (0..world.machines.len()).filter(is_eligible).collect();
+    if let Some(&id) = world.rng.choice(&eligible).filter(|_| world.one_in(4)) {
+        world.start_asking_pod(id);
+    } else if world.one_in(10) {
+        world.disturb_an_asking_pod();
+    }
     let has_room = world.api.all("nodes").count() < MAX_NODES;
     match world.rng.choice(eligible) {
         Some(id) if !(has_room && world.one_in(4)) => match (world.machines[id].site, world.instance(id).state) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{World, sites::Site};
+use super::{MINUTE, World, sites::Site};
 
 /// A kind of fault. A run counts each, and a set of seeds fails if one has never struck.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter)]
@@ -128,6 +128,12 @@ impl World {
         let mut covering = self.spells.iter().filter(|spell| faults.contains(&spell.fault) && spell.covers(call));
         let fault = covering.find(|spell| self.rng.f64() < spell.share)?.fault;
         self.count(fault);
+        // A denial is remembered for five minutes. After any other fault a watch or a backoff can take one.
+        match fault {
+            Fault::ApiDenial if call.action.contains("configmaps") => self.excuse_the_history(MINUTE * 5),
+            _ if call.site.is_none() => self.excuse_the_history(MINUTE),
+            _ => {}
+        }
         Some(fault)
     }
 

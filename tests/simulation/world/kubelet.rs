@@ -18,6 +18,8 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(40);
 pub struct Kubelet {
     /// The UID of the Node that it has registered.
     pub node_uid: Option<String>,
+    /// The resourceVersion that the Node had when it was registered.
+    pub first_node_version: u64,
     pub is_running: bool,
     /// True if it reports `False` for good, as with a broken container runtime.
     pub is_broken: bool,
@@ -29,7 +31,14 @@ pub struct Kubelet {
 
 impl Kubelet {
     pub fn start() -> Self {
-        Self { node_uid: None, is_running: true, is_broken: false, since: Instant::now(), reported: None }
+        Self {
+            node_uid: None,
+            first_node_version: 0,
+            is_running: true,
+            is_broken: false,
+            since: Instant::now(),
+            reported: None,
+        }
     }
 
     /// Whether the Ready condition has its final status.
@@ -103,6 +112,8 @@ impl World {
             node["status"]["conditions"] = json!([ready]);
             let node = self.kubectl("POST", "/api/v1/nodes", node).unwrap();
             self.machines[id].kubelet.node_uid = node["metadata"]["uid"].as_str().map(String::from);
+            self.machines[id].kubelet.first_node_version = self.api.version();
+            self.start_first_pods(id);
         } else if let Some(node) = self.find_node(id) {
             let path = format!("/api/v1/nodes/{}/status", node.name());
             self.kubectl("PATCH", &path, json!({ "status": { "conditions": [ready] } })).unwrap();

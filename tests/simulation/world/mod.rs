@@ -2,11 +2,13 @@
 //!
 //! The world knows the truth, which the controller can only ask about. The invariants judge each write by that truth.
 
+pub mod departures;
 pub mod faults;
 pub mod health;
 pub mod kubelet;
 pub mod machines;
 pub mod neighbour;
+pub mod pods;
 pub mod services;
 pub mod sites;
 
@@ -21,12 +23,14 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use self::{
+    departures::Departures,
     faults::{Fault, Spell},
     machines::Machine,
     services::Service,
     sites::{Site, Sites},
 };
 use crate::{
+    invariants,
     network::SentWrite,
     replicas::Process,
     sandbox::{
@@ -48,17 +52,18 @@ pub struct World {
     pub rng: fastrand::Rng,
     pub trace: Trace,
     pub api: MemoryApi,
-    /// Wakes the watches when a Node or a Service changes.
+    /// Wakes the watches when a Node, a pod or a Service changes.
     pub api_changed: Arc<Notify>,
     pub sites: Sites,
     pub machines: Vec<Machine>,
     pub services: Vec<Service>,
+    pub departures: Departures,
     /// The processes that are running.
     pub processes: Vec<Arc<Process>>,
     pub spells: Vec<Spell>,
     /// How often each fault has struck.
     pub strikes: BTreeMap<Fault, u64>,
-    /// The writes that the controllers have sent, other than to Leases and events.
+    /// The writes that the controllers have sent, other than to Leases, events and the history.
     pub writes: Vec<SentWrite>,
     /// The process that sends the write with this number dies as it does so.
     pub crash_point: Option<usize>,
@@ -92,6 +97,7 @@ impl World {
             sites: Sites::lay_out(),
             machines: Vec::new(),
             services: Vec::new(),
+            departures: Departures::default(),
             processes: Vec::new(),
             spells: Vec::new(),
             strikes: BTreeMap::new(),
@@ -127,6 +133,8 @@ impl World {
         self.end_spells_that_are_over();
         self.let_listings_catch_up(elapsed);
         self.run_kubelets();
+        self.note_keeper();
+        invariants::history::check_that_nothing_is_overdue(self);
     }
 
     /// Takes a further step after a number of seconds from this range.
@@ -150,8 +158,12 @@ impl World {
 
     /// Has the API server carry out a request, whoever has sent it.
     pub fn serve(&mut self, request: &Request) -> Reply {
+        let version = self.api.version();
         let reply = self.api.serve(request);
-        if request.is_write() && matches!(&*request.resource, "nodes" | "services") {
+        if let [change] = self.api.changes_after("nodes", version).unwrap() {
+            self.note_departure(&change.clone());
+        }
+        if request.is_write() && matches!(&*request.resource, "nodes" | "pods" | "services") {
             self.api_changed.notify_waiters();
         }
         reply

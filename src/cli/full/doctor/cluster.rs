@@ -116,6 +116,6 @@ pub fn stuck_nodes(nodes: &[Node], allowlist: &Allowlist, now: Timestamp) -> Vec
 
 pub fn impaired_nodes(nodes: &[Node]) -> Option<Check> {
     let impaired: Vec<_> = nodes.iter().filter(|node| node.faults().next().is_some()).collect();
-    let remedy = format!("See aws-ccm explain {}", impaired.first()?.name);
+    let remedy = format!("See aws-ccm at-risk, and aws-ccm explain {}", impaired.first()?.name);
     Some(finding(Status::Warn, "impaired Nodes", impaired.len(), remedy))
 }

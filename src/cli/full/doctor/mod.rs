@@ -3,6 +3,7 @@
 mod account;
 mod balancers;
 mod cluster;
+mod features;
 mod instances;
 mod rbac;
 
@@ -151,6 +152,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
         Ok((connection, nodes, all_nodes, services)) => {
             checks.push(ok("API server", format!("{}, with {}", connection.server(), count(nodes.len(), "Node"))));
             checks.push(cluster::permissions(&settings, connection, given(&options.user)).await);
+            checks.extend(features::checks(&settings, connection, given(&options.user)).await);
             if let Some(election) = &settings.election {
                 checks.push(cluster::lease(connection, election).await);
             }

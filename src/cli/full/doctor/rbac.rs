@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::{
     config::settings::{ClientCaSource, ServingSettings, Settings},
+    history,
     k8s::Permission,
-    model::controller::Descriptor,
+    model::controller::{Controller, Descriptor},
     plan::lease::Election,
 };
 
@@ -13,6 +14,9 @@ pub fn needed(settings: &Settings) -> BTreeSet<Permission> {
     let mut needed = BTreeSet::from([Permission::to("list", "nodes"), Permission::to("watch", "nodes")]);
     if settings.balancers.is_some() {
         needed.extend([Permission::to("list", "services"), Permission::to("watch", "services")]);
+    }
+    if settings.controllers.contains(&Controller::PodInfo) {
+        needed.extend([Permission::to("list", "pods"), Permission::to("watch", "pods")]);
     }
     if !settings.dry_run {
         for controller in &settings.controllers {
@@ -24,6 +28,22 @@ pub fn needed(settings: &Settings) -> BTreeSet<Permission> {
     }
     if let Some(serving) = &settings.serving {
         needed.extend(for_serving(serving));
+    }
+    needed
+}
+
+/// The permissions without which the history is not kept, while all else works.
+pub fn for_history(settings: &Settings) -> Vec<Permission> {
+    let to = |verb| Permission::to(verb, "configmaps").in_namespace(&settings.namespace).named(history::NAME);
+    ["get", "create", "patch"].map(to).into()
+}
+
+/// The permissions without which pods get no Warnings, while all else works.
+pub fn for_pod_warnings(settings: &Settings) -> Vec<Permission> {
+    let mut needed = vec![Permission::to("list", "pods"), Permission::to("create", "events")];
+    let account = Controller::Health.descriptor().service_account;
+    for permission in &mut needed {
+        permission.account = settings.api_server.uses_service_accounts.then_some(account);
     }
     needed
 }

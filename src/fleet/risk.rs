@@ -1,0 +1,195 @@
+//! Which workloads run on Nodes that are sick or end soon. These types are also the shape of `at-risk -o json`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+
+use super::diagnosis::names;
+use crate::model::{
+    ids::{InstanceId, NodeName},
+    node::Node,
+    pod::{Pod, Workload},
+    problem::{CAPACITY_BLOCK_ENDING, ConditionType},
+};
+
+/// A Node that is impaired, or that EC2 takes away before a deadline.
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeAtRisk {
+    pub name: NodeName,
+    pub instance_id: Option<InstanceId>,
+    /// The types of its fault conditions, and then `MaintenancePlanned` or `CapacityBlockEnding`.
+    pub causes: Vec<String>,
+    /// True if one of its fault conditions is `True`. A fault that is `Unknown` is no ground for replacing a Node.
+    pub impaired: bool,
+    /// Its date, even if that is after the deadline.
+    pub available_until: Option<Timestamp>,
+    /// When its trouble begins: its date, or the earliest time there is if it has a fault.
+    #[serde(skip)]
+    troubled_from: Timestamp,
+}
+
+/// A workload with at least one pod on a Node at risk.
+#[derive(Debug, Serialize)]
+pub struct WorkloadAtRisk {
+    #[serde(flatten)]
+    pub workload: Workload,
+    /// How many of its pods are on those Nodes.
+    pub pods: usize,
+    pub nodes: Vec<NodeAtRisk>,
+}
+
+/// All that is at risk. Each list has the soonest first.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Risks {
+    pub workloads: Vec<WorkloadAtRisk>,
+    /// The Nodes at risk that run only DaemonSet and static pods, and so can be repaired now.
+    pub idle_nodes: Vec<NodeAtRisk>,
+}
+
+impl NodeAtRisk {
+    /// It is `None` for a Node that is well, and lasts beyond the `deadline`.
+    pub fn of(node: &Node, deadline: Timestamp) -> Option<Self> {
+        let mut causes = node.uncleared_fault_types();
+        let end = node.available_until().filter(|&date| date <= deadline);
+        let troubled_from = if causes.is_empty() { end? } else { Timestamp::MIN };
+        if end.is_some() {
+            let block_ends = node.dates.termination.is_some_and(|start| start <= deadline);
+            let is_maintained = !block_ends || node.dates.maintenance.is_some_and(|start| start <= deadline);
+            causes.extend(is_maintained.then(|| ConditionType::MaintenancePlanned.to_string()));
+            causes.extend(block_ends.then(|| CAPACITY_BLOCK_ENDING.into()));
+        }
+        Some(Self {
+            name: node.name.clone(),
+            instance_id: names::instance_of(node).cloned(),
+            causes,
+            impaired: node.faults().next().is_some(),
+            available_until: node.available_until(),
+            troubled_from,
+        })
+    }
+
+    /// Whether it has had a fault, and nobody can tell for now whether it still has.
+    pub fn has_only_unchecked_faults(&self) -> bool {
+        self.troubled_from == Timestamp::MIN && !self.impaired
+    }
+}
+
+/// Works out the [`Risks`] from one pod after another, so that a cluster's pods are never held together.
+pub struct Survey {
+    nodes: BTreeMap<NodeName, NodeAtRisk>,
+    /// The Node of each pod of a workload, if that Node is at risk.
+    placements: BTreeMap<Workload, Vec<NodeName>>,
+}
+
+impl Survey {
+    pub fn new(nodes: &[Node], deadline: Timestamp) -> Self {
+        let at_risk = nodes.iter().filter_map(|node| NodeAtRisk::of(node, deadline));
+        Self { nodes: at_risk.map(|node| (node.name.clone(), node)).collect(), placements: BTreeMap::new() }
+    }
+
+    pub fn nodes_at_risk(&self) -> Vec<NodeName> {
+        self.nodes.keys().cloned().collect()
+    }
+
+    pub fn add(&mut self, pod: &Pod) {
+        if let Some(node) = pod.node().filter(|&node| self.nodes.contains_key(node) && !pod.is_per_node()) {
+            self.placements.entry(pod.workload()).or_default().push(node.clone());
+        }
+    }
+
+    pub fn finish(self) -> Risks {
+        let soonest_first = |names: BTreeSet<&NodeName>| {
+            let mut nodes: Vec<NodeAtRisk> =
+                names.into_iter().filter_map(|name| self.nodes.get(name)).cloned().collect();
+            nodes.sort_by_key(|node| node.troubled_from);
+            nodes
+        };
+        let mut workloads = Vec::new();
+        for (workload, placements) in &self.placements {
+            let nodes = soonest_first(placements.iter().collect());
+            workloads.push(WorkloadAtRisk { workload: workload.clone(), pods: placements.len(), nodes });
+        }
+        workloads.sort_by_key(|workload| workload.nodes.first().map(|node| node.troubled_from));
+        let busy: BTreeSet<&NodeName> = self.placements.values().flatten().collect();
+        Risks { workloads, idle_nodes: soonest_first(self.nodes.keys().filter(|name| !busy.contains(name)).collect()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        model::{capacity::Dates, label::Label},
+        testing,
+    };
+
+    fn hour(number: u64) -> Timestamp {
+        Timestamp::UNIX_EPOCH + Duration::from_hours(number)
+    }
+
+    /// A Node whose system check has this `status`, and whose dates are at these hours.
+    fn node(name: &str, status: &str, maintenance: Option<u64>, termination: Option<u64>) -> Node {
+        let conditions = json!([{ "type": "EC2SystemImpaired", "status": status }]);
+        let mut node = testing::node(&json!({ "metadata": { "name": name }, "status": { "conditions": conditions } }));
+        node.dates = Dates { maintenance: maintenance.map(hour), termination: termination.map(hour) };
+        node.labels
+            .extend(node.dates.earlier().map(|date| (Label::AvailableUntil, date.as_second().to_string().into())));
+        node
+    }
+
+    #[test]
+    fn only_what_comes_before_the_deadline_is_a_cause() {
+        for (node, expected) in [
+            (node("n", "False", None, Some(25)), None),
+            (node("n", "True", Some(25), None), Some(("EC2SystemImpaired", true))),
+            (node("n", "Unknown", None, None), Some(("EC2SystemImpaired", false))),
+            (node("n", "False", Some(24), Some(25)), Some(("MaintenancePlanned", false))),
+            (node("n", "False", Some(25), Some(0)), Some(("CapacityBlockEnding", false))),
+            (
+                node("n", "True", Some(1), Some(2)),
+                Some(("EC2SystemImpaired MaintenancePlanned CapacityBlockEnding", true)),
+            ),
+        ] {
+            let found = NodeAtRisk::of(&node, hour(24)).map(|node| (node.causes.join(" "), node.impaired));
+            assert_eq!(found, expected.map(|(causes, impaired)| (causes.to_owned(), impaired)));
+        }
+    }
+
+    #[test]
+    fn workloads_come_soonest_first_and_a_node_with_only_its_own_pods_is_idle() {
+        let nodes = [
+            node("ending", "False", None, Some(5)),
+            node("idle", "True", None, None),
+            node("sick", "True", None, None),
+            node("well", "False", None, None),
+        ];
+        let mut survey = Survey::new(&nodes, hour(24));
+        for (node, kind, name) in [
+            ("ending", "Job", "eval"),
+            ("ending", "Job", "llm"),
+            ("sick", "Job", "llm"),
+            ("sick", "Job", "llm"),
+            ("well", "Job", "llm"),
+            ("well", "Job", "safe"),
+            ("idle", "DaemonSet", "agent"),
+            ("idle", "Node", "idle"),
+        ] {
+            survey.add(&testing::pod(node, kind, name));
+        }
+        let Risks { workloads, idle_nodes } = survey.finish();
+        let names = |nodes: &[NodeAtRisk]| crate::text::list(nodes.iter().map(|node| &node.name));
+        let summary = |at: &WorkloadAtRisk| format!("{} has {} on {}", at.workload.name, at.pods, names(&at.nodes));
+        assert_eq!(
+            Vec::from_iter(workloads.iter().map(summary)),
+            ["llm has 3 on sick, ending", "eval has 1 on ending"]
+        );
+        assert_eq!(names(&idle_nodes), "idle");
+    }
+}
