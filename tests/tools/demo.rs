@@ -12,6 +12,7 @@ use crate::{
         },
         in_parallel,
         node::{BLOCKED, LAYER, Node},
+        pod::Pod,
         stdout_of, wait,
     },
 };
@@ -30,8 +31,12 @@ pub struct Options {
 }
 
 /// The periods are short, so that there is soon something to see.
-pub const FLAGS: [&str; 3] = ["--leader-elect", "--health-poll-period=2s", "--topology-denied-ttl=10s"];
+pub const FLAGS: [&str; 4] =
+    ["--leader-elect", "--controllers=*,pod-info", "--health-poll-period=2s", "--topology-denied-ttl=10s"];
 const FIT: [&str; 5] = ["topology", "--fit", "6", "--type", "p5.48xlarge"];
+
+/// The job on the first stretch of busy Nodes, of which the second falls sick.
+const TRAINING_JOB: &str = "llm-pretrain";
 
 /// Switches of uneven size, in turn.
 const SWITCH_SIZES: [usize; 6] = [7, 4, 3, 8, 6, 9];
@@ -73,6 +78,7 @@ fn launch_gpus(sandbox: &Sandbox, count: usize) -> Vec<Instance> {
 pub fn run(options: &Options) {
     println!("Starting etcd, kube-apiserver and a simulated EC2, all on loopback.");
     let mut sandbox = Sandbox::default();
+    sandbox.plane.grant_pods_and_history();
     if options.stay {
         sandbox.plane.start_scheduler();
     }
@@ -134,6 +140,9 @@ pub fn run(options: &Options) {
     }
     show(&FIT);
     show(&["topology"]);
+    println!("\nThe sick Node still runs a job, whose pod has been warned:");
+    println!("{}", sandbox.event(&format!("{TRAINING_JOB}-1"), "Warning NodeImpaired"));
+    show(&["at-risk", "--within", "7d"]);
     if options.stay {
         play::serve(&sandbox, &controller);
     }
@@ -143,7 +152,14 @@ pub fn run(options: &Options) {
 fn occupy(sandbox: &Sandbox, gpus: &[Instance]) {
     let mut rng = fastrand::Rng::with_seed(4);
     let stretches = gpus[8..].chunks((gpus.len() / 60).max(3));
-    let jobs: Vec<_> = stretches.filter(|_| rng.u8(..5) < 3).flatten().enumerate().collect();
-    in_parallel(&jobs, |(index, gpu)| sandbox.occupy(&gpu.dns, if index % 7 == 3 { 2 } else { 8 }));
+    let mut pods = Vec::new();
+    for (number, stretch) in stretches.filter(|_| rng.u8(..5) < 3).enumerate() {
+        let job = if number == 0 { TRAINING_JOB.into() } else { format!("job-{number}") };
+        for (rank, gpu) in stretch.iter().enumerate() {
+            let pod = Pod::on(&gpu.dns, &format!("{job}-{rank}")).owned_by("Job", &job);
+            pods.push(pod.with_gpus(if pods.len() % 7 == 3 { 2 } else { 8 }));
+        }
+    }
+    in_parallel(&pods, |pod| sandbox.run(pod.clone()));
     sandbox.patch(&gpus[7].dns, serde_json::json!({ "spec": { "unschedulable": true } }));
 }

@@ -2,6 +2,7 @@
 
 mod arrivals;
 mod balancers;
+mod pods;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -14,7 +15,7 @@ use crate::{
         Ccm, Sandbox,
         ec2::{
             Bucket, Ec2, Instance, PARTNER, PARTNER_SITE, REGION, THROTTLED, TOPOLOGY,
-            health::{Bought, CHECKS, RESERVATIONS, from_now},
+            health::{BLOCK_STATUS, Bought, CHECKS, from_now},
         },
         in_parallel,
         node::Node,
@@ -52,6 +53,12 @@ pub struct Options {
     /// Afterwards, restart the controller, and have this many more p5 Nodes join at 20 a second
     #[arg(long, default_value_t = 0)]
     arrivals: usize,
+    /// After the arrivals, have as many arrive again while the Capacity Blocks of this many Nodes end
+    #[arg(long, default_value_t = 0, requires = "arrivals")]
+    ending_block: usize,
+    /// Afterwards, compare the controller's memory without pods and beside this many
+    #[arg(long, default_value_t = 0)]
+    pods: usize,
     /// Afterwards, create this many Services of type LoadBalancer, half of each kind, and have one more Node join
     #[arg(long, default_value_t = 0)]
     services: usize,
@@ -81,6 +88,7 @@ pub fn run(options: &Options) {
         sandbox.binary = std::path::absolute(binary).unwrap();
     }
     let sandbox = &sandbox;
+    sandbox.plane.grant_pods_and_history();
     let port = if options.relist { free_port() } else { sandbox.plane.port };
     let server = options.relist.then(|| sandbox.plane.api_server(port));
     for _ in 0..options.strangers {
@@ -157,6 +165,12 @@ pub fn run(options: &Options) {
     drop(controller);
     if options.arrivals > 0 {
         figures["arrivals"] = arrivals::measure(sandbox, &mut command, options);
+    }
+    if options.ending_block > 0 {
+        figures["arrivals_while_a_block_ends"] = pods::measure_block_end(sandbox, &mut command, &fleet, options);
+    }
+    if options.pods > 0 {
+        figures["pods"] = pods::measure_memory(sandbox, &mut command, &fleet, options);
     }
     if options.services > 0 {
         figures["load_balancers"] = balancers::measure(sandbox, options);
@@ -243,8 +257,8 @@ fn make_eventful(sandbox: &Sandbox, fleet: &[Instance]) {
 /// All calls from one poll up to the next.
 fn calls_for_one_poll(sandbox: &Sandbox) -> usize {
     let after_next_poll = || {
-        let polls = sandbox.ec2.calls(RESERVATIONS).len();
-        wait::until("a poll", || sandbox.ec2.calls(RESERVATIONS).len() > polls);
+        let polls = sandbox.ec2.calls(BLOCK_STATUS).len();
+        wait::until("a poll", || sandbox.ec2.calls(BLOCK_STATUS).len() > polls);
         std::thread::sleep(Duration::from_secs(2));
         sandbox.ec2.cloud().calls.len()
     };
