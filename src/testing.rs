@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::{
-    fleet::member::{Member, Occupancy},
+    fleet::{
+        availability::Availability,
+        member::{Member, Occupancy},
+    },
     model::{
         instance::{Instance, Interface, State},
         label::Label,
@@ -73,7 +76,7 @@ pub fn member(number: usize, path: &str, free: bool) -> Member {
     let node = node(&placed_node_json(&format!("n{number}"), "p5.48xlarge", path));
     Member {
         state: if free { Occupancy::Free } else { Occupancy::Busy },
-        ..Member::new(&node, Default::default(), &Default::default(), &Default::default())
+        ..Member::new(&node, None, &Availability::new(&[], &Default::default(), &Default::default()))
     }
 }
 

@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use k8s_openapi::jiff::Timestamp;
 
-use super::{KubeconfigOptions, TextFormat, namespace_name, note, print, render};
+use super::{KubeconfigOptions, TextFormat, namespace_name, note, print, read, render};
 use crate::{
     clock,
     config::go_values,
@@ -38,7 +37,7 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
     let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
     let now = clock::wall();
-    let survey = Survey::new(&nodes, now.saturating_add(options.within).unwrap_or(Timestamp::MAX));
+    let survey = Survey::new(&nodes, &read::offers(&connection).await?.unwrap_or_default(), now, options.within);
     let has_none_at_risk = survey.nodes_at_risk().is_empty();
     let risks = find_workloads(&connection, survey, options.namespace.as_deref()).await?;
 

@@ -6,10 +6,14 @@ use anyhow::{Context, bail, ensure};
 use k8s_openapi::api::core::v1;
 use strum::IntoEnumIterator;
 
-use super::{ClusterOptions, LeaseOptions, TextFormat, note, print, render};
+use super::{ClusterOptions, LeaseOptions, TextFormat, note, print, read, render};
 use crate::{
     clock,
-    fleet::diagnosis::{Diagnosis, Evidence, RecordedEvent, names, service::ServiceDiagnosis},
+    fleet::{
+        availability::{Availability, Needs, Obstacle},
+        diagnosis::{Diagnosis, Evidence, RecordedEvent, names, service::ServiceDiagnosis},
+        ultra_server::UltraServers,
+    },
     history::{record::Record, store},
     k8s::{self, Connection},
     load_balancer::model::service::Service,
@@ -45,10 +49,18 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let scope = Scope { keeps_all_labels, ..leader.map(Leader::scope).unwrap_or_default() };
     let nodes = k8s::list_nodes(&connection, &scope, "").await;
     let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
-    let evidence =
-        Evidence { nodes: &nodes, leases: leases.as_deref(), allowlist: &options.cluster.topology_instance_types, now };
-
     let mut reader = Reader::new(&connection, &options.lease.leader_elect_resource_namespace);
+    let offers = reader.keep("DRA's devices", read::offers(&connection).await).flatten();
+    let (knows_dra, usages, needs) = (offers.is_some(), offers.unwrap_or_default(), Needs::starting(now));
+    let evidence = Evidence {
+        nodes: &nodes,
+        leases: leases.as_deref(),
+        allowlist: &options.cluster.topology_instance_types,
+        availability: &Availability::new(&nodes, &usages, &needs),
+        servers: UltraServers::new(&nodes),
+        now,
+    };
+
     let mut diagnoses = Vec::new();
     let mut services = Vec::new();
     let mut errors = Vec::new();
@@ -60,6 +72,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             None => diagnose(&mut reader, name, &evidence).await.map(|found| diagnoses.extend(found)),
         };
         errors.extend(outcome.err().map(|error| format!("{error:#}")));
+    }
+    if !knows_dra && diagnoses.iter().any(|diagnosis| diagnosis.obstacles.contains(&Obstacle::NoAccelerators)) {
+        reader.unread.entry("DRA's devices").or_insert("you may not list ResourceSlices".into());
     }
     for (what, error) in &reader.unread {
         note(&format!("This leaves out {what}: {error}"));

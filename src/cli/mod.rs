@@ -9,6 +9,7 @@ mod go_style;
 mod history;
 #[cfg(not(feature = "controller"))]
 mod light;
+mod read;
 #[cfg(test)]
 mod reference;
 mod render;

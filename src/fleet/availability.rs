@@ -1,53 +1,48 @@
-//! Whether a job could start on a Node, if it were empty. Much of that is judged against the other Nodes of its type.
+//! Whether a job could start on a Node if it were empty, and run there at full speed to its end.
+//!
+//! `topology`, `explain`, `at-risk` and `capacity` all ask [`Availability::obstacles`], so they cannot disagree.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{collections::BTreeMap, time::Duration};
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{
-    fleet::usage::{Usage, Usages},
-    model::{
-        devices::Devices,
-        label::Label,
-        node::{Node, OUT_OF_SERVICE, Taint},
-    },
+use super::{
+    norm::Norm,
+    taints::{self, Meaning, Toleration},
+    usage::{Usage, Usages},
 };
-
-/// Taints that every GPU job tolerates.
-const ACCELERATOR_TAINTS: [&str; 7] = [
-    "nvidia.com/gpu",
-    "amd.com/gpu",
-    "habana.ai/gaudi",
-    "aws.amazon.com/neuron",
-    "aws.amazon.com/neuroncore",
-    "aws.amazon.com/efa",
-    "vpc.amazonaws.com/efa",
-];
-/// How the keys begin of taints that say that a Node is going, or has not yet come.
-const DOOMING_TAINTS: [&str; 7] = [
-    "karpenter.sh/",
-    "ToBeDeletedByClusterAutoscaler",
-    "aws-node-termination-handler/",
-    "sagemaker.amazonaws.com/node-health-status",
-    "aws-ccm.k8s.aws/",
-    "node.cloudprovider.kubernetes.io/",
-    OUT_OF_SERVICE,
-];
-/// These follow the Ready condition, with a delay.
-const READINESS_TAINTS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
-/// The prefix of Kubernetes' taints for pressure and the like. Being common makes them no better.
-const TROUBLE_TAINTS: &str = "node.kubernetes.io/";
+use crate::{
+    model::{
+        capacity::CapacityType,
+        label::Label,
+        node::{Node, Taint},
+    },
+    timing,
+};
 
 /// What the user has said about the job.
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
     /// The keys of the taints that it tolerates.
     pub tolerated: Vec<String>,
-    /// When it will be over.
-    pub until: Option<Timestamp>,
+    pub start: Timestamp,
+    /// How long it runs, if the user has said so.
+    pub length: Option<Duration>,
 }
 
-/// Why no job can start on a Node.
+impl Needs {
+    /// The needs of a job of which nothing is known but its start.
+    pub fn starting(start: Timestamp) -> Self {
+        Self { start, ..Self::default() }
+    }
+
+    /// When the job is taken to be over.
+    pub fn end(&self) -> Timestamp {
+        self.start.saturating_add(self.length.unwrap_or(timing::SHORTEST_JOB)).unwrap_or(Timestamp::MAX)
+    }
+}
+
+/// Why no job should start on a Node. Where several apply they come in this order, with the gravest first.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Obstacle {
     #[strum(to_string = "being deleted")]
@@ -56,18 +51,31 @@ pub enum Obstacle {
     Uninitialized,
     #[strum(to_string = "impaired")]
     Impaired,
+    #[strum(to_string = "impaired when last checked")]
+    FaultUnchecked,
+    /// The text is the type of the condition by which EKS's node monitoring agent reports a fault.
+    #[strum(to_string = "failing {0}")]
+    AgentFault(&'static str),
+    #[strum(to_string = "with a tainted device")]
+    TaintedDevice,
     #[strum(to_string = "not Ready")]
     NotReady,
     #[strum(to_string = "without accelerators")]
     NoAccelerators,
     #[strum(to_string = "short of accelerators")]
     FewAccelerators,
+    #[strum(to_string = "offering its accelerators in an unusual form")]
+    UnusualOffer,
+    #[strum(to_string = "short of EFA devices")]
+    FewEfaDevices,
     #[strum(to_string = "cordoned")]
     Cordoned,
     #[strum(to_string = "tainted {0}")]
     Tainted(String),
     #[strum(to_string = "ending too soon")]
     EndsTooSoon,
+    #[strum(to_string = "with no end date checked by node-health-controller")]
+    EndUnknown,
 }
 
 impl serde::Serialize for Obstacle {
@@ -76,120 +84,109 @@ impl serde::Serialize for Obstacle {
     }
 }
 
-/// What is usual among the initialized Nodes of one instance type.
-#[derive(Debug, Default)]
-pub struct Norm {
-    devices: Devices,
-    /// Those on more than half of them, which mark a pool and not a problem.
-    taints: BTreeSet<Toleration>,
-}
-
-/// A toleration for exactly one taint, in Kubernetes' shape.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
-pub struct Toleration {
-    key: String,
-    operator: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<String>,
-    effect: String,
-}
-
-impl Toleration {
-    fn of(taint: &Taint) -> Self {
-        let value = taint.value.clone().filter(|value| !value.is_empty());
-        Self {
-            key: taint.key.clone(),
-            operator: if value.is_some() { "Equal" } else { "Exists" },
-            value,
-            effect: taint.effect.clone(),
-        }
+impl Obstacle {
+    /// Whether it says that the hardware is faulty, which endangers a job that runs there already.
+    pub fn is_a_fault(&self) -> bool {
+        matches!(self, Self::Impaired | Self::FaultUnchecked | Self::AgentFault(_) | Self::TaintedDevice)
     }
 }
 
-/// A device plugin's count stands for the Node, if there is one: DRA may offer the same hardware again.
-pub fn devices(node: &Node, usage: Usage) -> Devices {
-    if node.devices.count() > 0 { node.devices } else { Devices { dra_devices: usage.offered_by_dra, ..node.devices } }
+/// Judges the Nodes of one fleet for one job.
+pub struct Availability<'a> {
+    pub needs: &'a Needs,
+    usages: &'a Usages,
+    /// By the instance type label.
+    norms: BTreeMap<&'a str, Norm>,
+    no_usage: Usage,
+    no_norm: Norm,
 }
 
-/// The norm of each instance type.
-pub fn norms<'a>(nodes: &'a [Node], usages: &Usages) -> BTreeMap<&'a str, Norm> {
-    let mut by_type: BTreeMap<&str, Vec<&Node>> = BTreeMap::new();
-    for node in nodes.iter().filter(|node| !node.is_uninitialized()) {
-        by_type.entry(node.label(Label::InstanceType).unwrap_or_default()).or_default().push(node);
-    }
-    by_type.into_iter().map(|(instance_type, nodes)| (instance_type, Norm::of(&nodes, usages))).collect()
+fn type_of(node: &Node) -> &str {
+    node.label(Label::InstanceType).unwrap_or_default()
 }
 
-/// The taints that keep pods off the Node.
-fn repelling_taints(node: &Node) -> impl Iterator<Item = &Taint> {
-    node.taints.iter().filter(|taint| {
-        matches!(&*taint.effect, "NoSchedule" | "NoExecute") && !READINESS_TAINTS.contains(&&*taint.key)
-    })
-}
-
-impl Norm {
-    fn of(nodes: &[&Node], usages: &Usages) -> Self {
-        let mut device_counts: BTreeMap<Devices, usize> = BTreeMap::new();
-        let mut taint_counts: BTreeMap<Toleration, usize> = BTreeMap::new();
-        for node in nodes {
-            *device_counts.entry(devices(node, usages.get(&node.name).copied().unwrap_or_default())).or_default() += 1;
-            for taint in repelling_taints(node) {
-                *taint_counts.entry(Toleration::of(taint)).or_default() += 1;
-            }
+impl<'a> Availability<'a> {
+    /// The `nodes` set what is usual for each instance type.
+    pub fn new(nodes: &'a [Node], usages: &'a Usages, needs: &'a Needs) -> Self {
+        let no_usage = Usage::default();
+        let mut by_type: BTreeMap<&str, Vec<(&Node, &Usage)>> = BTreeMap::new();
+        for node in nodes.iter().filter(|node| !node.is_uninitialized()) {
+            by_type.entry(type_of(node)).or_default().push((node, usages.get(&node.name).unwrap_or(&no_usage)));
         }
-        device_counts.remove(&Devices::default());
-        taint_counts.retain(|_, count| *count * 2 > nodes.len());
-        Self {
-            // Of equally common ones this takes the last, which is the largest.
-            devices: device_counts
-                .into_iter()
-                .max_by_key(|&(_, count)| count)
-                .map(|(devices, _)| devices)
-                .unwrap_or_default(),
-            taints: taint_counts.into_keys().collect(),
-        }
+        let norms = by_type.into_iter().map(|(instance_type, nodes)| (instance_type, Norm::of(&nodes))).collect();
+        Self { needs, usages, norms, no_usage, no_norm: Norm::default() }
     }
 
-    /// Whether a job is taken to tolerate the taint.
-    fn tolerates(&self, taint: &Taint, needs: &Needs) -> bool {
-        if DOOMING_TAINTS.iter().any(|prefix| taint.key.starts_with(prefix)) {
-            return false;
-        }
-        let marks_a_pool = !taint.key.starts_with(TROUBLE_TAINTS) && self.taints.contains(&Toleration::of(taint));
-        marks_a_pool || ACCELERATOR_TAINTS.contains(&&*taint.key) || needs.tolerated.contains(&taint.key)
+    pub fn usage(&self, node: &Node) -> &Usage {
+        self.usages.get(&node.name).unwrap_or(&self.no_usage)
+    }
+
+    fn norm(&self, node: &Node) -> &Norm {
+        self.norms.get(type_of(node)).unwrap_or(&self.no_norm)
+    }
+
+    /// All that stands in the way on this Node. It is available if there is nothing.
+    pub fn obstacles(&self, node: &Node) -> Vec<Obstacle> {
+        let mut all = Vec::new();
+        all.extend(node.deleting.then_some(Obstacle::Deleting));
+        all.extend(node.is_uninitialized().then_some(Obstacle::Uninitialized));
+        all.extend(fault_of_ec2(node));
+        all.extend(node.agent_fault.map(Obstacle::AgentFault));
+        all.extend(self.usage(node).has_a_tainted_device.then_some(Obstacle::TaintedDevice));
+        all.extend((!node.ready).then_some(Obstacle::NotReady));
+        all.extend(self.lack_of_accelerators(node));
+        all.extend((node.devices.efa().unwrap_or(0) < self.norm(node).efa_devices).then_some(Obstacle::FewEfaDevices));
+        all.extend(node.cordoned.then_some(Obstacle::Cordoned));
+        let untolerated = taints::repelling(node).filter(|taint| !self.tolerates(node, taint));
+        all.extend(untolerated.map(|taint| Obstacle::Tainted(taint.key.clone())));
+        all.extend(self.lack_of_time(node));
+        all
     }
 
     /// The tolerations that a job is taken to have for this Node.
-    pub fn tolerations(&self, node: &Node, needs: &Needs) -> Vec<Toleration> {
-        repelling_taints(node).filter(|taint| self.tolerates(taint, needs)).map(Toleration::of).collect()
+    pub fn tolerations(&self, node: &Node) -> Vec<Toleration> {
+        taints::repelling(node).filter(|taint| self.tolerates(node, taint)).map(Toleration::of).collect()
     }
 
-    /// The first that applies. Those that a scheduler does not know of come first.
-    pub fn obstacle(&self, node: &Node, devices: Devices, needs: &Needs) -> Option<Obstacle> {
-        let is_accelerated = node.instance_type().is_some_and(has_accelerators);
-        let ends_too_soon =
-            node.available_until().zip(needs.until).is_some_and(|(available, needed)| available <= needed);
-        if node.deleting {
-            Some(Obstacle::Deleting)
-        } else if node.is_uninitialized() {
-            Some(Obstacle::Uninitialized)
-        } else if node.faults().next().is_some() {
-            Some(Obstacle::Impaired)
-        } else if !node.ready {
-            Some(Obstacle::NotReady)
-        } else if devices.count() == 0 && (is_accelerated || self.devices.count() > 0) {
-            Some(Obstacle::NoAccelerators)
-        } else if !devices.covers(self.devices) {
-            Some(Obstacle::FewAccelerators)
-        } else if node.cordoned {
-            Some(Obstacle::Cordoned)
-        } else if let Some(taint) = repelling_taints(node).find(|taint| !self.tolerates(taint, needs)) {
-            Some(Obstacle::Tainted(taint.key.clone()))
-        } else if ends_too_soon {
-            Some(Obstacle::EndsTooSoon)
-        } else {
-            None
+    fn tolerates(&self, node: &Node, taint: &Taint) -> bool {
+        match Meaning::of(taint) {
+            Meaning::Passing => false,
+            Meaning::Accelerator => true,
+            Meaning::Trouble | Meaning::Custom => {
+                self.needs.tolerated.contains(&taint.key)
+                    || self.norm(node).pool_taints.contains(&Toleration::of(taint))
+            }
         }
+    }
+
+    fn lack_of_accelerators(&self, node: &Node) -> Option<Obstacle> {
+        let (offer, usual) = (self.usage(node).offer(node), &self.norm(node).accelerators);
+        if offer.count() == 0 {
+            let should_have_some = usual.count() > 0 || node.instance_type().is_some_and(has_accelerators);
+            should_have_some.then_some(Obstacle::NoAccelerators)
+        } else if usual.count() > 0 && (!offer.has_the_names_of(usual) || offer.is_divided_from(usual)) {
+            Some(Obstacle::UnusualOffer)
+        } else {
+            (!offer.covers(usual)).then_some(Obstacle::FewAccelerators)
+        }
+    }
+
+    /// That a Node has no date means that it will last only if health has looked at it. A Node in a Capacity Block
+    /// has an end, whether or not that is known.
+    fn lack_of_time(&self, node: &Node) -> Option<Obstacle> {
+        let is_open_ended = |capacity_type: &str| capacity_type != <&str>::from(CapacityType::CapacityBlock);
+        match node.available_until() {
+            Some(date) => (date <= self.needs.end()).then_some(Obstacle::EndsTooSoon),
+            None if self.needs.length.is_none() || node.label(Label::CapacityType).is_some_and(is_open_ended) => None,
+            None => Some(Obstacle::EndUnknown),
+        }
+    }
+}
+
+fn fault_of_ec2(node: &Node) -> Option<Obstacle> {
+    match (node.faults().next(), node.uncleared_faults().next()) {
+        (Some(_), _) => Some(Obstacle::Impaired),
+        (None, unchecked) => unchecked.map(|_| Obstacle::FaultUnchecked),
     }
 }
 
@@ -206,57 +203,113 @@ mod tests {
     use super::*;
     use crate::testing;
 
-    /// What stands in the way of the first of three Nodes, when `changed` of them have had the change.
-    fn obstacle(changed: usize, change: impl Fn(&mut Value), tolerated: &str) -> Option<String> {
-        let mut nodes = [0, 1, 2].map(|_| testing::placed_node_json("n", "ml.p5.48xlarge", "az/nn-1"));
-        for node in &mut nodes[..changed] {
-            change(node);
+    /// What stands in the way of the first of four Nodes, when `changed` of them have had the change.
+    fn obstacles(changed: usize, change: impl Fn(&mut Value), needs: &Needs) -> String {
+        let mut nodes = [(); 4].map(|()| testing::placed_node_json("n", "ml.p5.48xlarge", "az/nn-1"));
+        for node in &mut nodes {
+            node["status"]["allocatable"]["vpc.amazonaws.com/efa"] = json!("32");
         }
+        nodes[..changed].iter_mut().for_each(change);
         let nodes = nodes.map(|node| testing::node(&node));
-        let needs = Needs { tolerated: vec![tolerated.into()], until: None };
-        norms(&nodes, &Usages::new())["ml.p5.48xlarge"]
-            .obstacle(&nodes[0], nodes[0].devices, &needs)
-            .map(|obstacle| obstacle.to_string())
+        crate::text::list(Availability::new(&nodes, &Usages::new(), needs).obstacles(&nodes[0]))
     }
 
     #[test]
     fn a_taint_counts_unless_it_is_an_accelerators_a_pools_or_tolerated() {
-        for (key, effect, tainted, tolerated, counts) in [
-            ("team", "NoSchedule", 1, "", true),
-            ("team", "NoExecute", 1, "", true),
-            ("team", "PreferNoSchedule", 1, "", false),
-            ("team", "NoSchedule", 1, "team", false),
-            ("team", "NoSchedule", 2, "", false),
-            ("nvidia.com/gpu", "NoSchedule", 1, "", false),
-            ("node.kubernetes.io/not-ready", "NoSchedule", 1, "", false),
-            ("node.kubernetes.io/disk-pressure", "NoSchedule", 3, "", true),
-            ("karpenter.sh/disrupted", "NoSchedule", 3, "karpenter.sh/disrupted", true),
-            ("aws-ccm.k8s.aws/maintenance", "NoSchedule", 3, "", true),
+        for (key, effect, tainted, is_tolerated, counts) in [
+            ("team", "NoSchedule", 2, false, true),
+            ("team", "NoExecute", 1, false, true),
+            ("team", "PreferNoSchedule", 1, false, false),
+            ("team", "NoSchedule", 1, true, false),
+            ("team", "NoSchedule", 3, false, false),
+            ("nvidia.com/gpu", "NoSchedule", 1, false, false),
+            ("node.kubernetes.io/not-ready", "NoSchedule", 1, false, false),
+            ("node.kubernetes.io/disk-pressure", "NoSchedule", 4, false, true),
+            ("karpenter.sh/disrupted", "NoSchedule", 4, true, true),
+            ("aws-ccm.k8s.aws/maintenance", "NoSchedule", 4, false, true),
+            ("node.cilium.io/agent-not-ready", "NoExecute", 4, true, true),
+            ("ebs.csi.aws.com/agent-not-ready", "NoExecute", 4, false, true),
+            ("cni.istio.io/not-ready", "NoSchedule", 4, false, true),
+            ("readiness.k8s.io/network", "NoSchedule", 4, false, true),
         ] {
-            let found = obstacle(
-                tainted,
-                |node| node["spec"] = json!({ "taints": [{ "key": key, "effect": effect }] }),
-                tolerated,
-            );
-            assert_eq!(found, counts.then(|| format!("tainted {key}")), "{key}:{effect} on {tainted}");
+            let needs = Needs { tolerated: Vec::from_iter(is_tolerated.then(|| key.into())), ..Needs::default() };
+            let taint = |node: &mut Value| node["spec"] = json!({ "taints": [{ "key": key, "effect": effect }] });
+            let expected = if counts { format!("tainted {key}") } else { String::new() };
+            assert_eq!(obstacles(tainted, taint, &needs), expected, "{key}:{effect} on {tainted}");
         }
     }
 
     #[test]
-    fn a_node_needs_the_accelerators_that_are_usual_for_its_type() {
-        for (resources, changed, expected) in [
-            (json!({ "nvidia.com/gpu": "7" }), 1, Some("short of accelerators")),
-            (json!({ "nvidia.com/gpu": "1k" }), 1, None),
-            (json!({ "nvidia.com/mig-1g.10gb": "56" }), 1, Some("short of accelerators")),
-            (json!({ "nvidia.com/mig-1g.10gb": "56" }), 3, None),
-            (json!({ "nvidia.com/gpu": "0" }), 2, Some("without accelerators")),
-            (json!({}), 3, Some("without accelerators")),
+    fn a_node_needs_the_accelerators_that_are_usual_for_its_type_in_their_usual_form() {
+        const UNUSUAL: &str = "offering its accelerators in an unusual form";
+        for (name, count, changed, expected) in [
+            ("nvidia.com/gpu", "7", 2, "short of accelerators"),
+            ("nvidia.com/gpu", "9", 1, ""),
+            ("nvidia.com/gpu", "32", 2, UNUSUAL),
+            ("nvidia.com/gpu.shared", "8", 2, UNUSUAL),
+            ("nvidia.com/mig-1g.10gb", "56", 2, UNUSUAL),
+            ("nvidia.com/mig-1g.10gb", "56", 3, ""),
+            ("nvidia.com/gpu", "0", 3, "without accelerators"),
+            ("cpu", "1", 4, "without accelerators"),
         ] {
-            assert_eq!(
-                obstacle(changed, |node| node["status"]["allocatable"] = resources.clone(), "").as_deref(),
-                expected,
-                "{resources} on {changed}"
-            );
+            let offer = |node: &mut Value| {
+                node["status"]["allocatable"]["nvidia.com/gpu"] = json!("0");
+                node["status"]["allocatable"][name] = json!(count);
+            };
+            assert_eq!(obstacles(changed, offer, &Needs::default()), expected, "{count} {name} on {changed}");
+        }
+    }
+
+    #[test]
+    fn a_node_needs_the_usual_efa_devices_unless_most_of_its_type_have_no_plugin_for_them() {
+        for (count, changed, is_short) in
+            [(Some("16"), 2, true), (Some("0"), 3, true), (None, 2, true), (None, 3, false)]
+        {
+            let offer = |node: &mut Value| {
+                node["status"]["allocatable"] = json!({ "nvidia.com/gpu": "8" });
+                count.inspect(|count| node["status"]["allocatable"]["vpc.amazonaws.com/efa"] = json!(count));
+            };
+            let expected = if is_short { "short of EFA devices" } else { "" };
+            assert_eq!(obstacles(changed, offer, &Needs::default()), expected, "{count:?} on {changed}");
+        }
+    }
+
+    #[test]
+    fn a_fault_counts_also_in_doubt_and_from_the_eks_agent() {
+        for (kind, status, expected) in [
+            ("EC2SystemImpaired", "True", "impaired"),
+            ("EC2SystemImpaired", "Unknown", "impaired when last checked"),
+            ("AcceleratedHardwareReady", "False", "failing AcceleratedHardwareReady"),
+            ("NetworkingReady", "False", "failing NetworkingReady"),
+            ("NetworkingReady", "True", ""),
+        ] {
+            let report = |node: &mut Value| {
+                node["status"]["conditions"].as_array_mut().unwrap().push(json!({ "type": kind, "status": status }));
+            };
+            assert_eq!(obstacles(4, report, &Needs::default()), expected, "{kind}={status}");
+        }
+    }
+
+    #[test]
+    fn a_node_must_last_an_hour_or_be_known_to_last_as_long_as_the_job() {
+        const UNKNOWN: &str = "with no end date checked by node-health-controller";
+        for (minutes_left, capacity_type, job_minutes, expected) in [
+            (Some(59), None, None, "ending too soon"),
+            (Some(61), None, None, ""),
+            (Some(59), None, Some(30), ""),
+            (Some(-1), None, Some(0), "ending too soon"),
+            (None, None, None, ""),
+            (None, None, Some(30), UNKNOWN),
+            (None, Some("on-demand"), Some(30), ""),
+            (None, Some("capacity-block"), Some(30), UNKNOWN),
+        ] {
+            let label = |node: &mut Value| {
+                let labels = &mut node["metadata"]["labels"];
+                minutes_left.inspect(|left| labels[&*Label::AvailableUntil.key()] = json!((left * 60).to_string()));
+                capacity_type.inspect(|value| labels[&*Label::CapacityType.key()] = json!(value));
+            };
+            let needs = Needs { length: job_minutes.map(Duration::from_mins), ..Needs::default() };
+            assert_eq!(obstacles(1, label, &needs), expected, "{minutes_left:?} {capacity_type:?} {job_minutes:?}");
         }
     }
 }

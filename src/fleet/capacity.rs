@@ -9,6 +9,7 @@ use std::{
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
+use super::availability::{Availability, Obstacle};
 use crate::model::{
     capacity::{CapacityType, Purchase, Reservation, Stage, termination_start},
     ids::{BlockId, ClusterId, InstanceId, InstanceType, ReservationId, SiteName, Zone},
@@ -29,6 +30,7 @@ pub struct Inventory<'a> {
     /// The IDs of the instances and the Capacity Blocks that fail a check.
     pub impaired: &'a BTreeSet<String>,
     pub cluster: Option<&'a ClusterId>,
+    pub availability: &'a Availability<'a>,
 }
 
 /// One reservation, or all instances of one type and zone that have none.
@@ -46,6 +48,9 @@ pub struct Holding {
     pub launched: usize,
     pub joined: usize,
     pub ready: usize,
+    /// The Nodes on which a job could start if they were empty, and how many others there are for each reason.
+    pub available: usize,
+    pub unavailable: BTreeMap<String, usize>,
     pub impaired: usize,
     /// The launched instances that are tagged for another cluster.
     pub in_other_clusters: usize,
@@ -189,15 +194,21 @@ impl Holding {
 
     fn count(&mut self, instance: &Instance, node: Option<&Node>, inventory: &Inventory<'_>) {
         self.launched += 1;
+        let obstacles = node.map(|node| inventory.availability.obstacles(node)).unwrap_or_default();
         let is_impaired = inventory.impaired.contains(&*instance.id)
             || instance.purchase.block.as_deref().is_some_and(|block| inventory.impaired.contains(block))
-            || node.is_some_and(|node| node.faults().next().is_some());
+            || obstacles.contains(&Obstacle::Impaired);
         self.impaired += usize::from(is_impaired);
 
         match node {
             Some(node) => {
                 self.joined += 1;
                 self.ready += usize::from(node.ready);
+                // EC2's listing can show a fault that has not reached the Node, as when health is off.
+                match obstacles.into_iter().chain(is_impaired.then_some(Obstacle::Impaired)).min() {
+                    Some(obstacle) => *self.unavailable.entry(obstacle.to_string()).or_default() += 1,
+                    None => self.available += 1,
+                }
             }
             None if inventory.is_of_another_cluster(instance) => self.in_other_clusters += 1,
             None if instance.is_running() => {
@@ -240,6 +251,7 @@ mod tests {
             ultraservers: &BTreeMap::new(),
             impaired: &BTreeSet::new(),
             cluster: Some(&"ours".into()),
+            availability: &Availability::new(nodes, &Default::default(), &Default::default()),
         });
         let line = |holding: &Holding| {
             format!("{} {} {:?}", holding.reservation_id.as_ref().unwrap(), holding.joined, holding.unjoined(NOW))

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::Serialize;
 
 use super::{
+    availability::{Availability, Obstacle},
     member::Member,
     tree::Fleet,
-    usage::{self, Usages},
+    usage::Usages,
 };
 use crate::model::{devices::Devices, ids::NodeName, node::Node, pod::Pod};
 
@@ -39,26 +40,27 @@ pub struct Host {
     pub pods: u32,
     /// The accelerators that the job has there, or else its pods.
     pub slots: u32,
+    /// What says that its hardware is faulty, if anything does.
+    pub fault: Option<Obstacle>,
 }
 
 impl Job {
-    pub fn new(pods: &[Pod], fleet: &Fleet, nodes: &[Node]) -> Self {
-        let mut usages = Usages::new();
-        for pod in pods {
-            usage::add_pod(&mut usages, pod);
-        }
+    /// The `usages` are those of the job's own `pods`.
+    pub fn new(pods: &[Pod], usages: &Usages, fleet: &Fleet, nodes: &[Node], availability: &Availability<'_>) -> Self {
         let placed: Vec<&Member> = fleet.members().filter(|member| usages.contains_key(&member.name)).collect();
         let order: BTreeMap<&NodeName, usize> =
             placed.iter().enumerate().map(|(rank, member)| (&member.name, rank)).collect();
 
-        let devices: BTreeMap<&NodeName, Devices> = nodes.iter().map(|node| (&node.name, node.devices)).collect();
+        let nodes: BTreeMap<&NodeName, &Node> = nodes.iter().map(|node| (&node.name, node)).collect();
         let mut hosts = Vec::new();
-        for (name, usage) in &usages {
-            let accelerators = devices.get(name).copied().unwrap_or_default().taken_by(usage.requested);
+        for (name, usage) in usages {
+            let node = nodes.get(name);
+            let accelerators = usage.taken(node.map_or(&Devices::default(), |node| &node.devices));
             hosts.push(Host {
                 name: name.clone(),
                 pods: usage.workloads,
                 slots: if accelerators > 0 { accelerators } else { usage.workloads.max(1) },
+                fault: node.and_then(|node| availability.obstacles(node).into_iter().find(Obstacle::is_a_fault)),
             });
         }
         hosts.sort_by_key(|host| (order.get(&host.name).copied().unwrap_or(usize::MAX), host.name.clone()));

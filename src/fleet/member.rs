@@ -3,19 +3,22 @@
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::availability::{self, Needs, Norm, Obstacle, Toleration};
-use crate::{
-    fleet::usage::Usage,
-    model::{health::Check, ids::NodeName, label::Label, node::Node},
+use super::{
+    availability::{Availability, Obstacle},
+    taints::Toleration,
+    ultra_server::UltraServer,
 };
+use crate::model::{capacity::CapacityType, health::Check, ids::NodeName, label::Label, node::Node};
 
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Member {
     pub name: NodeName,
     pub instance_type: String,
-    /// Its ID, if that is known.
+    /// The zone's ID if that is known, and else its name.
     pub zone: String,
+    /// It is `None` unless the fleet has several.
+    pub vpc: Option<String>,
     pub layers: Vec<String>,
     pub ultra_server: Option<UltraServer>,
     pub state: Occupancy,
@@ -26,8 +29,15 @@ pub struct Member {
     pub available_until: Option<Timestamp>,
     /// What a job is taken to tolerate here.
     pub tolerations: Vec<Toleration>,
+    pub reservation_id: Option<String>,
     #[serde(skip)]
     pub has_zone_id: bool,
+    /// What a scheduler can select its UltraServer by. It differs from `ultra_server` while the clique label is late.
+    #[serde(skip)]
+    pub own_server_label: Option<UltraServer>,
+    /// Whether EC2 may take it away at short notice, which no date can tell of.
+    #[serde(skip)]
+    pub is_interruptible: bool,
     /// Whether it is not free, but a scheduler may put a job there all the same.
     #[serde(skip)]
     pub misleads_scheduler: bool,
@@ -43,31 +53,14 @@ pub enum Occupancy {
     Unavailable,
 }
 
-/// An UltraServer, and the label that names it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
-pub struct UltraServer {
-    pub name: String,
-    pub label: String,
-}
-
-impl UltraServer {
-    /// NVIDIA's clique comes first: it is what the GPUs themselves say, and one Capacity Block can hold several.
-    pub fn of(node: &Node) -> Option<Self> {
-        // GPUs with no links beyond their own instance report a clique of zeros.
-        let is_real = |name: &&str| !name.is_empty() && !name.starts_with("00000000-0000-0000-0000-000000000000");
-        let named_by =
-            |label: Label| Some(Self { name: node.label(label).filter(is_real)?.into(), label: label.to_string() });
-        [Label::GpuClique, Label::UltraServer, Label::CapacityBlock].into_iter().find_map(named_by)
-    }
-}
-
 impl Member {
-    pub fn new(node: &Node, usage: Usage, norm: &Norm, needs: &Needs) -> Self {
-        let devices = availability::devices(node, usage);
-        let taken = devices.taken_by(usage.requested);
-        let left = devices.count().saturating_sub(taken);
-        let obstacle = norm.obstacle(node, devices, needs);
-        let is_used = if devices.count() > 0 { taken > 0 } else { usage.workloads > 0 };
+    pub fn new(node: &Node, ultra_server: Option<UltraServer>, availability: &Availability<'_>) -> Self {
+        let usage = availability.usage(node);
+        let accelerators = usage.offer(node).count();
+        let taken = usage.taken(&node.devices);
+        let left = accelerators.saturating_sub(taken);
+        let obstacle = availability.obstacles(node).into_iter().next();
+        let is_used = if accelerators > 0 { taken > 0 } else { usage.workloads > 0 };
         let state = match (&obstacle, is_used, left) {
             (Some(_), _, _) => Occupancy::Unavailable,
             (None, false, _) => Occupancy::Free,
@@ -75,27 +68,44 @@ impl Member {
             (None, true, 0) => Occupancy::Busy,
         };
         let misleads_scheduler = match obstacle {
-            Some(Obstacle::Cordoned | Obstacle::Tainted(_) | Obstacle::EndsTooSoon) => false,
+            Some(Obstacle::Cordoned | Obstacle::Tainted(_)) => false,
+            // For a job of known length, the affinity itself asks for a date that is late enough.
+            Some(Obstacle::EndsTooSoon | Obstacle::EndUnknown) => availability.needs.length.is_none(),
             Some(_) => true,
             // A scheduler counts each name of a device apart, so only plain GPUs show it that a Node is taken.
-            None => is_used && (devices.gpus == 0 || usage.requested.gpus == 0),
+            None => is_used && !(node.devices.has_whole_gpus() && usage.requested.has_whole_gpus()),
         };
+        let interruptible = [CapacityType::Spot, CapacityType::Interruptible].map(|kind| Some(<&str>::from(kind)));
         Self {
             name: node.name.clone(),
             instance_type: node.label(Label::InstanceType).unwrap_or_default().into(),
             zone: node.zone().into(),
+            vpc: node.label(Label::Vpc).map(Into::into),
             layers: node.layers().map(Into::into).collect(),
-            ultra_server: UltraServer::of(node),
+            ultra_server,
             state,
-            accelerators: devices.count(),
+            accelerators,
             free_accelerators: if obstacle.is_some() { 0 } else { left },
             unavailable_because: obstacle,
             faults: node.faults().collect(),
             available_until: node.available_until(),
-            tolerations: norm.tolerations(node, needs),
+            tolerations: availability.tolerations(node),
+            reservation_id: node.label(Label::Reservation).map(Into::into),
+            own_server_label: UltraServer::on_labels_of(node),
+            is_interruptible: interruptible.contains(&node.label(Label::CapacityType)),
             has_zone_id: node.label(Label::ZoneId).is_some(),
             misleads_scheduler,
         }
+    }
+
+    /// The label that says which zone it is in.
+    pub fn zone_label(&self) -> Label {
+        if self.has_zone_id { Label::ZoneId } else { Label::Zone }
+    }
+
+    /// Whether it is in one of its block's several UltraServers, and has yet to say in which.
+    pub fn awaits_its_clique(&self) -> bool {
+        self.ultra_server.is_none() && self.own_server_label.is_some()
     }
 
     pub fn is_free(&self) -> bool {

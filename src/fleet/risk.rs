@@ -1,11 +1,18 @@
 //! Which workloads run on Nodes that are sick or end soon. These types are also the shape of `at-risk -o json`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::diagnosis::names;
+use super::{
+    availability::{Availability, Needs, Obstacle},
+    diagnosis::names,
+    usage::Usages,
+};
 use crate::model::{
     ids::{InstanceId, NodeName},
     node::Node,
@@ -19,12 +26,15 @@ use crate::model::{
 pub struct NodeAtRisk {
     pub name: NodeName,
     pub instance_id: Option<InstanceId>,
-    /// The types of its fault conditions, and then `MaintenancePlanned` or `CapacityBlockEnding`.
+    /// The types of the conditions that report its faults, and then `DeviceTainted`, `MaintenancePlanned` or
+    /// `CapacityBlockEnding`.
     pub causes: Vec<String>,
-    /// True if one of its fault conditions is `True`. A fault that is `Unknown` is no ground for replacing a Node.
+    /// True if EC2 or EKS's agent reports a fault now. A fault that is `Unknown` is no ground for replacing a Node.
     pub impaired: bool,
     /// Its date, even if that is after the deadline.
     pub available_until: Option<Timestamp>,
+    #[serde(skip)]
+    pub has_an_unchecked_fault: bool,
     /// When its trouble begins: its date, or the earliest time there is if it has a fault.
     #[serde(skip)]
     troubled_from: Timestamp,
@@ -50,10 +60,19 @@ pub struct Risks {
 }
 
 impl NodeAtRisk {
-    /// It is `None` for a Node that is well, and lasts beyond the `deadline`.
-    pub fn of(node: &Node, deadline: Timestamp) -> Option<Self> {
-        let mut causes = node.uncleared_fault_types();
-        let end = node.available_until().filter(|&date| date <= deadline);
+    /// It is `None` for a Node that is well, and lasts beyond the end of the job that `availability` judges for.
+    fn of(node: &Node, availability: &Availability<'_>) -> Option<Self> {
+        let (obstacles, deadline) = (availability.obstacles(node), availability.needs.end());
+        let mut causes = Vec::new();
+        for obstacle in &obstacles {
+            match obstacle {
+                Obstacle::Impaired | Obstacle::FaultUnchecked => causes.extend(node.uncleared_fault_types()),
+                Obstacle::AgentFault(condition) => causes.push((*condition).into()),
+                Obstacle::TaintedDevice => causes.push("DeviceTainted".into()),
+                _ => {}
+            }
+        }
+        let end = node.available_until().filter(|_| obstacles.contains(&Obstacle::EndsTooSoon));
         let troubled_from = if causes.is_empty() { end? } else { Timestamp::MIN };
         if end.is_some() {
             let block_ends = node.dates.termination.is_some_and(|start| start <= deadline);
@@ -65,15 +84,11 @@ impl NodeAtRisk {
             name: node.name.clone(),
             instance_id: names::instance_of(node).cloned(),
             causes,
-            impaired: node.faults().next().is_some(),
+            impaired: obstacles.iter().any(|obstacle| matches!(obstacle, Obstacle::Impaired | Obstacle::AgentFault(_))),
+            has_an_unchecked_fault: obstacles.contains(&Obstacle::FaultUnchecked),
             available_until: node.available_until(),
             troubled_from,
         })
-    }
-
-    /// Whether it has had a fault, and nobody can tell for now whether it still has.
-    pub fn has_only_unchecked_faults(&self) -> bool {
-        self.troubled_from == Timestamp::MIN && !self.impaired
     }
 }
 
@@ -85,8 +100,11 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn new(nodes: &[Node], deadline: Timestamp) -> Self {
-        let at_risk = nodes.iter().filter_map(|node| NodeAtRisk::of(node, deadline));
+    /// The `usages` need only have what DRA offers.
+    pub fn new(nodes: &[Node], usages: &Usages, now: Timestamp, within: Duration) -> Self {
+        let needs = Needs { length: Some(within), ..Needs::starting(now) };
+        let availability = Availability::new(nodes, usages, &needs);
+        let at_risk = nodes.iter().filter_map(|node| NodeAtRisk::of(node, &availability));
         Self { nodes: at_risk.map(|node| (node.name.clone(), node)).collect(), placements: BTreeMap::new() }
     }
 
@@ -120,8 +138,6 @@ impl Survey {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use serde_json::json;
 
     use super::*;
@@ -144,11 +160,19 @@ mod tests {
         node
     }
 
+    fn survey_of(nodes: &[Node]) -> Survey {
+        Survey::new(nodes, &Usages::new(), hour(0), Duration::from_hours(24))
+    }
+
     #[test]
     fn only_what_comes_before_the_deadline_is_a_cause() {
         for (node, expected) in [
             (node("n", "False", None, Some(25)), None),
             (node("n", "True", Some(25), None), Some(("EC2SystemImpaired", true))),
+            (
+                Node { agent_fault: Some("NetworkingReady"), ..node("n", "False", None, None) },
+                Some(("NetworkingReady", true)),
+            ),
             (node("n", "Unknown", None, None), Some(("EC2SystemImpaired", false))),
             (node("n", "False", Some(24), Some(25)), Some(("MaintenancePlanned", false))),
             (node("n", "False", Some(25), Some(0)), Some(("CapacityBlockEnding", false))),
@@ -157,7 +181,7 @@ mod tests {
                 Some(("EC2SystemImpaired MaintenancePlanned CapacityBlockEnding", true)),
             ),
         ] {
-            let found = NodeAtRisk::of(&node, hour(24)).map(|node| (node.causes.join(" "), node.impaired));
+            let found = survey_of(&[node]).finish().idle_nodes.pop().map(|node| (node.causes.join(" "), node.impaired));
             assert_eq!(found, expected.map(|(causes, impaired)| (causes.to_owned(), impaired)));
         }
     }
@@ -170,7 +194,7 @@ mod tests {
             node("sick", "True", None, None),
             node("well", "False", None, None),
         ];
-        let mut survey = Survey::new(&nodes, hour(24));
+        let mut survey = survey_of(&nodes);
         for (node, kind, name) in [
             ("ending", "Job", "eval"),
             ("ending", "Job", "llm"),

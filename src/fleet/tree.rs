@@ -1,15 +1,11 @@
 //! The fleet as a tree, from zones down to switches. These types are also the shape of `-o json`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::{
-    availability::{self, Needs, Norm},
-    member::Member,
-    usage::Usages,
-};
+use super::{availability::Availability, member::Member, ultra_server::UltraServers};
 use crate::{
     model::{allowlist::Allowlist, ids::NodeName, label::Label, node::Node, problem::ConditionType, scope::Ignored},
     text::printable,
@@ -127,21 +123,18 @@ impl Switch {
 }
 
 impl Fleet {
-    pub fn new(nodes: &[Node], usages: &Usages, allowlist: &Allowlist, needs: &Needs) -> Self {
-        let norms = availability::norms(nodes, usages);
-        let no_norm = Norm::default();
-        let member = |node: &&Node| {
-            let norm = norms.get(node.label(Label::InstanceType).unwrap_or_default()).unwrap_or(&no_norm);
-            Member::new(node, usages.get(&node.name).copied().unwrap_or_default(), norm, needs)
-        };
+    pub fn new(nodes: &[Node], availability: &Availability<'_>, allowlist: &Allowlist) -> Self {
+        let servers = UltraServers::new(nodes);
         let (placed, unplaced): (Vec<_>, Vec<_>) = nodes.iter().partition(|node| node.has_layers());
+        let mut members: Vec<Member> =
+            placed.iter().map(|node| Member::new(node, servers.of(node), availability)).collect();
+        // A label that is left from a time with several sites must not set its Nodes apart from newer ones.
+        if members.iter().filter_map(|member| member.vpc.as_ref()).collect::<BTreeSet<_>>().len() < 2 {
+            members.iter_mut().for_each(|member| member.vpc = None);
+        }
         let mut lacking: Vec<_> = unplaced.iter().filter_map(|node| Lacking::new(node, allowlist)).collect();
         lacking.sort_by(|a, b| a.name.cmp(&b.name));
-        Self {
-            other_nodes: unplaced.len() - lacking.len(),
-            nodes_without_layers: lacking,
-            ..Self::of(placed.iter().map(member).collect())
-        }
+        Self { other_nodes: unplaced.len() - lacking.len(), nodes_without_layers: lacking, ..Self::of(members) }
     }
 
     pub fn of(members: Vec<Member>) -> Self {

@@ -1,21 +1,21 @@
-//! What pods and DRA claims have taken on each Node, and what DRA offers there.
+//! What each Node offers and what is taken there. This is the one place that adds up device plugins and DRA.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use serde::Deserialize;
-
-use crate::model::{devices::Devices, ids::NodeName, pod::Pod};
-
-/// The DRA drivers whose devices are accelerators, and not network cards or channels.
-const ACCELERATOR_DRIVERS: [&str; 3] = ["gpu.nvidia.com", "gpu.amd.com", "neuron.aws.com"];
+use crate::model::{devices::Devices, ids::NodeName, node::Node, pod::Pod};
 
 /// All that a Node's own object does not say about it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
+    /// What its pods ask for by resource names.
     pub requested: Devices,
     /// Pods other than those of DaemonSets and static pods, which are on every Node.
     pub workloads: u32,
-    pub offered_by_dra: u32,
+    pub offered_by_dra: Devices,
+    /// How many of its accelerators DRA's claims hold, whole or in part.
+    pub claimed_by_dra: u32,
+    /// Whether one of its DRA devices has a taint that keeps pods off.
+    pub has_a_tainted_device: bool,
 }
 
 pub type Usages = BTreeMap<NodeName, Usage>;
@@ -24,88 +24,24 @@ pub type Usages = BTreeMap<NodeName, Usage>;
 pub fn add_pod(usages: &mut Usages, pod: &Pod) {
     let Some(node) = pod.node() else { return };
     let usage = usages.entry(node.clone()).or_default();
-    usage.requested = usage.requested.plus(pod.requests());
+    usage.requested = usage.requested.plus(&pod.requests());
     usage.workloads += u32::from(!pod.is_per_node());
 }
 
-/// Some of the devices of one pool.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct ResourceSlice {
-    spec: SliceSpec,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct SliceSpec {
-    driver: String,
-    node_name: Option<NodeName>,
-    pool: Pool,
-    devices: Vec<serde::de::IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Pool {
-    name: String,
-    generation: i64,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct ResourceClaim {
-    status: ClaimStatus,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ClaimStatus {
-    allocation: Allocation,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Allocation {
-    devices: AllocatedDevices,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct AllocatedDevices {
-    results: Vec<AllocatedDevice>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct AllocatedDevice {
-    driver: String,
-    pool: String,
-    device: String,
-    /// A monitor's claim, which leaves the device to others.
-    admin_access: bool,
-}
-
-/// Adds the accelerators that the slices offer, and those of them that the claims hold.
-pub fn add_dra(usages: &mut Usages, slices: &[ResourceSlice], claims: &[ResourceClaim]) {
-    let mut pools: BTreeMap<(&str, &str), Vec<&SliceSpec>> = BTreeMap::new();
-    for ResourceSlice { spec } in slices.iter().filter(|slice| ACCELERATOR_DRIVERS.contains(&&*slice.spec.driver)) {
-        pools.entry((&spec.driver, &spec.pool.name)).or_default().push(spec);
-    }
-    let mut claimed: BTreeMap<(&str, &str), BTreeSet<&str>> = BTreeMap::new();
-    for held in
-        claims.iter().flat_map(|claim| &claim.status.allocation.devices.results).filter(|held| !held.admin_access)
-    {
-        claimed.entry((&held.driver, &held.pool)).or_default().insert(&held.device);
+impl Usage {
+    /// The Node's accelerators. A device plugin's offer stands for the Node, since DRA may offer the same hardware again.
+    pub fn offer(&self, node: &Node) -> Devices {
+        if node.devices.count() > 0 { node.devices.accelerators() } else { self.offered_by_dra.accelerators() }
     }
 
-    let count = |number: usize| u32::try_from(number).unwrap_or(u32::MAX);
-    for (pool, mut slices) in pools {
-        // A pool that is being replaced has slices of two generations.
-        let newest = slices.iter().map(|slice| slice.pool.generation).max();
-        slices.retain(|slice| Some(slice.pool.generation) == newest);
-        let Some(node) = slices.iter().find_map(|slice| slice.node_name.clone()) else { continue };
-        let usage = usages.entry(node).or_default();
-        usage.offered_by_dra += count(slices.iter().map(|slice| slice.devices.len()).sum());
-        usage.requested.dra_devices += count(claimed.get(&pool).map_or(0, BTreeSet::len));
+    /// How many accelerators are taken on a Node whose device plugins offer this. Where they offer none, DRA serves
+    /// a request by making a claim for it, so the two are the same GPUs.
+    pub fn taken(&self, by_plugins: &Devices) -> u32 {
+        let requested = by_plugins.taken_by(&self.requested);
+        if by_plugins.count() > 0 {
+            requested.saturating_add(self.claimed_by_dra)
+        } else {
+            requested.max(self.claimed_by_dra)
+        }
     }
 }

@@ -1,75 +1,127 @@
-//! Accelerators, as a Node offers them or as a pod asks for them.
+//! Accelerators and EFA devices, as a Node offers them or as a pod asks for them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-/// Kubernetes has several names for the same hardware, and counts each apart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
+use super::shared_text::share;
+
+/// How many devices there are under each resource name. Kubernetes has several names for the same hardware, and
+/// counts each apart. The names are sorted, and those of other resources are left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
-pub struct Devices {
-    /// Of any maker, from a device plugin.
-    pub gpus: u32,
-    pub neuron_devices: u32,
-    /// The same silicon again, in smaller units.
-    pub neuron_cores: u32,
-    pub mig_slices: u32,
-    /// Those offered or claimed through Dynamic Resource Allocation.
-    pub dra_devices: u32,
+pub struct Devices(Box<[(Arc<str>, u32)]>);
+
+/// What a resource name stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    WholeGpu,
+    /// A MIG slice, or a turn on a GPU that is time-sliced.
+    PartOfAGpu,
+    NeuronDevice,
+    /// The silicon of the Neuron devices again, in smaller units.
+    NeuronCore,
+    Efa,
+}
+
+impl Kind {
+    fn of(name: &str) -> Option<Self> {
+        Some(match name {
+            "nvidia.com/gpu" | "amd.com/gpu" | "habana.ai/gaudi" | Devices::WHOLE_BY_DRA => Self::WholeGpu,
+            "nvidia.com/gpu.shared" | Devices::CUT_BY_DRA => Self::PartOfAGpu,
+            _ if name.starts_with("nvidia.com/mig-") => Self::PartOfAGpu,
+            "aws.amazon.com/neuron" => Self::NeuronDevice,
+            "aws.amazon.com/neuroncore" => Self::NeuronCore,
+            "vpc.amazonaws.com/efa" => Self::Efa,
+            _ => return None,
+        })
+    }
 }
 
 impl From<BTreeMap<String, String>> for Devices {
     fn from(resources: BTreeMap<String, String>) -> Self {
-        let mut devices = Self::default();
-        for (name, text) in resources {
-            let count = match name.as_str() {
-                "nvidia.com/gpu" | "nvidia.com/gpu.shared" | "amd.com/gpu" | "habana.ai/gaudi" => &mut devices.gpus,
-                "aws.amazon.com/neuron" => &mut devices.neuron_devices,
-                "aws.amazon.com/neuroncore" => &mut devices.neuron_cores,
-                name if name.starts_with("nvidia.com/mig-") => &mut devices.mig_slices,
-                _ => continue,
-            };
-            *count = count.saturating_add(quantity(&text).unwrap_or(0));
-        }
-        devices
+        let ours = resources.into_iter().filter(|(name, _)| Kind::of(name).is_some());
+        Self::new(ours.map(|(name, text)| (share(&name), quantity(&text).unwrap_or(0))).collect())
     }
 }
 
 impl Devices {
+    /// Our own names for what DRA offers: accelerators that can be had whole, and those that can be had only in cuts.
+    const WHOLE_BY_DRA: &str = "(DRA)";
+    const CUT_BY_DRA: &str = "(DRA, in cuts)";
+
+    fn new(counts: BTreeMap<Arc<str>, u32>) -> Self {
+        Self(counts.into_iter().collect())
+    }
+
+    pub fn by_dra(whole: u32, only_in_cuts: u32) -> Self {
+        Self::new([(share(Self::WHOLE_BY_DRA), whole), (share(Self::CUT_BY_DRA), only_in_cuts)].into())
+    }
+
+    fn total(&self, kind: Kind) -> u32 {
+        let of_kind = self.0.iter().filter(|(name, _)| Kind::of(name) == Some(kind));
+        of_kind.map(|&(_, count)| count).fold(0, u32::saturating_add)
+    }
+
+    /// Only the accelerators of which there are any.
+    pub fn accelerators(&self) -> Self {
+        Self(self.0.iter().filter(|(name, count)| *count > 0 && Kind::of(name) != Some(Kind::Efa)).cloned().collect())
+    }
+
     /// How many accelerators that is, with no silicon counted twice.
-    pub fn count(self) -> u32 {
-        self.taken_by(Self { neuron_cores: if self.neuron_devices > 0 { 0 } else { self.neuron_cores }, ..self })
+    pub fn count(&self) -> u32 {
+        let neurons = Some(self.total(Kind::NeuronDevice)).filter(|&devices| devices > 0);
+        self.gpus().saturating_add(neurons.unwrap_or_else(|| self.total(Kind::NeuronCore)))
     }
 
-    /// How many of these accelerators `requests` take. One core takes its whole device.
-    pub fn taken_by(self, requests: Self) -> u32 {
-        let cores_per_device = self.neuron_cores.checked_div(self.neuron_devices).unwrap_or(1).max(1);
-        let parts = [
-            requests.gpus,
-            requests.neuron_devices,
-            requests.neuron_cores.div_ceil(cores_per_device),
-            requests.mig_slices,
-            requests.dra_devices,
-        ];
-        parts.into_iter().fold(0, u32::saturating_add)
+    fn gpus(&self) -> u32 {
+        self.total(Kind::WholeGpu).saturating_add(self.total(Kind::PartOfAGpu))
     }
 
-    /// Combines the counts of each kind.
-    pub fn zip_with(self, other: Self, combine: impl Fn(u32, u32) -> u32) -> Self {
-        Self {
-            gpus: combine(self.gpus, other.gpus),
-            neuron_devices: combine(self.neuron_devices, other.neuron_devices),
-            neuron_cores: combine(self.neuron_cores, other.neuron_cores),
-            mig_slices: combine(self.mig_slices, other.mig_slices),
-            dra_devices: combine(self.dra_devices, other.dra_devices),
+    pub fn has_whole_gpus(&self) -> bool {
+        self.total(Kind::WholeGpu) > 0
+    }
+
+    /// It is `None` if EFA is not even named, as on a Node without its device plugin.
+    pub fn efa(&self) -> Option<u32> {
+        self.0.iter().find(|(name, _)| Kind::of(name) == Some(Kind::Efa)).map(|&(_, count)| count)
+    }
+
+    /// How many of these accelerators the `requests` take. One core takes its whole device.
+    pub fn taken_by(&self, requests: &Self) -> u32 {
+        let cores_per_device = self.total(Kind::NeuronCore).checked_div(self.total(Kind::NeuronDevice));
+        let by_cores = requests.total(Kind::NeuronCore).div_ceil(cores_per_device.unwrap_or(1).max(1));
+        requests.gpus().saturating_add(requests.total(Kind::NeuronDevice)).saturating_add(by_cores)
+    }
+
+    /// Combines the counts under each name.
+    pub fn zip_with(&self, other: &Self, combine: impl Fn(u32, u32) -> u32) -> Self {
+        let mut counts: BTreeMap<Arc<str>, u32> = self.0.iter().cloned().collect();
+        for (name, count) in &other.0 {
+            counts.entry(name.clone()).and_modify(|own| *own = combine(*own, *count)).or_insert(*count);
         }
+        Self::new(counts)
     }
 
-    pub fn plus(self, other: Self) -> Self {
+    pub fn plus(&self, other: &Self) -> Self {
         self.zip_with(other, u32::saturating_add)
     }
 
-    /// Whether there are at least as many of each kind.
-    pub fn covers(self, other: Self) -> bool {
-        self.zip_with(other, u32::max) == self
+    pub fn has_the_names_of(&self, other: &Self) -> bool {
+        self.0.iter().map(|(name, _)| name).eq(other.0.iter().map(|(name, _)| name))
+    }
+
+    /// Whether there are at least as many under each name.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.zip_with(other, u32::max) == *self
+    }
+
+    /// Whether these look like the accelerators of `plain`, but cut up or shared. Instances of one type have the same
+    /// hardware, so twice as many can only be turns on the same GPUs.
+    pub fn is_divided_from(&self, plain: &Self) -> bool {
+        if self.has_the_names_of(plain) {
+            plain.count() > 0 && self.count() / plain.count() >= 2
+        } else {
+            self.total(Kind::PartOfAGpu) > 0 && plain.total(Kind::PartOfAGpu) == 0
+        }
     }
 }
 
@@ -102,7 +154,14 @@ mod tests {
     #[test]
     fn neuron_cores_take_their_devices_and_are_not_counted_beside_them() {
         let node = devices(&[("aws.amazon.com/neuron", "16"), ("aws.amazon.com/neuroncore", "64"), ("cpu", "192")]);
-        assert_eq!((node.count(), node.taken_by(devices(&[("aws.amazon.com/neuroncore", "5")]))), (16, 2));
+        assert_eq!((node.count(), node.taken_by(&devices(&[("aws.amazon.com/neuroncore", "5")]))), (16, 2));
         assert_eq!(devices(&[("aws.amazon.com/neuroncore", "2")]).count(), 2);
+    }
+
+    #[test]
+    fn efa_devices_are_no_accelerators() {
+        let node = devices(&[("nvidia.com/gpu", "8"), ("nvidia.com/gpu.shared", "0"), ("vpc.amazonaws.com/efa", "32")]);
+        assert_eq!((node.count(), node.taken_by(&node), node.efa()), (8, 8, Some(32)));
+        assert_eq!(node.accelerators(), devices(&[("nvidia.com/gpu", "8")]));
     }
 }

@@ -15,6 +15,7 @@ pub enum Label {
     Layer(u8),
     CapacityBlock,
     PlacementGroup,
+    Vpc,
     /// NVIDIA's and HyperPod's names for an UltraServer, which we only read.
     GpuClique,
     UltraServer,
@@ -41,6 +42,7 @@ impl Label {
             Self::Layer(number) => return format!("{LAYER_PREFIX}{number}").into(),
             Self::CapacityBlock => "topology.k8s.aws/capacity-block-id",
             Self::PlacementGroup => "topology.k8s.aws/placement-group",
+            Self::Vpc => "aws-ccm.k8s.aws/vpc-id",
             Self::GpuClique => "nvidia.com/gpu.clique",
             Self::UltraServer => "topology.k8s.aws/ultraserver-id",
             Self::AvailableUntil => "aws-ccm.k8s.aws/available-until",
@@ -55,7 +57,7 @@ impl Label {
         let layer = key.strip_prefix(LAYER_PREFIX).and_then(|number| number.parse().ok()).filter(|&number| number > 0);
         [InstanceType, BetaInstanceType, Zone, BetaZone, Region, BetaRegion]
             .into_iter()
-            .chain([ZoneId, CapacityBlock, PlacementGroup, GpuClique, UltraServer])
+            .chain([ZoneId, CapacityBlock, PlacementGroup, Vpc, GpuClique, UltraServer])
             .chain([AvailableUntil, CapacityType, Reservation, TagMarker])
             .chain(layer.map(Layer))
             .find(|label| label.key() == key)

@@ -76,7 +76,9 @@ pub struct Node {
     pub dates: Dates,
     pub addresses: Vec<Address>,
     pub conditions: Vec<Condition>,
-    /// The allocatable ones.
+    /// The type of a condition by which EKS's node monitoring agent reports a fault of its accelerators or its network.
+    pub agent_fault: Option<&'static str>,
+    /// The allocatable devices.
     pub devices: Devices,
     pub slinky_spec: Option<Box<str>>,
     pub history: History,

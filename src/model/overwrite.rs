@@ -53,7 +53,7 @@ impl Part {
         use Label::*;
         match label {
             InstanceType | BetaInstanceType | Zone | BetaZone | Region | BetaRegion => Some(Self::Identity),
-            Layer(_) | CapacityBlock | PlacementGroup => Some(Self::Topology),
+            Layer(_) | CapacityBlock | PlacementGroup | Vpc => Some(Self::Topology),
             AvailableUntil | CapacityType | Reservation => Some(Self::Health),
             TagMarker => Some(Self::Tags),
             // We only read these labels, or set them where they are absent.

@@ -56,6 +56,7 @@ struct Spec {
     node_name: Option<NodeName>,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
+    resource_claims: Vec<serde::de::IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -98,6 +99,14 @@ impl Pod {
 
     pub fn namespace(&self) -> &str {
         &self.metadata.namespace
+    }
+
+    pub fn uid(&self) -> &Uid {
+        &self.metadata.uid
+    }
+
+    pub fn has_claims(&self) -> bool {
+        !self.spec.resource_claims.is_empty()
     }
 
     pub fn resource_version(&self) -> &str {
@@ -158,15 +167,15 @@ impl Pod {
         let mut sidecars = Devices::default();
         let mut peak = Devices::default();
         for container in &self.spec.init_containers {
-            let with_this = sidecars.plus(container.resources.requests);
-            peak = peak.zip_with(with_this, u32::max);
+            let with_this = sidecars.plus(&container.resources.requests);
+            peak = peak.zip_with(&with_this, u32::max);
             if container.restart_policy.as_deref() == Some("Always") {
                 sidecars = with_this;
             }
         }
         let running =
-            self.spec.containers.iter().map(|container| container.resources.requests).fold(sidecars, Devices::plus);
-        running.zip_with(peak, u32::max)
+            self.spec.containers.iter().fold(sidecars, |sum, container| sum.plus(&container.resources.requests));
+        running.zip_with(&peak, u32::max)
     }
 }
 

@@ -18,6 +18,9 @@ use super::{
 };
 use crate::model::{capacity::Dates, devices::Devices, problem, scope::region_of};
 
+/// The conditions of EKS's node monitoring agent that bear on a GPU job. Each is `False` for a fault.
+const AGENT_CONDITIONS: [&str; 2] = ["AcceleratedHardwareReady", "NetworkingReady"];
+
 /// The parts of the JSON that [`Node`] is made from.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -106,6 +109,9 @@ impl WireNode {
         // Writers reorder the conditions, and that is no change.
         let mut conditions: Vec<Condition> = status.conditions.iter().filter_map(WireCondition::ours).collect();
         conditions.sort_by_key(|condition| condition.kind);
+        let is_false =
+            |kind: &&str| status.conditions.iter().any(|found| found.r#type == *kind && found.status == "False");
+        let agent_fault = AGENT_CONDITIONS.into_iter().find(is_false);
         let taint_changed = spec.taints.iter().any(|taint| taint.key == UNINITIALIZED).then_some(now);
         spec.taints.shrink_to_fit();
         status.addresses.shrink_to_fit();
@@ -141,6 +147,7 @@ impl WireNode {
             },
             addresses: status.addresses,
             conditions,
+            agent_fault,
             devices: status.allocatable,
             slinky_spec: metadata.annotations.slinky_spec,
             history: History {

@@ -239,6 +239,8 @@ pub const DOCTOR_LOOKUP_TIME: Duration = Duration::from_mins(2);
 pub const REDRAW_PERIOD: Duration = Duration::from_secs(1);
 /// How often it lists all pods, which is heavy in a large cluster.
 pub const WATCHED_PODS_PERIOD: Duration = Duration::from_secs(30);
+/// How long a job is taken to run if the user has not said. A Node that ends sooner is no place to start one.
+pub const SHORTEST_JOB: Duration = Duration::from_hours(1);
 /// From when on `explain` counts the end of a Capacity Block as something to act on.
 pub const BLOCK_END_NOTICE: Duration = Duration::from_hours(72);
 

@@ -1,9 +1,12 @@
 //! `topology` on fleets as GPU clusters really have them.
 
+use std::collections::BTreeSet;
+
 use crate::{prelude::*, sandbox::control_plane::ControlPlane};
 
 const GB200: &str = "p6e-gb200.36xlarge";
 const PODS: &str = "/api/v1/namespaces/default/pods";
+const BLOCK: &str = "topology.k8s.aws/capacity-block-id";
 const CLIQUE: &str = "nvidia.com/gpu.clique";
 
 /// A Node in service, on the switch `nn-SWITCH`.
@@ -91,7 +94,8 @@ fn every_pod_of_a_job_pasted_from_a_fit_is_bound_inside_one_ultraserver() {
         &notes,
         &[
             "Left out 9 Nodes",
-            "2 short of accelerators",
+            "1 short of accelerators",
+            "1 offering its accelerators in an unusual form",
             "1 without accelerators",
             "1 tainted karpenter.sh/disrupted",
             "1 tainted someone-else",
@@ -198,4 +202,107 @@ fn watching_follows_a_scale_up() {
     wait::until("the fit", || {
         watch.log().lines().any(|line| line.contains(&gpus[0].layers[2]) && line.contains("best fit"))
     });
+}
+
+#[test]
+fn the_pods_of_a_fit_with_segments_land_in_equal_segments_and_leave_the_spare_free() {
+    let sandbox = Sandbox::on(ControlPlane::start(true));
+    for (server, size) in [("a", 6), ("b", 6), ("c", 3)] {
+        for number in 0..size {
+            let node = placed(&sandbox, &format!("{server}{number}"), GB200, "x").labelled(BLOCK, server);
+            // The clique label of each UltraServer's first Node is late.
+            sandbox.register(if number == 0 { node } else { node.labelled(CLIQUE, server) });
+        }
+    }
+    let (pasted, notes) = topology(&sandbox, "--fit 8 --segment 4 --spares 1 -o affinity");
+    assert_has(&notes, &["The spares are a4."]);
+    for _ in 0..8 {
+        pod(&sandbox, serde_saphyr::from_str(&pasted).unwrap(), "llm", &json!({ "nvidia.com/gpu": "8" }));
+    }
+    let bound = wait::some("eight pods to be bound", || {
+        let pods = sandbox.api.list(&format!("{PODS}?labelSelector=job=llm"));
+        pods.iter().map(|pod| pod["spec"]["nodeName"].as_str().map(String::from)).collect::<Option<BTreeSet<_>>>()
+    });
+    assert_eq!(Vec::from_iter(bound), ["a0", "a1", "a2", "a3", "b0", "b1", "b2", "b3"]);
+
+    let refusal = |flags: &[&str]| last_words(sandbox.command().arg("topology").args(flags));
+    assert_has(&refusal(&["--fit=4", "--segment=4"]), &["in segments of 4", "at most 0"]);
+    assert_has(&refusal(&["--fit=6", "--segment=4"]), &["no multiple"]);
+}
+
+#[test]
+fn a_fit_keeps_to_one_zone_unless_it_may_spread_and_then_says_so() {
+    let sandbox = Sandbox::default();
+    sandbox.register(placed(&sandbox, "here", P5, "x"));
+    sandbox.register(placed(&sandbox, "there", P5, "y").labelled(ZONE_ID, "usw2-az2"));
+    assert_has(&last_words(sandbox.command().args(["topology", "--fit=2"])), &["one zone and VPC", "--spread"]);
+    let (hostfile, notes) = topology(&sandbox, "--fit 2 --spread -o hostfile");
+    assert_eq!(hostfile, "here slots=8\nthere slots=8\n");
+    assert_has(&notes, &["EFA"]);
+}
+
+#[test]
+fn a_jobs_hostfile_has_a_slot_for_each_claimed_gpu_and_names_its_impaired_hosts() {
+    let sandbox = Sandbox::default();
+    let node = offering(placed(&sandbox, "dra", P5, "x"), json!({}));
+    sandbox.register(node.with_condition("AcceleratedHardwareReady", "False", "NvidiaXID79Error"));
+    let spec = json!({ "nodeName": "dra", "resourceClaims": [{ "name": "gpus", "resourceClaimName": "gpus" }] });
+    pod(&sandbox, spec, "llm", &json!({}));
+    let metadata = sandbox.api.list(PODS).remove(0)["metadata"].take();
+
+    let claims = "/apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
+    let request = json!({ "name": "all", "exactly": { "deviceClassName": "gpu.nvidia.com", "count": 4 } });
+    let claim = json!({ "metadata": { "name": "gpus" }, "spec": { "devices": { "requests": [request] } } });
+    sandbox.api.must("POST", claims, &claim);
+    let held = |number| json!({ "request": "all", "driver": "gpu.nvidia.com", "pool": "dra", "device": format!("gpu-{number}") });
+    let status = json!({
+        "reservedFor": [{ "resource": "pods", "name": metadata["name"], "uid": metadata["uid"] }],
+        "allocation": { "devices": { "results": Vec::from_iter((0..4).map(held)) } },
+    });
+    sandbox.api.must("PATCH", &format!("{claims}/gpus/status"), &json!({ "status": status }));
+
+    let (hostfile, notes) = topology(&sandbox, "--pods job=llm -o hostfile");
+    assert_eq!(hostfile, "dra slots=4\n");
+    assert_has(&notes, &["impaired hosts: dra (failing AcceleratedHardwareReady)"]);
+    for command in [&["explain", "dra"][..], &["at-risk"], &["topology", "--nodes"]] {
+        assert_has(&stdout_of(sandbox.command().args(command)), &["AcceleratedHardwareReady"]);
+    }
+    assert_has(
+        &stdout_of(sandbox.command().args(["capacity", &sandbox.config("")])),
+        &["1 failing AcceleratedHardwareReady"],
+    );
+}
+
+#[test]
+fn applying_an_export_with_prune_removes_the_hypernode_of_a_switch_that_is_gone_and_no_other() {
+    let sandbox = Sandbox::default();
+    let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
+    let definition = json!({
+        "metadata": { "name": "hypernodes.topology.volcano.sh" },
+        "spec": {
+            "group": "topology.volcano.sh", "scope": "Cluster", "names": { "kind": "HyperNode", "plural": "hypernodes" },
+            "versions": [{ "name": "v1alpha1", "served": true, "storage": true, "schema": schema }],
+        },
+    });
+    sandbox.api.must("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &definition);
+    sandbox.plane.kubectl(&["wait", "--for=condition=Established", "crd/hypernodes.topology.volcano.sh"]);
+    let by_hand =
+        json!({ "apiVersion": "topology.volcano.sh/v1alpha1", "kind": "HyperNode", "metadata": { "name": "own" } });
+    sandbox.plane.kubectl(&["apply", "-f", &sandbox.plane.scratch.write("own.json", by_hand.to_string())]);
+    let apply = || {
+        let export = sandbox.plane.scratch.write("export.yaml", topology(&sandbox, "-o volcano").0);
+        let prune = [
+            "--prune",
+            "-l=app.kubernetes.io/managed-by=aws-ccm",
+            "--prune-allowlist=topology.volcano.sh/v1alpha1/HyperNode",
+        ];
+        sandbox.plane.kubectl(&[&["apply", "-f", &export][..], &prune].concat());
+        sandbox.plane.kubectl(&["get", "hypernodes", "-o=jsonpath={.items[*].metadata.name}"])
+    };
+    for switch in ["x", "y"] {
+        sandbox.register(placed(&sandbox, switch, P5, switch));
+    }
+    assert_eq!(apply(), "nn-top nn-x nn-y own");
+    sandbox.delete("y");
+    assert_eq!(apply(), "nn-top nn-x own");
 }

@@ -12,10 +12,13 @@ use strum::IntoEnumIterator;
 
 use crate::{
     aws::{self, Reservations, Site},
-    cli::{AccountOptions, TextFormat, note, print, render},
+    cli::{AccountOptions, TextFormat, note, print, read, render},
     clock,
     config::{flags::given, settings::Settings},
-    fleet::capacity::{self, Holding, Inventory},
+    fleet::{
+        availability::{Availability, Needs},
+        capacity::{self, Holding, Inventory},
+    },
     k8s::{self, Connection},
     model::{
         aws_error::AwsError,
@@ -34,10 +37,12 @@ pub async fn run(options: &AccountOptions) -> anyhow::Result<()> {
     // A Node outside the selector has joined all the same.
     let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
     let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
+    let (usages, needs) = (read::offers(&connection).await?.unwrap_or_default(), Needs::starting(clock::wall()));
+    let availability = Availability::new(&nodes, &usages, &needs);
 
     let mut holdings = Vec::new();
     let mut failures = Vec::new();
-    for outcome in join_all(sites.all().map(|site| holdings_in(site, &nodes))).await {
+    for outcome in join_all(sites.all().map(|site| holdings_in(site, &nodes, &availability))).await {
         match outcome {
             Ok(found) => holdings.extend(found),
             Err(error) => failures.push(format!("{error}. {}", error.remedy())),
@@ -53,7 +58,7 @@ pub async fn run(options: &AccountOptions) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn holdings_in(site: &Site, nodes: &[Node]) -> Result<Vec<Holding>, AwsError> {
+async fn holdings_in(site: &Site, nodes: &[Node], availability: &Availability<'_>) -> Result<Vec<Holding>, AwsError> {
     let ec2 = &site.ec2;
     let cluster = site.location.cluster_id.as_ref().map(|id| &id.value);
     let nodes: Vec<&Node> = nodes.iter().filter(|node| node.may_be_in(&site.location.region.value)).collect();
@@ -90,6 +95,7 @@ async fn holdings_in(site: &Site, nodes: &[Node]) -> Result<Vec<Holding>, AwsErr
         ultraservers: &ultraservers,
         impaired: &impaired,
         cluster,
+        availability,
     }))
 }
 

@@ -42,6 +42,6 @@ pub fn render(risks: &Risks, within: Duration, now: Timestamp) -> String {
 
 fn node_cells(node: &NodeAtRisk, now: Timestamp) -> Vec<String> {
     let ends = node.available_until.map(|date| health::time_left(date, now));
-    let doubt = if node.has_only_unchecked_faults() { " (the fault cannot be checked now)" } else { "" };
+    let doubt = if node.has_an_unchecked_fault { " (the fault cannot be checked now)" } else { "" };
     vec![node.name.to_string(), table::or_dash(ends), text::list(&node.causes) + doubt]
 }

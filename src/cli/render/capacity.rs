@@ -1,5 +1,7 @@
 //! The cluster's reservations, for a terminal.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::jiff::Timestamp;
 
 use super::table::{self, or_dash};
@@ -7,11 +9,22 @@ use crate::{
     config::sites,
     fleet::capacity::{Holding, Stray},
     model::time,
-    text::{count, printable},
+    text::{count, list, printable},
 };
 
-const HEADING: [&str; 10] =
-    ["RESERVATION", "KIND", "TYPE", "ZONE", "BOUGHT", "LAUNCHED", "JOINED", "READY", "IMPAIRED", "TIME LEFT"];
+const HEADING: [&str; 11] = [
+    "RESERVATION",
+    "KIND",
+    "TYPE",
+    "ZONE",
+    "BOUGHT",
+    "LAUNCHED",
+    "JOINED",
+    "READY",
+    "AVAILABLE",
+    "IMPAIRED",
+    "TIME LEFT",
+];
 
 pub fn render(holdings: &[Holding], now: Timestamp) -> String {
     if holdings.is_empty() {
@@ -26,6 +39,15 @@ pub fn render(holdings: &[Holding], now: Timestamp) -> String {
         }
     }
     let mut text = table::render(&rows);
+
+    let mut unavailable: BTreeMap<&str, usize> = BTreeMap::new();
+    for (reason, nodes) in holdings.iter().flat_map(|holding| &holding.unavailable) {
+        *unavailable.entry(reason).or_default() += nodes;
+    }
+    if !unavailable.is_empty() {
+        let reasons = list(unavailable.iter().map(|(reason, nodes)| format!("{nodes} {reason}")));
+        text += &format!("\nJoined, but unavailable for jobs: {}.\n", printable(&reasons));
+    }
 
     let mut strays = vec![["INSTANCE", "TYPE", "RESERVATION", "RUNNING FOR"].map(String::from).to_vec()];
     for holding in holdings {
@@ -66,7 +88,10 @@ fn row(holding: &Holding, now: Timestamp) -> Vec<String> {
         holding.zone.to_string(),
         or_dash(holding.bought),
     ];
-    row.extend([holding.launched, holding.joined, holding.ready, holding.impaired].map(|number| number.to_string()));
+    row.extend(
+        [holding.launched, holding.joined, holding.ready, holding.available, holding.impaired]
+            .map(|number| number.to_string()),
+    );
     let wait = holding.start.filter(|&start| now < start).map(|start| time::brief(time::between(now, start)));
     row.push(wait.map_or_else(|| or_dash(left), |wait| format!("starts in {wait}")));
     row

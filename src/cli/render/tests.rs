@@ -1,6 +1,6 @@
 //! Snapshots of every rendering of one fleet of mixed depths.
 
-use std::time::Duration;
+use std::{num::NonZeroUsize, time::Duration};
 
 use insta::assert_snapshot;
 use k8s_openapi::jiff::Timestamp;
@@ -9,20 +9,26 @@ use serde_json::{Value, json};
 use super::{at_risk, explain, history, omissions, svg, tree};
 use crate::{
     fleet::{
-        availability::Needs,
+        availability::{Availability, Needs},
         diagnosis::{Diagnosis, Evidence, names},
-        exports::{self, affinity, objects, slurm},
+        exports::{
+            self,
+            affinity::{self, Admits},
+            objects::{self, SplitBy},
+            slurm,
+        },
         fit,
         job::Job,
         risk::Survey,
         tree::Fleet,
+        ultra_server::UltraServers,
         usage::{self, Usages},
     },
     history::{
         record::Record,
         tally::{self, GroupBy},
     },
-    model::{allowlist::Allowlist, node::Node, pod::Pod},
+    model::{allowlist::Allowlist, label::Label, node::Node, pod::Pod},
     testing::{self, member, placed_node_json},
 };
 
@@ -73,7 +79,15 @@ fn fleet() -> Fleet {
     let pod = json!({ "spec": { "nodeName": "c1", "containers": [gpus(1), gpus(2)], "initContainers": [gpus(4)] } });
     let mut usage = Usages::new();
     usage::add_pod(&mut usage, &serde_json::from_value(pod).unwrap());
-    Fleet::new(&nodes(), &usage, &allowlist(), &Needs::default())
+    fleet_of(&nodes(), &usage)
+}
+
+fn fleet_of(nodes: &[Node], usages: &Usages) -> Fleet {
+    Fleet::new(nodes, &Availability::new(nodes, usages, &Needs::starting(now())), &allowlist())
+}
+
+fn request(nodes: usize) -> fit::Request {
+    fit::Request::of(NonZeroUsize::new(nodes).unwrap())
 }
 
 fn plain(text: &str) -> String {
@@ -87,7 +101,7 @@ fn yaml(objects: &[Value]) -> String {
 #[test]
 fn renderings_of_a_fleet_of_mixed_depths() {
     let fleet = fleet();
-    let fit = fit::best(&fleet, 3);
+    let fit = fit::best(&fleet, request(3));
     let options = tree::Options { fit: fit.as_ref(), ..tree::Options::default() };
     assert_snapshot!("tree", plain(&tree::render(&fleet, options, now())));
     assert_snapshot!("nodes", plain(&tree::render(&fleet, tree::Options { nodes: true, ..options }, now())));
@@ -95,21 +109,74 @@ fn renderings_of_a_fleet_of_mixed_depths() {
     assert_snapshot!("json", serde_saphyr::to_string(&fleet).unwrap());
     assert_snapshot!("hostfile", exports::hostfile(fleet.members().map(|member| (&member.name, member.accelerators))));
     assert_snapshot!("slurm", slurm::conf(&fleet));
-    assert_snapshot!("slurm_yaml", serde_saphyr::to_string(&slurm::yaml(&fleet)).unwrap());
-    assert_snapshot!("kueue", yaml(&objects::kueue(&fleet)));
+    assert_snapshot!(
+        "slurm_yaml",
+        serde_saphyr::to_string(&slurm::yaml(&fleet, &slurm::Servers::of(&fleet, None))).unwrap()
+    );
+    assert_snapshot!("kueue", yaml(&objects::kueue(&fleet, None)));
     assert_snapshot!("kai", yaml(&objects::kai(&fleet)));
     assert_snapshot!("volcano", yaml(&objects::volcano(&fleet)));
 
     let chosen = fleet.only(|member| ["c1", "u1"].contains(&&*member.name));
-    let needs = Needs { until: Some(now()), ..Needs::default() };
-    assert_snapshot!("affinity", yaml(&[affinity::pod_spec(&chosen, &fleet, &"team=ml".parse().unwrap(), &needs)]));
+    let needs = Needs { length: Some(Duration::ZERO), ..Needs::starting(now()) };
+    let fit = fit.unwrap();
+    let by_switches =
+        affinity::pod_spec(&fit, &chosen, &fleet, Admits::AnyUnderItsSwitches, &"team=ml".parse().unwrap(), &needs);
+    let with_spare = fit::Fit { spares: vec!["u1".into()], ..fit };
+    let by_name =
+        affinity::pod_spec(&with_spare, &chosen, &fleet, Admits::OnlyItsNodes, &Default::default(), &Needs::default());
+    assert_snapshot!("affinity", yaml(&[by_switches, by_name]));
+}
+
+/// A Node on one switch, with these further labels.
+fn labelled(name: &str, zone: &str, labels: &[(Label, &str)]) -> Node {
+    let mut node = testing::node(&placed_node_json(name, "p5", &format!("{zone}/nn-1")));
+    node.labels.extend(labels.iter().map(|&(label, value)| (label, value.into())));
+    node
+}
+
+#[test]
+fn a_flavor_never_spans_zones_or_vpcs_and_keeps_its_plain_name_where_it_could_not() {
+    let (in_a, in_b, reserved) = ((Label::Vpc, "vpc-a"), (Label::Vpc, "vpc-b"), (Label::Reservation, "cr-1"));
+    for (nodes, split_by, expected) in [
+        ([("az1", &[in_a, reserved][..]), ("az1", &[])], None, "p5"),
+        ([("az1", &[]), ("az2", &[])], None, "p5-az1, p5-az2"),
+        ([("az1", &[in_a]), ("az1", &[in_b])], None, "p5-vpc-a, p5-vpc-b"),
+        ([("az1", &[reserved]), ("az2", &[])], Some(SplitBy::Reservation), "p5-az2, p5-cr-1"),
+    ] {
+        let fleet = fleet_of(&nodes.map(|(zone, labels)| labelled("n", zone, labels)), &Usages::new());
+        let flavors = objects::kueue(&fleet, split_by).into_iter().filter(|object| object["kind"] == "ResourceFlavor");
+        let names = flavors.map(|flavor| flavor["metadata"]["name"].as_str().unwrap().replace("-1-layers", ""));
+        assert_eq!(crate::text::list(names), expected);
+    }
+}
+
+#[test]
+fn slurms_base_size_is_the_usual_one_and_no_block_is_smaller() {
+    let sizes = [("a", 4), ("b", 4), ("c", 3), ("d", 1)];
+    let in_server = |(server, size)| (0..size).map(move |_| labelled("n", "az", &[(Label::CapacityBlock, server)]));
+    let fleet = fleet_of(&Vec::from_iter(sizes.into_iter().flat_map(in_server)), &Usages::new());
+    for (base_size, block_sizes, blocks, left_out) in
+        [(0, json!([4, 8]), 2, 2), (3, json!([3, 6]), 3, 1), (5, json!(null), 0, 4)]
+    {
+        let servers = slurm::Servers::of(&fleet, NonZeroUsize::new(base_size));
+        let topology = json!(slurm::yaml(&fleet, &servers))[1]["block"].clone();
+        assert_eq!(topology["block_sizes"], block_sizes);
+        assert_eq!(
+            (topology["blocks"].as_array().map_or(0, Vec::len), servers.too_small().count()),
+            (blocks, left_out)
+        );
+    }
 }
 
 #[test]
 fn a_job_is_drawn_with_how_far_it_is_spread() {
     let pod = |node| serde_json::from_value::<Pod>(json!({ "spec": { "nodeName": node } })).unwrap();
     let fleet = fleet();
-    let job = Job::new(&["denied", "c1", "a1", "a1"].map(pod), &fleet, &nodes());
+    let (pods, nodes, needs, mut usages) =
+        (["denied", "c1", "a1", "a1"].map(pod), nodes(), Needs::default(), Usages::new());
+    pods.iter().for_each(|pod| usage::add_pod(&mut usages, pod));
+    let job = Job::new(&pods, &usages, &fleet, &nodes, &Availability::new(&nodes, &usages, &needs));
     assert_eq!(
         exports::hostfile(job.hosts.iter().map(|host| (&host.name, host.slots))),
         "a1 slots=2\nc1 slots=1\ndenied slots=1\n"
@@ -124,7 +191,10 @@ fn a_job_is_drawn_with_how_far_it_is_spread() {
 #[test]
 fn explanations_keep_text_from_a_node_as_text() {
     let nodes = nodes();
-    let evidence = Evidence { nodes: &nodes, leases: None, allowlist: &allowlist(), now: now() };
+    let (usages, needs) = (Usages::new(), Needs::starting(now()));
+    let availability = &Availability::new(&nodes, &usages, &needs);
+    let servers = UltraServers::new(&nodes);
+    let evidence = Evidence { nodes: &nodes, leases: None, allowlist: &allowlist(), availability, servers, now: now() };
     let explain =
         |name| explain::render(&Diagnosis::of(names::find(name, &nodes)[0], None, Vec::new(), &evidence), now());
     assert_snapshot!("explain", ["A1", "node/c1", "denied", "plain", "sick", "u1"].map(explain).concat());
@@ -139,7 +209,7 @@ fn the_workloads_at_risk_and_the_history_keep_outside_text_as_text() {
             .map(|number| Node { name: format!("sick-{number}").as_str().into(), ..nodes[8].clone() })
             .collect::<Vec<_>>(),
     );
-    let mut survey = Survey::new(&nodes, now());
+    let mut survey = Survey::new(&nodes, &Usages::new(), now(), Duration::ZERO);
     for number in 0..10 {
         survey.add(&testing::pod(&format!("sick-{number}"), "Job", "llm\u{1b}[2J"));
     }
@@ -160,7 +230,7 @@ fn the_workloads_at_risk_and_the_history_keep_outside_text_as_text() {
 fn five_thousand_nodes_fit_two_screens_and_still_show_the_fit() {
     let path = |n: usize| format!("az{}/nn-1-{}/nn-2-{}/nn-3-{}", n / 2048, n / 512, n / 64, n / 8);
     let fleet = Fleet::of((0..5000).map(|n| member(n, &path(n), n % 3 > 0)).collect());
-    let fit = fit::best(&fleet, 6);
+    let fit = fit::best(&fleet, request(6));
     let text = plain(&tree::render(&fleet, tree::Options { fit: fit.as_ref(), ..tree::Options::default() }, now()));
     assert!(text.lines().count() <= 86 && text.contains("← best fit") && text.contains("--depth 4"), "{text}");
 }

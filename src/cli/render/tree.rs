@@ -69,9 +69,6 @@ pub fn render(fleet: &Fleet, options: Options<'_>, now: Timestamp) -> String {
     if options.depth.is_none() && drawn.len() < rows(fleet, options, deepest).len() {
         lines.push(format!("{DIM}Drawn down to layer {depth}: --depth {deepest} draws everything{DIM:#}"));
     }
-    if let Some(fit) = options.fit.filter(|fit| fit.within.is_empty()) {
-        lines.push(format!("{YELLOW}No zone holds {}: this fit spans zones{YELLOW:#}", count(fit.nodes.len(), "Node")));
-    }
     match options.job {
         Some(job) => lines.push(format!("\n{}", spans(job).trim_end())),
         None => lines.extend(summary(fleet)),

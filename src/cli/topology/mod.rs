@@ -1,20 +1,19 @@
 //! `aws-ccm topology`.
 
 mod output;
-mod read;
 mod watch;
 
 use std::{num::NonZeroUsize, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use k8s_openapi::jiff::Timestamp;
 
-use super::{ClusterOptions, namespace_name, note, print};
+use super::{ClusterOptions, namespace_name, note, print, read};
 use crate::{
     clock,
     config::go_values,
-    fleet::availability::Needs,
-    k8s,
+    fleet::{availability::Needs, exports::objects::SplitBy, fit, usage::Usages},
+    k8s::{self, Connection},
     model::{
         node::Node,
         scope::{Ignored, Scope},
@@ -28,7 +27,16 @@ pub struct Options {
     /// Pick the N free Nodes of one type that lie closest together
     #[arg(long, value_name = "N", conflicts_with = "pods", required_if_eq("output", "affinity"))]
     fit: Option<NonZeroUsize>,
-    /// Count a Node as free only if EC2 leaves it to you for this long, such as 72h
+    /// Take the fit's Nodes from each UltraServer, or else from each last switch, in multiples of N
+    #[arg(long, value_name = "N", requires = "fit")]
+    segment: Option<NonZeroUsize>,
+    /// Want N more free Nodes under the fit's switch, to replace any that fail
+    #[arg(long, value_name = "N", requires = "fit", default_value_t = 0, hide_default_value = true)]
+    spares: usize,
+    /// Let the fit cross zones and VPCs if it must. EFA traffic cannot
+    #[arg(long, requires = "fit")]
+    spread: bool,
+    /// Count a Node as free only if EC2 leaves it to you for this long, such as 72h [default: 1h]
     #[arg(long = "for", value_name = "DURATION", value_parser = go_values::duration_or_days)]
     lasting: Option<Duration>,
     /// The keys of taints that the job tolerates
@@ -61,6 +69,12 @@ pub struct Options {
     /// The format. With --fit or --pods, those from affinity on hold only those Nodes
     #[arg(short, long, value_name = "FORMAT", default_value = "tree", ignore_case = true)]
     output: Format,
+    /// With -o kueue: make separate flavors by this
+    #[arg(long, value_name = "KEY", ignore_case = true)]
+    split_by: Option<SplitBy>,
+    /// With -o slurm-yaml: the base size of a block [default: the commonest size of an UltraServer]
+    #[arg(long, value_name = "N")]
+    block_size: Option<NonZeroUsize>,
     #[command(flatten)]
     cluster: ClusterOptions,
 }
@@ -84,9 +98,38 @@ impl Options {
     fn needs(&self, now: Timestamp) -> Needs {
         // As kubectl writes a taint, the key is followed by its value and its effect.
         let key = |taint: &String| taint.trim().split(['=', ':']).next().unwrap_or_default().to_owned();
-        Needs {
-            tolerated: self.tolerate.iter().map(key).collect(),
-            until: self.lasting.map(|lasting| now.saturating_add(lasting).unwrap_or(Timestamp::MAX)),
+        Needs { tolerated: self.tolerate.iter().map(key).collect(), start: now, length: self.lasting }
+    }
+
+    fn fit_request(&self) -> Option<fit::Request> {
+        let plain = fit::Request::of(self.fit?);
+        Some(fit::Request {
+            segment: self.segment.unwrap_or(plain.segment),
+            spares: self.spares,
+            may_spread: self.spread,
+            ..plain
+        })
+    }
+
+    /// Refuses flags that do not go together.
+    fn check(&self) -> anyhow::Result<()> {
+        if let Some(fit::Request { nodes, segment, .. }) = self.fit_request() {
+            ensure!(
+                nodes.get() % segment == 0,
+                "--fit {nodes} is no multiple of --segment {segment}; change one of them"
+            );
+        }
+        ensure!(self.split_by.is_none() || self.output == Format::Kueue, "--split-by is for flavors; add -o kueue");
+        let has_blocks = self.output == Format::SlurmYaml;
+        ensure!(self.block_size.is_none() || has_blocks, "--block-size is for Slurm's blocks; add -o slurm-yaml");
+        Ok(())
+    }
+
+    async fn read_usages(&self, connection: &Connection) -> anyhow::Result<Usages> {
+        if self.needs_pods() {
+            read::usages(connection).await
+        } else {
+            Ok(read::offers(connection).await?.unwrap_or_default())
         }
     }
 
@@ -123,10 +166,11 @@ fn is_of_type(instance_type: &str, wanted: &str) -> bool {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
+    options.check()?;
     let connection = options.cluster.connect()?;
     let nodes = k8s::list_nodes(&connection, &options.scope(), "").await;
     let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
-    let usages = read::usages(&connection, options.needs_pods()).await?;
+    let usages = options.read_usages(&connection).await?;
     if options.watch {
         return watch::run(&connection, &options, usages).await;
     }
@@ -135,7 +179,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Some(selector) => Some(read::job(&connection, selector, options.namespace.as_deref()).await?),
         None => None,
     };
-    let view = output::View::new(&options, nodes, &usages, pods.as_deref(), clock::wall());
+    let view = output::View::new(&options, nodes, &usages, pods.as_ref(), clock::wall());
     let text = view.render();
     for line in view.notes() {
         note(&line);

@@ -1,24 +1,30 @@
 //! From what was read to what is printed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Format, Options};
 use crate::{
-    cli::render::{omissions, svg, tree},
+    cli::{
+        read::JobPods,
+        render::{omissions, svg, tree},
+    },
     fleet::{
-        availability::Needs,
-        exports::{self, affinity, objects, slurm},
+        availability::{Availability, Needs},
+        exports::{
+            self,
+            affinity::{self, Admits},
+            objects, slurm,
+        },
         fit::{self, Fit},
         job::Job,
         member::{Member, Occupancy},
         tree::{Fleet, Totals},
         usage::Usages,
     },
-    model::pod::Pod,
     model::{ids::NodeName, node::Node},
     text::{self, count},
 };
@@ -44,11 +50,12 @@ struct Report<'a> {
 }
 
 impl<'a> View<'a> {
-    pub fn new(options: &'a Options, all: Vec<Node>, usages: &Usages, pods: Option<&[Pod]>, now: Timestamp) -> Self {
+    pub fn new(options: &'a Options, all: Vec<Node>, usages: &Usages, job: Option<&JobPods>, now: Timestamp) -> Self {
         let (nodes, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|node| options.selects(node));
         let needs = options.needs(now);
-        let mut fleet = Fleet::new(&nodes, usages, &options.cluster.topology_instance_types, &needs);
-        let job = pods.map(|pods| Job::new(pods, &fleet, &nodes));
+        let availability = Availability::new(&nodes, usages, &needs);
+        let mut fleet = Fleet::new(&nodes, &availability, &options.cluster.topology_instance_types);
+        let job = job.map(|JobPods { pods, usages }| Job::new(pods, usages, &fleet, &nodes, &availability));
         if let Some(job) = &job {
             let hosts: BTreeSet<&NodeName> = job.hosts.iter().map(|host| &host.name).collect();
             fleet = fleet.only(|member| hosts.contains(&member.name));
@@ -56,7 +63,7 @@ impl<'a> View<'a> {
         let is_unmatched =
             !others.is_empty() && nodes.iter().all(|node| node.is_uninitialized() && node.instance_type().is_none());
         Self {
-            fit: options.fit.and_then(|wanted| fit::best(&fleet, wanted.get())),
+            fit: options.fit_request().and_then(|request| fit::best(&fleet, request)),
             no_match: is_unmatched.then(|| omissions::no_match(&others)),
             options,
             needs,
@@ -67,15 +74,23 @@ impl<'a> View<'a> {
     }
 
     pub fn check_fit(&self) -> anyhow::Result<()> {
-        if let (Some(wanted), None) = (self.options.fit, &self.fit) {
-            let types = Totals::by_type(self.fleet.members());
-            let most =
-                types.iter().max_by_key(|(_, totals)| totals.free_nodes).filter(|(_, totals)| totals.free_nodes > 0);
-            let most =
-                most.map_or("0".into(), |(instance_type, totals)| format!("{} of {instance_type}", totals.free_nodes));
-            bail!("no room for {} of one type: at most {most} would fit", count(wanted.get(), "Node"));
+        let Some(request) = self.options.fit_request().filter(|_| self.fit.is_none()) else { return Ok(()) };
+        let mut wanted = format!("{} of one type", count(request.nodes.get(), "Node"));
+        if request.segment.get() > 1 {
+            wanted += &format!(", in segments of {}", request.segment);
         }
-        Ok(())
+        if request.spares > 0 {
+            wanted += &format!(", with {}", count(request.spares, "spare"));
+        }
+        let largest = fit::largest(&self.fleet, request);
+        let largest = largest.map_or("0".into(), |(size, instance_type)| format!("{size} of {instance_type}"));
+        if fit::best(&self.fleet, fit::Request { may_spread: true, ..request }).is_some() {
+            bail!(
+                "no room for {wanted} in one zone and VPC: at most {largest} would fit. \
+                 --spread lets a fit cross those, which EFA traffic cannot"
+            );
+        }
+        bail!("no room for {wanted}: at most {largest} would fit")
     }
 
     pub fn tree(&self) -> String {
@@ -96,27 +111,43 @@ impl<'a> View<'a> {
             Format::Json => serde_json::to_string_pretty(&report)? + "\n",
             Format::Yaml => serde_saphyr::to_string(&report)?,
             Format::Svg => svg::render(&self.fleet, self.fit.as_ref(), self.now),
-            Format::Affinity => serde_saphyr::to_string(&affinity::pod_spec(
-                &self.exported()?,
-                &self.fleet,
-                &self.options.selector,
-                &self.needs,
-            ))?,
-            Format::Hostfile => match &self.job {
-                Some(job) => exports::hostfile(job.hosts.iter().map(|host| (&host.name, host.slots))),
-                None => exports::hostfile(self.exported()?.members().map(|member| (&member.name, member.accelerators))),
-            },
+            Format::Affinity => serde_saphyr::to_string(&self.pod_spec()?)?,
+            Format::Hostfile => self.hostfile()?,
             Format::Slurm => slurm::conf(&self.exported()?),
-            Format::SlurmYaml => serde_saphyr::to_string(&slurm::yaml(&self.exported()?))?,
-            Format::Kueue => serde_saphyr::to_string_multiple(&objects::kueue(&self.exported()?))?,
+            Format::SlurmYaml => {
+                let fleet = self.exported()?;
+                serde_saphyr::to_string(&slurm::yaml(&fleet, &slurm::Servers::of(&fleet, self.options.block_size)))?
+            }
+            Format::Kueue => {
+                serde_saphyr::to_string_multiple(&objects::kueue(&self.exported()?, self.options.split_by))?
+            }
             Format::Kai => serde_saphyr::to_string_multiple(&objects::kai(&self.exported()?))?,
             Format::Volcano => serde_saphyr::to_string_multiple(&objects::volcano(&self.exported()?))?,
         })
     }
 
+    fn pod_spec(&self) -> anyhow::Result<serde_json::Value> {
+        let fit = self.fit.as_ref().context("-o affinity needs --fit")?;
+        let admits = if self.options.segment.is_some() { Admits::OnlyItsNodes } else { Admits::AnyUnderItsSwitches };
+        Ok(affinity::pod_spec(fit, &self.exported()?, &self.fleet, admits, &self.options.selector, &self.needs))
+    }
+
+    /// A fit's hostfile has its Nodes in the fit's own order, which keeps each segment together, and has no spares.
+    fn hostfile(&self) -> anyhow::Result<String> {
+        if let Some(job) = &self.job {
+            return Ok(exports::hostfile(job.hosts.iter().map(|host| (&host.name, host.slots))));
+        }
+        let exported = self.exported()?;
+        let hosts = exported.members().map(|member| (&member.name, member.accelerators));
+        let Some(fit) = &self.fit else { return Ok(exports::hostfile(hosts)) };
+        let slots: BTreeMap<&NodeName, u32> = hosts.collect();
+        Ok(exports::hostfile(fit.nodes.iter().filter_map(|name| Some((name, *slots.get(name)?)))))
+    }
+
     /// A scheduler's export keeps unavailable Nodes, because the scheduler judges that itself from day to day.
     fn exported(&self) -> anyhow::Result<Fleet> {
-        let chosen: Option<BTreeSet<&NodeName>> = self.fit.as_ref().map(|fit| fit.nodes.iter().collect());
+        let chosen: Option<BTreeSet<&NodeName>> =
+            self.fit.as_ref().map(|fit| fit.nodes.iter().chain(&fit.spares).collect());
         let exported = self.fleet.only(|member| match &chosen {
             Some(chosen) => chosen.contains(&member.name),
             None => !self.is_left_out_of_hostfile(member),
@@ -145,6 +176,11 @@ impl<'a> View<'a> {
             }
             if job.pending_pods > 0 {
                 notes.push(format!("Left out {} on no Node yet.", count(job.pending_pods, "pod")));
+            }
+            let faulty: Vec<_> =
+                job.hosts.iter().filter_map(|host| Some(format!("{} ({})", host.name, host.fault.as_ref()?))).collect();
+            if !faulty.is_empty() {
+                notes.push(format!("The job runs on impaired hosts: {}.", text::list(faulty)));
             }
             return notes;
         }
@@ -177,6 +213,44 @@ impl<'a> View<'a> {
             }
             None => {}
         }
+        if self.options.output == Format::Hostfile && self.options.fit.is_none() && self.fleet.zones.len() > 1 {
+            notes.push("The hostfile spans zones, which EFA traffic cannot cross. --fit keeps to one.".into());
+        }
+        notes.extend(self.fit.iter().flat_map(|fit| self.notes_on_fit(fit)));
+        notes.extend(self.note_on_export());
         notes
+    }
+
+    fn notes_on_fit(&self, fit: &Fit) -> Vec<String> {
+        let mut notes = Vec::new();
+        if fit.is_spread {
+            notes.push("The fit crosses zones or VPCs, so its Nodes cannot all reach each other by EFA.".into());
+        }
+        if !fit.spares.is_empty() {
+            notes.push(format!("The spares are {}.", text::list(&fit.spares)));
+        }
+        let is_interruptible = |chosen: Fleet| chosen.members().any(|member| member.is_interruptible);
+        if self.needs.length.is_some() && self.exported().is_ok_and(is_interruptible) {
+            notes
+                .push("The fit has Spot or interruptible instances, which EC2 can take back in spite of --for.".into());
+        }
+        notes
+    }
+
+    fn note_on_export(&self) -> Option<String> {
+        if self.options.output == Format::SlurmYaml {
+            let fleet = self.exported().ok()?;
+            let servers = slurm::Servers::of(&fleet, self.options.block_size);
+            let too_small = text::list(servers.too_small().map(|(name, size)| format!("{name} ({size})")));
+            let base = count(servers.base_size, "Node");
+            let note =
+                format!("UltraServers with fewer than {base} get no block: {too_small}. --block-size changes that.");
+            return (!too_small.is_empty()).then_some(note);
+        }
+        self.options.split_by?;
+        let unreserved = self.exported().ok()?.members().filter(|member| member.reservation_id.is_none()).count();
+        let nodes = count(unreserved, "Node");
+        (unreserved > 0)
+            .then(|| format!("A flavor for {nodes} in no reservation also matches the reserved Nodes of its type."))
     }
 }

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 
 use parking_lot::Mutex;
 
-use super::{Options, output::View, read};
+use super::{Options, output::View};
 use crate::{
     cli::print,
     clock,
@@ -25,7 +25,7 @@ pub async fn run(connection: &Connection, options: &Options, usages: Usages) -> 
     let follow_pods = async {
         loop {
             tokio::time::sleep(timing::WATCHED_PODS_PERIOD).await;
-            if let Ok(fresh) = read::usages(connection, options.needs_pods()).await {
+            if let Ok(fresh) = options.read_usages(connection).await {
                 *usages.lock() = fresh;
             }
         }

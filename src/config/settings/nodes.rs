@@ -79,6 +79,7 @@ impl TopologySettings {
                 wait_timeout: Some(flags.topology_wait_timeout).filter(|timeout| !timeout.is_zero()),
                 sync_period: flags.topology_sync_period,
                 extra_labels: extra_labels(&flags.topology_extra_labels)?,
+                labels_vpc: !cloud.sites.is_empty(),
                 slinky_topology,
             },
             allowlist_source: allowlist.source,

@@ -10,7 +10,10 @@ use crate::{
     aws::{Reservations, Site},
     clock,
     controllers::Context,
-    fleet::capacity::{self, Inventory},
+    fleet::{
+        availability::Availability,
+        capacity::{self, Inventory},
+    },
     metrics::METRICS,
     model::{aws_error::AwsError, capacity::Stage, controller::Controller, ids::ReservationId, node::Node},
 };
@@ -57,6 +60,8 @@ async fn unjoined_in(context: &Context, site: &Site) -> Result<Vec<(ReservationI
         ultraservers: &Default::default(),
         impaired: &Default::default(),
         cluster: site.location.cluster_id.as_ref().map(|id| &id.value),
+        // Only whether a Node has joined matters here.
+        availability: &Availability::new(&[], &Default::default(), &Default::default()),
     });
     let unjoined =
         |holding: capacity::Holding| Some((holding.reservation_id.clone()?, holding.unjoined(clock::wall())?));

@@ -248,6 +248,7 @@ mod tests {
 
     use super::*;
     use crate::{
+        fleet::availability::Availability,
         model::{leader::Leader, node::UNINITIALIZED},
         testing,
     };
@@ -290,10 +291,13 @@ mod tests {
             (Some(vec![lease(Some("node-topology"), 2)]), vec![], "ControllerOff"),
             (Some(vec![lease(None, 2), lease(Some("node-topology"), 2)]), vec![], "OtherLeader"),
         ] {
+            let (usages, needs) = Default::default();
             let evidence = Evidence {
                 nodes: &[],
                 leases: leases.as_deref(),
                 allowlist: &Allowlist::DEFAULT.parse().unwrap(),
+                availability: &Availability::new(&[], &usages, &needs),
+                servers: Default::default(),
                 now: NOW,
             };
             assert_eq!(

@@ -9,7 +9,10 @@ use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use super::member::UltraServer;
+use super::{
+    availability::{Availability, Obstacle},
+    ultra_server::{UltraServer, UltraServers},
+};
 use crate::history::record::Record;
 use crate::model::{
     allowlist::Allowlist,
@@ -29,6 +32,8 @@ pub struct Evidence<'a> {
     /// `None` if they could not be read.
     pub leases: Option<&'a [LeaseStatus]>,
     pub allowlist: &'a Allowlist,
+    pub availability: &'a Availability<'a>,
+    pub servers: UltraServers,
     pub now: Timestamp,
 }
 
@@ -58,6 +63,8 @@ pub struct Diagnosis {
     pub available_until: Option<Timestamp>,
     /// Where the leader looks for its instance, if it has several sites.
     pub sites: Vec<SiteName>,
+    /// Why no job should start on it, as `topology` judges that.
+    pub obstacles: Vec<Obstacle>,
     pub causes: Vec<Cause>,
     /// The newest first.
     pub events: Vec<RecordedEvent>,
@@ -144,10 +151,11 @@ impl Diagnosis {
             reservation_id: label(Label::Reservation),
             available_until: node.available_until(),
             sites: sites(node, evidence),
+            obstacles: evidence.availability.obstacles(node),
             causes: causes::of(node, &events, evidence),
             events,
             path: if node.has_layers() { node.path().map(String::from).collect() } else { Vec::new() },
-            ultra_server: UltraServer::of(node),
+            ultra_server: evidence.servers.of(node),
             nearest: neighbours(node, evidence.nodes),
             workloads: pods.map(|pods| pods.iter().filter(|pod| !pod.is_per_node()).map(Pod::workload).collect()),
             deleted_at: None,

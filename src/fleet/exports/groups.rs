@@ -4,17 +4,21 @@ use std::collections::BTreeSet;
 
 use crate::{fleet::tree::Switch, model::ids::NodeName};
 
+/// Slurm takes 64 characters for a switch. This leaves room for a number after a name that is taken.
+const LONGEST_NAME: usize = 56;
+
 /// Hands out names that are unique and legal for both Kubernetes and Slurm.
 #[derive(Default)]
 pub struct Names(BTreeSet<String>);
 
 impl Names {
     pub fn claim(&mut self, wish: &str) -> String {
-        let plain: String = wish
-            .chars()
-            .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
-            .take(56)
-            .collect();
+        self.claim_up_to(LONGEST_NAME, wish)
+    }
+
+    pub fn claim_up_to(&mut self, length: usize, wish: &str) -> String {
+        let legal = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+        let plain: String = wish.chars().map(legal).take(length).collect();
         let base = match plain.trim_matches('-') {
             "" => "unnamed",
             base => base,

@@ -9,11 +9,20 @@ use super::{
     layer_key,
 };
 use crate::{
-    fleet::{availability::Toleration, member::Member, tree::Fleet},
+    fleet::{member::Member, taints::Toleration, tree::Fleet},
     model::label::Label,
 };
 
 const KUEUE: &str = "kueue.x-k8s.io/v1beta2";
+/// A ResourceFlavor's name may have 253 characters.
+const LONGEST_FLAVOR_NAME: usize = 240;
+
+/// What sets Kueue's flavors apart, beside the instance type and the zone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum SplitBy {
+    /// A flavor for each capacity reservation or Capacity Block
+    Reservation,
+}
 
 /// The levels of one Topology. Kueue and KAI drop a Node that lacks a level, so each set of levels needs its own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +62,9 @@ impl<'a> Levels<'a> {
 }
 
 fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
-    json!({ "apiVersion": api_version, "kind": kind, "metadata": { "name": name }, "spec": spec })
+    // By this label `kubectl apply --prune` finds the objects of an earlier export.
+    let metadata = json!({ "name": name, "labels": { "app.kubernetes.io/managed-by": "aws-ccm" } });
+    json!({ "apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec })
 }
 
 fn topologies(fleet: &Fleet, api_version: &str) -> Vec<Value> {
@@ -65,29 +76,44 @@ pub fn kai(fleet: &Fleet) -> Vec<Value> {
     topologies(fleet, "kai.scheduler/v1alpha1")
 }
 
-/// The Topologies, and the ResourceFlavors that tie each instance type to them.
-pub fn kueue(fleet: &Fleet) -> Vec<Value> {
-    let mut flavors: BTreeMap<(&str, Levels<'_>), BTreeSet<&Toleration>> = BTreeMap::new();
+/// The labels that a flavor selects its Nodes by. Their values, in this order, also make its name.
+type FlavorLabels<'a> = Vec<(Label, &'a str)>;
+
+/// The Topologies, and the ResourceFlavors that tie each instance type to them. Kueue keeps a job within one flavor,
+/// so a type that is in several zones or VPCs has a flavor for each.
+pub fn kueue(fleet: &Fleet, split_by: Option<SplitBy>) -> Vec<Value> {
+    let mut by_type: BTreeMap<&str, Vec<&Member>> = BTreeMap::new();
     for member in fleet.members().filter(|member| !member.instance_type.is_empty()) {
-        for levels in Levels::of(member) {
-            flavors.entry((&member.instance_type, levels)).or_default().extend(&member.tolerations);
+        by_type.entry(&member.instance_type).or_default().push(member);
+    }
+    let mut flavors: BTreeMap<(FlavorLabels<'_>, Levels<'_>), BTreeSet<&Toleration>> = BTreeMap::new();
+    for members in by_type.values() {
+        let has_several_zones = members.iter().any(|member| member.zone != members[0].zone);
+        let has_several_vpcs = members.iter().any(|member| member.vpc != members[0].vpc);
+        for member in members {
+            let reservation = member.reservation_id.as_deref().filter(|_| split_by == Some(SplitBy::Reservation));
+            let mut labels = vec![(Label::InstanceType, &*member.instance_type)];
+            // A reservation is in one zone, so its flavor keeps its name when the type comes to another.
+            labels.extend(reservation.map(|id| (Label::Reservation, id)));
+            labels.extend((has_several_zones && reservation.is_none()).then(|| (member.zone_label(), &*member.zone)));
+            labels.extend(member.vpc.as_deref().filter(|_| has_several_vpcs).map(|vpc| (Label::Vpc, vpc)));
+            for levels in Levels::of(member) {
+                flavors.entry((labels.clone(), levels)).or_default().extend(&member.tolerations);
+            }
         }
     }
 
     let mut names = Names::default();
     let mut objects = topologies(fleet, KUEUE);
-    for ((instance_type, levels), tolerations) in flavors {
-        let labels = json!({ Label::InstanceType.key(): instance_type });
-        let mut spec = json!({ "nodeLabels": labels, "topologyName": levels.topology_name() });
+    for ((labels, levels), tolerations) in flavors {
+        let node_labels: Value = labels.iter().map(|&(label, value)| (label.key(), value)).collect();
+        let mut spec = json!({ "nodeLabels": node_labels, "topologyName": levels.topology_name() });
         if !tolerations.is_empty() {
             spec["tolerations"] = json!(tolerations);
         }
-        objects.push(object(
-            KUEUE,
-            "ResourceFlavor",
-            &names.claim(&format!("{instance_type}-{}", levels.suffix())),
-            spec,
-        ));
+        let stem = Vec::from_iter(labels.iter().map(|&(_, value)| value)).join("-");
+        let name = names.claim_up_to(LONGEST_FLAVOR_NAME, &format!("{stem}-{}", levels.suffix()));
+        objects.push(object(KUEUE, "ResourceFlavor", &name, spec));
     }
     objects
 }

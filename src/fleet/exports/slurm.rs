@@ -1,10 +1,12 @@
 //! Slurm's two topology files.
 
+use std::{collections::BTreeMap, num::NonZeroUsize};
+
 use serde::Serialize;
 
 use super::groups::{Groups, Names};
 use crate::{
-    fleet::{member::UltraServer, tree::Fleet},
+    fleet::{norm, tree::Fleet, ultra_server::UltraServer},
     model::ids::NodeName,
 };
 
@@ -80,37 +82,56 @@ pub fn conf(fleet: &Fleet) -> String {
 }
 
 /// A `topology.yaml`: the tree as the default, and a block for each UltraServer.
-pub fn yaml(fleet: &Fleet) -> Vec<Topology> {
+pub fn yaml(fleet: &Fleet, servers: &Servers<'_>) -> Vec<Topology> {
     let mut all = vec![Topology {
         topology: "aws",
         cluster_default: true,
         tree: Some(Tree { switches: switches(fleet) }),
         block: None,
     }];
-    if let Some(blocks) = blocks(fleet) {
+    if let Some(blocks) = servers.blocks() {
         all.push(Topology { topology: "ultraservers", cluster_default: false, tree: None, block: Some(blocks) });
     }
     all
 }
 
-/// In the order of the tree, because Slurm pairs adjacent blocks into larger ones.
-fn blocks(fleet: &Fleet) -> Option<Blocks> {
-    let mut servers: Vec<(&UltraServer, Vec<&NodeName>)> = Vec::new();
-    for member in fleet.members() {
-        let Some(server) = &member.ultra_server else { continue };
-        match servers.iter_mut().rfind(|(other, _)| *other == server) {
-            Some((_, nodes)) => nodes.push(&member.name),
-            None => servers.push((server, vec![&member.name])),
+/// The UltraServers of a fleet, and the base size of the blocks that they make.
+pub struct Servers<'a> {
+    /// They are in the order of the tree, because Slurm pairs adjacent blocks into larger ones.
+    all: Vec<(&'a UltraServer, Vec<&'a NodeName>)>,
+    pub base_size: usize,
+}
+
+impl<'a> Servers<'a> {
+    /// Without a `base_size` it takes the commonest size, so that one UltraServer that is still joining changes nothing.
+    pub fn of(fleet: &'a Fleet, base_size: Option<NonZeroUsize>) -> Self {
+        let mut all: Vec<(&UltraServer, Vec<&NodeName>)> = Vec::new();
+        let mut positions = BTreeMap::new();
+        for member in fleet.members() {
+            let Some(server) = &member.ultra_server else { continue };
+            let position = *positions.entry(server).or_insert_with(|| {
+                all.push((server, Vec::new()));
+                all.len() - 1
+            });
+            all[position].1.push(&member.name);
         }
+        let usual_size = || norm::commonest(all.iter().map(|(_, nodes)| nodes.len())).pop().unwrap_or(1);
+        Self { base_size: base_size.map_or_else(usual_size, NonZeroUsize::get), all }
     }
-    // No block may be smaller than the base size.
-    let base = servers.iter().map(|(_, nodes)| nodes.len()).min()?;
-    let mut names = Names::default();
-    Some(Blocks {
-        block_sizes: (0..=servers.len().ilog2()).map(|doublings| base << doublings).collect(),
-        blocks: servers
-            .iter()
+
+    /// The UltraServers that get no block, each with its number of Nodes. Slurm wants no block under the base size.
+    pub fn too_small(&self) -> impl Iterator<Item = (&str, usize)> {
+        let sizes = self.all.iter().map(|(server, nodes)| (&*server.name, nodes.len()));
+        sizes.filter(|&(_, size)| size < self.base_size)
+    }
+
+    fn blocks(&self) -> Option<Blocks> {
+        let mut names = Names::default();
+        let large_enough = self.all.iter().filter(|(_, nodes)| nodes.len() >= self.base_size);
+        let blocks: Vec<Block> = large_enough
             .map(|(server, nodes)| Block { block: names.claim(&server.name), nodes: host_list(nodes) })
-            .collect(),
-    })
+            .collect();
+        let doublings = blocks.len().checked_ilog2()?;
+        Some(Blocks { block_sizes: (0..=doublings).map(|times| self.base_size << times).collect(), blocks })
+    }
 }

@@ -28,6 +28,8 @@ pub struct Policy {
     pub wait_timeout: Option<Duration>,
     pub sync_period: Duration,
     pub extra_labels: Vec<ExtraLabel>,
+    /// Whether Nodes with layers get their VPC as a label. With several sites, two Nodes under one switch can differ in it.
+    pub labels_vpc: bool,
     /// The name of the Slurm topology whose path we keep on each Node.
     pub slinky_topology: Option<String>,
 }
@@ -209,6 +211,7 @@ mod tests {
             wait_timeout: Some(Duration::from_secs(60)),
             sync_period: Duration::from_secs(900),
             extra_labels: Vec::new(),
+            labels_vpc: false,
             slinky_topology: None,
         };
         let wait = Wait { since: at, length: Duration::from_secs(seconds) };

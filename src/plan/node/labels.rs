@@ -100,6 +100,12 @@ impl<'a> Labeller<'a> {
                 self.set(Label::PlacementGroup, group);
             }
         }
+        if self.policy.labels_vpc
+            && (topology.is_some() || self.node.has_layers())
+            && let Some(vpc) = &instance.vpc
+        {
+            self.set(Label::Vpc, Some(vpc));
+        }
         let Some(topology) = topology else { return };
         self.forget_resize();
         for (number, layer) in (1..=u8::MAX).zip(&topology.layers) {
@@ -122,7 +128,7 @@ impl<'a> Labeller<'a> {
     /// For labels that are known to describe another host.
     pub fn remove_topology(&mut self) {
         self.forget_resize();
-        for &label in self.node.labels.keys().filter(|label| matches!(label, Label::Layer(_))) {
+        for &label in self.node.labels.keys().filter(|label| matches!(label, Label::Layer(_) | Label::Vpc)) {
             self.set(label, None);
         }
         if self.policy.extra_labels.contains(&ExtraLabel::CapacityBlock) {

@@ -48,7 +48,7 @@ fn owner_of_label(label: Label) -> Option<Controller> {
     use Label::*;
     match label {
         AvailableUntil | CapacityType | Reservation => Some(Controller::Health),
-        CapacityBlock | PlacementGroup => Some(Controller::Topology),
+        CapacityBlock | PlacementGroup | Vpc => Some(Controller::Topology),
         InstanceType | BetaInstanceType | Zone | BetaZone | Region | BetaRegion => None,
         ZoneId | Layer(_) | GpuClique | UltraServer | TagMarker => None,
     }

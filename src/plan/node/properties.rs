@@ -110,6 +110,7 @@ impl World {
             wait_timeout: None,
             sync_period: Duration::from_secs(100),
             extra_labels: vec![gate::ExtraLabel::CapacityBlock, gate::ExtraLabel::PlacementGroup],
+            labels_vpc: true,
             slinky_topology: Some("aws".into()),
         };
         let addresses = addresses::Policy { families: vec![Family::Ipv4], extent: addresses::Extent::All };

@@ -95,6 +95,13 @@ impl Subject<'_> {
             expect(node.condition("TopologyUnavailable").is_empty(), AFTER_A_ROUTINE_CHECK, "not lack its topology");
         }
         expect(node.layers() == instance.layers, AFTER_A_ROUTINE_CHECK, "have its layers");
+        let has_sites = self.world.processes.iter().any(|process| process.install.more_config.contains("[Site"));
+        let vpc = Some(&*instance.vpc).filter(|_| has_sites && !instance.layers.is_empty());
+        expect(
+            node.label("aws-ccm.k8s.aws/vpc-id") == vpc,
+            AFTER_A_ROUTINE_CHECK,
+            "name its VPC only with several sites",
+        );
         expect(node.label("topology.k8s.aws/zone-id").is_some(), AFTER_A_ROUTINE_CHECK, "have its zone's ID");
         expect(
             node.0["metadata"]["annotations"][OUT_OF_SIGHT].is_null(),
