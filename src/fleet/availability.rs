@@ -15,7 +15,7 @@ use crate::{
     model::{
         capacity::CapacityType,
         label::Label,
-        node::{Node, Taint},
+        node::{IMPAIRED, Node, Taint, UNINITIALIZED},
     },
     timing,
 };
@@ -137,7 +137,9 @@ impl<'a> Availability<'a> {
         all.extend(self.lack_of_accelerators(node));
         all.extend((node.devices.efa().unwrap_or(0) < self.norm(node).efa_devices).then_some(Obstacle::FewEfaDevices));
         all.extend(node.cordoned.then_some(Obstacle::Cordoned));
-        let untolerated = taints::repelling(node).filter(|taint| !self.tolerates(node, taint));
+        let says_nothing_new = |key: &str| key == UNINITIALIZED || (key == IMPAIRED && fault_of_ec2(node).is_some());
+        let untolerated =
+            taints::repelling(node).filter(|taint| !says_nothing_new(&taint.key) && !self.tolerates(node, taint));
         all.extend(untolerated.map(|taint| Obstacle::Tainted(taint.key.clone())));
         all.extend(self.lack_of_time(node));
         all

@@ -19,7 +19,7 @@ const EVENTS_SHOWN: usize = 3;
 pub fn render(diagnosis: &Diagnosis, now: Timestamp) -> String {
     let mut rows = vec![("State", state(diagnosis, now))];
     if !diagnosis.obstacles.is_empty() {
-        rows.push(("For jobs", format!("unavailable: {}", text::list(&diagnosis.obstacles))));
+        rows.push(("Jobs", format!("should not start here: {}", text::list(&diagnosis.obstacles))));
     }
     rows.extend(diagnosis.taints.iter().map(|taint| taint_row(taint, now)));
     if !diagnosis.sites.is_empty() {
