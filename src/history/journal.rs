@@ -12,12 +12,19 @@ const MAX_UNWRITTEN: usize = 4000;
 /// How many are left after that, so that the records are not sorted again for each new one.
 const LEFT_AFTER_TRIM: usize = 3000;
 
+/// A record's ID and its detail. A record is noted again when its Node has got more labels.
+type Edition = (RecordId, usize);
+
+fn edition(record: &Record) -> Edition {
+    (record.id, record.detail())
+}
+
 /// The unwritten records of one replica.
 #[derive(Default)]
 pub struct Journal {
     unwritten: Vec<Record>,
     /// What has been noted of each Node that is sick or leaving, so that its further changes make no second record.
-    noted: BTreeMap<Uid, BTreeSet<RecordId>>,
+    noted: BTreeMap<Uid, BTreeSet<Edition>>,
     /// True once this replica leads and has caught up with its predecessor. It then knows of all our deletions.
     pub is_leading: bool,
 }
@@ -26,10 +33,10 @@ impl Journal {
     /// Takes note of a Node as it is now. A Node departs when its deletion begins, since that cannot be undone.
     pub fn note(&mut self, node: &Node, now: Timestamp) {
         let records = self.records_of(node, node.deleting, now);
-        let ids: BTreeSet<RecordId> = records.iter().map(|record| record.id).collect();
+        let editions: BTreeSet<Edition> = records.iter().map(edition).collect();
         self.add_news(node, records);
-        if !ids.is_empty() {
-            self.noted.insert(node.uid.clone(), ids);
+        if !editions.is_empty() {
+            self.noted.insert(node.uid.clone(), editions);
         }
     }
 
@@ -44,8 +51,8 @@ impl Journal {
 
     /// Drops the records that the history has had its chance to take.
     pub fn forget(&mut self, written: &[Record]) {
-        let written: BTreeSet<RecordId> = written.iter().map(|record| record.id).collect();
-        self.unwritten.retain(|record| !written.contains(&record.id));
+        let written: BTreeSet<Edition> = written.iter().map(edition).collect();
+        self.unwritten.retain(|record| !written.contains(&edition(record)));
     }
 
     fn records_of(&self, node: &Node, departs: bool, now: Timestamp) -> Vec<Record> {
@@ -59,7 +66,7 @@ impl Journal {
     /// Adds the records that were not noted with the Node's last change, and forgets what was.
     fn add_news(&mut self, node: &Node, records: Vec<Record>) {
         let noted = self.noted.remove(&node.uid).unwrap_or_default();
-        self.unwritten.extend(records.into_iter().filter(|record| !noted.contains(&record.id)));
+        self.unwritten.extend(records.into_iter().filter(|record| !noted.contains(&edition(record))));
         if self.unwritten.len() > MAX_UNWRITTEN {
             record::sort_by_worth(&mut self.unwritten);
             self.unwritten.truncate(LEFT_AFTER_TRIM);
@@ -72,7 +79,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::{history::record::RecordKind, testing};
+    use crate::{history::record::RecordKind, model::label::Label, testing};
 
     const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
@@ -97,6 +104,19 @@ mod tests {
         journal.forget(&written);
         journal.note_gone(&leaving, NOW);
         assert!(journal.unwritten.is_empty() && journal.noted.is_empty());
+    }
+
+    #[test]
+    fn the_fault_of_a_node_that_joins_sick_ends_up_on_record_with_its_switch() {
+        let mut journal = Journal::default();
+        let mut joining = node(1, true);
+        journal.note(&joining, NOW);
+        let written = journal.unwritten().to_vec();
+        joining.labels.insert(Label::Layer(1), "nn-1".into());
+        journal.note(&joining, NOW);
+        journal.forget(&written);
+        let history = record::without_repeats([&written[..], journal.unwritten()].concat());
+        assert_eq!(Vec::from_iter(history.iter().map(|record| record.layers.join("/"))), ["nn-1"]);
     }
 
     #[test]

@@ -16,7 +16,7 @@ use crate::model::{
 /// How many of the newest records are kept, whatever their kind.
 pub const ALWAYS_KEPT: usize = 2000;
 
-/// The same for one departure or one fault, whichever replica has seen it.
+/// Names one departure or one fault. Every replica that sees it gives it the same ID.
 pub type RecordId = u64;
 
 /// A Node's departure, or the start of one of its faults. This is also its shape in `history -o json`.
@@ -94,6 +94,13 @@ impl Record {
             ..Self::of_departure(node, false, time)
         }
     }
+
+    /// How much it knows of its Node's place. A Node that joins sick gets its condition just before its labels.
+    pub fn detail(&self) -> usize {
+        usize::from(!self.layers.is_empty())
+            + usize::from(self.instance_type.is_some())
+            + usize::from(self.reservation_id.is_some())
+    }
 }
 
 /// The record has the ID in a field of its own. Without it many records have the same reason, which is stored once.
@@ -108,11 +115,14 @@ fn whole_seconds(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
-/// One record for each ID. Of two with one ID the first stays, unless the second knows better who deleted the Node.
+/// One record for each ID. Of two with one ID the first stays, unless the second knows more.
 pub fn without_repeats(records: impl IntoIterator<Item = Record>) -> Vec<Record> {
     let mut by_id: BTreeMap<RecordId, Record> = BTreeMap::new();
     for record in records {
-        if by_id.get(&record.id).is_none_or(|first| first.deleted_by < record.deleted_by) {
+        if by_id
+            .get(&record.id)
+            .is_none_or(|first| (first.deleted_by, first.detail()) < (record.deleted_by, record.detail()))
+        {
             by_id.insert(record.id, record);
         }
     }
