@@ -101,11 +101,14 @@ struct RuleSpec {
 
 /// A field that is absent matches every device.
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct DeviceSelector {
     driver: Option<String>,
     pool: Option<String>,
     device: Option<String>,
+    /// A class and the `selectors` choose devices by CEL expressions, which we do not evaluate.
+    device_class_name: Option<String>,
+    selectors: Vec<serde::de::IgnoredAny>,
 }
 
 /// A request for devices, and those that it has been given.
@@ -173,9 +176,12 @@ impl DeviceTaint {
 }
 
 impl DeviceSelector {
+    /// An expression is taken to match within the pool that the rule names. Without a pool it would condemn every Node.
     fn selects(&self, driver: &str, pool: &str, device: &str) -> bool {
         let fields = [(&self.driver, driver), (&self.pool, pool), (&self.device, device)];
-        fields.iter().all(|(wanted, value)| wanted.as_ref().is_none_or(|wanted| wanted == value))
+        let has_expressions = self.device_class_name.is_some() || !self.selectors.is_empty();
+        (self.pool.is_some() || !has_expressions)
+            && fields.iter().all(|(wanted, value)| wanted.as_ref().is_none_or(|wanted| wanted == value))
     }
 }
 
@@ -319,6 +325,8 @@ mod tests {
             ("None", rule(json!({ "driver": "gpu.nvidia.com" }), "NoSchedule"), true),
             ("None", rule(json!({ "pool": "other" }), "NoSchedule"), false),
             ("None", rule(json!({ "pool": "n" }), "None"), false),
+            ("None", rule(json!({ "pool": "n", "selectors": [{}] }), "NoSchedule"), true),
+            ("None", rule(json!({ "selectors": [{}] }), "NoSchedule"), false),
             ("None", rule(Value::Null, "NoSchedule"), false),
         ] {
             let devices = json!([{ "name": "gpu-0", "taints": [{ "effect": own_effect }] }]);

@@ -28,7 +28,7 @@ const PASSING_PREFIXES: [&str; 12] = [
 ];
 /// How the startup taints of CNIs and CSI drivers end, such as `node.cilium.io/agent-not-ready`.
 const STARTUP_SUFFIX: &str = "not-ready";
-/// These taints follow the Ready condition with a delay, so that condition is judged in their place.
+/// The keys of the taints that follow the Ready condition with a delay. That condition is judged in their place.
 const READINESS_KEYS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"];
 
 /// What a taint says about its Node.

@@ -36,7 +36,7 @@ pub struct Options {
     /// Let the fit cross zones and VPCs if it must. EFA traffic cannot
     #[arg(long, requires = "fit")]
     spread: bool,
-    /// Count a Node as free only if EC2 leaves it to you for this long, such as 72h [default: 1h]
+    /// Count a Node as free only if it is known to last this long, such as 72h or 3d
     #[arg(long = "for", value_name = "DURATION", value_parser = go_values::duration_or_days)]
     lasting: Option<Duration>,
     /// The keys of taints that the job tolerates
