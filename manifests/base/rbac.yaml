@@ -37,6 +37,10 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
+  # Only for aws-ccm explain and at-risk in the controller's pod, which count the devices that DRA offers.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices, devicetaintrules]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

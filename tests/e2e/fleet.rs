@@ -214,6 +214,9 @@ fn the_pods_of_a_fit_with_segments_land_in_equal_segments_and_leave_the_spare_fr
             sandbox.register(if number == 0 { node } else { node.labelled(CLIQUE, server) });
         }
     }
+    // While a Node of the fit still has its not-ready taint, a pod rightly takes the spare.
+    let is_untainted = |node: Value| Node(node).taints().is_empty();
+    wait::until("every Node to take pods", || sandbox.api.list("/api/v1/nodes").into_iter().all(is_untainted));
     let (pasted, notes) = topology(&sandbox, "--fit 8 --segment 4 --spares 1 -o affinity");
     assert_has(&notes, &["The spares are a4."]);
     for _ in 0..8 {

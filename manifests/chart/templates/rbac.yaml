@@ -30,8 +30,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   {{- end }}
   {{- if not $.Values.dryRun }}
-  {{- /* Only aws-ccm explain lists events, when it is run in the controller's pod. */}}
+  {{- /* Only the subcommands list events and DRA's objects, when they are run in the controller's pod. */}}
   - {apiGroups: [""], resources: [events], verbs: [create, list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, devicetaintrules], verbs: [list]}
   {{- if .podInfo }}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}

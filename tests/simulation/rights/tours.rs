@@ -25,11 +25,13 @@ use crate::{
 };
 
 /// The HTTPS server and `explain` need these rights, and the simulation runs neither. `tests/e2e/manifests.rs` tests them.
-const USED_ELSEWHERE: [&str; 4] = [
+const USED_ELSEWHERE: [&str; 6] = [
     "create tokenreviews",
     "create subjectaccessreviews",
     "get configmaps extension-apiserver-authentication",
     "list events",
+    "list resourceslices",
+    "list devicetaintrules",
 ];
 
 /// Nodes that are new, and Nodes that another CCM has put in service. They fall sick, stop and go.
