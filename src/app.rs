@@ -156,7 +156,12 @@ impl App {
             k8s::for_controller(settings.api_server.kubeconfig.as_deref(), settings.api_server.master.as_deref())?
         };
         Connection::with_clients_from(outside.api_server.clone(), kube.clone()).ready().await?;
-        let scope = Scope { regions: sites.regions(), selector: settings.nodes.selector.clone(), ..Scope::default() };
+        let scope = Scope {
+            regions: sites.regions(),
+            selector: settings.nodes.selector.clone(),
+            tag_labels: settings.nodes.tag_labels.clone(),
+            ..Scope::default()
+        };
         let nodes = Arc::new(NodeCache::new(scope));
         if let Some(serving) = &settings.serving {
             let status = serve::Status {

@@ -116,7 +116,7 @@ pub async fn discover(settings: &Settings, access: &Access, authority: Arc<Autho
     cloud.check_sites(Some(&region.value)).context("the cloud config")?;
     let connect = async |location: &mut Location| {
         let role = location.role.as_ref().map(|role| &role.value);
-        let sdk = Sdk::load(cloud, &region.value, &location.region.value, role, access).await;
+        let sdk = Sdk::load(settings, &region.value, &location.region.value, role, access).await;
         location.endpoint = sdk.override_for(Api::Ec2.id()).map(|moved| moved.url.clone());
         let name = (!cloud.sites.is_empty()).then(|| location.name.clone());
         let caller = Caller::new(name, |action| quotas::quota(action, settings), authority.clone());

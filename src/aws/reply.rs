@@ -19,7 +19,7 @@ use quick_xml::events::Event;
 use tokio_util::io::StreamReader;
 
 use super::trimming::Trimmed;
-use crate::timing;
+use crate::{model::tag_labels::TagLabelKeys, timing};
 
 /// Several times the reply for a full batch of the largest instances.
 const MAX_REPLY_MIB: usize = 64;
@@ -39,17 +39,22 @@ pub enum NoReply {
 
 /// Wraps the transport, and each connector that the transport makes.
 #[derive(Debug)]
-pub struct WholeReplies<T>(pub T);
+pub struct WholeReplies<T> {
+    pub transport: T,
+    pub tag_labels: TagLabelKeys,
+}
 
 impl HttpClient for WholeReplies<SharedHttpClient> {
     fn http_connector(&self, settings: &HttpConnectorSettings, components: &RuntimeComponents) -> SharedHttpConnector {
-        SharedHttpConnector::new(WholeReplies(self.0.http_connector(settings, components)))
+        let transport = self.transport.http_connector(settings, components);
+        SharedHttpConnector::new(WholeReplies { transport, tag_labels: self.tag_labels.clone() })
     }
 }
 
 impl HttpConnector for WholeReplies<SharedHttpConnector> {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        let reply = tokio::time::timeout(timing::REPLY_DEADLINE, read_whole(self.0.call(request)));
+        let reply = read_whole(self.transport.call(request), Trimmed::new(self.tag_labels.clone()));
+        let reply = tokio::time::timeout(timing::REPLY_DEADLINE, reply);
         HttpConnectorFuture::new(async move {
             let reply = reply.await.unwrap_or(Err(NoReply::TimedOut));
             reply.map_err(|error| ConnectorError::other(error.into(), None))
@@ -57,12 +62,11 @@ impl HttpConnector for WholeReplies<SharedHttpConnector> {
     }
 }
 
-async fn read_whole(head: HttpConnectorFuture) -> Result<HttpResponse, NoReply> {
+async fn read_whole(head: HttpConnectorFuture, mut trimmed: Trimmed) -> Result<HttpResponse, NoReply> {
     let mut response = head.await.map_err(NoReply::Unreachable)?;
     let body = Limited::new(response.take_body(), MAX_REPLY_MIB << 20).into_data_stream().map_err(io::Error::other);
     let mut reader = quick_xml::Reader::from_reader(StreamReader::new(body));
     reader.config_mut().allow_dangling_amp = true;
-    let mut trimmed = Trimmed::new();
     let mut whole = None;
     let mut buffer = Vec::new();
     // It is read to its very end, so that the connection can be used again.

@@ -15,8 +15,11 @@ use aws_types::{origin::Origin, service_config::ServiceConfigKey};
 use super::{credentials::AssumedRole, reply::WholeReplies, transport::Transport};
 use crate::{
     clock,
-    config::cloud::{CloudConfig, Role, ServiceOverride},
-    model::{action::Api, ids::Region},
+    config::{
+        cloud::{CloudConfig, Role, ServiceOverride},
+        settings::Settings,
+    },
+    model::{action::Api, ids::Region, tag_labels::TagLabelKeys},
     timing,
 };
 
@@ -46,6 +49,8 @@ impl TimeSource for WallClock {
 /// What the SDK clients of one site are made from. They share their connections and their credentials.
 pub struct Sdk<'a> {
     cloud: &'a CloudConfig,
+    /// The tags that are kept of each instance, beside those that name a cluster.
+    pub tag_labels: &'a TagLabelKeys,
     region: Region,
     shared: SdkConfig,
 }
@@ -54,23 +59,24 @@ impl<'a> Sdk<'a> {
     /// All credentials come through the STS of the `home` region. That of an opt-in region does not know the keys of
     /// an account which has not opted in.
     pub async fn load(
-        cloud: &'a CloudConfig,
+        settings: &'a Settings,
         home: &Region,
         region: &Region,
         role: Option<&Role>,
         access: &Access,
     ) -> Self {
-        let at_home = Self { cloud, region: home.clone(), shared: own_identity(cloud, home, access).await };
+        let (cloud, tag_labels) = (&settings.cloud, &settings.nodes.tag_labels);
+        let at_home = Self { cloud, tag_labels, region: home.clone(), shared: own_identity(cloud, home, access).await };
         let mut shared = (at_home.shared.to_builder())
             .region(sdk_region(region))
-            .http_client(WholeReplies(access.http.clone()))
+            .http_client(WholeReplies { transport: access.http.clone(), tag_labels: tag_labels.clone() })
             .retry_config(RetryConfig::disabled());
         if let Some(role) = role {
             let sts = aws_sdk_sts::Client::new(&at_home.config_for(Api::Sts.id()));
             let assumed = AssumedRole { sts, role: role.clone() };
             shared = shared.credentials_provider(SharedCredentialsProvider::new(assumed));
         }
-        Self { cloud, region: region.clone(), shared: shared.build() }
+        Self { cloud, tag_labels, region: region.clone(), shared: shared.build() }
     }
 
     pub fn override_for(&self, service_id: &str) -> Option<&'a ServiceOverride> {

@@ -5,13 +5,14 @@
 
 use quick_xml::{Writer, events::Event};
 
-use crate::model::ids::ClusterId;
+use crate::model::{ids::ClusterId, tag_labels::TagLabelKeys};
 
 /// An XML document that is given event by event. Any other reply stays as it is, but for its indentation.
 pub struct Trimmed {
     kept: Writer<Vec<u8>>,
     /// From the root down.
     open: Vec<Open>,
+    tag_labels: TagLabelKeys,
 }
 
 /// An element whose end has yet to come.
@@ -61,8 +62,8 @@ impl Part {
 }
 
 impl Trimmed {
-    pub fn new() -> Self {
-        Self { kept: Writer::new(Vec::new()), open: Vec::new() }
+    pub fn new(tag_labels: TagLabelKeys) -> Self {
+        Self { kept: Writer::new(Vec::new()), open: Vec::new(), tag_labels }
     }
 
     /// Returns the document once its root has closed.
@@ -89,12 +90,10 @@ impl Trimmed {
     /// Takes an element back if its content has shown it to be of no use.
     fn close(&mut self) {
         let Some(Open { part, start }) = self.open.pop() else { return };
-        let has = |wanted: &[&str]| {
-            let content = String::from_utf8_lossy(&self.kept.get_ref()[start..]);
-            wanted.iter().any(|text| content.contains(text))
-        };
+        let content = || String::from_utf8_lossy(&self.kept.get_ref()[start..]);
+        let has = |wanted: &[&str]| wanted.iter().any(|text| content().contains(text));
         let is_of_use = match (part, self.open.last_mut().map(|parent| &mut parent.part)) {
-            (Part::Tag, _) => has(&[ClusterId::TAG_PREFIX, ClusterId::LEGACY_TAG]),
+            (Part::Tag, _) => is_wanted_tag(&content(), &self.tag_labels),
             (Part::Interface, _) if has(&["<privateIpAddress>", "<ipv6Address>"]) => true,
             // One stays, because routes need to know whether the primary interface is the only one.
             (Part::Interface, Some(Part::Interfaces { has_one_without_address })) => {
@@ -110,6 +109,12 @@ impl Trimmed {
     }
 }
 
+/// Whether a tag, given as XML, names a cluster or asks for a label. No label's key has a character that XML escapes.
+fn is_wanted_tag(xml: &str, tag_labels: &TagLabelKeys) -> bool {
+    let key = xml.split_once("<key>").and_then(|(_, rest)| rest.split_once("</key>")).map_or("", |(key, _)| key);
+    key.starts_with(ClusterId::TAG_PREFIX) || key == ClusterId::LEGACY_TAG || tag_labels.wants_tag(key)
+}
+
 fn is_indentation(text: &[u8]) -> bool {
     text.contains(&b'\n') && text.trim_ascii().is_empty()
 }
@@ -120,7 +125,7 @@ mod tests {
 
     fn trim(document: &str) -> Option<String> {
         let mut reader = quick_xml::Reader::from_str(document);
-        let mut trimmed = Trimmed::new();
+        let mut trimmed = Trimmed::new(TagLabelKeys::parse(&["team"]).unwrap());
         loop {
             let event = reader.read_event().ok().filter(|event| *event != Event::Eof)?;
             if let Some(whole) = trimmed.add(event) {
@@ -157,11 +162,11 @@ mod tests {
         let in_full = "\n  <groupSet><item>sg-1</item></groupSet><description/><status>in-use</status>\
                        <attachment><status>attached</status><deviceIndex>1</deviceIndex></attachment>";
         let slim = "<status>in-use</status><attachment><deviceIndex>1</deviceIndex></attachment>";
-        let [cluster, legacy, other] =
-            ["kubernetes.io/cluster/a", "KubernetesCluster", "Name"].map(|key| format!("<key>{key}</key>"));
+        let [cluster, legacy, other, team] =
+            ["kubernetes.io/cluster/a", "KubernetesCluster", "Name", "team"].map(|key| format!("<key>{key}</key>"));
         assert_eq!(
-            trim(&reply(&[in_full, ipv4, in_full, ipv6, in_full], &[&cluster, &other, &legacy])),
-            Some(reply(&[slim, ipv4, ipv6], &[&cluster, &legacy]))
+            trim(&reply(&[in_full, ipv4, in_full, ipv6, in_full], &[&cluster, &other, &legacy, &team])),
+            Some(reply(&[slim, ipv4, ipv6], &[&cluster, &legacy, &team]))
         );
     }
 }

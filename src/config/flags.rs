@@ -104,7 +104,7 @@ pub struct TopologyFlags {
     /// The size of that quota's bucket
     #[arg(long, value_name = "N", default_value = "1", value_parser = go::natural::<NonZeroU32>)]
     pub topology_api_burst: NonZeroU32,
-    /// More labels to set: placement-group. capacity-block is set unless you give -capacity-block
+    /// More labels to set: placement-group, partition. capacity-block is set unless you give -capacity-block
     #[arg(long, value_name = "LIST", value_parser = go::list)]
     pub topology_extra_labels: Vec<List>,
     /// Keep each Node's path in Slinky's annotation, for the Slurm topology of this name
@@ -117,7 +117,10 @@ pub struct NodeFlags {
     /// Which private addresses a Node lists
     #[arg(long, value_name = "WHICH", default_value = "all")]
     pub node_addresses: Extent,
-    /// How often addresses and standard labels are checked
+    /// Copy instance tags to these label keys; a key may end in *
+    #[arg(long, value_name = "KEY,...", value_parser = go::list)]
+    pub tag_labels: Vec<List>,
+    /// How often addresses, standard labels and labels from tags are checked
     #[arg(long, default_value = "5m", value_parser = go::period)]
     pub node_status_update_frequency: Duration,
     /// How often the instances of Nodes that are not Ready are checked

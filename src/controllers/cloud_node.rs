@@ -20,6 +20,7 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
         addresses: settings.addresses.clone(),
         topology: context.settings.topology.policy.clone(),
         refresh_period: settings.refresh_period,
+        tag_labels: settings.tag_labels.clone(),
         health: context.settings.health.clone(),
     };
     let plan = |node: &Node, now| cloud_node::plan(node, &context.facts(node), &policy, now);

@@ -3,8 +3,9 @@
 //! The `usage` of each Node adds up its pods and `dra`. With the `norm` of its type and its `taints`, that gives its
 //! `availability`, which every subcommand goes by. From those and its `ultra_server` comes a `member`, and the members
 //! form a `tree`. A `fit` chooses among them, a `job` lies on some of them, and the `exports` describe them.
-//! `diagnosis`, `risk` and `capacity` need no tree.
+//! `diagnosis`, `risk`, `capacity` and `autoscaler` need no tree.
 
+pub mod autoscaler;
 pub mod availability;
 pub mod capacity;
 pub mod diagnosis;

@@ -18,7 +18,7 @@ use super::{
         subnet::{Subnet, VpcLayout},
     },
     schedule::ListingLag,
-    spec::names::RulePurpose,
+    spec::names::{RulePurpose, SERVICE_UID_TAG},
 };
 use crate::model::ids::{BalancerName, InstanceId, SecurityGroupId, TargetGroupName};
 
@@ -59,6 +59,7 @@ pub struct Account {
 #[derive(Default)]
 struct Index {
     groups_by_name: BTreeMap<String, SecurityGroupId>,
+    groups_by_service_uid: BTreeMap<String, Vec<SecurityGroupId>>,
     target_groups: BTreeMap<BalancerName, Vec<TargetGroup>>,
     client_rules: BTreeMap<BalancerName, BTreeMap<SecurityGroupId, Vec<Rule>>>,
     /// How many load balancers have each group.
@@ -120,6 +121,11 @@ impl Account {
         self.groups.get(self.index().groups_by_name.get(name)?)
     }
 
+    /// The groups whose [`SERVICE_UID_TAG`] has this value.
+    pub fn groups_tagged_with(&self, uid: &str) -> impl Iterator<Item = &SecurityGroup> {
+        self.index().groups_by_service_uid.get(uid).into_iter().flatten().filter_map(|id| self.groups.get(id))
+    }
+
     /// The target groups that the NLB forwards to.
     pub fn target_groups_of(&self, nlb: &BalancerName) -> &[TargetGroup] {
         self.index().target_groups.get(nlb).map_or(&[], Vec::as_slice)
@@ -150,6 +156,9 @@ impl Index {
         let mut index = Self::default();
         for (id, group) in account.groups.entries() {
             index.groups_by_name.insert(group.name.clone(), id.clone());
+            if let Some(uid) = group.tags.get(SERVICE_UID_TAG) {
+                index.groups_by_service_uid.entry(uid.clone()).or_default().push(id.clone());
+            }
             for (rule, description) in account.rules_of(id).entries() {
                 if let Some(RulePurpose::Client(nlb)) = RulePurpose::of(description) {
                     index.client_rules.entry(nlb.into()).or_default().entry(id.clone()).or_default().push(rule.clone());

@@ -5,6 +5,7 @@
 
 use super::{
     account::Account,
+    families::Families,
     model::{
         Balancer, BalancerKind,
         nlb::Nlb,
@@ -14,13 +15,13 @@ use super::{
     spec::{
         self, KindSpec, Refusal, Spec,
         annotations::{Annotations, Key},
-        clb::ClbSpec,
-        names::ClusterTag,
+        names::{self, ClusterTag},
         nlb::NlbSpec,
         policy::BalancerPolicy,
         refuse, subnets,
     },
 };
+use crate::model::{family::Family, ids::SecurityGroupId};
 
 /// What is the same for all Services.
 #[derive(Clone, Debug)]
@@ -40,7 +41,9 @@ pub struct Assessment {
 
 impl Assessment {
     pub fn of(service: &Service, account: &Account, config: &Config) -> Self {
-        let spec = check_kind(service, account).and_then(|()| Spec::parse(service, &config.cluster, &config.policy));
+        let families = Families::of(service, account);
+        let spec =
+            check_kind(service, account).and_then(|()| Spec::parse(service, &config.cluster, &config.policy, families));
         let spec = match spec {
             Ok(spec) => spec,
             Err(refusal) => return Self { spec: None, refusal: Some(refusal), warnings: Vec::new() },
@@ -49,11 +52,14 @@ impl Assessment {
         let existing = account.balancers_named(&service.balancer_name).next();
         let of_scheme = check_scheme(&spec, existing, &mut warnings);
         let of_kind = match &spec.kind {
-            KindSpec::Clb(wanted) => check_users_groups(&spec, wanted, existing, account, &mut warnings),
+            KindSpec::Clb(wanted) => {
+                let groups = [&wanted.given_groups[..], &wanted.extra_groups].concat();
+                check_users_groups(&spec, &groups, existing, account, &mut warnings)
+            }
             KindSpec::Nlb(wanted) => {
                 let nlb = account.nlbs.get(&service.balancer_name);
                 warnings.extend(nlb_warnings(&spec, wanted, nlb, account, config));
-                check_no_groups_named(service, nlb.is_some(), &mut warnings)
+                check_nlb(service, &spec, wanted, nlb, account, &mut warnings)
             }
         };
         Self { spec: Some(spec), refusal: of_scheme.and(of_kind).err(), warnings }
@@ -99,16 +105,15 @@ fn check_scheme(spec: &Spec, existing: Option<&Balancer>, warnings: &mut Vec<Str
 /// A group of the user's that admits more than the source ranges is never attached. If it is attached already, it stays.
 fn check_users_groups(
     spec: &Spec,
-    wanted: &ClbSpec,
+    groups: &[SecurityGroupId],
     existing: Option<&Balancer>,
     account: &Account,
     warnings: &mut Vec<String>,
 ) -> Result<(), Refusal> {
     let admits_more = |rule: &&Rule| {
-        rule.range().is_some_and(|range| !rule.is_ipv6() && !spec.source_ranges.contain(range))
-            && spec.traffic.iter().any(|traffic| rule.traffic.includes(traffic))
+        (spec.families.is_dual_stack || !rule.is_ipv6()) && spec.source_ranges.are_exceeded_by(rule, &spec.traffic)
     };
-    for id in wanted.given_groups.iter().chain(&wanted.extra_groups) {
+    for id in groups {
         let is_attached = existing.is_some_and(|balancer| balancer.groups.contains(id));
         if !is_attached && account.groups.get(id).is_none() {
             return refuse(format!("EC2 lists no security group {:?}. Name one that exists.", format!("{id:.100}")));
@@ -126,15 +131,48 @@ fn check_users_groups(
     Ok(())
 }
 
-/// The Go CCM ignored these keys up to 1.34, so an NLB that exists is served in spite of them.
-fn check_no_groups_named(service: &Service, exists: bool, warnings: &mut Vec<String>) -> Result<(), Refusal> {
-    for key in [Key::SecurityGroups, Key::ExtraSecurityGroups] {
-        match Annotations(&service.request.annotations).forbid(key, BalancerKind::Nlb) {
-            Err(Refusal(message)) if exists => warnings.push(message),
-            outcome => outcome?,
-        }
+/// No NLB is created that lacks something which its Service asks for. One that exists is served without, since the Go
+/// CCM has ignored such requests.
+fn check_nlb(
+    service: &Service,
+    spec: &Spec,
+    wanted: &NlbSpec,
+    nlb: Option<&Nlb>,
+    account: &Account,
+    warnings: &mut Vec<String>,
+) -> Result<(), Refusal> {
+    let of_extra_groups = Annotations(&service.request.annotations).forbid(Key::ExtraSecurityGroups, BalancerKind::Nlb);
+    let mut unmet = Vec::from_iter(of_extra_groups.err().map(|Refusal(message)| message));
+    unmet.extend(spec.families.obstacle.iter().map(|obstacle| format!("The load balancer gets no IPv6. {obstacle}")));
+    if !wanted.given_groups.is_empty() && !wanted.decides_groups_of(nlb) {
+        let remedy = if nlb.is_some_and(|nlb| nlb.balancer.groups.is_empty()) {
+            "AWS gives no group to one that was created without. Create a new Service, with"
+        } else {
+            "Remove the annotation, or set"
+        };
+        unmet.push(format!(
+            "The Network Load Balancer does not get the groups of {ANNOTATION_PREFIX}{}. \
+             {remedy} NLBSecurityGroupMode = Managed in the cloud config.",
+            Key::SecurityGroups
+        ));
     }
-    Ok(())
+    if nlb.is_none() && !unmet.is_empty() {
+        return refuse(unmet.join(" "));
+    }
+    warnings.extend(unmet);
+    if !wanted.decides_groups_of(nlb) {
+        return Ok(());
+    }
+    let existing = nlb.map(|nlb| &nlb.balancer);
+    // A managed group is a Service's while it is attached to that Service's NLB, so no Service may attach another's.
+    let is_anothers = |id: &&SecurityGroupId| {
+        account.groups.get(id).is_some_and(|group| group.description == names::MANAGED_GROUP_DESCRIPTION)
+            && existing.is_none_or(|balancer| !balancer.groups.contains(id))
+    };
+    if let Some(id) = wanted.given_groups.iter().find(is_anothers) {
+        return refuse(format!("The security group {id} is managed for a load balancer. Name a group of your own."));
+    }
+    check_users_groups(spec, &wanted.given_groups, existing, account, warnings)
 }
 
 fn nlb_warnings(spec: &Spec, wanted: &NlbSpec, nlb: Option<&Nlb>, account: &Account, config: &Config) -> Vec<String> {
@@ -150,9 +188,11 @@ fn nlb_warnings(spec: &Spec, wanted: &NlbSpec, nlb: Option<&Nlb>, account: &Acco
                 .into(),
         );
     }
-    let has_group = nlb.map_or(wanted.has_managed_group, |nlb| !nlb.balancer.groups.is_empty());
-    let nodes_filter_clients = config.policy.edits_node_groups && !wanted.hides_clients();
-    if !spec.source_ranges.admit_all_of_ipv4() && !has_group && !nodes_filter_clients {
+    let has_group =
+        nlb.map_or(wanted.manages_groups || spec.families.is_dual_stack, |nlb| !nlb.balancer.groups.is_empty());
+    let nodes_see_ipv4_clients =
+        config.policy.edits_node_groups && !wanted.hides_clients() && spec.families.of_targets == Family::Ipv4;
+    if !spec.source_ranges.admit_all_of(Family::Ipv4) && !has_group && !nodes_see_ipv4_clients {
         warnings.push(
             "Nothing enforces the source ranges: the load balancer has no security group, and the Nodes' rules are \
              switched off or do not see the clients' addresses. Create it with NLBSecurityGroupMode = Managed."

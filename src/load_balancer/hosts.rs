@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     model::{
+        family::Family,
         ids::{ClusterId, InstanceId, SecurityGroupId, VpcId, Zone},
         instance::Instance,
         lookup::{Ask, Finding, Lookup, Urgency},
@@ -23,7 +24,7 @@ use crate::{
         time::Now,
     },
     plan::Plan,
-    timing,
+    text, timing,
 };
 
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler";
@@ -39,6 +40,8 @@ pub struct Host {
     pub zone: Zone,
     /// Only a running instance can be registered.
     pub is_running: bool,
+    /// Only an instance with a primary IPv6 address can be registered with an IPv6 target group.
+    pub has_primary_ipv6: bool,
     /// `None` while its instance is not known.
     pub groups: Option<GroupSet>,
     /// True while its instance may be at work without our knowing it: EC2 has not answered, or has missed the instance
@@ -130,9 +133,28 @@ impl Host {
             labels: node.all_labels.clone(),
             zone: instance.map(|instance| instance.zone.clone()).unwrap_or_default(),
             is_running: instance.is_some_and(|instance| instance.is_running()),
+            has_primary_ipv6: instance.is_some_and(|instance| instance.has_primary_ipv6),
             groups: instance.map(|instance| instance.security_groups.clone()),
             is_pending,
         }
+    }
+
+    /// Whether AWS takes the instance into a pool of this family.
+    pub fn can_join(&self, family: Family) -> bool {
+        self.is_running && (family == Family::Ipv4 || self.has_primary_ipv6)
+    }
+}
+
+impl Targets {
+    /// Names the running targets that IPv6 traffic cannot reach, if there are any, with the remedy.
+    pub fn lack_of_ipv6(&self) -> Option<String> {
+        let mut lacking = self.hosts.iter().filter(|(_, host)| host.is_running && !host.has_primary_ipv6);
+        let (example, _) = lacking.next()?;
+        Some(format!(
+            "The Service's primary family is IPv6, but {}, such as {example}, cannot be reached over IPv6. \
+             Give the primary interface of each a primary IPv6 address.",
+            text::count(lacking.count() + 1, "instance")
+        ))
     }
 }
 

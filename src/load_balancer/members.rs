@@ -104,7 +104,8 @@ impl Round {
             return Vec::new();
         }
         let hosts = targets.hosts.iter().map(|(id, host)| (id, &**host));
-        hosts.filter(|(id, host)| host.is_running && !members.surely_has(id) && !self.bad_ids.contains(id)).collect()
+        let joinable = hosts.filter(|(id, host)| host.can_join(pool.family()) && !self.bad_ids.contains(id));
+        joinable.filter(|(id, _)| !members.surely_has(id)).collect()
     }
 
     fn next_registration(&self, pools: &Pools<'_>, targets: &Targets) -> Option<PoolChange> {

@@ -24,6 +24,7 @@
 //! listings:
 //!
 //! - `spec` says what a Service asks for, and `assessment` whether it can have that.
+//! - `families` says whether an NLB has IPv6, and in which family it reaches its targets.
 //! - `need` says which rules one Service needs, and `rules` which rules a group may lose.
 //! - `members` gives the next change to a load balancer's pools.
 //! - `ownership` says what AWS proves to be a Service's.
@@ -36,6 +37,7 @@ mod account;
 mod assessment;
 #[cfg(feature = "controller")]
 pub mod aws;
+pub mod families;
 pub mod hosts;
 mod members;
 mod mirror;

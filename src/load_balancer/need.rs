@@ -24,7 +24,10 @@ use super::{
     spec::{self, KindSpec, SourceRanges, Spec, names::RulePurpose, nlb::NlbSpec},
 };
 use crate::{
-    model::ids::{BalancerName, SecurityGroupId},
+    model::{
+        family::Family,
+        ids::{BalancerName, SecurityGroupId},
+    },
     text,
 };
 
@@ -33,7 +36,7 @@ use crate::{
 pub struct Usage {
     /// The ports that a job is making the NLB check, or may have made it check.
     pub checked_ports: BTreeSet<Port>,
-    /// The groups that a job is attaching to the CLB, or may have attached.
+    /// The groups that a job is attaching to the load balancer, or may have attached.
     pub attached_groups: BTreeSet<SecurityGroupId>,
     /// The groups of the pools' members, some of which may be no targets any more. `None` stands for any group.
     pub member_groups: Option<BTreeSet<SecurityGroupId>>,
@@ -49,6 +52,15 @@ pub struct Demand {
 }
 
 impl Demand {
+    /// Drops the rules of the families that carry no traffic, unless the group has them. Another CCM may have added
+    /// such a rule, which does no harm for as long as the Service admits its range.
+    fn limited_to(mut self, families: &BTreeSet<Family>, group: &GroupRules) -> Self {
+        for rules in [&mut self.wanted, &mut self.current] {
+            rules.retain(|rule, _| rule.family().is_none_or(|own| families.contains(&own)) || group.surely_has(rule));
+        }
+        self
+    }
+
     /// The current rules without those for health checks, which may already be for a port that is yet to be checked.
     pub fn current_for_clients(mut self) -> Rules {
         self.current.retain(|_, description| !matches!(RulePurpose::of(description), Some(RulePurpose::Health(_))));
@@ -76,9 +88,9 @@ pub struct Need<'a> {
     is_stuck_public: bool,
 }
 
-/// The rules that a group lacks. IPv6 rules are kept where they are needed, but never added.
+/// The rules that a group lacks.
 pub fn missing(rules: &Rules, group: &GroupRules) -> Rules {
-    let is_missing = |(rule, _): &(&Rule, &String)| !rule.is_ipv6() && !group.surely_has(rule);
+    let is_missing = |(rule, _): &(&Rule, &String)| !group.surely_has(rule);
     rules.iter().filter(is_missing).map(|(rule, description)| (rule.clone(), description.clone())).collect()
 }
 
@@ -129,7 +141,7 @@ impl<'a> Need<'a> {
             || self.targets.group_sets.iter().any(|set| set.contains(group))
     }
 
-    /// Whether its CLB is to get the group, or may just have got it.
+    /// Whether its load balancer is to get the group, or may just have got it.
     pub fn is_attaching(&self, group: &SecurityGroupId) -> bool {
         self.usage.attached_groups.contains(group) || self.wanted_clb_groups().contains(group)
     }
@@ -180,13 +192,21 @@ impl<'a> Need<'a> {
             })
         };
         let needed = part(self.demand_on(group));
-        needed.keys().filter(|rule| !rule.is_ipv6() && rule.traffic != Traffic::PathMtu).all(is_covered)
+        needed.keys().filter(|rule| rule.traffic != Traffic::PathMtu).all(is_covered)
     }
 
-    /// Whether those of the `groups` that are its own let its clients in.
-    pub fn own_groups_admit_clients(&self, groups: &BTreeSet<SecurityGroupId>) -> bool {
-        let mut own = self.own_groups.all().filter(|group| groups.contains(&group.id));
-        own.all(|group| missing(&self.demand_on(&group.id).wanted, self.account.rules_of(&group.id)).is_empty())
+    /// Whether those of the `groups` that are its own let all its clients in. A group that is not `attached` yet must
+    /// also let in nobody else.
+    pub fn own_groups_are_ready(
+        &self,
+        groups: &BTreeSet<SecurityGroupId>,
+        attached: &BTreeSet<SecurityGroupId>,
+    ) -> bool {
+        self.own_groups.all().filter(|group| groups.contains(&group.id)).all(|group| {
+            let (wanted, rules) = (self.demand_on(&group.id).wanted, self.account.rules_of(&group.id));
+            let has_no_more = || rules.entries().keys().all(|rule| wanted.contains_key(rule));
+            missing(&wanted, rules).is_empty() && (attached.contains(&group.id) || has_no_more())
+        })
     }
 
     /// A message for each set of groups in which no one is clearly the Nodes'.
@@ -224,7 +244,36 @@ impl<'a> Need<'a> {
         let existing = self.account.rules_of(group).entries().keys().filter(|rule| rule.traffic != Traffic::PathMtu);
         let current = self.still_asked_for(existing, traffic);
         let wanted = traffic.filter(|_| self.is_approved).map_or(current.clone(), |traffic| self.asked_for(traffic));
+        let mut families = BTreeSet::from([Family::Ipv4]);
+        families.extend((self.is_dual_stack() || self.is_to_be_dual_stack()).then_some(Family::Ipv6));
         Demand { wanted: with_mtu(wanted, "", ""), current: with_mtu(current, "", "") }
+            .limited_to(&families, self.account.rules_of(group))
+    }
+
+    fn is_dual_stack(&self) -> bool {
+        self.account.nlbs.get(&self.name).is_some_and(|nlb| nlb.is_dual_stack)
+    }
+
+    fn is_to_be_dual_stack(&self) -> bool {
+        self.is_approved && self.spec.as_ref().is_some_and(|spec| spec.families.is_dual_stack)
+    }
+
+    /// The families in which its NLB reaches the Nodes, or is about to.
+    fn node_families(&self) -> BTreeSet<Family> {
+        let attached = self.account.target_groups_of(&self.name).iter().map(|group| group.family);
+        let wanted = self.spec.as_ref().map(|spec| spec.families.of_targets);
+        let families: BTreeSet<Family> = attached.chain(wanted).collect();
+        if families.is_empty() { [Family::Ipv4].into() } else { families }
+    }
+
+    /// Whether a dual-stack NLB has clients of another family than its targets. They come from the NLB's subnets, which
+    /// are let in for them only if that admits nobody outside the source ranges.
+    fn has_translated_clients(&self) -> bool {
+        let has_group = self.account.nlbs.get(&self.name).is_some_and(|nlb| !nlb.balancer.groups.is_empty());
+        self.node_families().into_iter().map(Family::other).any(|family| {
+            self.source_ranges.admit_all_of(family)
+                || (has_group && self.source_ranges.of_family(family).next().is_some())
+        })
     }
 
     fn nlb_demand(&self, group: &SecurityGroupId) -> Option<Demand> {
@@ -235,45 +284,74 @@ impl<'a> Need<'a> {
         let traffic = self.nlb_spec().map(NlbSpec::node_traffic);
         let current = self.still_asked_for(existing.flat_map(|(_, rules)| rules), traffic.as_ref());
 
-        let in_use = self.checked_ports_in_use();
-        let rules_for = |clients: BTreeSet<Rule>, always_checked: BTreeSet<Port>| {
-            let mut rules = Rules::new();
-            for (&port, &subnet) in
-                in_use.union(&always_checked).flat_map(|port| subnets.iter().map(move |s| (port, s)))
-            {
-                let check = Rule::from_range(Traffic::Tcp(port), subnet);
-                let is_open_to_all = |client: &Rule| client.range().is_some_and(is_everywhere) && client.covers(&check);
-                if always_checked.contains(&port) || !clients.iter().any(is_open_to_all) {
-                    rules.insert(check, RulePurpose::Health(&self.name).description());
-                }
-            }
-            let (client, mtu) = (RulePurpose::Client(&self.name), RulePurpose::Mtu);
-            rules.extend(with_mtu(clients, &client.description(), &mtu.description()));
-            rules
-        };
-        let current = rules_for(current, BTreeSet::new());
+        let mut from_subnets = self.checked_ports_in_use();
+        if self.is_dual_stack() && self.has_translated_clients() {
+            from_subnets.extend(
+                self.account
+                    .target_groups_of(&self.name)
+                    .iter()
+                    .map(|group| group.port)
+                    .filter(|&port| self.may_have_node_port(port)),
+            );
+        }
+        let current = self.nlb_rules(current, subnets, &from_subnets, &BTreeSet::new());
         let wanted = match self.nlb_spec().zip(traffic).filter(|_| self.is_approved) {
-            Some((nlb, traffic)) => rules_for(self.asked_for(&traffic), self.ports_with_health_rules(nlb)),
+            Some((nlb, traffic)) => {
+                if self.is_to_be_dual_stack() && self.has_translated_clients() {
+                    from_subnets.extend(nlb.ports.iter().map(|port| port.node_port));
+                }
+                self.nlb_rules(self.asked_for(&traffic), subnets, &from_subnets, &self.ports_with_health_rules(nlb))
+            }
             None => current.clone(),
         };
-        Some(Demand { wanted, current })
+        Some(Demand { wanted, current }.limited_to(&self.node_families(), self.account.rules_of(group)))
+    }
+
+    /// The rules for `clients`, and those that let the NLB itself in from its `subnets`. A port in `from_subnets` gets
+    /// the latter unless it is open to all, and a port in `always_from_subnets` gets them in any case.
+    fn nlb_rules(
+        &self,
+        clients: BTreeSet<Rule>,
+        subnets: &[IpNet],
+        from_subnets: &BTreeSet<Port>,
+        always_from_subnets: &BTreeSet<Port>,
+    ) -> Rules {
+        let mut rules = Rules::new();
+        for &port in from_subnets.union(always_from_subnets) {
+            for &subnet in subnets {
+                let from_everywhere = Rule::from_range(Traffic::Tcp(port), Family::of(subnet.addr()).everywhere());
+                if always_from_subnets.contains(&port) || !clients.contains(&from_everywhere) {
+                    rules.insert(
+                        Rule::from_range(Traffic::Tcp(port), subnet),
+                        RulePurpose::Health(&self.name).description(),
+                    );
+                }
+            }
+        }
+        rules.extend(with_mtu(
+            clients,
+            &RulePurpose::Client(&self.name).description(),
+            &RulePurpose::Mtu.description(),
+        ));
+        rules
     }
 
     /// As in the Go CCM, an NLB that is open to all and checks just its nodePorts has no health rules.
     fn ports_with_health_rules(&self, nlb: &NlbSpec) -> BTreeSet<Port> {
         let ports = nlb.checked_ports();
-        let is_open_to_all = self.source_ranges.0.iter().filter(|range| range.addr().is_ipv4()).eq([&IpNet::default()]);
+        let is_open_to_all = |family: Family| self.source_ranges.of_family(family).eq([&family.everywhere()]);
         let checks_its_traffic = ports.iter().map(|&port| Traffic::Tcp(port)).eq(nlb.node_traffic());
-        if is_open_to_all && checks_its_traffic { BTreeSet::new() } else { ports }
+        if self.node_families().into_iter().all(is_open_to_all) && checks_its_traffic { BTreeSet::new() } else { ports }
+    }
+
+    /// Whether the Service has the nodePort, or cannot be read.
+    fn may_have_node_port(&self, node_port: Port) -> bool {
+        self.nlb_spec().is_none_or(|nlb| nlb.ports.iter().any(|port| port.node_port == node_port))
     }
 
     /// The ports that the NLB checks now, or may check. A nodePort that the Service has given up answers no more.
     fn checked_ports_in_use(&self) -> BTreeSet<Port> {
-        let node_ports: Option<BTreeSet<Port>> =
-            self.nlb_spec().map(|nlb| nlb.ports.iter().map(|port| port.node_port).collect());
-        let is_alive = |group: &&TargetGroup| {
-            group.health_check.port.is_some() || node_ports.as_ref().is_none_or(|ports| ports.contains(&group.port))
-        };
+        let is_alive = |group: &&TargetGroup| group.health_check.port.is_some() || self.may_have_node_port(group.port);
         let mut ports = self.usage.checked_ports.clone();
         ports.extend(self.account.target_groups_of(&self.name).iter().filter(is_alive).map(TargetGroup::checked_port));
         if !self.account.has(Listing::TargetGroups) {
@@ -351,10 +429,6 @@ impl<'a> Need<'a> {
 struct Choice<'a> {
     group: Option<&'a SecurityGroup>,
     is_a_guess: bool,
-}
-
-fn is_everywhere(range: IpNet) -> bool {
-    range.prefix_len() == 0
 }
 
 /// The rules for `clients`, and one for ICMP from each of their ranges.

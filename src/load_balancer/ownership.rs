@@ -18,7 +18,7 @@ use super::{
         refuse,
     },
 };
-use crate::model::ids::Arn;
+use crate::model::ids::{Arn, SecurityGroupId};
 
 /// For each target group that has been looked into, whether it is the Service's own.
 pub type TargetGroupOwnership = BTreeMap<Arn, bool>;
@@ -55,13 +55,10 @@ fn looks_managed(group: &SecurityGroup, service: &Service, config: &Config) -> b
         && config.cluster.is_in(&group.tags)
 }
 
-/// The managed groups that were tagged with the Service's UID before its NLB was deleted.
-pub fn groups_tagged_for(service: &Service, account: &Account, config: &Config) -> Vec<SecurityGroup> {
-    let is_tagged = |group: &&SecurityGroup| {
-        group.tags.get(names::SERVICE_UID_TAG).is_some_and(|uid| **uid == *service.uid)
-            && looks_managed(group, service, config)
-    };
-    account.groups.entries().values().filter(is_tagged).cloned().collect()
+/// The managed groups that were tagged with the Service's UID before its NLB let go of them.
+pub fn groups_tagged_for(service: &Service, account: &Account, config: &Config) -> Vec<SecurityGroupId> {
+    let tagged = account.groups_tagged_with(&service.uid).filter(|group| looks_managed(group, service, config));
+    tagged.map(|group| group.id.clone()).collect()
 }
 
 /// The tags that an own group lacks. It must not take a cluster tag from somebody who has set another value.
@@ -124,7 +121,8 @@ pub fn name_proves(group: &TargetGroup, service: &Service, cluster: &ClusterTag)
     let mut checks = vec![group.health_check.clone()];
     checks.extend(defaults.map(|(protocol, interval)| HealthCheck { protocol, interval, ..checks[0].clone() }));
     let is_for = |port: Port| {
-        let name = |check| names::target_group(service, &cluster.id, port, (group.port, group.protocol), check);
+        let name =
+            |check| names::target_group(service, &cluster.id, port, (group.port, group.protocol, group.family), check);
         checks.iter().any(|check| name(check) == group.name)
     };
     // The Service may have dropped the port that the group was made for.
@@ -143,7 +141,8 @@ mod tests {
 
     /// The ports of a Service's NLB, and an unattached target group for the first of them.
     fn ports_and_group() -> (Vec<NlbPort>, TargetGroup) {
-        let spec = Spec::parse(&service(&[NLB], json!({})), &cluster(), &Default::default()).unwrap();
+        let spec =
+            Spec::parse(&service(&[NLB], json!({})), &cluster(), &Default::default(), Default::default()).unwrap();
         let KindSpec::Nlb(nlb) = spec.kind else { panic!("no NLB") };
         let group = nlb.ports[0].new_group(&"vpc".into(), &nlb);
         (nlb.ports, group)

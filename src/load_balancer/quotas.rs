@@ -14,7 +14,7 @@ use super::{
         annotations::{Annotations, Key},
     },
 };
-use crate::model::node::Node;
+use crate::model::{family::Family, node::Node};
 
 /// How much of one quota something takes.
 #[derive(Debug, PartialEq, Eq)]
@@ -55,5 +55,6 @@ pub fn targets(service: &Service, nodes: &[Node]) -> Vec<QuotaUse> {
 
 /// The group's use of the quota of inbound rules, which AWS counts for each family apart.
 pub fn rules(group: &SecurityGroup, rules: &Rules) -> QuotaUse {
-    QuotaUse { user: group.id.to_string(), used: rules.keys().filter(|rule| !rule.is_ipv6()).count(), quota: 60 }
+    let counts_for = |family: Family| rules.keys().filter(|rule| rule.family() != Some(family.other())).count();
+    QuotaUse { user: group.id.to_string(), used: counts_for(Family::Ipv4).max(counts_for(Family::Ipv6)), quota: 60 }
 }

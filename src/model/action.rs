@@ -90,6 +90,8 @@ pub enum ElbAction {
     SetLoadBalancerPoliciesForBackendServer,
     // Only version 2 has these.
     DescribeListeners,
+    SetSecurityGroups,
+    SetIpAddressType,
     CreateListener,
     ModifyListener,
     DeleteListener,

@@ -185,6 +185,8 @@ const LOAD_BALANCER: Descriptor = Descriptor {
         Action::Nlb(ElbAction::ModifyLoadBalancerAttributes),
         Action::Nlb(ElbAction::DescribeTags),
         Action::Nlb(ElbAction::AddTags),
+        Action::Nlb(ElbAction::SetSecurityGroups),
+        Action::Nlb(ElbAction::SetIpAddressType),
         Action::Nlb(ElbAction::DescribeListeners),
         Action::Nlb(ElbAction::CreateListener),
         Action::Nlb(ElbAction::ModifyListener),

@@ -2,9 +2,13 @@
 
 use std::net::IpAddr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+
+/// A family of IP addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum Family {
+    #[default]
     Ipv4,
     Ipv6,
 }
@@ -12,5 +16,14 @@ pub enum Family {
 impl Family {
     pub fn of(ip: IpAddr) -> Self {
         if ip.is_ipv4() { Self::Ipv4 } else { Self::Ipv6 }
+    }
+
+    pub fn other(self) -> Self {
+        if self == Self::Ipv4 { Self::Ipv6 } else { Self::Ipv4 }
+    }
+
+    /// The range that holds every address of the family.
+    pub fn everywhere(self) -> IpNet {
+        if self == Self::Ipv4 { Ipv4Net::default().into() } else { Ipv6Net::default().into() }
     }
 }

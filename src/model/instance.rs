@@ -8,6 +8,7 @@ use super::ids::{ClusterId, InstanceId, InstanceType, InterfaceId, VpcId, Zone};
 use crate::model::{
     capacity::Purchase,
     ids::{SecurityGroupId, SubnetId},
+    tag_labels::WantedLabels,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,6 +27,8 @@ pub struct Instance {
     /// Those of its primary interface, in the order of their IDs.
     pub security_groups: Vec<SecurityGroupId>,
     pub placement_group: Option<String>,
+    /// Its partition, if its placement group has partitions.
+    pub partition: Option<i32>,
     pub purchase: Purchase,
     pub private_dns: Option<String>,
     pub public_dns: Option<String>,
@@ -33,10 +36,14 @@ pub struct Instance {
     /// Those in use, by network card and then device, so the primary one is first. Of those with no address, there
     /// is at most one.
     pub interfaces: Vec<Interface>,
+    /// Whether its primary interface has a primary IPv6 address, as a target of IPv6 traffic must.
+    pub has_primary_ipv6: bool,
     pub checks_source_dest: bool,
     /// The clusters that its tags name.
     pub clusters: Vec<ClusterId>,
     pub has_legacy_cluster_tag: bool,
+    /// The labels that its tags ask for. No other tag is kept.
+    pub tag_labels: WantedLabels,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]

@@ -1,4 +1,4 @@
-//! The labels that we write or read. A label with no variant here is neither cached nor ever written.
+//! The labels that we write or read. Any other is neither cached nor written, unless `--tag-labels` covers it.
 
 use std::{borrow::Cow, fmt};
 
@@ -15,6 +15,7 @@ pub enum Label {
     Layer(u8),
     CapacityBlock,
     PlacementGroup,
+    Partition,
     Vpc,
     /// NVIDIA's and HyperPod's names for an UltraServer, which we only read.
     GpuClique,
@@ -42,6 +43,7 @@ impl Label {
             Self::Layer(number) => return format!("{LAYER_PREFIX}{number}").into(),
             Self::CapacityBlock => "topology.k8s.aws/capacity-block-id",
             Self::PlacementGroup => "topology.k8s.aws/placement-group",
+            Self::Partition => "topology.k8s.aws/placement-group-partition",
             Self::Vpc => "aws-ccm.k8s.aws/vpc-id",
             Self::GpuClique => "nvidia.com/gpu.clique",
             Self::UltraServer => "topology.k8s.aws/ultraserver-id",
@@ -57,7 +59,7 @@ impl Label {
         let layer = key.strip_prefix(LAYER_PREFIX).and_then(|number| number.parse().ok()).filter(|&number| number > 0);
         [InstanceType, BetaInstanceType, Zone, BetaZone, Region, BetaRegion]
             .into_iter()
-            .chain([ZoneId, CapacityBlock, PlacementGroup, Vpc, GpuClique, UltraServer])
+            .chain([ZoneId, CapacityBlock, PlacementGroup, Partition, Vpc, GpuClique, UltraServer])
             .chain([AvailableUntil, CapacityType, Reservation, TagMarker])
             .chain(layer.map(Layer))
             .find(|label| label.key() == key)
@@ -81,4 +83,18 @@ pub fn is_legal_value(value: &str) -> bool {
     value.len() <= 63
         && value.chars().all(|c| c.is_ascii_alphanumeric() || is_punctuation(c))
         && value.trim_matches(is_punctuation) == value
+}
+
+/// Whether the API server accepts `key` as the key of a label: a name, perhaps after a DNS name and a slash.
+pub fn is_legal_key(key: &str) -> bool {
+    let is_dns_part = |part: &str| {
+        !part.is_empty()
+            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+            && part.trim_matches('-') == part
+    };
+    let (is_domain_legal, name) = match key.split_once('/') {
+        Some((domain, name)) => (domain.len() <= 253 && domain.split('.').all(is_dns_part), name),
+        None => (true, key),
+    };
+    is_domain_legal && !name.is_empty() && is_legal_value(name)
 }

@@ -28,6 +28,7 @@ pub mod scope;
 pub mod search;
 pub mod selector;
 mod shared_text;
+pub mod tag_labels;
 pub mod time;
 pub mod topology;
 pub mod wire;

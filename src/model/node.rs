@@ -18,6 +18,7 @@ use super::{
     provider_id::{InvalidProviderId, ProviderId},
     scope::Ignored,
     search::Search,
+    tag_labels::{RECORD_ANNOTATION, TagLabels},
     time::{self, Now},
 };
 use crate::{
@@ -55,6 +56,7 @@ pub struct Node {
     pub provider: Option<Result<ProviderId, InvalidProviderId>>,
     pub node_ip: Option<String>,
     pub labels: BTreeMap<Label, Arc<str>>,
+    pub tag_labels: TagLabels,
     /// `None` unless the [`Scope`](super::scope::Scope) keeps them.
     pub all_labels: Option<Arc<BTreeMap<String, String>>>,
     /// Whether its [`BALANCER_EXCLUSION_LABEL`] keeps it out of all load balancers.
@@ -175,6 +177,7 @@ impl Node {
     /// The value of one of the annotations that we change in place.
     pub fn annotation(&self, key: &str) -> Option<String> {
         match key {
+            RECORD_ANNOTATION => Some(self.tag_labels.recorded.to_string()).filter(|record| !record.is_empty()),
             SLINKY_ANNOTATION => self.slinky_spec.as_deref().map(String::from),
             Dates::MAINTENANCE_ANNOTATION => self.dates.maintenance.map(|date| date.to_string()),
             Dates::TERMINATION_ANNOTATION => self.dates.termination.map(|date| date.to_string()),

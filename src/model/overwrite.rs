@@ -11,13 +11,14 @@ use super::{
     label::Label,
     node::{IMPAIRED, MAINTENANCE, Node, OUT_OF_SERVICE, OUT_OF_SIGHT_ANNOTATION, SHUTDOWN, SLINKY_ANNOTATION, Taint},
     problem::{Condition, ConditionType},
+    tag_labels::RECORD_ANNOTATION,
     write::Write,
 };
 
 /// A group of values on a Node that follow from the same answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
 pub enum Part {
-    /// The addresses, and the labels for the instance's type, zone and region.
+    /// The addresses, the labels for the instance's type, zone and region, and the labels from its tags.
     Identity,
     /// The labels that say where the instance is in EC2's network.
     Topology,
@@ -53,7 +54,7 @@ impl Part {
         use Label::*;
         match label {
             InstanceType | BetaInstanceType | Zone | BetaZone | Region | BetaRegion => Some(Self::Identity),
-            Layer(_) | CapacityBlock | PlacementGroup | Vpc => Some(Self::Topology),
+            Layer(_) | CapacityBlock | PlacementGroup | Partition | Vpc => Some(Self::Topology),
             AvailableUntil | CapacityType | Reservation => Some(Self::Health),
             TagMarker => Some(Self::Tags),
             // We only read these labels, or set them where they are absent.
@@ -84,7 +85,9 @@ impl Part {
     /// Whether this part differs between two versions of a Node.
     pub fn differs(self, before: &Node, after: &Node) -> bool {
         let other_values_differ = match self {
-            Self::Identity => before.addresses != after.addresses,
+            Self::Identity => {
+                before.addresses != after.addresses || before.tag_labels.ours().ne(after.tag_labels.ours())
+            }
             Self::Topology => before.slinky_spec != after.slinky_spec,
             Self::Health => before.dates != after.dates,
             Self::Power => before.is_out_of_sight != after.is_out_of_sight,
@@ -105,6 +108,7 @@ impl Part {
             }
             Write::Update(update) => {
                 update.labels.keys().any(|&label| Self::of_label(label) == Some(part))
+                    || (part == Self::Identity && !update.tag_labels.is_empty())
                     || update.annotations.keys().any(|key| Self::of_annotation(key) == Some(part))
                     || update.taints.as_ref().is_some_and(|taints| part.taints(taints).ne(part.taints(&node.taints)))
             }
@@ -115,6 +119,7 @@ impl Part {
 
     fn of_annotation(key: &str) -> Option<Self> {
         match key {
+            RECORD_ANNOTATION => Some(Self::Identity),
             SLINKY_ANNOTATION => Some(Self::Topology),
             OUT_OF_SIGHT_ANNOTATION => Some(Self::Power),
             Dates::MAINTENANCE_ANNOTATION | Dates::TERMINATION_ANNOTATION => Some(Self::Health),

@@ -7,6 +7,7 @@ use super::{
     label::Label,
     provider_id::{InvalidProviderId, ProviderId},
     selector::Selector,
+    tag_labels::TagLabelKeys,
 };
 
 /// The default takes every EC2 Node.
@@ -17,6 +18,8 @@ pub struct Scope {
     pub selector: Selector,
     /// A Service can choose its targets by any label. Nothing else needs more than the few that we know.
     pub keeps_all_labels: bool,
+    /// The labels that tags can set, which are kept too.
+    pub tag_labels: TagLabelKeys,
 }
 
 /// Why a Node is not ours.

@@ -15,6 +15,7 @@ use super::{
     provider_id::ProviderId,
     scope::Scope,
     shared_text::share,
+    tag_labels::TagLabels,
 };
 use crate::model::{capacity::Dates, devices::Devices, problem, scope::region_of};
 
@@ -52,6 +53,8 @@ struct Annotations {
     out_of_sight_since: Option<String>,
     #[serde(rename = "aws-ccm.k8s.aws/allocator")]
     allocator: Option<String>,
+    #[serde(rename = "aws-ccm.k8s.aws/tag-labels")]
+    tag_labels: Option<String>,
     #[serde(rename = "topology.slinky.slurm.net/spec")]
     slinky_spec: Option<Box<str>>,
     #[serde(rename = "aws-ccm.k8s.aws/maintenance-start")]
@@ -126,6 +129,7 @@ impl WireNode {
             region,
             provider,
             node_ip: metadata.annotations.node_ip,
+            tag_labels: TagLabels::of(&metadata.labels, metadata.annotations.tag_labels.as_deref(), &scope.tag_labels),
             all_labels: scope.keeps_all_labels.then(|| Arc::new(metadata.labels.clone())),
             is_excluded_from_balancers: (metadata.labels.get(super::node::BALANCER_EXCLUSION_LABEL))
                 .is_some_and(|value| crate::text::boolean(value) != Some(false)),

@@ -70,6 +70,23 @@ impl Plan {
         slot
     }
 
+    /// Adds all that `other` plans. An update of each becomes one write.
+    pub fn merge(&mut self, other: Self) {
+        for planned in other.writes {
+            let own_update = self.writes.iter_mut().find_map(|own| match &mut own.write {
+                Write::Update(update) => Some(update),
+                _ => None,
+            });
+            match (own_update, planned) {
+                (Some(own), PlannedWrite { write: Write::Update(update), event: None, .. }) => own.merge(update),
+                (_, planned) => self.writes.push(planned),
+            }
+        }
+        self.asks.extend(other.asks);
+        self.events.extend(other.events);
+        self.wake = self.wake.into_iter().chain(other.wake).min();
+    }
+
     fn write(&mut self, write: Write) {
         self.writes.push(write.into());
     }

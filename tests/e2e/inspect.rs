@@ -11,7 +11,7 @@ fn run(sandbox: &Sandbox, line: &str) -> (i32, String) {
 }
 
 #[track_caller]
-fn expect(sandbox: &Sandbox, line: &str, code: i32, parts: &[&str]) -> String {
+pub fn expect(sandbox: &Sandbox, line: &str, code: i32, parts: &[&str]) -> String {
     let (actual, text) = run(sandbox, line);
     assert_eq!(actual, code, "{line}:\n{text}");
     assert_has(&text, parts);
@@ -146,6 +146,27 @@ fn doctor_names_its_identity_a_cluster_id_that_nothing_carries_and_missing_crede
     let text = String::from_utf8(output.stdout).unwrap();
     let failures: Vec<_> = text.lines().filter(|line| line.starts_with("fail")).collect();
     assert!(matches!(failures[..], [line] if line.contains("AWS credentials") && line.len() < 300), "{text}");
+}
+
+#[test]
+fn doctor_prints_the_flags_that_cluster_autoscaler_lacks_until_it_has_them() {
+    const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
+    let sandbox = Sandbox::default();
+    let doctor = format!("doctor {}", sandbox.config(""));
+    let deployment = |flags: &[&str]| {
+        let labels = json!({ "app": "scaler" });
+        let container = json!({ "name": "main", "image": "example.com/cluster-autoscaler:v1", "args": flags });
+        let template = json!({ "metadata": { "labels": labels }, "spec": { "containers": [container] } });
+        json!({ "metadata": { "name": "scaler" }, "spec": { "selector": { "matchLabels": labels }, "template": template } })
+    };
+    let mut flags = vec!["--balance-similar-node-groups"];
+    sandbox.api.must("POST", DEPLOYMENTS, &deployment(&flags));
+    let lacking = ["--status-taint=aws-ccm.k8s.aws/impaired", "--balancing-ignore-label=topology.k8s.aws/zone-id"];
+    let report = expect(&sandbox, &doctor, 0, &lacking);
+
+    flags.extend(report.split("Give it these flags: ").nth(1).unwrap().lines().next().unwrap().split(' '));
+    sandbox.api.must("PATCH", &format!("{DEPLOYMENTS}/scaler"), &deployment(&flags));
+    expect(&sandbox, &doctor, 0, &["kube-system/scaler has the flags"]);
 }
 
 #[test]

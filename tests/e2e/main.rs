@@ -38,6 +38,7 @@ mod scheduler;
 mod serving;
 mod sites;
 mod start;
+mod tag_labels;
 mod tagging;
 mod topology;
 mod two_installs;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    replicas::Install,
+    replicas::{Install, MANAGED_GROUPS},
     run::{Sim, run},
     sandbox::ec2::{elb::CERTIFICATE, health::Bought},
     world::{
@@ -106,7 +106,7 @@ fn a_classic_load_balancer_is_made_changed_and_deleted() {
 #[test]
 fn a_network_load_balancer_is_made_changed_and_deleted() {
     crash_at_every_write(
-        "NLBSecurityGroupMode = Managed\n",
+        MANAGED_GROUPS,
         &[
             |world| _ = world.create_service(&[("type", "nlb")], &[]),
             |world| {

@@ -34,6 +34,8 @@ pub const ALL_CONTROLLERS: [&str; 4] = [
     "--cluster-cidr=10.244.0.0/16",
     "--tags=team=ml",
 ];
+/// The line of the cloud config that gives each new NLB a security group.
+pub const MANAGED_GROUPS: &str = "NLBSecurityGroupMode = Managed\n";
 /// The only errors with which a process may end. Each makes way for another replica.
 const ORDERLY_EXITS: [&str; 2] = ["lost the Lease", "cannot follow Nodes"];
 /// After a pause the task that keeps the Lease wakes this much later than the controllers, which is the worst order.

@@ -58,6 +58,9 @@ spec:
             - --health-taint-limit={{ $health.taintLimit }}
             {{- end }}
             {{- end }}
+            {{- with .Values.tagLabels }}
+            - {{ print "--tag-labels=" (join "," .) | quote }}
+            {{- end }}
             {{- if $on.tagging }}
             {{- if not .Values.tags }}{{ fail "controllers.tagging needs tags" }}{{ end }}
             {{- range $key, $value := .Values.tags }}

@@ -13,6 +13,7 @@ use crate::{
         ids::{BlockId, ClusterId, InstanceId, SecurityGroupId, Zone},
         instance::{Instance, Interface},
         route::{Route, RouteTable},
+        tag_labels::TagLabelKeys,
         topology::Topology,
     },
     text::printable,
@@ -37,7 +38,7 @@ pub fn block_id(id: Option<&str>) -> Option<BlockId> {
 }
 
 /// It sees only what `aws::trimming` has kept of the interfaces and the tags.
-pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
+pub fn instance(instance: &sdk::Instance, tag_labels: &TagLabelKeys) -> Option<Instance> {
     let placement = instance.placement();
     let state = instance.state().and_then(|state| state.name()?.as_str().parse().ok());
     Some(Instance {
@@ -52,15 +53,28 @@ pub fn instance(instance: &sdk::Instance) -> Option<Instance> {
         subnet: instance.subnet_id().map(Into::into),
         security_groups: security_groups(instance),
         placement_group: text(placement.and_then(|placement| placement.group_name())),
+        partition: placement.and_then(|placement| placement.partition_number()).filter(|&number| number > 0),
         purchase: purchase(instance),
         private_dns: text(instance.private_dns_name()),
         public_dns: text(instance.public_dns_name()),
         public_ip: instance.public_ip_address().and_then(|ip| ip.parse().ok()),
         interfaces: interfaces(instance.network_interfaces()),
+        has_primary_ipv6: instance.network_interfaces().iter().any(is_primary_with_primary_ipv6),
         checks_source_dest: instance.source_dest_check().unwrap_or(true),
         clusters: clusters(instance.tags()),
         has_legacy_cluster_tag: instance.tags().iter().any(|tag| tag.key() == Some(ClusterId::LEGACY_TAG)),
+        tag_labels: tag_labels.select(instance.tags().iter().filter_map(tag)),
     })
+}
+
+fn tag(tag: &sdk::Tag) -> Option<(&str, &str)> {
+    Some((tag.key()?, tag.value().unwrap_or_default()))
+}
+
+fn is_primary_with_primary_ipv6(eni: &sdk::InstanceNetworkInterface) -> bool {
+    let is_primary =
+        eni.attachment().is_some_and(|at| at.device_index() == Some(0) && at.network_card_index() <= Some(0));
+    is_primary && eni.ipv6_addresses().iter().any(|ip| ip.is_primary_ipv6() == Some(true))
 }
 
 fn purchase(instance: &sdk::Instance) -> Purchase {
@@ -95,7 +109,7 @@ fn security_groups(instance: &sdk::Instance) -> Vec<SecurityGroupId> {
 }
 
 pub fn tags(tags: &[sdk::Tag]) -> BTreeMap<String, String> {
-    tags.iter().filter_map(|tag| Some((tag.key()?.into(), tag.value().unwrap_or_default().into()))).collect()
+    tags.iter().filter_map(tag).map(|(key, value)| (key.into(), value.into())).collect()
 }
 
 pub fn clusters(tags: &[sdk::Tag]) -> Vec<ClusterId> {

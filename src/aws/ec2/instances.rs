@@ -111,7 +111,8 @@ impl Ec2 {
         let reply = self.caller.call(token, request.send()).await?;
         METRICS.synced(Source::Instances);
         let instances = reply.reservations().iter().flat_map(|reservation| reservation.instances());
-        Ok(Page::new(instances.filter_map(convert::instance).map(Arc::new), reply.next_token()))
+        let instances = instances.filter_map(|instance| convert::instance(instance, &self.tag_labels));
+        Ok(Page::new(instances.map(Arc::new), reply.next_token()))
     }
 }
 

@@ -21,7 +21,10 @@ use tokio::time::Instant;
 use super::{caller::Caller, sdk::Sdk};
 use crate::{
     aws::signing::SignedAs,
-    model::action::{Action, Api},
+    model::{
+        action::{Action, Api},
+        tag_labels::TagLabelKeys,
+    },
 };
 
 /// The largest page that most of EC2's listings allow.
@@ -35,6 +38,7 @@ pub const MAX_FILTER_VALUES: usize = 200;
 pub struct Ec2 {
     pub sdk: aws_sdk_ec2::Client,
     pub caller: Arc<Caller>,
+    tag_labels: TagLabelKeys,
     /// The actions for which EC2 has rejected the parameter that asks for managed instances.
     skip_managed_until: Mutex<BTreeMap<Action, Instant>>,
 }
@@ -46,7 +50,12 @@ impl Ec2 {
         if let Some(endpoint) = SignedAs::new(sdk.override_for(service_id)) {
             config = config.endpoint_resolver(endpoint);
         }
-        Self { sdk: aws_sdk_ec2::Client::from_conf(config.build()), caller, skip_managed_until: Mutex::default() }
+        Self {
+            sdk: aws_sdk_ec2::Client::from_conf(config.build()),
+            caller,
+            tag_labels: sdk.tag_labels.clone(),
+            skip_managed_until: Mutex::default(),
+        }
     }
 }
 

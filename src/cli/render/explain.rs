@@ -56,7 +56,8 @@ pub fn render_service(service: &ServiceDiagnosis, now: Timestamp) -> String {
         let scheme = if request.internal { "an internal" } else { "a public" };
         let clients =
             if request.source_ranges.is_empty() { "anybody".into() } else { text::list(&request.source_ranges) };
-        rows.push(("Asks for", format!("{scheme} {}, named {}", request.kind, service.load_balancer_name)));
+        let families = if request.dual_stack { " dual-stack" } else { "" };
+        rows.push(("Asks for", format!("{scheme}{families} {}, named {}", request.kind, service.load_balancer_name)));
         rows.push(("Ports", text::list(&request.ports)));
         rows.push(("Clients", clients));
     }

@@ -110,7 +110,7 @@ impl Settings {
             once: flags.once,
             api_server: ApiServerSettings::new(&flags.kube),
             serving: ServingSettings::new(&flags.serving)?.filter(|_| !flags.once),
-            nodes: NodeSettings::new(flags, &cloud),
+            nodes: NodeSettings::new(flags, &cloud)?,
             lifecycle: lifecycle::Policy {
                 monitor_period: if flags.once {
                     timing::PREVIEW_MONITOR_PERIOD
@@ -197,6 +197,10 @@ fn enabled_controllers(flags: &Flags, remarks: &mut Vec<&'static str>) -> anyhow
     }
     if !List::items(&flags.health.health_taints).is_empty() && !enabled.contains(&Controller::Health) {
         remarks.push("--health-taints has no effect: add node-health to --controllers");
+    }
+    let copies_tags = enabled.contains(&Controller::CloudNode) || enabled.contains(&Controller::Topology);
+    if !List::items(&flags.nodes.tag_labels).is_empty() && !copies_tags {
+        remarks.push("--tag-labels has no effect: add cloud-node or node-topology to --controllers");
     }
     if enabled.is_empty() {
         remarks.push("no controller is enabled: add * to --controllers for the default ones");

@@ -2,7 +2,7 @@
 
 use std::{num::NonZeroUsize, time::Duration};
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::ValueEnum;
 
 use crate::{
@@ -11,7 +11,7 @@ use crate::{
         flags::{Flags, TopologyFlags, given},
         go_values::List,
     },
-    model::{allowlist::Allowlist, family::Family, quota::Quota, selector::Selector},
+    model::{allowlist::Allowlist, family::Family, quota::Quota, selector::Selector, tag_labels::TagLabelKeys},
     plan::node::{
         addresses,
         gate::{self, ExtraLabel},
@@ -23,6 +23,7 @@ pub struct NodeSettings {
     /// Which Nodes are ours.
     pub selector: Selector,
     pub addresses: addresses::Policy,
+    pub tag_labels: TagLabelKeys,
     /// How often the addresses and standard labels of a Node in service are checked.
     pub refresh_period: Duration,
     /// How many Nodes each controller writes to at once.
@@ -44,17 +45,18 @@ pub struct TopologySettings {
 }
 
 impl NodeSettings {
-    pub(super) fn new(flags: &Flags, cloud: &CloudConfig) -> Self {
+    pub(super) fn new(flags: &Flags, cloud: &CloudConfig) -> anyhow::Result<Self> {
         let families = if cloud.families.is_empty() { vec![Family::Ipv4] } else { cloud.families.clone() };
         let concurrency = flags.nodes.concurrent_node_syncs;
         let updates = usize::try_from(flags.nodes.concurrent_node_status_updates).unwrap_or(0);
-        Self {
+        Ok(Self {
+            tag_labels: TagLabelKeys::parse(&List::items(&flags.nodes.tag_labels)).context("--tag-labels")?,
             selector: flags.node_selector.clone().unwrap_or_default(),
             addresses: addresses::Policy { families, extent: flags.nodes.node_addresses },
             refresh_period: flags.nodes.node_status_update_frequency,
             concurrency,
             refresh_concurrency: NonZeroUsize::new(updates).unwrap_or(concurrency),
-        }
+        })
     }
 }
 
@@ -103,6 +105,7 @@ fn extra_labels(list: &[List]) -> anyhow::Result<Vec<ExtraLabel>> {
 }
 
 fn extra_label(name: &str) -> anyhow::Result<ExtraLabel> {
-    ExtraLabel::from_str(name, true)
-        .map_err(|_| anyhow!("--topology-extra-labels: {name:?} is unknown; use capacity-block or placement-group"))
+    ExtraLabel::from_str(name, true).map_err(|_| {
+        anyhow!("--topology-extra-labels: {name:?} is unknown; use capacity-block, placement-group or partition")
+    })
 }

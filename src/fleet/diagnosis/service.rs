@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::{Evidence, RecordedEvent};
 use crate::{
     load_balancer::{
+        families::Families,
         hosts,
         model::service::{NextAction, Service},
         spec::{self, SourceRanges, Spec, names::ClusterTag, policy::BalancerPolicy},
@@ -41,6 +42,7 @@ pub struct ServiceDiagnosis {
 pub struct Request {
     pub kind: String,
     pub internal: bool,
+    pub dual_stack: bool,
     pub ports: Vec<String>,
     /// It is empty if anybody may connect.
     pub source_ranges: Vec<String>,
@@ -105,8 +107,8 @@ impl ServiceDiagnosis {
     /// No check of a Service depends on the cluster's ID, and a bad cloud config shows in the events.
     fn add_request(&mut self, service: &Service) {
         let cluster = ClusterTag { id: "".into(), is_legacy: false };
-        match Spec::parse(service, &cluster, &BalancerPolicy::default()) {
-            Ok(Spec { is_internal, source_ranges, warnings, .. }) => {
+        match Spec::parse(service, &cluster, &BalancerPolicy::default(), Families::of_new_balancer(service)) {
+            Ok(Spec { is_internal, families, source_ranges, warnings, .. }) => {
                 let ports = service.request.ports.iter().map(|port| {
                     format!(
                         "{}/{} to {}",
@@ -119,6 +121,7 @@ impl ServiceDiagnosis {
                 self.asks_for = Some(Request {
                     kind: spec::kind_of(service).to_string(),
                     internal: is_internal,
+                    dual_stack: families.is_dual_stack,
                     ports: ports.collect(),
                     source_ranges: limits.map(ToString::to_string).collect(),
                 });

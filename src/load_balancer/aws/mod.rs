@@ -9,7 +9,7 @@ mod pools;
 mod security_groups;
 mod subnets;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt::Display, sync::Arc};
 
 use super::model::{Balancer, BalancerKind, PairKind, Pairs, Resource, differing, show_pairs};
 use crate::{
@@ -109,7 +109,7 @@ impl BalancerClient {
 }
 
 impl NewBalancer {
-    fn describe(&self, kind: BalancerKind) -> Change {
+    fn describe(&self, kind: impl Display) -> Change {
         let scheme = if self.is_internal { "internal" } else { "public" };
         change(Verb::Create, "load balancer", &self.name)
             .value(format!("{scheme} {kind} in {}", text::list(&self.subnets)))

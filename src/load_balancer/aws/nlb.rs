@@ -21,8 +21,10 @@ use crate::{
         action::{Action, ElbAction::*},
         aws_error::AwsError,
         change::{Change, Verb},
+        family::Family,
         ids::{Arn, SecurityGroupId},
     },
+    text,
 };
 
 /// The requests that create and change a target group take its health check in the same fields.
@@ -130,6 +132,7 @@ impl BalancerClient {
         token: Token,
         new: NewBalancer,
         mappings: &[SubnetMapping],
+        is_dual_stack: bool,
     ) -> Result<Nlb, AwsError> {
         let request = self
             .nlb
@@ -137,16 +140,40 @@ impl BalancerClient {
             .name(&*new.name)
             .r#type(sdk::LoadBalancerTypeEnum::Network)
             .set_scheme(new.is_internal.then_some(sdk::LoadBalancerSchemeEnum::Internal))
+            .set_ip_address_type(is_dual_stack.then_some(sdk::IpAddressType::Dualstack))
             .set_subnet_mappings(Some(mappings.iter().map(convert::sdk_mapping).collect()))
             .set_security_groups(texts(&new.groups))
             .set_tags(convert::sdk_tags(&new.tags));
-        let reply = self.caller.write_with(token, new.describe(BalancerKind::Nlb), || request.clone().send()).await?;
+        let kind =
+            if is_dual_stack { format!("dual-stack {}", BalancerKind::Nlb) } else { BalancerKind::Nlb.to_string() };
+        let reply = self.caller.write_with(token, new.describe(kind), || request.clone().send()).await?;
         let created = reply.and_then(|reply| convert::nlb(reply.load_balancers().first()?));
         Ok(created.unwrap_or_else(|| Nlb {
             arn: arn_or_placeholder(None, &new.name),
             balancer: new.created(None),
+            is_dual_stack,
             ..Nlb::default()
         }))
+    }
+
+    pub async fn set_nlb_groups(&self, nlb: &Nlb, groups: &BTreeSet<SecurityGroupId>) -> Result<(), AwsError> {
+        let change = change(Verb::Set, "security groups", &nlb.balancer.name)
+            .old(text::list(&nlb.balancer.groups))
+            .value(text::list(groups));
+        let send =
+            || self.nlb.set_security_groups().load_balancer_arn(&*nlb.arn).set_security_groups(texts(groups)).send();
+        self.caller.write(Action::Nlb(SetSecurityGroups), change, send).await.map(drop)
+    }
+
+    pub async fn set_dual_stack(&self, nlb: &Nlb, is_dual_stack: bool) -> Result<(), AwsError> {
+        let kind = |is_dual_stack| if is_dual_stack { sdk::IpAddressType::Dualstack } else { sdk::IpAddressType::Ipv4 };
+        let change = change(Verb::Set, "address type", &nlb.balancer.name)
+            .old(kind(nlb.is_dual_stack))
+            .value(kind(is_dual_stack))
+            .disruptive(!is_dual_stack);
+        let send =
+            || self.nlb.set_ip_address_type().load_balancer_arn(&*nlb.arn).ip_address_type(kind(is_dual_stack)).send();
+        self.caller.write(Action::Nlb(SetIpAddressType), change, send).await.map(drop)
     }
 
     pub async fn delete_nlb(&self, nlb: &Nlb) -> Result<(), AwsError> {
@@ -165,6 +192,7 @@ impl BalancerClient {
             .port(group.port)
             .protocol(convert::sdk_protocol(group.protocol))
             .target_type(sdk::TargetTypeEnum::Instance)
+            .set_ip_address_type((group.family == Family::Ipv6).then_some(sdk::TargetGroupIpAddressTypeEnum::Ipv6))
             .set_tags(convert::sdk_tags(tags));
         let change = change(Verb::Create, "target group", &group.name)
             .value(format!("{}:{}, checked at {}", group.protocol, group.port, group.health_check));

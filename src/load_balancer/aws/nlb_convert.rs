@@ -20,6 +20,7 @@ pub fn nlb(found: &sdk::LoadBalancer) -> Option<Nlb> {
             groups: found.security_groups().iter().map(|id| id.as_str().into()).collect(),
         },
         arn: found.load_balancer_arn()?.into(),
+        is_dual_stack: found.ip_address_type() == Some(&sdk::IpAddressType::Dualstack),
         failure: failed.map(|state| state.reason().unwrap_or("no reason given").into()),
         addresses: addresses
             .flat_map(|address| [address.allocation_id(), address.private_ipv4_address()])
@@ -53,6 +54,7 @@ pub fn target_group(group: &sdk::TargetGroup) -> Option<TargetGroup> {
         vpc: group.vpc_id()?.into(),
         port: group.port()?,
         protocol: protocol(group.protocol()),
+        family: group.ip_address_type().and_then(|family| family.as_str().parse().ok()).unwrap_or_default(),
         holds_instances: group.target_type() == Some(&sdk::TargetTypeEnum::Instance),
         health_check: HealthCheck {
             protocol: check_protocol,

@@ -67,7 +67,13 @@ impl BalancerClient {
 }
 
 fn subnet(subnet: &sdk::Subnet) -> Option<Subnet> {
-    let ipv6 = subnet.ipv6_cidr_block_association_set().iter().filter_map(|block| block.ipv6_cidr_block());
+    // EC2 goes on listing a block for a while after it has been taken off the subnet.
+    let is_in_use = |block: &&sdk::SubnetIpv6CidrBlockAssociation| {
+        let state = block.ipv6_cidr_block_state().and_then(|state| state.state());
+        state.is_none_or(|state| *state == sdk::SubnetCidrBlockStateCode::Associated)
+    };
+    let ipv6 =
+        subnet.ipv6_cidr_block_association_set().iter().filter(is_in_use).filter_map(|block| block.ipv6_cidr_block());
     Some(Subnet {
         id: subnet.subnet_id()?.into(),
         zone: subnet.availability_zone()?.into(),

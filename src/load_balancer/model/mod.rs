@@ -12,7 +12,10 @@ use std::{
 };
 
 use crate::{
-    model::ids::{Arn, BalancerName, SecurityGroupId, SubnetId, TargetGroupName},
+    model::{
+        family::Family,
+        ids::{Arn, BalancerName, SecurityGroupId, SubnetId, TargetGroupName},
+    },
     text,
 };
 
@@ -64,7 +67,7 @@ pub struct Balancer {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pool {
     Clb(BalancerName),
-    TargetGroup { arn: Arn, name: TargetGroupName, port: Port },
+    TargetGroup { arn: Arn, name: TargetGroupName, port: Port, family: Family },
 }
 
 /// Something in ELB that has tags, and unless it is a listener also attributes.
@@ -82,6 +85,16 @@ pub enum Resource {
 pub enum PairKind {
     Attributes,
     Tags,
+}
+
+impl Pool {
+    /// The family in which the load balancer reaches the members.
+    pub fn family(&self) -> Family {
+        match self {
+            Self::Clb(_) => Family::Ipv4,
+            Self::TargetGroup { family, .. } => *family,
+        }
+    }
 }
 
 impl fmt::Display for Pool {

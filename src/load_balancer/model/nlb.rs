@@ -3,13 +3,18 @@
 use std::{collections::BTreeSet, fmt};
 
 use super::{Balancer, Pool, Port, Protocol};
-use crate::model::ids::{Arn, BalancerName, SubnetId, TargetGroupName, VpcId};
+use crate::model::{
+    family::Family,
+    ids::{Arn, BalancerName, SubnetId, TargetGroupName, VpcId},
+};
 
 /// A Network Load Balancer as its listing shows it, which is without its listeners.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Nlb {
     pub balancer: Balancer,
     pub arn: Arn,
+    /// True if clients can connect over IPv6 as well as over IPv4.
+    pub is_dual_stack: bool,
     /// AWS's reason, if it could not set the load balancer up.
     pub failure: Option<String>,
     /// The IDs of its Elastic IPs, and its private addresses.
@@ -46,6 +51,8 @@ pub struct TargetGroup {
     pub vpc: VpcId,
     pub port: Port,
     pub protocol: Protocol,
+    /// The family in which the NLB reaches the targets. It cannot change.
+    pub family: Family,
     /// False if its targets are IP addresses or the like.
     pub holds_instances: bool,
     pub health_check: HealthCheck,
@@ -78,7 +85,7 @@ impl HealthCheck {
 
 impl TargetGroup {
     pub fn pool(&self) -> Pool {
-        Pool::TargetGroup { arn: self.arn.clone(), name: self.name.clone(), port: self.port }
+        Pool::TargetGroup { arn: self.arn.clone(), name: self.name.clone(), port: self.port, family: self.family }
     }
 
     /// The port on the targets that its health check connects to.

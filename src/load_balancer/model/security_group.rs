@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use ipnet::IpNet;
 
 use super::{Pairs, Port};
-use crate::model::ids::SecurityGroupId;
+use crate::model::{family::Family, ids::SecurityGroupId};
 
 /// Each rule with its description, which may be empty and is no part of the rule's identity.
 pub type Rules = BTreeMap<Rule, String>;
@@ -81,8 +81,13 @@ impl Rule {
         if let Source::Group(id) = &self.source { Some(id) } else { None }
     }
 
+    /// The family of its range. A rule from a group or a prefix list has none.
+    pub fn family(&self) -> Option<Family> {
+        self.range().map(|range| Family::of(range.addr()))
+    }
+
     pub fn is_ipv6(&self) -> bool {
-        matches!(self.source, Source::Range(IpNet::V6(_)))
+        self.family() == Some(Family::Ipv6)
     }
 
     /// Whether this rule lets in all that `other` does.

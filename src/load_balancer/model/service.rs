@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::Port;
 use crate::model::{
     change::{Change, Verb},
+    family::Family,
     ids::{BalancerName, Uid},
     object::{Kind, ObjectRef},
 };
@@ -45,7 +46,9 @@ pub struct ServiceRequest {
     pub source_ranges: Vec<String>,
     pub has_session_affinity: bool,
     pub has_load_balancer_ip: bool,
-    pub has_ipv6: bool,
+    /// The families on which its nodePorts answer, the primary one first.
+    pub families: Vec<Family>,
+    pub requires_dual_stack: bool,
     /// A Service has this port only with `externalTrafficPolicy: Local`.
     pub health_check_node_port: Option<Port>,
 }
@@ -137,7 +140,8 @@ impl From<wire::Service> for Service {
                 source_ranges: spec.load_balancer_source_ranges.unwrap_or_default(),
                 has_session_affinity: spec.session_affinity.is_some_and(|affinity| affinity != "None"),
                 has_load_balancer_ip: spec.load_balancer_ip.is_some_and(|ip| !ip.is_empty()),
-                has_ipv6: spec.ip_families.iter().flatten().any(|family| family == "IPv6"),
+                families: spec.ip_families.iter().flatten().filter_map(|family| family.parse().ok()).collect(),
+                requires_dual_stack: spec.ip_family_policy.as_deref() == Some("RequireDualStack"),
                 health_check_node_port: spec.health_check_node_port.filter(|&port| is_local && port != 0),
             },
             ingress: status.and_then(|status| status.load_balancer?.ingress).unwrap_or_default(),

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use ipnet::IpNet;
 
 use super::Pairs;
-use crate::model::ids::{SubnetId, Zone};
+use crate::model::{
+    family::Family,
+    ids::{SubnetId, Zone},
+};
 
 /// One subnet of the cluster's VPC.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,6 +19,12 @@ pub struct Subnet {
     pub ranges: Vec<IpNet>,
     pub is_on_an_outpost: bool,
     pub tags: Pairs,
+}
+
+impl Subnet {
+    pub fn has(&self, family: Family) -> bool {
+        self.ranges.iter().any(|range| Family::of(range.addr()) == family)
+    }
 }
 
 /// The routes and the zones of a VPC, as far as the choice of subnets depends on them.

@@ -98,7 +98,7 @@ async fn switch_groups(job: &mut Job<'_>, spec: &Spec, wanted: &ClbSpec, clb: &m
     }
     let pool = Pool::Clb(job.name.clone());
     targets::prepare_switch(job, &pool, &pool).await?;
-    if !job.need(|need| need.own_groups_admit_clients(&groups)) {
+    if !job.need(|need| need.own_groups_are_ready(&groups, &clb.balancer.groups)) {
         return Err(Failure::Waiting("the load balancer's own group to get its rules".into()));
     }
     let detached = &clb.balancer.groups - &groups;

@@ -8,10 +8,9 @@ use super::{failure::Failure, group_rules, job::Job, own_groups, target_groups};
 use crate::{
     load_balancer::{
         account::Listing::{Clbs, Nlbs, SecurityGroups, TargetGroups},
-        model::{BalancerKind, Pairs, nlb::Nlb, service::ServiceWrite},
+        model::{BalancerKind, nlb::Nlb, service::ServiceWrite},
         need::Usage,
         ownership,
-        spec::names,
     },
     model::{
         aws_error::{AwsError, ErrorKind},
@@ -80,7 +79,7 @@ async fn delete_everything(job: &mut Job<'_>) -> Result<(), Failure> {
     if let Some(nlb) =
         nlb.filter(|nlb| nlb.balancer.groups.is_empty() || job.account(|account| account.has(SecurityGroups)))
     {
-        tag_managed_group(job).await?;
+        own_groups::tag_renamed_group(job).await?;
         delete_nlb(job, &nlb).await?;
     }
     if let Some((_, error)) = unlisted.pop_first() {
@@ -90,14 +89,7 @@ async fn delete_everything(job: &mut Job<'_>) -> Result<(), Failure> {
     job.memory.pools.clear();
 
     target_groups::delete_spare(job, None).await;
-    let mut groups = job.need(|need| BTreeSet::from_iter(need.own_groups.all().map(|group| group.id.clone())));
-    job.account(|account| {
-        groups.extend(
-            ownership::groups_tagged_for(&job.service, account, &shared.config).into_iter().map(|group| group.id),
-        );
-        groups.extend(job.memory.managed_groups.iter().filter(|id| account.groups.get(id).is_some()).cloned());
-    });
-    own_groups::revoke_and_delete(job, groups.into_iter().collect()).await;
+    own_groups::revoke_and_delete(job, own_groups::all(job)).await;
     if group_rules::plan(shared, |planner| planner.all_revocations())
         .values()
         .flatten()
@@ -108,20 +100,6 @@ async fn delete_everything(job: &mut Job<'_>) -> Result<(), Failure> {
     }
     warn_of_leftover_rules(job, &BTreeSet::new());
     Ok(())
-}
-
-/// A role that may not tag the group leaves it to our memory.
-async fn tag_managed_group(job: &mut Job<'_>) -> Result<(), AwsError> {
-    let todays_name = names::managed_group(&job.service, &job.shared.config.policy.cluster_name).name;
-    let Some(group) = job.need(|need| need.own_groups.managed.clone()).filter(|group| group.name != todays_name) else {
-        return Ok(());
-    };
-    job.memory.managed_groups.insert(group.id.clone());
-    let tags = Pairs::from([(names::SERVICE_UID_TAG.into(), job.service.uid.to_string())]);
-    match own_groups::add_tags(job, group, tags).await {
-        Err(error) if error.kind() == ErrorKind::Unauthorized => Ok(()),
-        outcome => outcome,
-    }
 }
 
 async fn delete_nlb(job: &mut Job<'_>, nlb: &Nlb) -> Result<(), AwsError> {

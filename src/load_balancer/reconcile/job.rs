@@ -48,7 +48,7 @@ pub struct ServiceMemory {
     pub owns_target_group: TargetGroupOwnership,
     /// The kind of load balancer that a cleanup has found.
     pub kind: Option<BalancerKind>,
-    /// The managed groups that its NLB had when we deleted it.
+    /// The managed groups from under an earlier `--cluster-name` that its NLB has let go of.
     pub managed_groups: BTreeSet<SecurityGroupId>,
     /// The extra tags that all its resources were last known to have.
     pub applied_tags: Option<Pairs>,

@@ -5,27 +5,40 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::time::Instant;
 
 use super::{failure::Failure, job::Job, own_groups, pairs, sync, target_groups, targets};
-use crate::load_balancer::{
-    model::{
-        Balancer, BalancerKind, PairKind, Port, Resource,
-        nlb::{Nlb, NlbListener, TargetGroup},
+use crate::{
+    load_balancer::{
+        families::{self, Families},
+        model::{
+            Balancer, BalancerKind, PairKind, Port, Resource,
+            nlb::{Nlb, NlbListener, TargetGroup},
+            subnet::Subnet,
+        },
+        spec::{
+            Refusal, Spec, names,
+            nlb::{self as plan, NlbPort, NlbSpec},
+            refuse,
+        },
     },
-    spec::{
-        Spec, names,
-        nlb::{self as plan, NlbPort, NlbSpec},
-    },
+    model::{aws_error::AwsError, family::Family, ids::SecurityGroupId},
 };
 
 /// Each step that fails leaves the others to go on.
 pub async fn ensure(job: &mut Job<'_>, spec: &Spec, wanted: &NlbSpec) -> Result<Balancer, Failure> {
     job.edit_usage(|usage| usage.checked_ports.extend(wanted.checked_ports()));
-    let nlb = match job.account(|account| account.nlbs.get(&job.name).cloned()) {
+    let mut nlb = match job.account(|account| account.nlbs.get(&job.name).cloned()) {
         Some(nlb) => nlb,
         None => create(job, spec, wanted).await?,
     };
     if let Some(reason) = &nlb.failure {
         let remedy = "Delete it in AWS, and then edit the Service.";
         job.warn("UnAvailableLoadBalancer", format!("AWS could not set the load balancer up: {reason}. {remedy}"));
+    }
+    let outcome = switch_groups(job, spec, wanted, &mut nlb).await;
+    job.attempt(outcome);
+    if spec.families.is_dual_stack && !nlb.is_dual_stack {
+        job.check_is_current()?;
+        let outcome = set_dual_stack(job, &mut nlb, true).await;
+        job.attempt(outcome);
     }
     let outcome = pairs::ensure(job, PairKind::Attributes, Resource::Nlb(nlb.arn.clone()), &wanted.attributes).await;
     job.attempt(outcome);
@@ -45,21 +58,93 @@ async fn create(job: &mut Job<'_>, spec: &Spec, wanted: &NlbSpec) -> Result<Nlb,
     let Job { shared, .. } = *job;
     let subnets = sync::choose_subnets(job, spec, None).await?;
     let mappings = wanted.mappings(&subnets)?;
-    let mut groups = BTreeSet::new();
-    if wanted.has_managed_group {
-        let existing = job.need(|need| need.own_groups.managed.clone());
-        let new = names::managed_group(&job.service, &shared.config.policy.cluster_name);
-        groups.insert(own_groups::ensure(job, spec, existing, new).await?);
+    if spec.families.is_dual_stack {
+        check_ipv6(job, spec, &subnets)?;
     }
+    let has_groups = wanted.manages_groups || spec.families.is_dual_stack;
+    let groups = if has_groups { prepare_groups(job, spec, wanted).await? } else { BTreeSet::new() };
     let token = shared.client.creation_token(BalancerKind::Nlb).await;
     job.check_is_current()?;
     let new = sync::new_balancer(job, spec, &subnets, groups);
-    let nlb = job.write(shared.client.create_nlb(token, new, &mappings)).await?;
-    shared.listings.edit(|account| account.nlbs.record(job.name.clone(), Some(nlb.clone()), Instant::now()));
+    let nlb = job.write(shared.client.create_nlb(token, new, &mappings, spec.families.is_dual_stack)).await?;
+    record(job, &nlb);
     job.memory.details.listeners = Some(BTreeMap::new());
     pairs::note_creation(job, Resource::Nlb(nlb.arn.clone()), spec, Some(plan::default_attributes()));
     sync::apply_rules(job).await;
     Ok(nlb)
+}
+
+/// Refuses a new dual-stack NLB that could carry no IPv6.
+fn check_ipv6(job: &Job<'_>, spec: &Spec, subnets: &[Subnet]) -> Result<(), Refusal> {
+    let targets = job.targets();
+    let has_no_target = !targets.hosts.values().any(|host| host.can_join(spec.families.of_targets));
+    let of_targets = || targets.lack_of_ipv6().filter(|_| has_no_target && spec.families.of_targets == Family::Ipv6);
+    match families::lack_of_ipv6(subnets).or_else(of_targets) {
+        Some(obstacle) => refuse(format!("No dual-stack load balancer can be created. {obstacle}")),
+        None => Ok(()),
+    }
+}
+
+/// Returns the groups to attach. The managed group is created unless the user gives some in its place.
+async fn prepare_groups(
+    job: &mut Job<'_>,
+    spec: &Spec,
+    wanted: &NlbSpec,
+) -> Result<BTreeSet<SecurityGroupId>, Failure> {
+    let mut groups = BTreeSet::from_iter(wanted.given_groups.iter().cloned());
+    if groups.is_empty() {
+        let existing = job.need(|need| need.own_groups.managed.clone());
+        let new = names::managed_group(&job.service, &job.shared.config.policy.cluster_name);
+        groups.insert(own_groups::ensure(job, spec, existing, new).await?);
+    }
+    job.edit_usage(|usage| usage.attached_groups.extend(groups.clone()));
+    Ok(groups)
+}
+
+/// Switches between the user's groups and the managed one. A group that was attached by hand beside the managed one stays.
+async fn switch_groups(job: &mut Job<'_>, spec: &Spec, wanted: &NlbSpec, nlb: &mut Nlb) -> Result<(), Failure> {
+    if !wanted.decides_groups_of(Some(nlb)) {
+        return Ok(());
+    }
+    let groups = prepare_groups(job, spec, wanted).await?;
+    let attached = &nlb.balancer.groups;
+    if groups == *attached || (wanted.given_groups.is_empty() && groups.is_subset(attached)) {
+        return Ok(());
+    }
+    if wanted.given_groups.is_empty() {
+        sync::apply_rules(job).await;
+    }
+    if !job.need(|need| need.own_groups_are_ready(&groups, attached)) {
+        return Err(Failure::Waiting("the load balancer's managed group to get its rules".into()));
+    }
+    own_groups::tag_renamed_group(job).await?;
+    job.write(job.shared.client.set_nlb_groups(nlb, &groups)).await?;
+    nlb.balancer.groups = groups;
+    record(job, nlb);
+    Ok(())
+}
+
+/// Takes IPv6 from an NLB that is not to have it. That narrows access, so it is done for a refused Service too.
+pub async fn drop_ipv6(job: &mut Job<'_>) -> Result<(), AwsError> {
+    let to_narrow = job.account(|account| {
+        let nlb = account.nlbs.get(&job.name).filter(|nlb| nlb.is_dual_stack)?;
+        (!Families::of(&job.service, account).is_dual_stack).then(|| nlb.clone())
+    });
+    match to_narrow {
+        Some(mut nlb) => set_dual_stack(job, &mut nlb, false).await,
+        None => Ok(()),
+    }
+}
+
+async fn set_dual_stack(job: &mut Job<'_>, nlb: &mut Nlb, is_dual_stack: bool) -> Result<(), AwsError> {
+    job.write(job.shared.client.set_dual_stack(nlb, is_dual_stack)).await?;
+    nlb.is_dual_stack = is_dual_stack;
+    record(job, nlb);
+    Ok(())
+}
+
+fn record(job: &Job<'_>, nlb: &Nlb) {
+    job.shared.listings.edit(|account| account.nlbs.record(job.name.clone(), Some(nlb.clone()), Instant::now()));
 }
 
 /// The remembered listeners will do, unless the listing of target groups shows that somebody has changed them.

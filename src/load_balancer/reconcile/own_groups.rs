@@ -1,13 +1,15 @@
 //! Creating, tagging and deleting the security group that a load balancer has to itself.
 
+use std::collections::BTreeSet;
+
 use tokio::time::Instant;
 
 use super::{failure::Failure, group_rules, job::Job};
 use crate::{
     load_balancer::{
-        model::{Balancer, Pairs, security_group::SecurityGroup},
+        model::{Balancer, Pairs, differing, security_group::SecurityGroup},
         ownership,
-        spec::Spec,
+        spec::{Spec, names},
     },
     model::{
         aws_error::{AwsError, ErrorKind},
@@ -41,19 +43,42 @@ pub async fn add_tags(job: &mut Job<'_>, mut group: SecurityGroup, tags: Pairs) 
     Ok(())
 }
 
+/// Ties a managed group from under an earlier `--cluster-name` to the Service, before the NLB that proves it the
+/// Service's lets go of it. A role that may not tag the group leaves that to our memory.
+pub async fn tag_renamed_group(job: &mut Job<'_>) -> Result<(), AwsError> {
+    let todays_name = names::managed_group(&job.service, &job.shared.config.policy.cluster_name).name;
+    let Some(group) = job.need(|need| need.own_groups.managed.clone()).filter(|group| group.name != todays_name) else {
+        return Ok(());
+    };
+    job.memory.managed_groups.insert(group.id.clone());
+    let tags = differing(&group.tags, &Pairs::from([(names::SERVICE_UID_TAG.into(), job.service.uid.to_string())]));
+    match add_tags(job, group, tags).await {
+        Err(error) if error.kind() == ErrorKind::Unauthorized => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Every group that was made for the Service and still exists, attached or not.
+pub fn all(job: &Job<'_>) -> BTreeSet<SecurityGroupId> {
+    let mut groups = job.need(|need| BTreeSet::from_iter(need.own_groups.all().map(|group| group.id.clone())));
+    job.account(|account| {
+        groups.extend(ownership::groups_tagged_for(&job.service, account, &job.shared.config));
+        groups.extend(job.memory.managed_groups.iter().filter(|id| account.groups.get(id).is_some()).cloned());
+    });
+    groups
+}
+
 /// Deletes the own groups that the `balancer` neither has nor is about to get.
 pub async fn delete_spare(job: &mut Job<'_>, balancer: &Balancer) {
-    let spare: Vec<_> = job.need(|need| {
-        let ids = need.own_groups.all().map(|group| group.id.clone());
-        ids.filter(|id| !balancer.groups.contains(id) && !need.is_attaching(id)).collect()
-    });
+    let mut spare = &all(job) - &balancer.groups;
+    job.need(|need| spare.retain(|id| !need.is_attaching(id)));
     if !spare.is_empty() {
         revoke_and_delete(job, spare).await;
     }
 }
 
 /// Revokes the rules that the Service no longer needs, and then deletes the `groups`, which such a rule would block.
-pub async fn revoke_and_delete(job: &mut Job<'_>, groups: Vec<SecurityGroupId>) {
+pub async fn revoke_and_delete(job: &mut Job<'_>, groups: BTreeSet<SecurityGroupId>) {
     let Some(vpc) = job.attempt(job.vpc()) else { return };
     let mut failures = group_rules::sweep(job.shared, vpc).await;
     // A shared rule that IAM keeps us from removing holds up no Service. The sweeper reports it, and tries again.

@@ -31,8 +31,10 @@ pub async fn run(job: &mut Job<'_>, is_edited: bool) -> Result<(), Failure> {
     if exists || listed.is_err() {
         apply_rules(job).await;
     }
+    let narrowed = nlb::drop_ipv6(job).await;
     targets::read_members(job).await;
-    let outcome = match listed {
+    // While an NLB has IPv6 that it must not have, a new port would be open to all of IPv6.
+    let outcome = match listed.and(narrowed.map_err(Failure::Aws)) {
         Ok(()) => change_balancer(job).await,
         Err(failure) => Err(failure),
     };
@@ -135,7 +137,12 @@ pub async fn choose_subnets(job: &Job<'_>, spec: &Spec, existing: Option<&Balanc
     let config = &job.shared.config;
     job.account(|account| {
         let fallback = config.policy.fallback_subnet.as_ref();
-        let discovery = Discovery { layout: &account.layout, cluster: &config.cluster, fallback };
+        let discovery = Discovery {
+            layout: &account.layout,
+            cluster: &config.cluster,
+            fallback,
+            prefers_ipv6: spec.families.is_dual_stack,
+        };
         let chosen = match existing {
             _ if !spec.subnets.is_empty() => subnets::annotated(&spec.subnets, &account.subnets),
             Some(balancer) => discovery.choose(&account.subnets, balancer.is_internal, &balancer.subnets),

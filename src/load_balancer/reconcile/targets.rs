@@ -16,7 +16,7 @@ use crate::{
         schedule::Ending,
     },
     metrics::METRICS,
-    model::{aws_error::AwsError, ids::SecurityGroupId},
+    model::{aws_error::AwsError, family::Family, ids::SecurityGroupId},
 };
 
 /// The job after a change among the hosts. It reads nothing, unless a target has a group that is not listed yet.
@@ -93,6 +93,11 @@ pub async fn update(job: &mut Job<'_>) -> bool {
     }
     let mut pools: BTreeSet<Pool> = attached_target_groups(job).iter().map(TargetGroup::pool).collect();
     pools.extend(job.account(|account| account.clbs.get(&job.name).map(|_| Pool::Clb(job.name.clone()))));
+    if pools.iter().any(|pool| pool.family() == Family::Ipv6)
+        && let Some(lack) = targets.lack_of_ipv6()
+    {
+        job.warn(sync::SETTING_IGNORED, lack);
+    }
     // A listener may have been switched to any pool that we have prepared.
     if job.memory.schedule.has_unanswered_write() {
         pools.extend(job.memory.pools.keys().cloned());

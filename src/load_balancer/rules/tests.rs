@@ -91,7 +91,11 @@ impl World {
         let service = self.services[&number].clone();
         let lacking = missing(&self.need(&service).demand_on(&self.group).wanted, self.account.rules_of(&self.group));
         lacking.into_iter().for_each(|(rule, description)| self.set_rule(rule, Some(description)));
-        let KindSpec::Nlb(nlb) = Spec::parse(&service, &cluster(), &self.config.policy).unwrap().kind else { return };
+        let KindSpec::Nlb(nlb) =
+            Spec::parse(&service, &cluster(), &self.config.policy, Default::default()).unwrap().kind
+        else {
+            return;
+        };
         let mut group = nlb.ports[0].new_group(&"vpc".into(), &nlb);
         group.balancer = Some(service.balancer_name.clone());
         if may_switch {

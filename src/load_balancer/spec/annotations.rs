@@ -7,11 +7,11 @@ use strum::{EnumProperty, IntoEnumIterator};
 use super::{Refusal, refuse};
 use crate::{
     load_balancer::model::{BalancerKind, Pairs, service::ANNOTATION_PREFIX},
+    model::ids::SecurityGroupId,
     text,
 };
 
-/// Keys of AWS's own Load Balancer Controller, whose values get a warning of their own.
-pub const IP_ADDRESS_TYPE: &str = "ip-address-type";
+/// A key of AWS's own Load Balancer Controller, whose value `ip` gets a warning of its own.
 pub const TARGET_TYPE: &str = "nlb-target-type";
 
 /// What follows [`ANNOTATION_PREFIX`].
@@ -33,6 +33,10 @@ pub enum Key {
     /// Read as `service.beta.kubernetes.io/load-balancer-source-ranges`, which is the one key without `aws-`.
     #[strum(props(kind = "both", allowed = "a list of CIDRs"))]
     SourceRanges,
+    /// `dualstack` lets clients connect over IPv6 too. Without the key, `ipFamilyPolicy: RequireDualStack` does so, and
+    /// a load balancer that is dual-stack stays so.
+    #[strum(props(kind = "Network", allowed = "ipv4 or dualstack"))]
+    IpAddressType,
     /// The subnets to use, in place of discovered ones. Those of a Network Load Balancer cannot change later.
     #[strum(props(kind = "both", allowed = "a list of subnet IDs or Name tags"))]
     Subnets,
@@ -43,8 +47,8 @@ pub enum Key {
     #[strum(serialize = "private-ipv4-addresses", props(kind = "Network", allowed = "one address for each subnet"))]
     PrivateIpv4Addresses,
     /// Attached in place of the load balancer's own group, and never edited. They must admit no more than the source
-    /// ranges do.
-    #[strum(props(kind = "Classic", allowed = "a list of security group IDs"))]
+    /// ranges do. A Network Load Balancer takes them only with `NLBSecurityGroupMode = Managed`.
+    #[strum(props(kind = "both", allowed = "a list of security group IDs"))]
     SecurityGroups,
     /// Attached beside the other groups, and never edited. They must admit no more than the source ranges do.
     #[strum(props(kind = "Classic", allowed = "a list of security group IDs"))]
@@ -177,6 +181,10 @@ impl<'a> Annotations<'a> {
         self.raw(key).unwrap_or_default().split(',').map(str::trim).filter(|item| !item.is_empty()).collect()
     }
 
+    pub fn groups(self, key: Key) -> Vec<SecurityGroupId> {
+        self.list(key).into_iter().map(SecurityGroupId::from).collect()
+    }
+
     /// From `k=v`, `k=` or `k`. As in the Go CCM, a value ends at a second `=`.
     pub fn map(self, key: Key) -> Pairs {
         let pair = |item: &str| {
@@ -190,8 +198,7 @@ impl<'a> Annotations<'a> {
     /// Each key under our prefix that means nothing to us, with the known key that is most like it.
     pub fn unknown_keys(self) -> impl Iterator<Item = (&'a str, Key)> {
         let suffixes = self.0.keys().filter_map(|key| key.strip_prefix(ANNOTATION_PREFIX));
-        let unknown = suffixes
-            .filter(|suffix| suffix.parse::<Key>().is_err() && ![IP_ADDRESS_TYPE, TARGET_TYPE].contains(suffix));
+        let unknown = suffixes.filter(|suffix| suffix.parse::<Key>().is_err() && *suffix != TARGET_TYPE);
         unknown.filter_map(|suffix| {
             Some((suffix, Key::iter().min_by_key(|key| strsim::levenshtein(suffix, &key.to_string()))?))
         })

@@ -56,17 +56,13 @@ impl ClbSpec {
             tls_policy: annotations.text(Key::SslNegotiationPolicy).map(String::from),
             has_proxy_protocol,
             given_groups: given_groups(annotations, policy),
-            extra_groups: groups(annotations, Key::ExtraSecurityGroups),
+            extra_groups: annotations.groups(Key::ExtraSecurityGroups),
         })
     }
 }
 
-fn groups(annotations: Annotations<'_>, key: Key) -> Vec<SecurityGroupId> {
-    annotations.list(key).into_iter().map(SecurityGroupId::from).collect()
-}
-
 fn given_groups(annotations: Annotations<'_>, policy: &BalancerPolicy) -> Vec<SecurityGroupId> {
-    let annotated = groups(annotations, Key::SecurityGroups);
+    let annotated = annotations.groups(Key::SecurityGroups);
     if annotated.is_empty() { Vec::from_iter(policy.shared_group.clone()) } else { annotated }
 }
 

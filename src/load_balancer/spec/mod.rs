@@ -16,21 +16,25 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::ServicePort;
 
 use self::{
-    annotations::{Annotations, IP_ADDRESS_TYPE, Key, TARGET_TYPE},
+    annotations::{Annotations, Key, TARGET_TYPE},
     clb::ClbSpec,
     names::ClusterTag,
     nlb::NlbSpec,
     policy::BalancerPolicy,
 };
-use super::model::{
-    BalancerKind, Pairs, Port,
-    security_group::Traffic,
-    service::{ANNOTATION_PREFIX, Service, ServiceRequest},
+use super::{
+    families::{self, Families},
+    model::{
+        BalancerKind, Pairs, Port,
+        security_group::{Rule, Traffic},
+        service::{ANNOTATION_PREFIX, Service, ServiceRequest},
+    },
 };
+use crate::model::family::Family;
 
 const SOURCE_RANGES_ANNOTATION: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 /// A Service can have thousands of annotations, and each warning is an event.
@@ -41,6 +45,7 @@ const MAX_WARNINGS_OF_A_KIND: usize = 5;
 pub struct Spec {
     pub kind: KindSpec,
     pub is_internal: bool,
+    pub families: Families,
     /// The IDs or `Name` tags of its subnets. Without any, subnets are discovered.
     pub subnets: Vec<String>,
     /// The ports that clients connect to.
@@ -90,7 +95,12 @@ pub fn kind_of(service: &Service) -> BalancerKind {
 }
 
 impl Spec {
-    pub fn parse(service: &Service, cluster: &ClusterTag, policy: &BalancerPolicy) -> Result<Self, Refusal> {
+    pub fn parse(
+        service: &Service,
+        cluster: &ClusterTag,
+        policy: &BalancerPolicy,
+        families: Families,
+    ) -> Result<Self, Refusal> {
         let request = &service.request;
         let annotations = Annotations(&request.annotations);
         if request.has_session_affinity {
@@ -108,7 +118,9 @@ impl Spec {
                 return refuse(format!("A Classic Load Balancer has no UDP. Set {ANNOTATION_PREFIX}type to nlb."));
             }
             BalancerKind::Clb => KindSpec::Clb(ClbSpec::parse(request, &ports, policy)?),
-            BalancerKind::Nlb => KindSpec::Nlb(NlbSpec::parse(service, &ports, is_udp, &cluster.id, policy)?),
+            BalancerKind::Nlb => {
+                KindSpec::Nlb(NlbSpec::parse(service, &ports, is_udp, families.of_targets, &cluster.id, policy)?)
+            }
         };
         let subnets = annotations.list(Key::Subnets);
         if subnets.is_empty() && annotations.raw(Key::Subnets).is_some() {
@@ -120,7 +132,8 @@ impl Spec {
         let traffic = if is_udp { Traffic::Udp } else { Traffic::Tcp };
         let source_ranges = SourceRanges::parse(request)?;
         Ok(Self {
-            warnings: warnings(request, &kind, &source_ranges),
+            warnings: [family_warnings(service, &families, &source_ranges), warnings(request, &kind)].concat(),
+            families,
             kind,
             is_internal: is_internal(request)?,
             subnets: subnets.into_iter().map(String::from).collect(),
@@ -133,7 +146,7 @@ impl Spec {
 
 impl SourceRanges {
     pub fn anywhere() -> Self {
-        Self([Ipv4Net::default().into(), Ipv6Net::default().into()].into())
+        Self([Family::Ipv4.everywhere(), Family::Ipv6.everywhere()].into())
     }
 
     /// The ranges are read apart from the [`Spec`], so that a fault in another field keeps no port open.
@@ -158,8 +171,17 @@ impl SourceRanges {
         self.0.iter().any(|own| own.contains(&range))
     }
 
-    pub fn admit_all_of_ipv4(&self) -> bool {
-        self.contain(Ipv4Net::default().into())
+    pub fn admit_all_of(&self, family: Family) -> bool {
+        self.contain(family.everywhere())
+    }
+
+    pub fn of_family(&self, family: Family) -> impl Iterator<Item = &IpNet> {
+        self.0.iter().filter(move |range| Family::of(range.addr()) == family)
+    }
+
+    /// Whether the rule lets some of this `traffic` in from outside these ranges.
+    pub fn are_exceeded_by(&self, rule: &Rule, traffic: &BTreeSet<Traffic>) -> bool {
+        rule.range().is_some_and(|range| !self.contain(range)) && traffic.iter().any(|one| rule.traffic.includes(one))
     }
 
     /// The parts of `range` that are within these ranges.
@@ -211,17 +233,43 @@ fn forwarded_ports(ports: &[ServicePort], annotations: Annotations<'_>, is_udp: 
     ports.iter().filter_map(forward).collect()
 }
 
-fn warnings(request: &ServiceRequest, kind: &KindSpec, ranges: &SourceRanges) -> Vec<String> {
-    const REMEDY: &str = "The AWS Load Balancer Controller has that.";
-    let is = |key: &str, value: &str| {
-        request.annotations.get(&format!("{ANNOTATION_PREFIX}{key}")).is_some_and(|found| found == value)
-    };
+/// What the Service says about IPv6 in vain. The assessment reports an obstacle to IPv6.
+fn family_warnings(service: &Service, families: &Families, ranges: &SourceRanges) -> Vec<String> {
+    let annotations = Annotations(&service.request.annotations);
+    let asked = families::asks_for_dual_stack(service);
+    let key = format!("{ANNOTATION_PREFIX}{}", Key::IpAddressType);
     let mut warnings = Vec::new();
-    if request.has_ipv6 || is(IP_ADDRESS_TYPE, "dualstack") {
-        warnings.push(format!("The load balancer gets no IPv6. {REMEDY}"));
+    if asked.is_none() && annotations.text(Key::IpAddressType).is_some() {
+        warnings.push(annotations.invalid(Key::IpAddressType).0);
     }
-    if is(TARGET_TYPE, "ip") {
-        warnings.push(format!("The targets are instances, and not the pods' IP addresses. {REMEDY}"));
+    if families.is_dual_stack {
+        let message = "The load balancer keeps IPv6, since its target groups have that family. Create a new Service.";
+        warnings.extend((asked == Some(false)).then(|| message.into()));
+        return warnings;
+    }
+    let has_ipv6 = service.request.families.contains(&Family::Ipv6);
+    match (kind_of(service), asked.unwrap_or(has_ipv6)) {
+        (BalancerKind::Clb, true) => warnings.push(format!(
+            "A Classic Load Balancer gets no IPv6. Create a Service with {ANNOTATION_PREFIX}type set to nlb, \
+             and {key} set to dualstack."
+        )),
+        (BalancerKind::Nlb, true) if asked.is_none() && families.obstacle.is_none() => {
+            warnings.push(format!("The load balancer gets no IPv6, unless you set {key} to dualstack."));
+        }
+        _ => {}
+    }
+    if *ranges != SourceRanges::anywhere() {
+        let left_out = |range| format!("The source range {range} is left out: the load balancer has only IPv4.");
+        warnings.extend(ranges.of_family(Family::Ipv6).take(MAX_WARNINGS_OF_A_KIND).map(left_out));
+    }
+    warnings
+}
+
+fn warnings(request: &ServiceRequest, kind: &KindSpec) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if request.annotations.get(&format!("{ANNOTATION_PREFIX}{TARGET_TYPE}")).is_some_and(|value| value == "ip") {
+        let remedy = "The AWS Load Balancer Controller has that.";
+        warnings.push(format!("The targets are instances, and not the pods' IP addresses. {remedy}"));
     }
     if matches!(kind, KindSpec::Nlb(nlb) if nlb.sends_proxy_header_to_kube_proxy(request.health_check_node_port)) {
         warnings.push(format!(
@@ -229,10 +277,6 @@ fn warnings(request: &ServiceRequest, kind: &KindSpec, ranges: &SourceRanges) ->
              Point {ANNOTATION_PREFIX}{} at a port that takes the header.",
             Key::HealthcheckPort
         ));
-    }
-    let is_limited = *ranges != SourceRanges::anywhere();
-    for range in ranges.0.iter().filter(|range| is_limited && range.addr().is_ipv6()).take(MAX_WARNINGS_OF_A_KIND) {
-        warnings.push(format!("The source range {range} is left out: the load balancer has only IPv4."));
     }
     for (unknown, nearest) in Annotations(&request.annotations).unknown_keys().take(MAX_WARNINGS_OF_A_KIND) {
         warnings.push(format!(

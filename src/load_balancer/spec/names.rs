@@ -5,7 +5,10 @@ use sha2::Sha256;
 
 use crate::{
     load_balancer::model::{Pairs, Port, Protocol, nlb::HealthCheck, security_group::SecurityGroup, service::Service},
-    model::ids::{BalancerName, ClusterId, TargetGroupName},
+    model::{
+        family::Family,
+        ids::{BalancerName, ClusterId, TargetGroupName},
+    },
 };
 
 /// How the name of every target group and security group that a CCM makes begins.
@@ -108,12 +111,16 @@ pub fn target_group(
     service: &Service,
     cluster: &ClusterId,
     port: Port,
-    (node_port, protocol): (Port, Protocol),
+    (node_port, protocol, family): (Port, Protocol, Family),
     check: &HealthCheck,
 ) -> TargetGroupName {
     let Service { namespace, name, .. } = service;
-    let input =
+    let mut input =
         format!("{cluster}{namespace}{name}{port}{node_port}{protocol}instance{}{}", check.protocol, check.interval);
+    // The Go CCM has only IPv4 groups, and hashes no family.
+    if family == Family::Ipv6 {
+        input += "ipv6";
+    }
     format!("{}{:.10}", prefix(service), hex::encode(Sha1::digest(input))).as_str().into()
 }
 

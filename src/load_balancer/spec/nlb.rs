@@ -17,7 +17,10 @@ use crate::{
         service::{ANNOTATION_PREFIX, Service},
         subnet::Subnet,
     },
-    model::ids::{Arn, ClusterId, SubnetId, TargetGroupName, VpcId},
+    model::{
+        family::Family,
+        ids::{Arn, ClusterId, SecurityGroupId, SubnetId, TargetGroupName, VpcId},
+    },
     text,
 };
 
@@ -38,7 +41,10 @@ pub struct NlbSpec {
     pub target_group_attributes: Pairs,
     pub allocations: Vec<String>,
     pub private_addresses: Vec<String>,
-    pub has_managed_group: bool,
+    /// True with `NLBSecurityGroupMode = Managed`, in which an NLB has a managed group or else the user's groups.
+    pub manages_groups: bool,
+    /// The user's groups, which are attached in place of the managed one.
+    pub given_groups: Vec<SecurityGroupId>,
 }
 
 /// A listener, and the target group behind it.
@@ -50,6 +56,7 @@ pub struct NlbPort {
     pub tls_policy: Option<String>,
     pub node_port: Port,
     pub node_protocol: Protocol,
+    pub node_family: Family,
     /// The name that the target group gets if it has to be created.
     pub group_name: TargetGroupName,
 }
@@ -59,6 +66,7 @@ impl NlbSpec {
         service: &Service,
         ports: &[ForwardedPort],
         is_udp: bool,
+        node_family: Family,
         cluster: &ClusterId,
         policy: &BalancerPolicy,
     ) -> Result<Self, Refusal> {
@@ -81,7 +89,14 @@ impl NlbSpec {
                     .map(String::from),
                 node_port,
                 node_protocol,
-                group_name: names::target_group(service, cluster, port, (node_port, node_protocol), &health_check),
+                node_family,
+                group_name: names::target_group(
+                    service,
+                    cluster,
+                    port,
+                    (node_port, node_protocol, node_family),
+                    &health_check,
+                ),
             }
         };
         let list = |key| annotations.list(key).into_iter().map(String::from).collect();
@@ -93,7 +108,8 @@ impl NlbSpec {
             target_group_attributes: target_group_attributes(annotations, is_udp)?,
             allocations: list(Key::EipAllocations),
             private_addresses: list(Key::PrivateIpv4Addresses),
-            has_managed_group: policy.manages_nlb_groups.clone()?,
+            manages_groups: policy.manages_nlb_groups.clone()?,
+            given_groups: annotations.groups(Key::SecurityGroups),
         })
     }
 
@@ -124,6 +140,11 @@ impl NlbSpec {
         let has_other_subnets = !annotated.is_empty() && *annotated != nlb.balancer.subnets;
         let mut addresses = self.allocations.iter().chain(&self.private_addresses);
         has_other_subnets || addresses.any(|address| !nlb.addresses.contains(address))
+    }
+
+    /// Whether the Service decides which groups the NLB has. AWS gives none to an NLB that was created without.
+    pub fn decides_groups_of(&self, nlb: Option<&Nlb>) -> bool {
+        self.manages_groups && nlb.is_none_or(|nlb| !nlb.balancer.groups.is_empty())
     }
 
     /// The traffic that clients cause on the Nodes.
@@ -193,7 +214,8 @@ fn target_group_attributes(annotations: Annotations<'_>, is_udp: bool) -> Result
 
 impl NlbPort {
     fn fits(&self, group: &TargetGroup) -> bool {
-        group.holds_instances && (group.port, group.protocol) == (self.node_port, self.node_protocol)
+        group.holds_instances
+            && (group.port, group.protocol, group.family) == (self.node_port, self.node_protocol, self.node_family)
     }
 
     /// The group that this port's listener forwards to if that will do, or else another listener's. The second keeps
@@ -210,6 +232,7 @@ impl NlbPort {
             vpc: vpc.clone(),
             port: self.node_port,
             protocol: self.node_protocol,
+            family: self.node_family,
             holds_instances: true,
             health_check: spec.health_check.clone(),
             check_timeout: health_check::timeout_to_send(&spec.health_check, None, spec.annotated_timeout),

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use ipnet::IpNet;
-
 use super::{Refusal, annotations::Key, names::ClusterTag, refuse};
 use crate::{
     load_balancer::model::{
@@ -11,7 +9,10 @@ use crate::{
         service::ANNOTATION_PREFIX,
         subnet::{Subnet, VpcLayout},
     },
-    model::ids::{ClusterId, SubnetId},
+    model::{
+        family::Family,
+        ids::{ClusterId, SubnetId},
+    },
     text,
 };
 
@@ -38,6 +39,7 @@ pub struct Discovery<'a> {
     pub layout: &'a VpcLayout,
     pub cluster: &'a ClusterTag,
     pub fallback: Option<&'a SubnetId>,
+    pub prefers_ipv6: bool,
 }
 
 impl Discovery<'_> {
@@ -57,6 +59,7 @@ impl Discovery<'_> {
                 &subnet.zone,
                 !attached.contains(&subnet.id),
                 !subnet.tags.contains_key(role),
+                self.prefers_ipv6 && !subnet.has(Family::Ipv6),
                 !self.cluster.is_in(&subnet.tags),
                 &subnet.id,
             )
@@ -86,8 +89,7 @@ impl Discovery<'_> {
 
     /// Whether the subnet has IPv4, and is in an Availability Zone itself.
     fn is_ordinary(&self, subnet: &Subnet) -> bool {
-        let has_ipv4 = subnet.ranges.iter().any(|range| matches!(range, IpNet::V4(_)));
-        has_ipv4 && !subnet.is_on_an_outpost && !self.layout.special_zones.contains(&subnet.zone)
+        subnet.has(Family::Ipv4) && !subnet.is_on_an_outpost && !self.layout.special_zones.contains(&subnet.zone)
     }
 
     fn is_public(&self, subnet: &Subnet) -> bool {

@@ -11,6 +11,7 @@ use super::{
     subnets::{self, Discovery},
 };
 use crate::load_balancer::{
+    families::Families,
     model::{
         clb::ClbChange,
         service::ANNOTATION_PREFIX,
@@ -18,6 +19,7 @@ use crate::load_balancer::{
     },
     testing::{NLB, cluster, service},
 };
+use crate::model::family::Family;
 
 const CERTIFICATE: (&str, &str) = ("ssl-cert", "arn:certificate");
 
@@ -26,7 +28,7 @@ fn local() -> Value {
 }
 
 fn parse(annotations: &[(&str, &str)], spec: Value) -> Result<Spec, Refusal> {
-    Spec::parse(&service(annotations, spec), &cluster(), &BalancerPolicy::default())
+    Spec::parse(&service(annotations, spec), &cluster(), &BalancerPolicy::default(), Families::default())
 }
 
 fn classic(annotations: &[(&str, &str)], spec: Value) -> ClbSpec {
@@ -106,7 +108,7 @@ fn a_shared_probe_wins_over_annotations_only_on_a_network_load_balancer() {
     let policy = BalancerPolicy { shared_probe: Ok(Some(probe)), ..BalancerPolicy::default() };
     let check = |kind| {
         let web = service(&[("type", kind), ("healthcheck-path", "/ready")], json!({}));
-        match Spec::parse(&web, &cluster(), &policy).unwrap().kind {
+        match Spec::parse(&web, &cluster(), &policy, Families::default()).unwrap().kind {
             KindSpec::Clb(classic) => classic.health_check.to_string(),
             KindSpec::Nlb(network) => network.health_check.to_string(),
         }
@@ -160,7 +162,9 @@ fn source_ranges_are_masked_and_never_fall_back_to_anywhere() {
         parse(annotations, json!({ "loadBalancerSourceRanges": given })).unwrap().source_ranges
     };
     let list = |ranges: SourceRanges| crate::text::list(ranges.0);
-    assert!(ranges(&[], json!([])).admit_all_of_ipv4() && !ranges(&[], json!(["::/0"])).admit_all_of_ipv4());
+    assert!(
+        ranges(&[], json!([])).admit_all_of(Family::Ipv4) && !ranges(&[], json!(["::/0"])).admit_all_of(Family::Ipv4)
+    );
     assert_eq!(list(ranges(&[], json!([" 192.0.2.7/24", "192.0.2.0/24"]))), "192.0.2.0/24");
     assert_eq!(list(ranges(&[("source-ranges", "10.0.0.0/8")], json!([]))), "10.0.0.0/8");
 }
@@ -223,7 +227,7 @@ fn discovery_takes_one_eligible_subnet_in_each_zone() {
         special_zones: ["local".into()].into(),
     };
     let choose = |is_internal, attached: &[&str]| {
-        let discovery = Discovery { layout: &layout, cluster: &cluster(), fallback: None };
+        let discovery = Discovery { layout: &layout, cluster: &cluster(), fallback: None, prefers_ipv6: false };
         let chosen = discovery.choose(&all, is_internal, &attached.iter().map(|&id| id.into()).collect()).unwrap();
         crate::text::list(chosen.iter().map(|subnet| &subnet.id))
     };

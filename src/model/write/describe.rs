@@ -61,6 +61,10 @@ fn differences(update: &Update, node: &Node) -> (Vec<String>, Vec<String>) {
             new.push(format!("{label}={value}"));
         }
     }
+    for (key, value) in &update.tag_labels {
+        old.extend(node.tag_labels.present.get(key).map(|previous| format!("{key}={previous}")));
+        new.extend(value.as_ref().map(|value| format!("{key}={value}")));
+    }
     for (key, value) in &update.annotations {
         match value {
             Some(value) => {

@@ -53,6 +53,8 @@ pub struct Update {
     pub provider_id: Option<String>,
     /// `None` removes the label.
     pub labels: BTreeMap<Label, Option<String>>,
+    /// The labels that follow the instance's tags, by their keys. `None` removes the label.
+    pub tag_labels: BTreeMap<String, Option<String>>,
     /// `None` removes the annotation.
     pub annotations: BTreeMap<&'static str, Option<String>>,
     /// The whole list: taints cannot be patched one by one.
@@ -65,6 +67,16 @@ impl Update {
         if node.label(label) != value {
             self.labels.insert(label, value.map(str::to_owned));
         }
+    }
+
+    /// Adds the changes of `other`, which win where both change the same thing.
+    pub fn merge(&mut self, other: Self) {
+        let Self { provider_id, labels, tag_labels, annotations, taints } = other;
+        self.provider_id = provider_id.or(self.provider_id.take());
+        self.labels.extend(labels);
+        self.tag_labels.extend(tag_labels);
+        self.annotations.extend(annotations);
+        self.taints = taints.or(self.taints.take());
     }
 
     /// Makes `taints` the Node's, unless they are already.

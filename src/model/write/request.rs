@@ -36,7 +36,10 @@ impl Write {
                 patch["status"]["conditions"] = json!([{ "type": kind.to_string(), "$patch": "delete" }]);
                 Request::PatchConditions(patch)
             }
-            Self::Update(Update { provider_id, labels, annotations, taints }) => {
+            Self::Update(Update { provider_id, labels, tag_labels, annotations, taints }) => {
+                for (key, value) in tag_labels {
+                    patch["metadata"]["labels"][key] = json!(value);
+                }
                 for (label, value) in labels {
                     patch["metadata"]["labels"][&*label.key()] = json!(value);
                 }

@@ -6,7 +6,7 @@ use super::{
     addresses, gate, health,
     identity::{Seen, identify, identify_since, is_not_on_ec2, not_running},
     labels::Labeller,
-    mismatches,
+    mismatches, tag_labels,
 };
 use crate::{
     model::{
@@ -17,6 +17,7 @@ use crate::{
         overwrite::Part,
         problem::{ConditionType::CloudInitializationBlocked, Event, Problem},
         provider_id::ProviderId,
+        tag_labels::TagLabelKeys,
         time::Now,
         write::{PlannedWrite, Update, Write},
     },
@@ -28,6 +29,7 @@ pub struct Policy {
     pub addresses: addresses::Policy,
     pub topology: gate::Policy,
     pub refresh_period: Duration,
+    pub tag_labels: TagLabelKeys,
     /// It is `None` unless the health controller runs.
     pub health: Option<health::Policy>,
 }
@@ -73,9 +75,8 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
         Some(health) => health::marks_for_release(plan, node, facts, seen.since, health, now)?,
         None => Update::default(),
     };
-    let Update { labels, annotations, .. } = labeller.finish(plan);
-    update.labels.extend(labels);
-    update.annotations.extend(annotations);
+    update.merge(labeller.finish(plan));
+    update.merge(tag_labels::follow(plan, node, seen.instance, &policy.tag_labels));
     update.provider_id = provider_id(node, seen.instance);
     update.taints.get_or_insert_with(|| node.taints.clone()).retain(|taint| taint.key != UNINITIALIZED);
     plan.clear_condition(node, CloudInitializationBlocked);
@@ -120,7 +121,8 @@ fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: No
     let mut labeller = Labeller::new(node, &policy.topology);
     labeller.standard(seen.instance, &facts.region);
     labeller.zone_id(plan, seen.instance, facts, None, now);
-    let update = Update { provider_id: provider_id(node, seen.instance), ..labeller.finish(plan) };
+    let mut update = Update { provider_id: provider_id(node, seen.instance), ..labeller.finish(plan) };
+    update.merge(tag_labels::follow(plan, node, seen.instance, &policy.tag_labels));
     plan.update(update);
 }
 

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     model::{
         allowlist::Allowlist,
+        label::Label,
         lookup::{Answer, Facts, Urgency},
         node::Node,
         time::Now,
@@ -69,6 +70,17 @@ pub enum Gate {
 pub enum ExtraLabel {
     CapacityBlock,
     PlacementGroup,
+    Partition,
+}
+
+impl ExtraLabel {
+    pub fn label(self) -> Label {
+        match self {
+            Self::CapacityBlock => Label::CapacityBlock,
+            Self::PlacementGroup => Label::PlacementGroup,
+            Self::Partition => Label::Partition,
+        }
+    }
 }
 
 /// What becomes of a Node at the gate.

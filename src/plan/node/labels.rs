@@ -100,6 +100,9 @@ impl<'a> Labeller<'a> {
                 self.set(Label::PlacementGroup, group);
             }
         }
+        if self.policy.extra_labels.contains(&ExtraLabel::Partition) {
+            self.set(Label::Partition, instance.partition.map(|number| number.to_string()).as_deref());
+        }
         if self.policy.labels_vpc
             && (topology.is_some() || self.node.has_layers())
             && let Some(vpc) = &instance.vpc

@@ -1,6 +1,6 @@
 //! Taking off a Node what only aws-ccm writes. Whatever the Go CCM writes too, such as the layers, is no such mark.
 
-use super::{health, lifecycle, slinky};
+use super::{health, lifecycle, slinky, tag_labels};
 use crate::model::{
     capacity::Dates,
     controller::Controller,
@@ -16,7 +16,8 @@ use crate::model::{
 /// The writes that remove the marks of these controllers from the Node.
 pub fn removal(node: &Node, owners: &[Controller]) -> Vec<PlannedWrite> {
     let is_removed = |owner: Option<Controller>| owner.is_some_and(|owner| owners.contains(&owner));
-    let mut update = Update::default();
+    let copies_tags = is_removed(Some(Controller::CloudNode)) || is_removed(Some(Controller::Topology));
+    let mut update = if copies_tags { tag_labels::removal(node) } else { Update::default() };
     for &label in node.labels.keys().filter(|&&label| is_removed(owner_of_label(label))) {
         update.set_label(node, label, None);
     }
@@ -48,7 +49,7 @@ fn owner_of_label(label: Label) -> Option<Controller> {
     use Label::*;
     match label {
         AvailableUntil | CapacityType | Reservation => Some(Controller::Health),
-        CapacityBlock | PlacementGroup | Vpc => Some(Controller::Topology),
+        CapacityBlock | PlacementGroup | Partition | Vpc => Some(Controller::Topology),
         InstanceType | BetaInstanceType | Zone | BetaZone | Region | BetaRegion => None,
         ZoneId | Layer(_) | GpuClique | UltraServer | TagMarker => None,
     }

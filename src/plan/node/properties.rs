@@ -114,7 +114,13 @@ impl World {
             slinky_topology: Some("aws".into()),
         };
         let addresses = addresses::Policy { families: vec![Family::Ipv4], extent: addresses::Extent::All };
-        let init = cloud_node::Policy { addresses, topology, refresh_period: Duration::from_secs(50), health: None };
+        let init = cloud_node::Policy {
+            addresses,
+            topology,
+            refresh_period: Duration::from_secs(50),
+            tag_labels: Default::default(),
+            health: None,
+        };
         let node = testing::node_seen_at(&json, at);
         let now = Now { at, wall: Default::default(), origin: at };
         Self { json, node, facts: Facts::default(), asks: Vec::new(), now, instance_type, init, deleted: false }

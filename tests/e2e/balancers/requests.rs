@@ -13,7 +13,7 @@ fn a_bad_request_gets_a_warning_with_the_remedy_and_no_write() {
         (&[("healthcheck-interval", "often")], json!({}), &["healthcheck-interval is \"often\"", "5 to 300 seconds"]),
         (&[("subnets", "subnet-a,nowhere")], json!({}), &["subnets has \"nowhere\""]),
         (&[NLB, ("eip-allocations", "eipalloc-1")], json!({}), &["one for each of subnet-a, subnet-b"]),
-        (&[NLB, ("security-groups", "sg-1")], json!({}), &["security-groups is \"sg-1\"", "Remove it"]),
+        (&[NLB, ("security-groups", "sg-1")], json!({}), &["security-groups", "NLBSecurityGroupMode = Managed"]),
         (&[], json!({ "sessionAffinity": "ClientIP" }), &["Set spec.sessionAffinity to None"]),
     ];
     for (number, (annotations, spec, words)) in refused.into_iter().enumerate() {

@@ -204,7 +204,7 @@ impl Cloud {
             "instanceId": instance.id, "instanceType": instance.kind, "instanceState": { "name": instance.state },
             "launchTime": Timestamp::from_second(1_767_225_600 + instance.launches).unwrap(),
             "placement": { "availabilityZone": instance.zone, "availabilityZoneId": zone_id,
-                "groupName": instance.placement_group },
+                "groupName": instance.placement_group, "partitionNumber": instance.partition },
             "privateDnsName": if live { &instance.dns } else { "" }, "ipAddress": instance.public_ip,
             "vpcId": instance.vpc,
             "groupSet": instance.groups.iter().map(|id| json!({ "groupId": id })).collect::<Value>(),

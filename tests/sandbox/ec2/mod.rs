@@ -165,6 +165,7 @@ pub struct Instance {
     pub checks: BTreeMap<String, health::Failing>,
     pub events: Vec<health::ScheduledEvent>,
     pub placement_group: Option<String>,
+    pub partition: Option<u8>,
     pub checks_source_dest: bool,
     pub tags: Tags,
 }
@@ -260,6 +261,12 @@ impl Instance {
             self.interfaces.push(Interface { card, device: 1, ipv4: Vec::from_iter(ip), ipv6: Vec::new() });
         }
         self.tags.extend((1..20).map(|number| (format!("example.com/tag-{number}"), format!("value-{number}"))));
+    }
+
+    /// Gives its primary interface a primary IPv6 address.
+    pub fn add_ipv6(&mut self) {
+        let ipv4: std::net::Ipv4Addr = self.ip().parse().unwrap();
+        self.interfaces[0].ipv6.push(format!("2001:db8:a::{:x}:{:x}", ipv4.to_bits() >> 16, ipv4.to_bits() & 0xffff));
     }
 
     /// Starts it again after a stop, on another host.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ipnet::Ipv4Net;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde_json::{Value, json};
 
 use super::{
@@ -20,6 +20,7 @@ pub const NODE_GROUP: &str = "sg-nodes";
 pub struct Subnet {
     pub zone: String,
     pub range: Ipv4Net,
+    pub ipv6_range: Option<Ipv6Net>,
     pub tags: Tags,
 }
 
@@ -54,7 +55,7 @@ impl Rule {
 
     /// `source` is a group's ID, or a range of which all must get in.
     pub fn admits(&self, protocol: &str, port: i32, source: &str) -> bool {
-        let takes_source = || match (self.source.parse::<Ipv4Net>(), source.parse::<Ipv4Net>()) {
+        let takes_source = || match (self.source.parse::<IpNet>(), source.parse::<IpNet>()) {
             (Ok(allowed), Ok(range)) => allowed.contains(&range),
             _ => self.source == source,
         };
@@ -75,10 +76,17 @@ impl Ec2 {
     pub fn add_subnet(&self, id: &str, zone: &str, tags: Tags) {
         let mut cloud = self.cloud();
         let range = format!("10.0.{}.0/20", cloud.subnets.len() * 16).parse().unwrap();
-        cloud.subnets.insert(id.into(), Subnet { zone: zone.into(), range, tags });
+        cloud.subnets.insert(id.into(), Subnet { zone: zone.into(), range, ipv6_range: None, tags });
         let routes = [("0.0.0.0/0".into(), "igw-1".into())].into();
         let table = cloud.tables.entry("rtb-public".into()).or_insert(RouteTable { routes, ..RouteTable::default() });
         table.subnets.push(id.into());
+    }
+
+    /// Gives each subnet an IPv6 block.
+    pub fn add_ipv6_blocks(&self) {
+        for (number, subnet) in self.cloud().subnets.values_mut().enumerate() {
+            subnet.ipv6_range = format!("2001:db8:a:{number:x}::/64").parse().ok();
+        }
     }
 
     pub fn add_group(&self, id: &str, tags: Tags, rules: impl IntoIterator<Item = Rule>) {
@@ -107,7 +115,9 @@ impl Resources {
 impl Cloud {
     pub(super) fn describe_subnets(&self) -> Value {
         let describe = |(id, subnet): (&String, &Subnet)| {
+            let block = |range| json!({ "ipv6CidrBlock": range, "ipv6CidrBlockState": { "state": "associated" } });
             json!({
+                "ipv6CidrBlockAssociationSet": subnet.ipv6_range.iter().map(block).collect::<Value>(),
                 "subnetId": id, "availabilityZone": subnet.zone, "cidrBlock": subnet.range,
                 "tagSet": tag_set(&subnet.tags),
             })
@@ -172,7 +182,10 @@ impl Cloud {
         if rules.iter().any(|(rule, _)| group.rules.contains_key(rule)) {
             return refuse("InvalidPermission.Duplicate", "the specified rule already exists");
         }
-        if group.rules.len() + rules.len() > self.elb.rules_per_group {
+        // The quota is for each family, and a rule from a group counts for both.
+        let all = || group.rules.keys().chain(rules.iter().map(|(rule, _)| rule));
+        let count_without = |sign: char| all().filter(|rule| !rule.source.contains(sign)).count();
+        if count_without(':').max(count_without('.')) > self.elb.rules_per_group {
             return refuse("RulesPerSecurityGroupLimitExceeded", "the group is full");
         }
         group.rules.extend(rules);

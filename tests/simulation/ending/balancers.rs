@@ -6,10 +6,10 @@ use serde_json::Value;
 
 use super::{AFTER_A_BACKOFF, AFTER_A_ROUTINE_CHECK, Differences};
 use crate::{
-    sandbox::ec2::elb::Resources,
+    sandbox::ec2::elb::{Resources, network::Listener},
     world::{
         World,
-        services::{self, INSIDER, OUTSIDER, ServiceId, annotation},
+        services::{self, INSIDER, IPV6_INSIDER, IPV6_OUTSIDER, OUTSIDER, ServiceId, annotation},
         sites::{NARROW_USER_GROUP, OPEN_USER_GROUP, Site},
     },
 };
@@ -47,6 +47,10 @@ fn look_for_leftovers(world: &World, differences: &mut Differences) {
 fn compare_service(world: &World, id: ServiceId, stored: &Value, differences: &mut Differences) {
     let service = &world.services[id];
     let targets = targets(world);
+    let nlb = world.nlb_of(id);
+    let is_dual_stack = nlb.as_ref().is_some_and(|nlb| nlb.is_dual_stack);
+    let (should_be_dual_stack, should_be_open) = (should_be_dual_stack(world, id), should_be_open(world, id));
+    let admits_ipv6_insider = is_dual_stack && world.admits_ipv6_insider(id);
     let cloud = world.sites.home().cloud();
     let may_last = if service.was_changed_by_hand { AFTER_A_ROUTINE_CHECK } else { AFTER_A_BACKOFF };
     let mut expect = |holds, expectation: &str| differences.expect(holds, may_last, &service.name, expectation);
@@ -61,17 +65,46 @@ fn compare_service(world: &World, id: ServiceId, stored: &Value, differences: &m
     for (port, _) in ports {
         let reached = cloud.reached_from(INSIDER, &service.balancer, port).unwrap_or_default();
         expect(reached == targets, &format!("reach {targets:?} on port {port}, and not {reached:?}"));
-        let is_open_to_all = cloud.reached_from(OUTSIDER, &service.balancer, port).is_ok();
-        expect(is_open_to_all == asks_to_be_open(stored), &format!("have port {port} just as open as asked"));
+        let reached = cloud.reached_from(IPV6_INSIDER, &service.balancer, port).unwrap_or_default();
+        expect(!admits_ipv6_insider || reached == targets, &format!("reach all targets over IPv6 on port {port}"));
+        for outsider in [OUTSIDER].into_iter().chain(is_dual_stack.then_some(IPV6_OUTSIDER)) {
+            let is_open = cloud.reached_from(outsider, &service.balancer, port).is_ok();
+            expect(should_be_open != Some(!is_open), &format!("have port {port} just as open to {outsider} as asked"));
+        }
+    }
+    expect(should_be_dual_stack != Some(!is_dual_stack), "have the address type that it asks for");
+    if let Some(nlb) = nlb.filter(|_| world.manages_nlb_groups) {
+        let users_groups =
+            nlb.balancer.groups.iter().filter(|id| [OPEN_USER_GROUP, NARROW_USER_GROUP].contains(&&***id));
+        let has_its_groups =
+            nlb.balancer.groups.len() == 1 && users_groups.cloned().collect::<String>() == world.users_group(id);
+        expect(has_its_groups, "have the group that it names, or else a managed one");
     }
 }
 
-/// A user's group decides in place of the source ranges.
-fn asks_to_be_open(stored: &Value) -> bool {
-    match annotation(stored, "security-groups") {
-        OPEN_USER_GROUP => true,
-        NARROW_USER_GROUP => false,
-        _ => !services::limits_its_clients(stored),
+/// A user's group decides in place of the source ranges. Behind an NLB's open group, the Nodes' rules keep some clients
+/// out but not all, so either outcome will do.
+fn should_be_open(world: &World, id: ServiceId) -> Option<bool> {
+    let is_limited = services::limits_its_clients(world.find_service(id).unwrap());
+    match world.users_group(id) {
+        OPEN_USER_GROUP if is_limited && world.nlb_of(id).is_some() => None,
+        OPEN_USER_GROUP => Some(true),
+        NARROW_USER_GROUP => Some(false),
+        _ => Some(!is_limited),
+    }
+}
+
+/// It is `None` where the NLB keeps the address type that it has.
+fn should_be_dual_stack(world: &World, id: ServiceId) -> Option<bool> {
+    let (stored, nlb) = (world.find_service(id).unwrap(), world.nlb_of(id)?);
+    let is_ipv6 =
+        |listener: &Listener| world.sites.home().cloud().elb.now.target_groups[&listener.target_group].is_ipv6;
+    match annotation(stored, "ip-address-type") {
+        _ if world.cannot_limit_ipv6(id) => Some(false),
+        _ if nlb.listeners.values().any(is_ipv6) => Some(true),
+        "ipv4" => Some(false),
+        "dualstack" => should_be_open(world, id).map(|_| true),
+        _ => None,
     }
 }
 
@@ -81,7 +114,8 @@ fn compare_refused_service(world: &World, id: ServiceId, stored: &Value, differe
     let (service, targets) = (&world.services[id], targets(world));
     let cloud = world.sites.home().cloud();
     let may_be_open = !services::limits_its_clients(stored) || balancer.groups.contains(OPEN_USER_GROUP);
-    let is_open = cloud.reached_from(OUTSIDER, &service.balancer, 80).is_ok();
+    let is_open =
+        [OUTSIDER, IPV6_OUTSIDER].iter().any(|client| cloud.reached_from(client, &service.balancer, 80).is_ok());
     differences.expect(may_be_open || !is_open, AFTER_A_BACKOFF, &service.name, "be narrowed, although it is refused");
     if let Ok(reached) = cloud.reached_from(INSIDER, &service.balancer, 80) {
         let may_last = if service.was_changed_by_hand { AFTER_A_ROUTINE_CHECK } else { AFTER_A_BACKOFF };

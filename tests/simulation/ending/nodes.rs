@@ -12,6 +12,7 @@ use crate::{
         health::{AVAILABLE_UNTIL, FAULT_CONDITIONS, IMPAIRED, MAINTENANCE, MAINTENANCE_PLANNED},
         machines::MachineId,
         sites::{FOREIGN_ROUTES, ROUTE_TABLE, Site},
+        tags,
     },
 };
 
@@ -136,6 +137,13 @@ impl Subject<'_> {
             self.instance.tags.contains_key("team") && self.node.label("k8s.io/cloud-provider-aws").is_some();
         let can_be_tagged = self.node.is_initialized() && !self.node.provider_id().is_empty();
         differences.expect(is_tagged || !can_be_tagged, AFTER_A_BACKOFF, &self.name, "have its instance tagged");
+        let follows_its_tags = tags::labels_of(&self.node) == self.world.labels_for(&self.instance.tags);
+        differences.expect(
+            follows_its_tags || !can_be_tagged,
+            AFTER_A_BACKOFF,
+            &self.name,
+            "have the labels for its tags",
+        );
     }
 
     fn compare_faults(&self, differences: &mut Differences) {

@@ -12,7 +12,7 @@ use crate::{
     sandbox::ec2::vpc::NODE_GROUP,
     world::{
         World,
-        services::{self, INSIDER, OUTSIDER, ServiceId},
+        services::{self, INSIDER, IPV6_INSIDER, IPV6_OUTSIDER, OUTSIDER, ServiceId},
         sites::{FOREIGN_ROUTES, OPEN_USER_GROUP, OTHER_NODE_GROUP, ROUTE_TABLE, Site},
     },
 };
@@ -28,10 +28,18 @@ pub struct Before {
     served: BTreeSet<ServiceId>,
     /// The Services whose load balancer has the user's open group. Such a one is served, with a warning.
     opened_by_the_user: BTreeSet<ServiceId>,
+    /// The Services whose NLB is dual-stack and has no group. Such a one is open to all of IPv6 until it loses IPv6.
+    open_to_ipv6: BTreeSet<ServiceId>,
 }
 
-/// The ports of all Services, each by its Service and its number.
-type Ports = BTreeMap<(ServiceId, i32), Port>;
+/// The ports of all Services, each by its Service, its number and the family of its clients.
+type Ports = BTreeMap<(ServiceId, i32, Family), Port>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Family {
+    Ipv4,
+    Ipv6,
+}
 
 /// Who gets through one port of a load balancer.
 struct Port {
@@ -48,7 +56,10 @@ impl Before {
             opened_by_the_user.extend(balancer.groups.contains(OPEN_USER_GROUP).then_some(id));
         }
         let routes = world.sites.home().cloud().tables[ROUTE_TABLE].routes.clone();
-        Self { routes, ports: ports(world), served, opened_by_the_user }
+        let is_open_to_ipv6 =
+            |id: &ServiceId| world.nlb_of(*id).is_some_and(|nlb| nlb.is_dual_stack && nlb.balancer.groups.is_empty());
+        let open_to_ipv6 = served.iter().copied().filter(is_open_to_ipv6).collect();
+        Self { routes, ports: ports(world), served, opened_by_the_user, open_to_ipv6 }
     }
 
     pub fn check(&self, world: &mut World) {
@@ -85,26 +96,29 @@ impl Before {
     }
 
     fn cuts_no_port(&self, world: &World, ports: &Ports) -> Result<()> {
-        for (&(id, number), after) in ports {
+        for (key @ &(id, number, family), after) in ports {
             let service = &world.services[id];
-            let is_cut = self.ports[&(id, number)].is_working && !after.is_working;
-            ensure!(!is_cut || service.edited_ports.contains(&number), "the port {number} of {} was cut", service.name);
+            let is_cut = self.ports[key].is_working && !after.is_working;
+            let has_dropped_ipv6 = || !world.admits_ipv6_insider(id) || is_recent(service.lacked_ipv6_clients);
+            let may_be_cut = service.edited_ports.contains(&number) || (family == Family::Ipv6 && has_dropped_ipv6());
+            ensure!(!is_cut || may_be_cut, "the port {number} of {} was cut for {family:?}", service.name);
         }
         Ok(())
     }
 
     fn opens_no_port_wider(&self, world: &World, ports: &Ports) -> Result<()> {
-        for (&(id, number), after) in ports {
+        for (key @ &(id, number, family), after) in ports {
             let service = &world.services[id];
             // A public load balancer that should be internal still gets its targets back.
             let has_no_ranges = world.find_service(id).is_some_and(|stored| !services::limits_its_clients(stored));
             let may_be_open = world.may_open_to_all(id)
                 || (service.has_lost_targets && has_no_ranges)
                 || self.opened_by_the_user.contains(&id)
+                || (family == Family::Ipv6 && self.open_to_ipv6.contains(&id))
                 || is_recent(service.narrowed)
                 || is_recent(service.made_internal);
-            let is_opened = after.is_open_to_all && !self.ports[&(id, number)].is_open_to_all;
-            ensure!(!is_opened || may_be_open, "the port {number} of {} was opened to all", service.name);
+            let is_opened = after.is_open_to_all && !self.ports[key].is_open_to_all;
+            ensure!(!is_opened || may_be_open, "the port {number} of {} was opened to all of {family:?}", service.name);
         }
         Ok(())
     }
@@ -144,8 +158,12 @@ fn ports(world: &World) -> Ports {
     for (id, stored) in world.live_services() {
         for (number, _) in services::ports(stored) {
             let reached = |client| cloud.reached_from(client, &world.services[id].balancer, number).unwrap_or_default();
-            let is_working = anchor.is_some_and(|anchor| reached(INSIDER).contains(&anchor.instance_id));
-            ports.insert((id, number), Port { is_working, is_open_to_all: !reached(OUTSIDER).is_empty() });
+            for (family, insider, outsider) in
+                [(Family::Ipv4, INSIDER, OUTSIDER), (Family::Ipv6, IPV6_INSIDER, IPV6_OUTSIDER)]
+            {
+                let is_working = anchor.is_some_and(|anchor| reached(insider).contains(&anchor.instance_id));
+                ports.insert((id, number, family), Port { is_working, is_open_to_all: !reached(outsider).is_empty() });
+            }
         }
     }
     ports

@@ -16,6 +16,7 @@ use crate::{
         health::{AVAILABLE_UNTIL, FAULT_CONDITIONS, IMPAIRED, MAINTENANCE},
         machines::MachineId,
         sites::{ROUTE_TABLE, Site},
+        tags,
     },
 };
 
@@ -99,6 +100,7 @@ impl Write<'_> {
         self.passes_the_gate_only_on_an_answer()?;
         self.comes_back_only_with_new_layers()?;
         self.keeps_true_layers()?;
+        self.copies_only_true_tags()?;
         self.keeps_the_marks_of_a_sick_node()?;
         self.marks_no_healthy_node()?;
         self.keeps_to_the_taint_limit()?;
@@ -154,6 +156,21 @@ impl Write<'_> {
         let were_true = self.before.layers() == instance.layers && instance.state == "running";
         let is_changed = self.after.layers() != self.before.layers() && !self.removes_taint(SHUTDOWN);
         ensure!(!(were_true && is_changed), "has lost its true layers");
+        Ok(())
+    }
+
+    /// A Node is released with the labels for its tags, and those change only to what the tags have lately asked for.
+    fn copies_only_true_tags(&self) -> Result<()> {
+        let is_released = !self.before.is_initialized() && self.after.is_initialized();
+        let labels = tags::labels_of(self.after);
+        let former = self.world.machines[self.machine].former_tags.iter();
+        let mut recent = former.filter(|(_, changed)| is_released || is_recent(Some(*changed)));
+        let are_true = labels == self.world.labels_for(&self.world.instance(self.machine).tags)
+            || recent.any(|(tags, _)| labels == self.world.labels_for(tags));
+        ensure!(
+            are_true || (!is_released && labels == tags::labels_of(self.before)),
+            "has got {labels:?} from its tags"
+        );
         Ok(())
     }
 

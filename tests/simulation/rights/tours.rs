@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::{Policy, ROOT, Role, kustomized, texts};
 use crate::{
-    replicas::{ALL_CONTROLLERS, Install, LABELER_LEASE, MAIN_LEASE},
+    replicas::{ALL_CONTROLLERS, Install, LABELER_LEASE, MAIN_LEASE, MANAGED_GROUPS},
     run::{Sim, run},
     sandbox::{
         ec2::{Interface, elb::CERTIFICATE, health::Bought},
@@ -80,12 +80,14 @@ async fn tour_of_services(sim: &Sim) {
     let classic = sim.world().create_service(&[], &SOURCE_RANGES);
     let network = sim.world().create_service(&[("type", "nlb")], &SOURCE_RANGES);
     let second_certificate = format!("{CERTIFICATE}-2");
-    let edits: [(_, &[(&str, &str)]); 9] = [
+    let edits: [(_, &[(&str, &str)]); 11] = [
         (classic, &[("ssl-ports", "443"), ("ssl-cert", CERTIFICATE), ("ssl-negotiation-policy", "Strict")]),
         (classic, &[("ssl-cert", &second_certificate), ("proxy-protocol", "*"), ("connection-idle-timeout", "90")]),
         (classic, &[("subnets", "subnet-a"), ("additional-resource-tags", "team=ml")]),
         (classic, &[("subnets", "subnet-a,subnet-b"), ("security-groups", NARROW_USER_GROUP)]),
         (network, &[("ssl-ports", "443"), ("ssl-cert", CERTIFICATE)]),
+        (network, &[("ip-address-type", "dualstack")]),
+        (network, &[("security-groups", NARROW_USER_GROUP)]),
         (network, &[("healthcheck-healthy-threshold", "5")]),
         (network, &[("cross-zone-load-balancing-enabled", "true")]),
         (network, &[("target-group-attributes", "proxy_protocol_v2.enabled=true")]),
@@ -114,9 +116,16 @@ fn each_iam_policy_allows_just_what_its_controller_calls_when_it_runs_alone() {
         let script = async |sim: &Sim| {
             let selection = format!("--controllers={controller}");
             let flags = [&[&*selection], &ALL_CONTROLLERS[1..]].concat();
-            let install = Install { flags: Vec::new(), policy: policy.clone(), ..Install::full() }.with_flags(&flags);
+            let install = Install {
+                flags: Vec::new(),
+                more_config: MANAGED_GROUPS.into(),
+                policy: policy.clone(),
+                ..Install::full()
+            }
+            .with_flags(&flags);
             let install =
                 install.with_flags(&["--leader-elect-resource-name", MAIN_LEASE]).with_sites(&[Site::Partner]);
+            sim.world().manages_nlb_groups = true;
             sim.deploy(&install, 1);
             tour_of_nodes(sim).await;
             tour_of_services(sim).await;

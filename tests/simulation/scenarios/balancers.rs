@@ -3,7 +3,7 @@
 use tokio::time::sleep;
 
 use crate::{
-    replicas::{Deployment, Install},
+    replicas::{Deployment, Install, MANAGED_GROUPS},
     run::{Sim, run},
     sandbox::ec2::{
         cluster_tags,
@@ -18,10 +18,10 @@ use crate::{
     },
 };
 
-const NLB: (&str, &str) = ("type", "nlb");
+pub(super) const NLB: (&str, &str) = ("type", "nlb");
 
 /// Deploys the `install`, and waits until it serves a new Service that is open to all.
-async fn serve(sim: &Sim, install: &Install, annotations: &[(&str, &str)]) -> (ServiceId, Deployment) {
+pub(super) async fn serve(sim: &Sim, install: &Install, annotations: &[(&str, &str)]) -> (ServiceId, Deployment) {
     sim.world().launch_anchor(Site::Home);
     sim.world().let_the_neighbour_move_in();
     let service = sim.world().create_service(annotations, &[]);
@@ -30,16 +30,16 @@ async fn serve(sim: &Sim, install: &Install, annotations: &[(&str, &str)]) -> (S
     (service, deployment)
 }
 
-fn aws(world: &World) -> Resources {
+pub(super) fn aws(world: &World) -> Resources {
     world.sites.home().cloud().elb.now.clone()
 }
 
 /// How many Nodes the `client` reaches on the port.
-fn reach(world: &World, client: &str, service: ServiceId, port: i32) -> usize {
+pub(super) fn reach(world: &World, client: &str, service: ServiceId, port: i32) -> usize {
     world.sites.home().cloud().reached_from(client, &world.services[service].balancer, port).unwrap_or_default().len()
 }
 
-fn has_event(world: &World, service: ServiceId, words: &str) -> bool {
+pub(super) fn has_event(world: &World, service: ServiceId, words: &str) -> bool {
     world.events(&world.services[service].name).iter().any(|event| event.contains(words))
 }
 
@@ -148,7 +148,7 @@ fn without_a_service_or_without_the_right_to_its_status_aws_hears_nothing_of_loa
 #[test]
 fn a_cleanup_that_a_new_leader_finishes_needs_no_tags_and_no_todays_cluster_name() {
     let script = async |sim: &Sim| {
-        let install = Install { more_config: "NLBSecurityGroupMode = Managed\n".into(), ..Install::full() };
+        let install = Install { more_config: MANAGED_GROUPS.into(), ..Install::full() };
         let (service, first) = serve(sim, &install, &[NLB]).await;
         sim.remove(first).await;
         let home = sim.world().sites.home().clone();

@@ -4,6 +4,7 @@ mod balancers;
 mod election;
 mod history;
 mod lifecycle;
+mod nlb_options;
 mod pods;
 mod quotas;
 mod timers;

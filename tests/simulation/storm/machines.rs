@@ -21,6 +21,7 @@ use crate::{
         health::IMPAIRED,
         machines::{M5, MAX_LISTING_LAG, MachineId, P5},
         sites::{OTHER_NODE_GROUP, ROUTE_TABLE, Site},
+        tags,
     },
 };
 
@@ -39,6 +40,9 @@ pub fn step(world: &mut World, cluster: &Cluster) {
         world.start_asking_pod(id);
     } else if world.one_in(10) {
         world.disturb_an_asking_pod();
+    }
+    if let Some(&id) = world.rng.choice(&eligible).filter(|_| world.rng.bool()) {
+        world.retag(id);
     }
     let has_room = world.api.all("nodes").count() < MAX_NODES;
     match world.rng.choice(eligible) {
@@ -80,6 +84,9 @@ fn launch(world: &mut World, cluster: &Cluster) {
         |node| if has_provider_id { node } else { node.with_provider_id("") },
     );
     world.machines[id].kubelet.is_broken = world.one_in(10);
+    (0..world.rng.u8(..4)).for_each(|_| world.retag(id));
+    // The instance was launched with these tags.
+    world.machines[id].former_tags.clear();
     match world.rng.u8(..12) {
         0..4 => lag(world, id),
         4..6 => {
@@ -171,7 +178,8 @@ fn hide_behind_an_outage(world: &mut World, id: MachineId) {
 /// A person removes something that the controller keeps.
 fn undo_by_hand(world: &mut World, id: MachineId) {
     let node = world.find_node(id).unwrap();
-    match world.rng.u8(..3) {
+    match world.rng.u8(..4) {
+        3 => world.patch_node(id, "", json!({ "metadata": { "labels": { tags::POOL: null } } })),
         0 => world.patch_node(id, "", json!({ "metadata": { "labels": { format!("{LAYER}2"): null } } })),
         1 => {
             let taints = node.0["spec"]["taints"].as_array().unwrap().iter().filter(|taint| taint["key"] != IMPAIRED);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    replicas::Install,
+    replicas::{Install, MANAGED_GROUPS},
     run::Sim,
     sandbox::{
         ec2::{Quirks, UnknownId},
@@ -20,6 +20,7 @@ use crate::{
         MINUTE, SECOND, World,
         faults::{Fault, Spell},
         sites::Site,
+        tags,
     },
 };
 
@@ -95,8 +96,11 @@ fn choose_installs(world: &mut World, sites: &[Site]) -> Vec<(Install, usize)> {
     flags.extend(world.rng.bool().then(|| "--health-taints=impaired,maintenance".into()));
     world.taints_out_of_service = world.rng.bool();
     flags.extend(world.taints_out_of_service.then(|| "--out-of-service-taint".into()));
+    world.copies_tags = !world.one_in(3);
+    flags.extend(world.copies_tags.then(|| tags::FLAG.into()));
     let mut full = Install::full().with_flags(&flags);
-    full.more_config = world.pick(&["", "NLBSecurityGroupMode = Managed\n"]).into();
+    world.manages_nlb_groups = world.rng.bool();
+    full.more_config.extend(world.manages_nlb_groups.then_some(MANAGED_GROUPS));
     let mut installs = vec![(full.with_sites(sites), 2)];
     world.has_second_install = world.one_in(3);
     if world.has_second_install {

@@ -4,7 +4,7 @@ use crate::{
     sandbox::ec2::elb::CERTIFICATE,
     world::{
         World,
-        services::{SOURCE_RANGES, ServiceId, UNREADABLE_INTERVAL, annotation},
+        services::{IPV6_SOURCE_RANGE, SOURCE_RANGES, ServiceId, UNREADABLE_INTERVAL, annotation},
         sites::{NARROW_USER_GROUP, OPEN_USER_GROUP},
     },
 };
@@ -12,6 +12,7 @@ use crate::{
 const MAX_SERVICES: usize = 4;
 const SCHEMES: [(&str, &str); 5] =
     [("internal", ""), ("internal", ""), ("scheme", "internet-facing"), ("internal", "true"), ("scheme", "internal")];
+const FAMILIES: [&[&str]; 3] = [&["IPv4"], &["IPv4", "IPv6"], &["IPv6", "IPv4"]];
 /// The first Service stays to the end. Without any that wants a load balancer, a new leader calls no ELB, and so would
 /// not find one whose Service has lost its finalizer.
 const LASTING_SERVICE: ServiceId = 0;
@@ -22,9 +23,10 @@ pub fn step(world: &mut World) {
     match world.rng.choice(live) {
         Some(id) if !(has_room && world.one_in(5)) => change(world, id),
         _ => {
-            let annotations = [("type", world.pick(&["nlb", "nlb", ""])), world.pick(&SCHEMES)];
-            let ranges = some_ranges(world);
-            world.create_service(&annotations, ranges);
+            let address_type = ("ip-address-type", world.pick(&["", "dualstack"]));
+            let annotations = [("type", world.pick(&["nlb", "nlb", ""])), world.pick(&SCHEMES), address_type];
+            let (families, ranges) = (world.pick(&FAMILIES), some_ranges(world));
+            world.create_service_in(families, &annotations, ranges);
         }
     }
 }
@@ -35,7 +37,14 @@ pub fn delete_all(world: &mut World) {
 }
 
 fn some_ranges(world: &mut World) -> &'static [&'static str] {
-    world.pick(&[&[][..], &SOURCE_RANGES[..1], &SOURCE_RANGES[1..], &SOURCE_RANGES])
+    world.pick(&[
+        &[][..],
+        &SOURCE_RANGES[..1],
+        &SOURCE_RANGES[1..],
+        &SOURCE_RANGES,
+        &[],
+        &[SOURCE_RANGES[0], IPV6_SOURCE_RANGE],
+    ])
 }
 
 fn change(world: &mut World, id: ServiceId) {
@@ -44,7 +53,7 @@ fn change(world: &mut World, id: ServiceId) {
         let value = world.pick(values);
         world.annotate(id, &[(suffix, value)]);
     };
-    match world.rng.u8(..120) {
+    match world.rng.u8(..145) {
         0..20 => {
             let ranges = some_ranges(world);
             world.set_source_ranges(id, ranges);
@@ -82,8 +91,10 @@ fn change(world: &mut World, id: ServiceId) {
         98..100 => world.remove_targets_by_hand(id),
         100..102 => world.delete_listener_by_hand(id),
         102..104 => world.wipe_node_groups_by_hand(),
+        104..116 => annotate(world, "security-groups", &["", OPEN_USER_GROUP, NARROW_USER_GROUP]),
+        116..129 => annotate(world, "ip-address-type", &["", "ipv4", "dualstack", "dualstack"]),
         _ if id == LASTING_SERVICE => {}
-        104..112 => world.delete_service(id),
+        129..137 => world.delete_service(id),
         _ => {
             let by_replacing = world.rng.bool();
             world.make_cluster_ip(id, by_replacing);

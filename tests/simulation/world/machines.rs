@@ -13,7 +13,7 @@ use super::{
     sites::Site,
 };
 use crate::sandbox::{
-    ec2::{INSTANCES, Instance},
+    ec2::{INSTANCES, Instance, Tags},
     node::Node,
 };
 
@@ -41,6 +41,8 @@ pub struct Machine {
     pub is_changing: bool,
     /// The layers that it has had, each with the time at which it left them.
     pub former_places: Vec<(Vec<String>, Instant)>,
+    /// The tags that it has had, each set with the time at which it was changed.
+    pub former_tags: Vec<(Tags, Instant)>,
     /// When it last lost its routes through no fault of the controller, as by a stop.
     pub network_disturbed: Option<Instant>,
     /// When EC2 last gave an answer that lets it through the gate without layers.
@@ -87,7 +89,10 @@ impl World {
         change_instance: impl FnOnce(&mut Instance),
         change_node: impl FnOnce(Node) -> Node,
     ) -> MachineId {
-        let instance = self.sites.ec2(site).launch_with(kind, change_instance);
+        let instance = self.sites.ec2(site).launch_with(kind, |instance| {
+            instance.add_ipv6();
+            change_instance(instance);
+        });
         self.trace.step(format_args!("{} is launched in {site:?} as {}, a {kind}", instance.dns, instance.id));
         self.machines.push(Machine {
             site,
@@ -98,6 +103,7 @@ impl World {
             is_anchor: false,
             is_changing: false,
             former_places: Vec::new(),
+            former_tags: Vec::new(),
             network_disturbed: None,
             excused_from_layers: None,
             tainted_as_shut_down: None,

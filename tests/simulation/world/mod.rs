@@ -11,6 +11,7 @@ pub mod neighbour;
 pub mod pods;
 pub mod services;
 pub mod sites;
+pub mod tags;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -75,6 +76,10 @@ pub struct World {
     pub has_second_install: bool,
     /// True if the controller has `--out-of-service-taint`.
     pub taints_out_of_service: bool,
+    /// True if the controller has the [`tags::FLAG`].
+    pub copies_tags: bool,
+    /// True if the cloud config has `NLBSecurityGroupMode = Managed`.
+    pub manages_nlb_groups: bool,
     /// When each site last denied a topology call.
     pub topology_denied: BTreeMap<Site, Instant>,
     /// When a route was last deleted, or a call for one last failed.
@@ -107,6 +112,8 @@ impl World {
             taint_limit: 1,
             has_second_install: false,
             taints_out_of_service: false,
+            copies_tags: false,
+            manages_nlb_groups: false,
             topology_denied: BTreeMap::new(),
             wrong_account_answered: None,
             route_trouble: None,

@@ -8,15 +8,22 @@ use tokio::time::Instant;
 use super::{
     World,
     neighbour::hostile_annotations,
-    sites::{OPEN_USER_GROUP, OTHER_NODE_GROUP},
+    sites::{NARROW_USER_GROUP, OPEN_USER_GROUP, OTHER_NODE_GROUP},
 };
-use crate::sandbox::ec2::{elb::Balancer, vpc::NODE_GROUP};
+use crate::sandbox::ec2::{
+    elb::{Balancer, network::Network},
+    vpc::NODE_GROUP,
+};
 
 const SERVICES: &str = "/api/v1/namespaces/default/services";
 pub const PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 /// A client that every source range here admits, and one that none of them does.
 pub const INSIDER: &str = "192.0.2.1/32";
 pub const OUTSIDER: &str = "198.51.100.1/32";
+/// A client that the [`IPV6_SOURCE_RANGE`] admits, and one that it does not.
+pub const IPV6_INSIDER: &str = "2001:db8:1::1/128";
+pub const IPV6_OUTSIDER: &str = "2001:db8:2::1/128";
+pub const IPV6_SOURCE_RANGE: &str = "2001:db8:1::/48";
 pub const SOURCE_RANGES: [&str; 2] = ["192.0.2.0/24", "192.0.0.0/16"];
 /// A health check's interval that no Service can have.
 pub const UNREADABLE_INTERVAL: &str = "often";
@@ -36,6 +43,8 @@ pub struct Service {
     pub narrowed: Option<Instant>,
     /// When it last stopped asking for a public load balancer.
     pub made_internal: Option<Instant>,
+    /// When it was last edited while it had no claim to IPv6 clients.
+    pub lacked_ipv6_clients: Option<Instant>,
     /// True once it has been deleted, or has stopped being of type LoadBalancer.
     pub is_withdrawn: bool,
     /// True if somebody has changed its load balancer in AWS, which only a routine check can find.
@@ -71,18 +80,30 @@ fn prefixed(annotations: &[(&str, &str)]) -> Value {
 impl World {
     /// Creates a Service with the ports 80 and 443. The keys of `annotations` lack their prefix.
     pub fn create_service(&mut self, annotations: &[(&str, &str)], source_ranges: &[&str]) -> ServiceId {
+        self.create_service_in(&["IPv4"], annotations, source_ranges)
+    }
+
+    /// Creates a Service with these address `families`, the primary one first.
+    pub fn create_service_in(
+        &mut self,
+        families: &[&str],
+        annotations: &[(&str, &str)],
+        source_ranges: &[&str],
+    ) -> ServiceId {
         let name = format!("web-{}", self.services.len());
         let service = json!({
             "metadata": { "name": name, "annotations": prefixed(annotations) },
             "spec": {
                 "type": "LoadBalancer",
+                "ipFamilies": families,
                 "ports": [self.new_port(80), self.new_port(443)],
                 "loadBalancerSourceRanges": source_ranges,
             },
         });
         let uid = self.kubectl("POST", SERVICES, service).unwrap()["metadata"]["uid"].as_str().unwrap().to_owned();
         let balancer = format!("a{:.31}", uid.replace('-', ""));
-        self.trace.step(format_args!("{name} is created as {balancer}, with {annotations:?} for {source_ranges:?}"));
+        self.trace
+            .step(format_args!("{name} is created as {balancer}: {families:?}, {annotations:?}, {source_ranges:?}"));
         self.services.push(Service {
             name,
             balancer,
@@ -90,6 +111,7 @@ impl World {
             edited_ports: BTreeSet::new(),
             narrowed: None,
             made_internal: None,
+            lacked_ipv6_clients: None,
             is_withdrawn: false,
             was_changed_by_hand: false,
             has_lost_targets: false,
@@ -115,6 +137,9 @@ impl World {
     pub fn edit_service(&mut self, id: ServiceId, patch: Value) {
         self.trace.step(format_args!("{} is edited: {patch}", self.services[id].name));
         let (was_open, was_internal) = (self.may_open_to_all(id), wants_internal(self.find_service(id).unwrap()));
+        if !self.admits_ipv6_insider(id) {
+            self.services[id].lacked_ipv6_clients = Some(Instant::now());
+        }
         let edited = self.kubectl("PATCH", &format!("{SERVICES}/{}", self.services[id].name), patch).unwrap();
         if was_open && !self.may_open_to_all(id) {
             self.services[id].narrowed = Some(Instant::now());
@@ -131,6 +156,33 @@ impl World {
         of_classic.or_else(|| resources.networks.get(name).map(|network| network.balancer.clone()))
     }
 
+    pub fn nlb_of(&self, id: ServiceId) -> Option<Network> {
+        self.sites.home().cloud().elb.now.networks.get(&self.services[id].balancer).cloned()
+    }
+
+    /// The user's group that the Service names, if its load balancer is to have that.
+    pub fn users_group(&self, id: ServiceId) -> &str {
+        let stored = self.find_service(id).unwrap();
+        let is_ignored = annotation(stored, "type") == "nlb" && !self.manages_nlb_groups;
+        if is_ignored { "" } else { annotation(stored, "security-groups") }
+    }
+
+    /// Whether the Service limits its clients while its NLB has no group that could hold IPv6 clients to that.
+    pub fn cannot_limit_ipv6(&self, id: ServiceId) -> bool {
+        limits_its_clients(self.find_service(id).unwrap())
+            && self.nlb_of(id).is_some_and(|nlb| nlb.balancer.groups.is_empty())
+    }
+
+    /// Whether the [`IPV6_INSIDER`] is to get through, for as long as the Service's NLB is dual-stack.
+    pub fn admits_ipv6_insider(&self, id: ServiceId) -> bool {
+        let stored = self.find_service(id).unwrap();
+        let ranges = stored["spec"]["loadBalancerSourceRanges"].as_array();
+        ranges.is_none_or(|ranges| ranges.contains(&json!(IPV6_SOURCE_RANGE)))
+            && annotation(stored, "ip-address-type") != "ipv4"
+            && self.users_group(id) != NARROW_USER_GROUP
+            && !self.cannot_limit_ipv6(id)
+    }
+
     /// Whether the Service asks to be internal, although its load balancer is public.
     pub fn is_stuck_public(&self, id: ServiceId) -> bool {
         wants_internal(self.find_service(id).unwrap()) && self.balancer_of(id).is_some_and(|found| !found.is_internal)
@@ -144,10 +196,13 @@ impl World {
     /// Whether the Service asks for something that it cannot have, so that no edit but a narrowing is applied.
     pub fn is_refused(&self, id: ServiceId) -> bool {
         let stored = self.find_service(id).unwrap();
-        let would_open_wider = annotation(stored, "security-groups") == OPEN_USER_GROUP
+        let cannot_get_its_group =
+            self.users_group(id) != annotation(stored, "security-groups") && self.nlb_of(id).is_none();
+        let would_open_wider = self.users_group(id) == OPEN_USER_GROUP
             && limits_its_clients(stored)
             && self.balancer_of(id).is_none_or(|found| !found.groups.contains(OPEN_USER_GROUP));
         would_open_wider
+            || cannot_get_its_group
             || self.is_stuck_public(id)
             || annotation(stored, "healthcheck-interval") == UNREADABLE_INTERVAL
     }

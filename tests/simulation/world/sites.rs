@@ -11,7 +11,7 @@ pub const ROUTE_TABLE: &str = "rtb-1";
 pub const OTHER_NODE_GROUP: &str = "sg-more-nodes";
 /// A group that a user has made for load balancers, which admits anybody.
 pub const OPEN_USER_GROUP: &str = "sg-user-open";
-/// A group that a user has made for load balancers, which admits no more than any source range here does.
+/// A group that a user has made for load balancers, which admits no more than any source range here does, and no IPv6.
 pub const NARROW_USER_GROUP: &str = "sg-user-narrow";
 /// The control plane's group, which the Nodes' group lets in.
 pub const CONTROL_PLANE_GROUP: &str = "sg-control-plane";
@@ -56,10 +56,11 @@ impl Sites {
     pub fn lay_out() -> Self {
         let home = Ec2::in_memory();
         home.lay_out_vpc();
+        home.add_ipv6_blocks();
         home.add_group(CONTROL_PLANE_GROUP, [].into(), []);
         home.add_group(NODE_GROUP, cluster_tags(), [NODE_GROUP, CONTROL_PLANE_GROUP].map(Rule::all_from));
         home.add_group(OTHER_NODE_GROUP, cluster_tags(), []);
-        home.add_group(OPEN_USER_GROUP, [].into(), [Rule::all_from("0.0.0.0/0")]);
+        home.add_group(OPEN_USER_GROUP, [].into(), ["0.0.0.0/0", "::/0"].map(Rule::all_from));
         home.add_group(NARROW_USER_GROUP, [].into(), [Rule::all_from("192.0.2.0/24")]);
         home.cloud().elb.enforce_buckets();
         let foreign_instance = home.launch_with("m5.large", |instance| instance.tags.clear());

@@ -1,6 +1,7 @@
 //! `aws-ccm doctor`: would the controller work with these flags, and is the cluster well?
 
 mod account;
+mod autoscaler;
 mod balancers;
 mod cluster;
 mod features;
@@ -126,6 +127,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
         regions: sites.as_ref().map(Sites::regions).unwrap_or_default(),
         selector: settings.nodes.selector.clone(),
         keeps_all_labels: settings.balancers.is_some(),
+        ..Scope::default()
     };
     let cluster = async {
         let connection = connection?;
@@ -162,6 +164,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
             if let Some(check) = cluster::impaired_nodes(nodes) {
                 checks.push(check);
             }
+            checks.extend(autoscaler::checks(&settings, connection, nodes).await);
             if settings.controllers.contains(&Controller::CloudNode) || settings.balancers.is_some() {
                 checks.extend(balancers::checks(&settings, services, sites.as_ref().ok(), all_nodes).await);
             }

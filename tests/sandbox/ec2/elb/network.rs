@@ -1,6 +1,6 @@
 //! Version 2 of the API: Network Load Balancers and their listeners.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -17,6 +17,7 @@ pub(super) const ARN: &str = "arn:aws:elasticloadbalancing:us-west-2:11112222333
 pub struct Network {
     pub balancer: Balancer,
     pub state: &'static str,
+    pub is_dual_stack: bool,
     /// The Elastic IP in each subnet.
     pub allocations: BTreeMap<String, String>,
     pub listeners: BTreeMap<i32, Listener>,
@@ -77,6 +78,10 @@ impl Resources {
         ) {
             return refuse("IncompatibleProtocols", protocol);
         }
+        let is_dual_stack = self.networks.get(balancer).is_some_and(|network| network.is_dual_stack);
+        if (self.target_group(group_arn)?.is_ipv6 && !is_dual_stack) || (protocol == "UDP" && is_dual_stack) {
+            return refuse("InvalidConfigurationRequest", "the load balancer has the wrong address type for this");
+        }
         if self.users_of(name_in(group_arn)).any(|user| user != balancer) {
             return refuse("TargetGroupAssociationLimit", group_arn);
         }
@@ -121,6 +126,8 @@ impl Cloud {
         let now = &mut self.elb.now;
         match action {
             "CreateLoadBalancer" => return self.create_network(query),
+            "SetSecurityGroups" => return self.set_groups(query),
+            "SetIpAddressType" => return self.set_address_type(query),
             "DeleteLoadBalancer" => {
                 let name = name_in(query.require("LoadBalancerArn")?);
                 for listener in now.networks.remove(name).into_iter().flat_map(|gone| gone.listeners.into_values()) {
@@ -159,6 +166,43 @@ impl Cloud {
         Ok(json!({}))
     }
 
+    fn set_groups(&mut self, query: &Query) -> Answer {
+        let groups: BTreeSet<String> = query.members("SecurityGroups").into_iter().collect();
+        self.check_groups(&groups)?;
+        let balancer = &mut self.elb.now.network(query.require("LoadBalancerArn")?)?.balancer;
+        if balancer.groups.is_empty() || groups.is_empty() {
+            return refuse("InvalidConfigurationRequest", "whether there are groups is fixed at creation");
+        }
+        balancer.groups = groups;
+        Ok(json!({}))
+    }
+
+    fn set_address_type(&mut self, query: &Query) -> Answer {
+        let arn = query.require("LoadBalancerArn")?;
+        let network = self.elb.now.network(arn)?.clone();
+        let is_dual_stack = self.asks_for_dual_stack(query, &network.balancer)?;
+        let stands_in_the_way = |listener: &Listener| {
+            if is_dual_stack {
+                listener.protocol == "UDP"
+            } else {
+                self.elb.now.target_groups[&listener.target_group].is_ipv6
+            }
+        };
+        if network.listeners.values().any(stands_in_the_way) {
+            return refuse("InvalidConfigurationRequest", "a listener needs the present address type");
+        }
+        self.elb.now.network(arn)?.is_dual_stack = is_dual_stack;
+        Ok(json!({}))
+    }
+
+    fn asks_for_dual_stack(&self, query: &Query, balancer: &Balancer) -> Result<bool, Refusal> {
+        let is_dual_stack = query.get("IpAddressType") == Some("dualstack");
+        match balancer.subnets.iter().find(|id| is_dual_stack && self.subnets[*id].ipv6_range.is_none()) {
+            Some(id) => refuse("ValidationError", format!("{id} has no IPv6 block")),
+            None => Ok(is_dual_stack),
+        }
+    }
+
     fn create_network(&mut self, query: &Query) -> Answer {
         let name = query.require("Name")?;
         let mut balancer = self.new_balancer(query, query.list("SubnetMappings.member", ".SubnetId"))?;
@@ -172,10 +216,16 @@ impl Cloud {
                 None => None,
             };
         }
-        let new =
-            Network { balancer: balancer.clone(), state: "provisioning", allocations, listeners: BTreeMap::new() };
+        let is_dual_stack = self.asks_for_dual_stack(query, &balancer)?;
+        let new = Network {
+            balancer: balancer.clone(),
+            state: "provisioning",
+            is_dual_stack,
+            allocations,
+            listeners: BTreeMap::new(),
+        };
         let stored = self.elb.now.networks.entry(name.into()).or_insert(new);
-        if !stored.balancer.is_placed_like(&balancer) {
+        if !stored.balancer.is_placed_like(&balancer) || stored.is_dual_stack != is_dual_stack {
             return refuse("DuplicateLoadBalancerName", name);
         }
         Ok(json!({ "LoadBalancers": [stored.describe(name)] }))
@@ -191,6 +241,7 @@ impl Network {
         json!({
             "LoadBalancerName": name, "LoadBalancerArn": arn(name), "DNSName": dns_name(name), "Type": "network",
             "Scheme": self.balancer.scheme(), "State": { "Code": self.state }, "SecurityGroups": self.balancer.groups,
+            "IpAddressType": if self.is_dual_stack { "dualstack" } else { "ipv4" },
             "AvailabilityZones": self.balancer.subnets.iter().map(zone).collect::<Value>(),
         })
     }

@@ -19,6 +19,7 @@ use crate::sandbox::ec2::{
 pub struct TargetGroup {
     pub port: i32,
     pub protocol: String,
+    pub is_ipv6: bool,
     pub check: HealthCheck,
     pub attributes: Tags,
     pub tags: Tags,
@@ -65,10 +66,10 @@ impl Resources {
     }
 
     fn describe_target_group(&self, name: &str) -> Value {
-        let TargetGroup { port, protocol, check, former_user, .. } = &self.target_groups[name];
+        let TargetGroup { port, protocol, is_ipv6, check, former_user, .. } = &self.target_groups[name];
         json!({
             "TargetGroupName": name, "TargetGroupArn": arn(name), "VpcId": "vpc-1", "TargetType": "instance",
-            "Port": port, "Protocol": protocol,
+            "Port": port, "Protocol": protocol, "IpAddressType": if *is_ipv6 { "ipv6" } else { "ipv4" },
             "HealthCheckProtocol": check.protocol, "HealthCheckPort": check.port, "HealthCheckPath": check.path,
             "HealthCheckIntervalSeconds": check.interval,
             "HealthyThresholdCount": check.healthy_threshold, "UnhealthyThresholdCount": check.unhealthy_threshold,
@@ -126,6 +127,11 @@ impl Cloud {
             }
             "ModifyTargetGroupAttributes" => group.attributes.extend(query.pairs("Attributes.member")),
             "RegisterTargets" => {
+                let lacks_ipv6 =
+                    |id: &&String| self.instances.get(*id).is_some_and(|found| found.interfaces[0].ipv6.is_empty());
+                if let Some(id) = targets.iter().find(lacks_ipv6).filter(|_| group.is_ipv6) {
+                    return refuse("InvalidTarget", format!("'{id}' has no primary IPv6 address"));
+                }
                 let elsewhere = self.elb.now.targets_beside(name);
                 group.targets = self.with_targets(&group.targets, targets, elsewhere, "InvalidTarget")?;
             }
@@ -143,13 +149,16 @@ impl Cloud {
         let new = TargetGroup {
             port: query.number("Port")?,
             protocol: query.require("Protocol")?.into(),
+            is_ipv6: query.get("IpAddressType") == Some("ipv6"),
             check: health_check(query)?,
             attributes: attributes.map(|(key, value)| (key.into(), value.into())).into(),
             tags: query.pairs("Tags.member"),
             ..TargetGroup::default()
         };
         let stored = self.elb.now.target_groups.entry(name.into()).or_insert_with(|| new.clone());
-        if (stored.port, &stored.protocol, &stored.check) != (new.port, &new.protocol, &new.check) {
+        if (stored.port, &stored.protocol, stored.is_ipv6, &stored.check)
+            != (new.port, &new.protocol, new.is_ipv6, &new.check)
+        {
             return refuse("DuplicateTargetGroupName", name);
         }
         Ok(json!({ "TargetGroups": [self.elb.now.describe_target_group(name)] }))

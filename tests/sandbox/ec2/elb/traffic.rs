@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{classic::Classic, network::Network};
-use crate::sandbox::ec2::{Cloud, Instance, wire::Query};
+use crate::sandbox::ec2::{Cloud, Instance, vpc::Subnet, wire::Query};
 
 /// Where the client is.
 const CLIENT: &str = "192.0.2.1/32";
@@ -16,6 +16,10 @@ impl Cloud {
 
     /// Like `reached`, for a `client` in another range.
     pub fn reached_from(&self, client: &str, balancer: &str, port: i32) -> Result<BTreeSet<String>, &'static str> {
+        let has_ipv6 = self.elb.now.networks.get(balancer).is_some_and(|network| network.is_dual_stack);
+        if client.contains(':') && !has_ipv6 {
+            return Err("there is no load balancer with IPv6");
+        }
         let reached = match (self.elb.now.classics.get(balancer), self.elb.now.networks.get(balancer)) {
             (Some(classic), _) => self.through_classic(client, classic, port)?,
             (_, Some(network)) => self.through_network(client, network, port)?,
@@ -44,7 +48,8 @@ impl Cloud {
         }))
     }
 
-    /// A target must let in the client itself, and the health checks from each subnet.
+    /// A target must let in the health checks from each subnet, and the client. A client of another family than the
+    /// target group's comes from the subnets too.
     fn through_network(&self, client: &str, network: &Network, port: i32) -> Result<BTreeSet<String>, &'static str> {
         let listener = network.listeners.get(&port).ok_or("there is no listener")?;
         let protocol = if listener.protocol == "UDP" { "udp" } else { "tcp" };
@@ -54,10 +59,14 @@ impl Cloud {
         }
         let pool = &self.elb.now.target_groups[&listener.target_group];
         let checked_port = pool.check.port.parse().unwrap_or(pool.port);
+        let range_of = |subnet: &Subnet| {
+            if pool.is_ipv6 { subnet.ipv6_range.unwrap().to_string() } else { subnet.range.to_string() }
+        };
+        let subnets: Vec<String> = network.balancer.subnets.iter().map(|id| range_of(&self.subnets[id])).collect();
+        let sources = if client.contains(':') == pool.is_ipv6 { vec![client.into()] } else { subnets.clone() };
         Ok(self.running(&pool.targets, |target| {
-            let mut ranges = network.balancer.subnets.iter().map(|id| self.subnets[id].range.to_string());
-            self.admits(&target.groups, protocol, pool.port, client)
-                && ranges.all(|range| self.admits(&target.groups, "tcp", checked_port, &range))
+            sources.iter().all(|source| self.admits(&target.groups, protocol, pool.port, source))
+                && subnets.iter().all(|range| self.admits(&target.groups, "tcp", checked_port, range))
         }))
     }
 
