@@ -36,6 +36,7 @@ mod preview;
 mod routes;
 mod scheduler;
 mod serving;
+mod simulator;
 mod sites;
 mod start;
 mod tag_labels;

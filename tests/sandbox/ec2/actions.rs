@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     Cloud, Instance, RouteTable, Tags, UnknownId,
-    wire::{Query, RAW, Refusal, glob, refuse, xml},
+    wire::{Query, RAW, Refusal, glob, named, refuse, xml},
 };
 
 pub type Answer = Result<Value, Refusal>;
@@ -39,17 +39,17 @@ impl Cloud {
             "DescribeInstances" => self.describe_instances(query),
             "DescribeInstanceTopology" => self.describe_topology(query),
             "DescribeAvailabilityZones" => {
-                let zones: Value =
-                    self.zones.iter().map(|(name, id)| json!({ "zoneName": name, "zoneId": id })).collect();
-                Ok(json!({ "availabilityZoneInfo": zones }))
+                let zones = named(&self.zones, &query.list("ZoneName", ""), "InvalidParameterValue")?;
+                let describe = |(name, id)| json!({ "zoneName": name, "zoneId": id, "zoneType": "availability-zone" });
+                Ok(json!({ "availabilityZoneInfo": zones.into_iter().map(describe).collect::<Value>() }))
             }
             "DescribeInstanceStatus" => self.describe_status(query),
             "DescribeCapacityReservations" => Ok(self.describe_reservations()),
             "DescribeCapacityBlocks" => Ok(self.describe_blocks()),
             "DescribeCapacityBlockStatus" => self.describe_block_status(query),
             "DescribeRouteTables" => self.describe_tables(query),
-            "DescribeSubnets" => Ok(self.describe_subnets()),
-            "DescribeSecurityGroups" => Ok(self.describe_groups(query)),
+            "DescribeSubnets" => self.describe_subnets(query),
+            "DescribeSecurityGroups" => self.describe_groups(query),
             "CreateSecurityGroup" => self.create_group(query),
             "DeleteSecurityGroup" => self.delete_group(query),
             "AuthorizeSecurityGroupIngress" => self.authorize(query),
@@ -103,10 +103,15 @@ impl Cloud {
         found.sort_by_key(|instance| &instance.id);
         found.dedup_by_key(|instance| &instance.id);
         for (name, patterns) in query.filters().iter().filter(|(name, _)| name != "instance-id") {
+            if name.starts_with("tag:") {
+                found.retain(|instance| tag_values(&instance.tags, name).is_some_and(|value| matches(value, patterns)));
+                continue;
+            }
             let values: fn(&Instance) -> Vec<&str> = match name.as_str() {
                 "instance-type" => |instance| vec![&instance.kind],
                 "availability-zone" => |instance| vec![&instance.zone],
                 _ if query.get("Action") == Some(super::TOPOLOGY) => return refuse("InvalidParameterValue", name),
+                "vpc-id" => |instance| vec![&instance.vpc],
                 "instance-state-name" => |instance| vec![instance.state],
                 "capacity-reservation-id" => |instance| Vec::from_iter(instance.reservation.as_deref()),
                 "tag-key" => |instance| instance.tags.keys().map(|key| &**key).collect(),
@@ -366,6 +371,14 @@ impl Cloud {
 
 pub fn matches(values: Vec<&str>, patterns: &[String]) -> bool {
     values.iter().any(|value| patterns.iter().any(|pattern| glob(pattern.as_bytes(), value.as_bytes())))
+}
+
+/// What the filter `tag-key` or `tag:KEY` compares with. It is `None` for a filter of another kind.
+pub fn tag_values<'a>(tags: &'a Tags, filter: &str) -> Option<Vec<&'a str>> {
+    if filter == "tag-key" {
+        return Some(tags.keys().map(String::as_str).collect());
+    }
+    Some(Vec::from_iter(tags.get(filter.strip_prefix("tag:")?).map(String::as_str)))
 }
 
 pub fn max_results(query: &Query) -> Option<usize> {

@@ -204,7 +204,7 @@ pub struct Call {
 #[derive(Clone, Debug)]
 pub struct Bucket {
     size: f64,
-    per_second: f64,
+    pub per_second: f64,
     /// What another client takes each second, whenever there is a token.
     pub rival_per_second: f64,
     tokens: f64,

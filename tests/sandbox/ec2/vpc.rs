@@ -7,12 +7,14 @@ use serde_json::{Value, json};
 
 use super::{
     Cloud, Ec2, RouteTable, Tags,
-    actions::{Answer, tag_set},
+    actions::{Answer, matches, tag_set, tag_values},
     cluster_tags,
     elb::Resources,
-    wire::{Query, Refusal, refuse},
+    wire::{Query, Refusal, named, refuse},
 };
 
+/// The VPC that has all subnets and load balancers.
+pub const VPC: &str = "vpc-1";
 /// The group that every instance is launched with.
 pub const NODE_GROUP: &str = "sg-nodes";
 
@@ -42,6 +44,12 @@ pub struct Rule {
     pub ports: Option<(i32, i32)>,
     /// A CIDR or a group's ID.
     pub source: String,
+}
+
+impl Group {
+    fn vpc(&self) -> &'static str {
+        if self.is_from_another_vpc { "vpc-2" } else { VPC }
+    }
 }
 
 impl Rule {
@@ -113,33 +121,43 @@ impl Resources {
 }
 
 impl Cloud {
-    pub(super) fn describe_subnets(&self) -> Value {
+    pub(super) fn describe_subnets(&self, query: &Query) -> Answer {
+        let subnets = named(&self.subnets, &query.list("SubnetId", ""), "InvalidSubnetID.NotFound")?;
+        let subnets = filtered(subnets, query, |filter, id, subnet| match filter {
+            "subnet-id" => Some(vec![id]),
+            "vpc-id" => Some(vec![VPC]),
+            "availability-zone" => Some(vec![&subnet.zone]),
+            _ => tag_values(&subnet.tags, filter),
+        })?;
         let describe = |(id, subnet): (&String, &Subnet)| {
             let block = |range| json!({ "ipv6CidrBlock": range, "ipv6CidrBlockState": { "state": "associated" } });
             json!({
                 "ipv6CidrBlockAssociationSet": subnet.ipv6_range.iter().map(block).collect::<Value>(),
-                "subnetId": id, "availabilityZone": subnet.zone, "cidrBlock": subnet.range,
+                "subnetId": id, "vpcId": VPC, "availabilityZone": subnet.zone, "cidrBlock": subnet.range,
                 "tagSet": tag_set(&subnet.tags),
             })
         };
         // Not in the order of the IDs or the zones, which EC2 does not promise.
-        json!({ "subnetSet": self.subnets.iter().rev().map(describe).collect::<Value>() })
+        Ok(json!({ "subnetSet": subnets.into_iter().rev().map(describe).collect::<Value>() }))
     }
 
-    pub(super) fn describe_groups(&self, query: &Query) -> Value {
-        let filters = query.filters();
-        let matches = |&(id, group): &(&String, &Group)| {
-            filters
-                .iter()
-                .all(|(name, values)| if name == "group-id" { values.contains(id) } else { !group.is_from_another_vpc })
-        };
+    pub(super) fn describe_groups(&self, query: &Query) -> Answer {
+        let groups = named(&self.elb.listed().groups, &query.list("GroupId", ""), "InvalidGroup.NotFound")?;
+        let groups = filtered(groups, query, |filter, id, group| match filter {
+            "group-id" => Some(vec![id]),
+            "group-name" => Some(vec![&group.name]),
+            "vpc-id" => Some(vec![group.vpc()]),
+            "ip-permission.group-id" => Some(group.rules.keys().map(|rule| rule.source.as_str()).collect()),
+            "ip-permission.protocol" => Some(group.rules.keys().map(|rule| rule.protocol.as_str()).collect()),
+            _ => tag_values(&group.tags, filter),
+        })?;
         let describe = |(id, group): (&String, &Group)| {
             json!({
                 "groupId": id, "groupName": group.name, "groupDescription": group.description,
-                "tagSet": tag_set(&group.tags), "ipPermissions": merged_permissions(group),
+                "vpcId": group.vpc(), "tagSet": tag_set(&group.tags), "ipPermissions": merged_permissions(group),
             })
         };
-        json!({ "securityGroupInfo": self.elb.listed().groups.iter().filter(matches).map(describe).collect::<Value>() })
+        Ok(json!({ "securityGroupInfo": groups.into_iter().map(describe).collect::<Value>() }))
     }
 
     pub(super) fn create_group(&mut self, query: &Query) -> Answer {
@@ -208,6 +226,21 @@ impl Cloud {
         self.elb.now.group(query.require("ResourceId.1")?)?.tags.extend(query.pairs("Tag"));
         Ok(json!({ "return": true }))
     }
+}
+
+/// The objects that pass the request's filters. `values` gives what a filter compares with, if EC2 has that filter.
+fn filtered<'a, T>(
+    mut objects: BTreeMap<&'a String, &'a T>,
+    query: &Query,
+    values: impl Fn(&str, &'a str, &'a T) -> Option<Vec<&'a str>>,
+) -> Result<BTreeMap<&'a String, &'a T>, Refusal> {
+    for (filter, patterns) in query.filters() {
+        if objects.iter().any(|(id, object)| values(&filter, id, object).is_none()) {
+            return refuse("InvalidParameterValue", filter);
+        }
+        objects.retain(|id, object| values(&filter, id, object).is_some_and(|values| matches(values, &patterns)));
+    }
+    Ok(objects)
 }
 
 /// One entry for all sources of the same traffic.

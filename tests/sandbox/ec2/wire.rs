@@ -36,6 +36,11 @@ impl Query {
         self.require(key)?.parse().or_else(|_| refuse("ValidationError", key))
     }
 
+    /// The number under the key, or the `default` if the request has none.
+    pub fn number_or(&self, key: &str, default: i32) -> Result<i32, Refusal> {
+        self.get(key).map_or(Ok(default), |_| self.number(key))
+    }
+
     /// A list of the load balancer APIs.
     pub fn members(&self, name: &str) -> Vec<String> {
         self.list(&format!("{name}.member"), "")
@@ -49,7 +54,7 @@ impl Query {
         )
     }
 
-    /// The same for `Prefix.1.`, `Prefix.2.` and so on.
+    /// The fields within `Prefix.1.`, `Prefix.2.` and so on.
     pub fn structs(&self, prefix: &str) -> Vec<Self> {
         (1..)
             .map(|number| self.within(&format!("{prefix}.{number}")))
@@ -80,6 +85,18 @@ impl Query {
         let targets = [self.list("Instances.member", ".InstanceId"), self.list("Targets.member", ".Id")].concat();
         [self.list("InstanceId", ""), self.list("ResourceId", ""), filtered.collect(), targets].concat()
     }
+}
+
+/// The objects with the `wanted` keys, or all if none is wanted. An unknown key fails the call with `code`.
+pub fn named<'a, T>(
+    all: &'a BTreeMap<String, T>,
+    wanted: &[impl AsRef<str>],
+    code: &'static str,
+) -> Result<BTreeMap<&'a String, &'a T>, Refusal> {
+    if wanted.is_empty() {
+        return Ok(all.iter().collect());
+    }
+    wanted.iter().map(|key| all.get_key_value(key.as_ref()).map_or_else(|| refuse(code, key.as_ref()), Ok)).collect()
 }
 
 /// `*` stands for any text and `?` for any one character.

@@ -8,7 +8,8 @@ use super::{Balancer, Resources, certificate, entries, number_in, page};
 use crate::sandbox::ec2::{
     Cloud, Tags,
     actions::Answer,
-    wire::{Query, Refusal, refuse},
+    vpc::VPC,
+    wire::{Query, Refusal, named, refuse},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -44,7 +45,8 @@ impl Resources {
     pub(super) fn read_classic(&self, action: &str, query: &Query, page_size: usize) -> Answer {
         match action {
             "DescribeLoadBalancers" => {
-                let all = self.classics.iter().map(|(name, classic)| (name.clone(), classic.describe(name)));
+                let classics = named(&self.classics, &query.members("LoadBalancerNames"), "LoadBalancerNotFound")?;
+                let all = classics.into_iter().map(|(name, classic)| (name.clone(), classic.describe(name)));
                 Ok(page("LoadBalancerDescriptions", all, query, page_size))
             }
             "DescribeLoadBalancerAttributes" => {
@@ -54,6 +56,12 @@ impl Resources {
                     attributes[part][field] = json!(value);
                 }
                 Ok(json!({ "LoadBalancerAttributes": attributes }))
+            }
+            "DescribeLoadBalancerPolicies" => {
+                let classic = self.classic(query)?.1;
+                let wanted = classic.named_policies(query)?;
+                let names = classic.policies.iter().filter(|name| wanted.is_empty() || wanted.contains(name));
+                Ok(json!({ "PolicyDescriptions": names.map(|name| json!({ "PolicyName": name })).collect::<Value>() }))
             }
             "DescribeTags" => {
                 Ok(json!({ "TagDescriptions": [{ "Tags": entries(&self.classic(query)?.1.balancer.tags) }] }))
@@ -206,7 +214,7 @@ impl Classic {
         };
         let backend = |(port, names)| json!({ "InstancePort": port, "PolicyNames": names });
         json!({
-            "LoadBalancerName": name, "DNSName": dns_name(name), "Scheme": self.balancer.scheme(),
+            "LoadBalancerName": name, "DNSName": dns_name(name), "Scheme": self.balancer.scheme(), "VPCId": VPC,
             "Subnets": self.balancer.subnets, "SecurityGroups": self.balancer.groups, "HealthCheck": self.health_check,
             "ListenerDescriptions": self.listeners.iter().map(listener).collect::<Value>(),
             "Instances": self.instances.iter().map(|id| json!({ "InstanceId": id })).collect::<Value>(),

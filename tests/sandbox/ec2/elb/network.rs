@@ -8,7 +8,8 @@ use super::{Balancer, Resources, certificate, entries, page, target_groups};
 use crate::sandbox::ec2::{
     Cloud, Tags,
     actions::Answer,
-    wire::{Query, Refusal, refuse},
+    vpc::VPC,
+    wire::{Query, Refusal, named, refuse},
 };
 
 pub(super) const ARN: &str = "arn:aws:elasticloadbalancing:us-west-2:111122223333";
@@ -44,6 +45,12 @@ pub(super) fn arn(name: &str) -> String {
 /// Every ARN here ends in a name and a number, which for a listener is its port.
 pub(super) fn name_in(arn: &str) -> &str {
     arn.rsplit('/').nth(1).unwrap_or_default()
+}
+
+/// The names that a listing is limited to, by `Names` or by the list of ARNs under that key.
+pub(super) fn wanted_names(query: &Query, arns: &str) -> Vec<String> {
+    let by_arn = query.members(arns).into_iter().map(|arn| name_in(&arn).to_owned());
+    by_arn.chain(query.members("Names")).collect()
 }
 
 fn port_in(arn: &str) -> i32 {
@@ -103,7 +110,8 @@ impl Cloud {
             Resources { networks: networks.clone(), target_groups: target_groups.clone(), ..Resources::default() };
         match action {
             "DescribeLoadBalancers" => {
-                let all = listed.networks.iter().map(|(name, network)| (name.clone(), network.describe(name)));
+                let networks = named(networks, &wanted_names(query, "LoadBalancerArns"), "LoadBalancerNotFound")?;
+                let all = networks.into_iter().map(|(name, network)| (name.clone(), network.describe(name)));
                 Ok(page("LoadBalancers", all, query, self.elb.page_size))
             }
             "DescribeListeners" => {
@@ -205,7 +213,8 @@ impl Cloud {
 
     fn create_network(&mut self, query: &Query) -> Answer {
         let name = query.require("Name")?;
-        let mut balancer = self.new_balancer(query, query.list("SubnetMappings.member", ".SubnetId"))?;
+        let subnets = [query.list("SubnetMappings.member", ".SubnetId"), query.members("Subnets")].concat();
+        let mut balancer = self.new_balancer(query, subnets)?;
         let attributes = ["load_balancing.cross_zone.enabled", "access_logs.s3.enabled", "deletion_protection.enabled"];
         balancer.attributes = attributes.map(|key| (key.into(), "false".into())).into();
         let mut allocations = BTreeMap::new();
@@ -241,7 +250,7 @@ impl Network {
         json!({
             "LoadBalancerName": name, "LoadBalancerArn": arn(name), "DNSName": dns_name(name), "Type": "network",
             "Scheme": self.balancer.scheme(), "State": { "Code": self.state }, "SecurityGroups": self.balancer.groups,
-            "IpAddressType": if self.is_dual_stack { "dualstack" } else { "ipv4" },
+            "IpAddressType": if self.is_dual_stack { "dualstack" } else { "ipv4" }, "VpcId": VPC,
             "AvailabilityZones": self.balancer.subnets.iter().map(zone).collect::<Value>(),
         })
     }

@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 
 use super::{
     Resources, entries,
-    network::{self, ARN, name_in},
-    number_in, page,
+    network::{self, ARN, name_in, wanted_names},
+    page,
 };
 use crate::sandbox::ec2::{
     Cloud, Tags,
     actions::Answer,
-    wire::{Query, Refusal, refuse},
+    wire::{Query, Refusal, named, refuse},
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,6 +39,19 @@ pub struct HealthCheck {
     pub interval: i32,
     pub healthy_threshold: i32,
     pub unhealthy_threshold: i32,
+}
+
+impl HealthCheck {
+    fn default_of_aws() -> Self {
+        Self {
+            protocol: "TCP".into(),
+            port: "traffic-port".into(),
+            path: None,
+            interval: 30,
+            healthy_threshold: 5,
+            unhealthy_threshold: 2,
+        }
+    }
 }
 
 pub(super) fn arn(name: &str) -> String {
@@ -80,7 +93,13 @@ impl Resources {
     pub(super) fn read_target_groups(&mut self, action: &str, query: &Query, page_size: usize) -> Answer {
         match action {
             "DescribeTargetGroups" => {
-                let all = self.target_groups.keys().map(|name| (name.clone(), self.describe_target_group(name)));
+                let wanted = wanted_names(query, "TargetGroupArns");
+                let mut groups = named(&self.target_groups, &wanted, "TargetGroupNotFound")?;
+                if let Some(balancer) = query.get("LoadBalancerArn").map(name_in) {
+                    named(&self.networks, &[balancer], "LoadBalancerNotFound")?;
+                    groups.retain(|name, _| self.users_of(name).any(|user| user == balancer));
+                }
+                let all = groups.into_keys().map(|name| (name.clone(), self.describe_target_group(name)));
                 Ok(page("TargetGroups", all, query, page_size))
             }
             "DescribeTargetGroupAttributes" => {
@@ -118,7 +137,7 @@ impl Cloud {
                 return Ok(json!({}));
             }
             "ModifyTargetGroup" => {
-                let check = health_check(query)?;
+                let check = health_check(query, &group.check)?;
                 let is_alike = (&check.protocol, check.interval) == (&group.check.protocol, group.check.interval);
                 if self.elb.has_fixed_health_checks && !is_alike {
                     return refuse("InvalidConfigurationRequest", "the protocol and the interval cannot change");
@@ -150,7 +169,7 @@ impl Cloud {
             port: query.number("Port")?,
             protocol: query.require("Protocol")?.into(),
             is_ipv6: query.get("IpAddressType") == Some("ipv6"),
-            check: health_check(query)?,
+            check: health_check(query, &HealthCheck::default_of_aws())?,
             attributes: attributes.map(|(key, value)| (key.into(), value.into())).into(),
             tags: query.pairs("Tags.member"),
             ..TargetGroup::default()
@@ -165,15 +184,22 @@ impl Cloud {
     }
 }
 
-fn health_check(query: &Query) -> Result<HealthCheck, Refusal> {
+/// The check that the request asks for. What it leaves out is as in `present`.
+fn health_check(query: &Query, present: &HealthCheck) -> Result<HealthCheck, Refusal> {
+    let protocol = query.get("HealthCheckProtocol").unwrap_or(&present.protocol);
+    let kept_path = present.path.clone().filter(|_| protocol != "TCP");
     let check = HealthCheck {
-        protocol: query.require("HealthCheckProtocol")?.into(),
-        port: query.require("HealthCheckPort")?.into(),
-        path: query.get("HealthCheckPath").map(Into::into),
-        interval: number_in(query, "HealthCheckIntervalSeconds", 5..=300)?,
-        healthy_threshold: number_in(query, "HealthyThresholdCount", 2..=10)?,
-        unhealthy_threshold: number_in(query, "UnhealthyThresholdCount", 2..=10)?,
+        protocol: protocol.into(),
+        port: query.get("HealthCheckPort").unwrap_or(&present.port).into(),
+        path: query.get("HealthCheckPath").map(Into::into).or(kept_path),
+        interval: query.number_or("HealthCheckIntervalSeconds", present.interval)?,
+        healthy_threshold: query.number_or("HealthyThresholdCount", present.healthy_threshold)?,
+        unhealthy_threshold: query.number_or("UnhealthyThresholdCount", present.unhealthy_threshold)?,
     };
+    let thresholds = [check.healthy_threshold, check.unhealthy_threshold];
+    if !(5..=300).contains(&check.interval) || thresholds.iter().any(|count| !(2..=10).contains(count)) {
+        return refuse("ValidationError", "the interval or a threshold is out of range");
+    }
     let default_timeout = if check.protocol == "HTTP" { 6 } else { 10 };
     if query.number("HealthCheckTimeoutSeconds").unwrap_or(default_timeout) > check.interval {
         refuse("ValidationError", "the interval must be greater than the timeout")
