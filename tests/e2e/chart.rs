@@ -115,9 +115,11 @@ fn each_value_reaches_its_place() {
         "affinity.podAntiAffinity": spread, "nodeSelector.pool": "system", "podLabels.team": "ml",
         "serviceAccount": { "create": false, "name": "existing" },
         "dashboard.enabled": true,
+        "tagLabels": ["team", "example.com/*"],
     }));
     let pod = chart.pod();
     let container = &pod["containers"][0];
+    assert_has(&container["args"].to_string(), &["\"--tag-labels=team,example.com/*\""]);
     assert_eq!([&container["image"], &container["imagePullPolicy"]], [&format!("aws-ccm@{digest}"), "Never"]);
     assert_eq!([&pod["volumes"][1]["name"], &container["volumeMounts"][1]["name"]], ["ca"; 2]);
     assert!(pod["affinity"]["podAntiAffinity"] == spread && pod["affinity"]["nodeAffinity"].is_object());
