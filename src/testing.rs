@@ -52,7 +52,7 @@ pub fn instance(number: usize) -> Instance {
         state: State::Running,
         zone: "us-west-2a".into(),
         zone_id: Some("usw2-az1".into()),
-        private_dns: Some(format!("ip-10-0-0-{number}.ec2.internal")),
+        private_dns: Some(format!("ip-10-0-0-{number}.ec2.internal").into()),
         interfaces: vec![Interface { id: format!("eni-{number}").as_str().into(), ipv4: vec![ip], ipv6: Vec::new() }],
         ..Instance::default()
     }

@@ -59,7 +59,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [cloud-controller-manager]
-    verbs: [get, update]
+    verbs: [get, update, watch]
   # To see what other installs of aws-ccm run, and leave that to them.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]

@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use super::{Token, caller::Caller};
+use super::{Token, askers::Askers, caller::Caller};
 use crate::{
     model::{
         action::Action,
@@ -48,14 +48,11 @@ struct Entry<Q, V> {
     answer: Option<Answer<V>>,
     /// Whether that answer was an error about this very key.
     was_rejected: bool,
-    question: Option<Question<Q>>,
+    /// The open question. It is boxed because most entries have none.
+    question: Option<Box<Question<Q>>>,
     /// Told of every answer. The entry is dropped when they are all gone.
     askers: Askers,
 }
-
-/// Nearly every key has one asker, for which an ordered set would take three times the memory.
-#[expect(clippy::disallowed_types, reason = "an inbox sorts the names that it is sent")]
-type Askers = std::collections::HashSet<NodeRef>;
 
 struct Question<Q> {
     detail: Q,
@@ -68,7 +65,7 @@ struct Question<Q> {
 
 impl<Q, V> Entry<Q, V> {
     fn tell_askers(&self, subscribers: &Subscribers<NodeName>) {
-        for asker in &self.askers {
+        for asker in self.askers.iter() {
             subscribers.send(&asker.name);
         }
     }
@@ -115,17 +112,18 @@ impl<K: Clone + Ord, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
     /// Opens a question, or brings an open one up to date and forward in the queue.
     pub fn ask(&self, key: K, detail: Q, urgency: Urgency, asker: NodeRef) {
         let state = &mut *self.state.lock();
-        let new_entry = || Box::new(Entry { answer: None, was_rejected: false, question: None, askers: Askers::new() });
+        let new_entry =
+            || Box::new(Entry { answer: None, was_rejected: false, question: None, askers: Askers::default() });
         let entry = state.entries.entry(key.clone()).or_insert_with(new_entry);
         let is_new_question = entry.question.is_none();
-        let is_new_asker = entry.askers.insert(asker.clone());
+        let is_new_asker = entry.askers.insert(&asker);
         let question = match &mut entry.question {
             Some(open) if state.lanes.is_in_flight(&key) => open,
             Some(open) => {
                 open.detail = detail;
                 open
             }
-            none => none.insert(Question { detail, since: Instant::now(), failed: None, error: None }),
+            none => none.insert(Box::new(Question { detail, since: Instant::now(), failed: None, error: None })),
         };
         // Whoever joins while calls are failing has not heard of that yet. The other askers have.
         if (is_new_question || is_new_asker) && question.failure(state.general_failure.as_ref()).is_some() {
@@ -149,10 +147,7 @@ impl<K: Clone + Ord, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
 
     /// Drops what only Nodes that are gone have asked about.
     pub fn sweep(&self, exists: &impl Fn(&NodeRef) -> bool) {
-        self.retain(|entry| {
-            entry.askers.retain(exists);
-            !entry.askers.is_empty()
-        });
+        self.retain(|entry| entry.askers.retain(exists));
     }
 
     /// For a queue whose answers nobody reads: drops those, and gives up the questions older than `limit`.
@@ -239,11 +234,11 @@ impl<K: Clone + Ord, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         }
     }
 
-    /// The details of the most urgent fresh questions, unless it is the turn of some that have failed.
-    pub(super) fn front(&self) -> Vec<Q> {
+    /// The details of the first of the most urgent fresh questions, unless it is the turn of some that have failed.
+    pub(super) fn front(&self, most: usize) -> Vec<Q> {
         let state = self.state.lock();
         let detail = |key| Some(state.entries.get(key)?.question.as_ref()?.detail.clone());
-        state.lanes.fresh_front(Instant::now()).into_iter().filter_map(detail).collect()
+        state.lanes.fresh_front(most, Instant::now()).into_iter().filter_map(detail).collect()
     }
 
     pub(super) fn detail(&self, key: &K) -> Option<Q> {

@@ -5,6 +5,7 @@
 //! questions in a `lookup_queue`, which turns many of them into one call. `ec2` holds the calls for Nodes.
 //! The calls for load balancers are in `load_balancer::aws`.
 
+mod askers;
 mod caller;
 mod credentials;
 mod discovery;

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::join_all;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -42,7 +43,7 @@ impl Sites {
         self.all().map(|site| site.location.region.value.clone()).collect()
     }
 
-    /// Those that the Node could be in.
+    /// The sites that the Node could be in.
     pub fn candidates(&self, node: &Node) -> Vec<&Site> {
         self.all().filter(|site| node.may_be_in(&site.location.region.value)).collect()
     }
@@ -103,16 +104,19 @@ impl Sites {
         }
     }
 
-    /// Answers questions, for ever. `nodes` gives all Nodes, among which each site finds its witnesses.
-    pub async fn run(&self, nodes: &dyn Fn() -> Vec<Arc<Node>>) {
+    /// Answers questions, for ever. Each site finds its witnesses among the Nodes that `nodes_after` gives.
+    pub async fn run(&self, nodes_after: &dyn Fn(&NodeName, usize) -> Vec<Arc<Node>>) {
         let run = async |site: &Site| {
+            let window = Mutex::new(witnesses::Window::default());
+            let may_be_the_sites = |node: &Node| {
+                node.may_be_in(&site.location.region.value)
+                    && self.site_of(node).is_none_or(|own| std::ptr::eq(own, site))
+            };
+            let is_missing = |node: &Node| site.instance(node).absence().is_some();
             let choose_witnesses = || {
-                let mut nodes = nodes();
-                nodes.retain(|node| {
-                    node.may_be_in(&site.location.region.value)
-                        && self.site_of(node).is_none_or(|own| std::ptr::eq(own, site))
-                });
-                witnesses::choose(nodes, |node| site.instance(node).absence().is_some(), &mut fastrand::Rng::new())
+                let mut window = window.lock();
+                let nodes = nodes_after(&window.after, witnesses::WINDOW);
+                window.choose(nodes, may_be_the_sites, is_missing, &mut fastrand::Rng::new())
             };
             site.run(&choose_witnesses).instrument(site.span()).await;
         };

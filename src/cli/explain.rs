@@ -11,7 +11,7 @@ use crate::{
     clock,
     fleet::{
         availability::{Availability, Needs, Obstacle},
-        diagnosis::{Diagnosis, Evidence, RecordedEvent, names, service::ServiceDiagnosis},
+        diagnosis::{Diagnosis, Evidence, RecordedEvent, directory::Directory, names, service::ServiceDiagnosis},
         ultra_server::UltraServers,
     },
     history::{record::Record, store},
@@ -20,6 +20,9 @@ use crate::{
     model::{controller::Controller, leader::Leader, problem::DELETING_NODE, scope::Scope},
     text,
 };
+
+/// How many unknown names get the closest ones suggested. Each takes a comparison with every Node.
+const NAMES_WITH_SUGGESTIONS: usize = 3;
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
@@ -53,7 +56,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let offers = reader.keep("DRA's devices", read::offers(&connection).await).flatten();
     let (knows_dra, usages, needs) = (offers.is_some(), offers.unwrap_or_default(), Needs::starting(now));
     let evidence = Evidence {
-        nodes: &nodes,
+        nodes: Directory::new(&nodes),
         leases: leases.as_deref(),
         allowlist: &options.cluster.topology_instance_types,
         availability: &Availability::new(&nodes, &usages, &needs),
@@ -69,7 +72,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Some(name) => diagnose_services(&mut reader, name, options.namespace.as_deref(), &evidence)
                 .await
                 .map(|found| services.extend(found)),
-            None => diagnose(&mut reader, name, &evidence).await.map(|found| diagnoses.extend(found)),
+            None => diagnose(&mut reader, name, &evidence, errors.len() < NAMES_WITH_SUGGESTIONS)
+                .await
+                .map(|found| diagnoses.extend(found)),
         };
         errors.extend(outcome.err().map(|error| format!("{error:#}")));
     }
@@ -128,35 +133,48 @@ async fn diagnose_services(
     Ok(diagnoses)
 }
 
-async fn diagnose(reader: &mut Reader<'_>, name: &str, evidence: &Evidence<'_>) -> anyhow::Result<Vec<Diagnosis>> {
+async fn diagnose(
+    reader: &mut Reader<'_>,
+    name: &str,
+    evidence: &Evidence<'_>,
+    may_suggest: bool,
+) -> anyhow::Result<Vec<Diagnosis>> {
     let mut diagnoses = Vec::new();
-    for node in names::find(name, evidence.nodes) {
+    for node in evidence.nodes.find(name) {
         let events = reader.events("default", &format!("involvedObject.uid={}", node.uid)).await;
         let pods = k8s::pods_on(reader.connection, &node.name).await;
         let pods = reader.keep("the pods", pods);
         diagnoses.push(Diagnosis::of(node, pods.as_deref(), events, evidence));
     }
     if diagnoses.is_empty() {
-        diagnoses.push(diagnose_gone(reader, name, evidence).await?);
+        diagnoses.extend(diagnose_gone(reader, name).await);
+    }
+    if diagnoses.is_empty() {
+        ensure!(!evidence.nodes.all.is_empty(), "the cluster has no Nodes");
+        ensure!(may_suggest, "there is no Node {name:?}");
+        let closest = text::list(names::closest(name, evidence.nodes.all));
+        bail!("there is no Node {name:?}; the closest names are {closest}");
     }
     Ok(diagnoses)
 }
 
 /// The history can be a minute behind, so an event may know of a later Node of the name.
-async fn diagnose_gone(reader: &mut Reader<'_>, name: &str, evidence: &Evidence<'_>) -> anyhow::Result<Diagnosis> {
-    let deletions = reader.events("default", &format!("reason={DELETING_NODE}")).await;
-    let deletion = names::find_deleted(name, &deletions);
-    match (names::find_departed(name, reader.history().await), deletion) {
-        (Some(departure), _) if deletion.is_none_or(|deletion| !deletion.is_later_than(departure)) => {
-            Ok(Diagnosis::of_departed(departure))
-        }
-        (_, Some(deletion)) => Ok(Diagnosis::of_deleted(deletion.clone())),
-        _ if evidence.nodes.is_empty() => bail!("the cluster has no Nodes"),
-        _ => bail!(
-            "there is no Node {name:?}; the closest names are {}",
-            text::list(names::closest(name, evidence.nodes))
-        ),
+async fn diagnose_gone(reader: &mut Reader<'_>, name: &str) -> Option<Diagnosis> {
+    let Past { history, deletions } = reader.past().await;
+    let deletion = names::find_deleted(name, deletions);
+    let departure = names::find_departed(name, history);
+    match departure.filter(|departure| deletion.is_none_or(|deletion| !deletion.is_later_than(departure))) {
+        Some(departure) => Some(Diagnosis::of_departed(departure)),
+        None => deletion.cloned().map(Diagnosis::of_deleted),
     }
+}
+
+/// What is on record about Nodes that are gone.
+#[derive(Default)]
+struct Past {
+    history: Vec<Record>,
+    /// The events by which we have said that we deleted a Node.
+    deletions: Vec<RecordedEvent>,
 }
 
 /// Reads what a diagnosis can do without. A Node's conditions say the most, so a user who may read nothing else still
@@ -165,14 +183,14 @@ struct Reader<'a> {
     connection: &'a Connection,
     history_namespace: &'a str,
     /// It is `None` until a Node is found to be gone.
-    history: Option<Vec<Record>>,
+    past: Option<Past>,
     /// What could not be read, and why.
     unread: BTreeMap<&'static str, String>,
 }
 
 impl<'a> Reader<'a> {
     fn new(connection: &'a Connection, history_namespace: &'a str) -> Self {
-        Self { connection, history_namespace, history: None, unread: BTreeMap::new() }
+        Self { connection, history_namespace, past: None, unread: BTreeMap::new() }
     }
 
     /// Returns the value, or else notes `what` is missing.
@@ -180,12 +198,14 @@ impl<'a> Reader<'a> {
         outcome.map_err(|error| self.unread.insert(what, error.to_string())).ok()
     }
 
-    async fn history(&mut self) -> &[Record] {
-        if self.history.is_none() {
+    async fn past(&mut self) -> &Past {
+        if self.past.is_none() {
+            let deletions = self.events("default", &format!("reason={DELETING_NODE}")).await;
             let stored = store::read(self.connection, self.history_namespace).await;
-            self.history = Some(self.keep("the history", stored).flatten().unwrap_or_default());
+            let history = self.keep("the history", stored).flatten().unwrap_or_default();
+            self.past = Some(Past { history, deletions });
         }
-        self.history.as_deref().unwrap_or_default()
+        self.past.get_or_insert_default()
     }
 
     /// Our own events that match.

@@ -129,8 +129,8 @@ impl Context {
                 }
             }
         };
-        let nodes = || self.nodes.all();
-        tokio::join!(self.sites.run(&nodes), sweep);
+        let nodes_after = |name: &NodeName, most| self.nodes.after(name, most);
+        tokio::join!(self.sites.run(&nodes_after), sweep);
     }
 
     fn now(&self) -> Now {
@@ -149,9 +149,9 @@ impl Context {
     fn facts(&self, node: &Node) -> Facts {
         let mut facts = self.sites.facts(node);
         if let Some(instance) = facts.instance.found() {
-            facts.rival = claim::rival(node, instance, |claim| self.nodes.claimants(claim));
+            facts.rival = claim::rival(node, instance, |claim| self.nodes.oldest_claimant(claim));
         }
-        facts.twin = self.nodes.twins_of(node).first().map(|twin| twin.name.clone());
+        facts.twin = self.nodes.twin_of(node).map(|twin| twin.name.clone());
         if let Some(health) = &self.settings.health {
             facts.may_taint = self.taint_budget.lock().may_taint(node, &health.taints, clock::wall());
         }

@@ -238,7 +238,11 @@ mod tests {
     fn instance(number: usize, reservation: &str, cluster: Option<&str>) -> Arc<Instance> {
         let purchase =
             Purchase { capacity_type: CapacityType::CapacityBlock, reservation: Some(reservation.into()), block: None };
-        Arc::new(Instance { purchase, clusters: Vec::from_iter(cluster.map(Into::into)), ..testing::instance(number) })
+        Arc::new(Instance {
+            purchase,
+            clusters: Vec::from_iter(cluster.map(Into::into)).into(),
+            ..testing::instance(number)
+        })
     }
 
     /// For each holding: its reservation, how many have joined, and how many have not.

@@ -155,8 +155,8 @@ mod tests {
         let conditions = json!([{ "type": "EC2SystemImpaired", "status": status }]);
         let mut node = testing::node(&json!({ "metadata": { "name": name }, "status": { "conditions": conditions } }));
         node.dates = Dates { maintenance: maintenance.map(hour), termination: termination.map(hour) };
-        node.labels
-            .extend(node.dates.earlier().map(|date| (Label::AvailableUntil, date.as_second().to_string().into())));
+        let until = node.dates.earlier().map(|date| date.as_second().to_string());
+        node.labels = until.iter().map(|until| (Label::AvailableUntil, until.as_str())).collect();
         node
     }
 

@@ -8,8 +8,9 @@
 //!            "rows":[["9f2c41d07a6be355","departure",1798761600,0,1,2,3,[4],null,"other",5,[]]]}'
 //! ```
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
+use internment::ArcIntern;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -37,7 +38,7 @@ pub enum Unreadable {
 /// The value of the key `records`.
 #[derive(Default, Serialize, Deserialize)]
 struct Table {
-    texts: Vec<Arc<str>>,
+    texts: Vec<ArcIntern<str>>,
     rows: Vec<Row>,
 }
 
@@ -81,7 +82,7 @@ pub fn decode(data: &Data) -> Result<Vec<Record>, Unreadable> {
     Ok(records)
 }
 
-fn record_of(row: Row, texts: &[Arc<str>]) -> Option<Record> {
+fn record_of(row: Row, texts: &[ArcIntern<str>]) -> Option<Record> {
     let Row(id, kind, seconds, node, instance, instance_type, zone, layers, reservation, deleted_by, reason, faults) =
         row;
     let text = |position: Text| texts.get(position).cloned();
@@ -128,7 +129,7 @@ fn bytes_of(value: &impl Serialize) -> usize {
 }
 
 /// Adds the record's texts to `texts`, unless `positions` has them already.
-fn row_of<'a>(record: &'a Record, texts: &mut Vec<Arc<str>>, positions: &mut BTreeMap<&'a str, Text>) -> Row {
+fn row_of<'a>(record: &'a Record, texts: &mut Vec<ArcIntern<str>>, positions: &mut BTreeMap<&'a str, Text>) -> Row {
     let mut position = |text: &'a str| {
         *positions.entry(text).or_insert_with(|| {
             texts.push(text.into());
@@ -164,7 +165,7 @@ mod tests {
 
     /// A later `number` is a newer record. Its name is among EC2's longest, and it shares no last switch.
     fn departure(number: u32, has_fault: bool) -> Record {
-        let id = |prefix: &str, number: u32| Arc::<str>::from(format!("{prefix}-{number:017x}"));
+        let id = |prefix: &str, number: u32| ArcIntern::<str>::from(format!("{prefix}-{number:017x}"));
         Record {
             id: u64::MAX - u64::from(number),
             kind: RecordKind::Departure,

@@ -112,11 +112,11 @@ mod tests {
         let mut joining = node(1, true);
         journal.note(&joining, NOW);
         let written = journal.unwritten().to_vec();
-        joining.labels.insert(Label::Layer(1), "nn-1".into());
+        joining.labels = [(Label::Layer(1), "nn-1")].into_iter().collect();
         journal.note(&joining, NOW);
         journal.forget(&written);
         let history = record::without_repeats([&written[..], journal.unwritten()].concat());
-        assert_eq!(Vec::from_iter(history.iter().map(|record| record.layers.join("/"))), ["nn-1"]);
+        assert_eq!(Vec::from_iter(history.iter().flat_map(|record| &record.layers).map(|layer| &**layer)), ["nn-1"]);
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! One entry of the history, and which entries are worth the most when there is no room for all.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeMap};
 
+use internment::ArcIntern;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -30,15 +31,15 @@ pub struct Record {
     pub time: Timestamp,
     pub node: NodeName,
     pub instance_id: Option<InstanceId>,
-    pub instance_type: Option<Arc<str>>,
-    pub zone: Option<Arc<str>>,
-    pub layers: Vec<Arc<str>>,
-    pub reservation_id: Option<Arc<str>>,
+    pub instance_type: Option<ArcIntern<str>>,
+    pub zone: Option<ArcIntern<str>>,
+    pub layers: Vec<ArcIntern<str>>,
+    pub reservation_id: Option<ArcIntern<str>>,
     /// It is `None` for a fault, and for a departure that no leader has spoken for.
     pub deleted_by: Option<Deleter>,
-    pub reason: Arc<str>,
+    pub reason: ArcIntern<str>,
     /// The types of the conditions: of the one fault, or of all that the departed Node had.
-    pub faults: Vec<Arc<str>>,
+    pub faults: Vec<ArcIntern<str>>,
 }
 
 /// What a record is about.
@@ -72,13 +73,13 @@ impl Record {
             time: whole_seconds(now),
             node: node.name.clone(),
             instance_id: node.instance_id().cloned(),
-            instance_type: node.labels.get(&Label::InstanceType).cloned(),
-            zone: node.labels.get(&Label::ZoneId).or(node.labels.get(&Label::Zone)).cloned(),
-            layers: (1..=u8::MAX).map_while(|number| node.labels.get(&Label::Layer(number)).cloned()).collect(),
-            reservation_id: node.labels.get(&Label::Reservation).cloned(),
+            instance_type: node.label(Label::InstanceType).map(Into::into),
+            zone: node.label(Label::ZoneId).or(node.label(Label::Zone)).map(Into::into),
+            layers: node.layers().map(Into::into).collect(),
+            reservation_id: node.label(Label::Reservation).map(Into::into),
             deleted_by,
             reason: reason.into(),
-            faults: node.uncleared_fault_types().into_iter().map(Arc::from).collect(),
+            faults: node.uncleared_fault_types().into_iter().map(ArcIntern::from).collect(),
         }
     }
 

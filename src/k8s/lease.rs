@@ -1,14 +1,20 @@
 //! Leader election on a Lease that a Go replica can share. It needs only get, create and update.
+//!
+//! A standby also watches the Lease, where it may. The watch only says when to look: every decision rests on a read.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use http::Method;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use parking_lot::Mutex;
-use tokio::time::Instant;
-use tracing::{info, warn};
+use serde::de::IgnoredAny;
+use tokio::{sync::Notify, time::Instant};
+use tracing::{debug, info, warn};
 
-use super::{ApiError, Connection, Freshness};
+use super::{
+    ApiError, Connection, Freshness,
+    watch::{Heard, watch_once, watch_path},
+};
 use crate::{
     clock,
     metrics::METRICS,
@@ -23,7 +29,7 @@ use crate::{
 
 /// Competes for the Lease, and tells the [`Authority`] until when we may write.
 pub struct Elector {
-    connection: Connection,
+    connection: Arc<Connection>,
     election: Election,
     identity: String,
     /// What we say about ourselves on the Lease.
@@ -59,6 +65,28 @@ pub async fn lease_statuses(
     Ok(found)
 }
 
+/// Tells `changed` whenever the Lease changes.
+async fn announce_changes(connection: Arc<Connection>, election: Election, changed: &Notify) -> Infallible {
+    let selector = format!("metadata.name={}", election.name);
+    let path = watch_path(&leases(&election.namespace), &[("fieldSelector", &selector)], "");
+    let mut has_reported_denial = false;
+    loop {
+        let hear = |heard: Heard<IgnoredAny>| {
+            if let Heard::Changed(_) | Heard::Deleted(_) = heard {
+                changed.notify_one();
+            }
+        };
+        let Err(error) = watch_once(&connection, &path, hear).await else { continue };
+        let is_denied = error.status() == Some(403);
+        if is_denied && !has_reported_denial {
+            info!("the Lease may not be watched, so a change of leader takes up to one retry period longer");
+            has_reported_denial = true;
+        }
+        debug!(%error, "cannot watch the Lease");
+        tokio::time::sleep(if is_denied { timing::RIGHTS_BACKOFF.max } else { timing::WATCH_BACKOFF.max }).await;
+    }
+}
+
 impl Elector {
     pub fn new(
         connection: Connection,
@@ -69,7 +97,8 @@ impl Elector {
     ) -> Self {
         let identity = format!("{hostname}_{}", ids::random_uuid());
         introduction.lock().identity = identity.clone();
-        let elector = Self { connection, election, identity, introduction, authority, seen: None };
+        let elector =
+            Self { connection: Arc::new(connection), election, identity, introduction, authority, seen: None };
         elector.lead_until(None);
         elector
     }
@@ -77,6 +106,8 @@ impl Elector {
     /// Waits to become the leader, and returns until when we may write. A replica that cannot see `nodes` does not try.
     pub async fn acquire(&mut self, nodes: &Freshness) -> Instant {
         info!(lease = self.election.name, identity = self.identity, "waiting for the Lease");
+        let changed = Notify::new();
+        let mut watch = pin!(announce_changes(self.connection.clone(), self.election.clone(), &changed));
         loop {
             nodes.until_current().await;
             match self.attempt().await {
@@ -88,8 +119,21 @@ impl Elector {
                 Err(error) if error.status() == Some(409) => {}
                 Err(error) => warn!(%error, "cannot reach the Lease"),
             }
-            tokio::time::sleep(self.election.retry_period.mul_f64(1.0 + fastrand::f64() / 5.0)).await;
+            tokio::select! {
+                biased;
+                () = changed.notified() => {}
+                () = tokio::time::sleep_until(self.next_try()) => {}
+                never = &mut watch => match never {},
+            }
         }
+    }
+
+    /// When a standby looks again: after the retry period, or just as the Lease runs out.
+    fn next_try(&self) -> Instant {
+        let now = Instant::now();
+        let after_a_rest = now + self.election.retry_period.mul_f64(1.0 + fastrand::f64() / 5.0);
+        let expiry = self.seen.as_ref().map(SeenLease::expiry).filter(|&expiry| now < expiry);
+        expiry.map_or(after_a_rest, |expiry| expiry.min(after_a_rest))
     }
 
     /// Renews the Lease, and returns only when it is lost.

@@ -103,30 +103,58 @@ async fn list<S: WatchSink>(connection: &Connection, sink: &S, version: &mut Str
 }
 
 async fn watch<S: WatchSink>(connection: &Connection, sink: &S, version: &mut String) -> Result<(), ApiError> {
+    let path = watch_path(S::PATH, S::SELECTORS, version);
+    let hear = |heard: Heard<S::Wire>| match heard {
+        Heard::Opened => sink.freshness().watch_opened(),
+        Heard::Changed(object) => {
+            *version = S::resource_version(&object).into();
+            sink.changed(object);
+        }
+        Heard::Deleted(object) => {
+            *version = S::resource_version(&object).into();
+            sink.deleted(object);
+        }
+        Heard::Bookmark(reached) => *version = reached,
+    };
+    watch_once(connection, &path, hear).await
+}
+
+/// One step of a watch of objects of the type `T`.
+pub(super) enum Heard<T> {
+    /// The server has accepted the watch.
+    Opened,
+    Changed(T),
+    Deleted(T),
+    /// Nothing else has changed up to this version.
+    Bookmark(String),
+}
+
+/// The request for a watch that begins after `version`, or at the present if that is empty.
+pub(super) fn watch_path(collection: &str, selectors: &[(&str, &str)], version: &str) -> String {
+    let query = url::form_urlencoded::Serializer::new(String::new())
+        .extend_pairs([("watch", "true"), ("allowWatchBookmarks", "true")])
+        .append_pair("timeoutSeconds", &timing::WATCH_LENGTH.as_secs().to_string())
+        .append_pair("resourceVersion", version)
+        .extend_pairs(selectors)
+        .finish();
+    format!("{collection}?{query}")
+}
+
+/// Runs one watch, until the server ends it.
+pub(super) async fn watch_once<T: DeserializeOwned>(
+    connection: &Connection,
+    path: &str,
+    mut hear: impl FnMut(Heard<T>),
+) -> Result<(), ApiError> {
     let began = Instant::now();
-    let seconds = timing::WATCH_LENGTH.as_secs();
-    let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
-    let query = url::form_urlencoded::Serializer::new(query).extend_pairs(S::SELECTORS).finish();
-    let path = format!("{}?{query}", S::PATH);
     let ready = connection.ready().await?;
-    // Not kube's stream of events, which ends on a broken connection as it does on a finished watch.
+    // kube's own stream of events ends on a broken connection just as it does on a finished watch.
     let read_events = async {
-        let body = ready.open(Method::GET, &path, None).await?.into_data_stream().map_err(io::Error::other);
-        sink.freshness().watch_opened();
+        let body = ready.open(Method::GET, path, None).await?.into_data_stream().map_err(io::Error::other);
+        hear(Heard::Opened);
         let mut lines = FramedRead::new(StreamReader::new(body), LinesCodec::new());
         while let Some(line) = lines.next().await {
-            match parse::<WatchEvent<S::Wire>>(line.map_err(ApiError::broken)?.as_bytes())? {
-                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    *version = S::resource_version(&object).into();
-                    sink.changed(object);
-                }
-                WatchEvent::Deleted(object) => {
-                    *version = S::resource_version(&object).into();
-                    sink.deleted(object);
-                }
-                WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
-                WatchEvent::Error(status) => return Err(ApiError::from_status(&status)),
-            }
+            hear(read_event(line.map_err(ApiError::broken)?.as_bytes())?);
         }
         Ok(())
     };
@@ -134,4 +162,13 @@ async fn watch<S: WatchSink>(connection: &Connection, sink: &S, version: &mut St
     // Something between us and the server may close every watch at once.
     tokio::time::sleep_until(began + timing::WATCH_BACKOFF.first).await;
     Ok(())
+}
+
+fn read_event<T: DeserializeOwned>(line: &[u8]) -> Result<Heard<T>, ApiError> {
+    Ok(match parse::<WatchEvent<T>>(line)? {
+        WatchEvent::Added(object) | WatchEvent::Modified(object) => Heard::Changed(object),
+        WatchEvent::Deleted(object) => Heard::Deleted(object),
+        WatchEvent::Bookmark(bookmark) => Heard::Bookmark(bookmark.metadata.resource_version),
+        WatchEvent::Error(status) => return Err(ApiError::from_status(&status)),
+    })
 }

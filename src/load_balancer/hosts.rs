@@ -134,7 +134,7 @@ impl Host {
             zone: instance.map(|instance| instance.zone.clone()).unwrap_or_default(),
             is_running: instance.is_some_and(|instance| instance.is_running()),
             has_primary_ipv6: instance.is_some_and(|instance| instance.has_primary_ipv6),
-            groups: instance.map(|instance| instance.security_groups.clone()),
+            groups: instance.map(|instance| instance.security_groups.to_vec()),
             is_pending,
         }
     }

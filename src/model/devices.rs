@@ -1,14 +1,14 @@
 //! Accelerators and EFA devices, as a Node offers them or as a pod asks for them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use super::shared_text::share;
+use internment::ArcIntern;
 
 /// How many devices there are under each resource name. Kubernetes has several names for the same hardware, and
 /// counts each apart. The names are sorted, and those of other resources are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
-pub struct Devices(Box<[(Arc<str>, u32)]>);
+pub struct Devices(Box<[(ArcIntern<str>, u32)]>);
 
 /// What a resource name stands for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +39,7 @@ impl Kind {
 impl From<BTreeMap<String, String>> for Devices {
     fn from(resources: BTreeMap<String, String>) -> Self {
         let ours = resources.into_iter().filter(|(name, _)| Kind::of(name).is_some());
-        Self::new(ours.map(|(name, text)| (share(&name), quantity(&text).unwrap_or(0))).collect())
+        Self::new(ours.map(|(name, text)| (name.into(), quantity(&text).unwrap_or(0))).collect())
     }
 }
 
@@ -48,12 +48,12 @@ impl Devices {
     const WHOLE_BY_DRA: &str = "(DRA)";
     const CUT_BY_DRA: &str = "(DRA, in cuts)";
 
-    fn new(counts: BTreeMap<Arc<str>, u32>) -> Self {
+    fn new(counts: BTreeMap<ArcIntern<str>, u32>) -> Self {
         Self(counts.into_iter().collect())
     }
 
     pub fn by_dra(whole: u32, only_in_cuts: u32) -> Self {
-        Self::new([(share(Self::WHOLE_BY_DRA), whole), (share(Self::CUT_BY_DRA), only_in_cuts)].into())
+        Self::new([(Self::WHOLE_BY_DRA.into(), whole), (Self::CUT_BY_DRA.into(), only_in_cuts)].into())
     }
 
     fn total(&self, kind: Kind) -> u32 {
@@ -94,7 +94,7 @@ impl Devices {
 
     /// Combines the counts under each name.
     pub fn zip_with(&self, other: &Self, combine: impl Fn(u32, u32) -> u32) -> Self {
-        let mut counts: BTreeMap<Arc<str>, u32> = self.0.iter().cloned().collect();
+        let mut counts: BTreeMap<ArcIntern<str>, u32> = self.0.iter().cloned().collect();
         for (name, count) in &other.0 {
             counts.entry(name.clone()).and_modify(|own| *own = combine(*own, *count)).or_insert(*count);
         }

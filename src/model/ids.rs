@@ -1,10 +1,9 @@
-//! Names that must not be mistaken for one another. All are cheap to clone.
+//! Names that must not be mistaken for one another. Each text is kept once, however many objects have it.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
+use internment::ArcIntern;
 use sha2::{Digest, Sha256};
-
-use super::shared_text::share;
 
 /// A number that is the same for the same `parts` in every process and every release.
 pub fn digest(parts: &[&str]) -> u64 {
@@ -20,11 +19,11 @@ macro_rules! names {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-        pub struct $name(Arc<str>);
+        pub struct $name(ArcIntern<str>);
 
         impl From<&str> for $name {
             fn from(text: &str) -> Self {
-                Self(share(text))
+                Self(text.into())
             }
         }
 

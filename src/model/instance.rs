@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use internment::ArcIntern;
 use k8s_openapi::jiff::Timestamp;
 
 use super::ids::{ClusterId, InstanceId, InstanceType, InterfaceId, VpcId, Zone};
@@ -21,26 +22,26 @@ pub struct Instance {
     /// The latest start. It changes when the instance may have moved to another host.
     pub launched: Option<Timestamp>,
     pub zone: Zone,
-    pub zone_id: Option<String>,
+    pub zone_id: Option<ArcIntern<str>>,
     pub vpc: Option<VpcId>,
     pub subnet: Option<SubnetId>,
-    /// Those of its primary interface, in the order of their IDs.
-    pub security_groups: Vec<SecurityGroupId>,
-    pub placement_group: Option<String>,
+    /// The groups of its primary interface, in the order of their IDs.
+    pub security_groups: ArcIntern<Vec<SecurityGroupId>>,
+    pub placement_group: Option<ArcIntern<str>>,
     /// Its partition, if its placement group has partitions.
     pub partition: Option<i32>,
     pub purchase: Purchase,
-    pub private_dns: Option<String>,
-    pub public_dns: Option<String>,
+    pub private_dns: Option<ArcIntern<str>>,
+    pub public_dns: Option<ArcIntern<str>>,
     pub public_ip: Option<IpAddr>,
-    /// Those in use, by network card and then device, so the primary one is first. Of those with no address, there
-    /// is at most one.
+    /// The interfaces in use, by network card and then device, so the primary one is first. At most one of them has
+    /// no address.
     pub interfaces: Vec<Interface>,
     /// Whether its primary interface has a primary IPv6 address, as a target of IPv6 traffic must.
     pub has_primary_ipv6: bool,
     pub checks_source_dest: bool,
     /// The clusters that its tags name.
-    pub clusters: Vec<ClusterId>,
+    pub clusters: ArcIntern<Vec<ClusterId>>,
     pub has_legacy_cluster_tag: bool,
     /// The labels that its tags ask for. No other tag is kept.
     pub tag_labels: WantedLabels,

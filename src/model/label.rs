@@ -1,8 +1,12 @@
 //! The labels that we write or read. Any other is neither cached nor written, unless `--tag-labels` covers it.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, collections::BTreeMap, fmt, sync::LazyLock};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+use internment::ArcIntern;
+use strum::IntoEnumIterator;
+
+/// The key of a label that some decision depends on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::EnumIter)]
 pub enum Label {
     InstanceType,
     BetaInstanceType,
@@ -11,22 +15,29 @@ pub enum Label {
     Region,
     BetaRegion,
     ZoneId,
-    /// Counted from 1, the top of the network.
+    /// A switch above the instance. Layers are counted from 1, the top of the network.
     Layer(u8),
     CapacityBlock,
     PlacementGroup,
     Partition,
     Vpc,
-    /// NVIDIA's and HyperPod's names for an UltraServer, which we only read.
+    /// NVIDIA's name for an UltraServer, which we only read.
     GpuClique,
+    /// HyperPod's name for an UltraServer, which we only read.
     UltraServer,
-    /// In seconds since 1970, so that a node affinity can compare it.
+    /// When EC2 may take the instance away. It is in seconds since 1970, so that a node affinity can compare it.
     AvailableUntil,
     CapacityType,
     Reservation,
     /// The digest of the tags that the Node's instance was given.
     TagMarker,
 }
+
+/// The values that one Node has under those keys. All Nodes with the same values share one copy.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(ArcIntern<Box<[Entry]>>);
+
+type Entry = (Label, ArcIntern<str>);
 
 const LAYER_PREFIX: &str = "topology.k8s.aws/network-node-layer-";
 
@@ -54,20 +65,44 @@ impl Label {
         })
     }
 
+    /// The label that has this key, if we know it.
     pub fn from_key(key: &str) -> Option<Self> {
-        use Label::*;
-        let layer = key.strip_prefix(LAYER_PREFIX).and_then(|number| number.parse().ok()).filter(|&number| number > 0);
-        [InstanceType, BetaInstanceType, Zone, BetaZone, Region, BetaRegion]
-            .into_iter()
-            .chain([ZoneId, CapacityBlock, PlacementGroup, Partition, Vpc, GpuClique, UltraServer])
-            .chain([AvailableUntil, CapacityType, Reservation, TagMarker])
-            .chain(layer.map(Layer))
-            .find(|label| label.key() == key)
+        static BY_KEY: LazyLock<BTreeMap<Cow<'static, str>, Label>> = LazyLock::new(|| {
+            let other_than_layers = Label::iter().filter(|label| !matches!(label, Label::Layer(_)));
+            let all = other_than_layers.chain((1..=u8::MAX).map(Label::Layer));
+            all.map(|label| (label.key(), label)).collect()
+        });
+        BY_KEY.get(key).copied()
     }
 
     /// Whether the value comes from DescribeInstanceTopology.
     pub fn is_topology(self) -> bool {
         matches!(self, Self::Layer(_) | Self::CapacityBlock)
+    }
+}
+
+impl Labels {
+    /// The value of one label.
+    pub fn get(&self, label: Label) -> Option<&str> {
+        self.iter().find(|&(other, _)| other == label).map(|(_, value)| value)
+    }
+
+    /// Each label with its value, in the order of [`Label`].
+    pub fn iter(&self) -> impl Iterator<Item = (Label, &str)> {
+        self.0.iter().map(|(label, value)| (*label, &**value))
+    }
+
+    /// The labels that have a value.
+    pub fn keys(&self) -> impl Iterator<Item = Label> {
+        self.0.iter().map(|&(label, _)| label)
+    }
+}
+
+/// Of two values for one label, the later wins.
+impl<'a> FromIterator<(Label, &'a str)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (Label, &'a str)>>(labels: I) -> Self {
+        let sorted = BTreeMap::from_iter(labels);
+        Self(ArcIntern::new(sorted.into_iter().map(|(label, value)| (label, value.into())).collect()))
     }
 }
 

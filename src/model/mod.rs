@@ -27,7 +27,6 @@ pub mod route;
 pub mod scope;
 pub mod search;
 pub mod selector;
-mod shared_text;
 pub mod tag_labels;
 pub mod time;
 pub mod topology;

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
+use internment::ArcIntern;
 use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use tokio::time::Instant;
 use super::{
     allowlist::Allowlist,
     ids::{InstanceId, NodeName, Uid},
-    label::Label,
+    label::{Label, Labels},
     lookup::Query,
     overwrite::{Overwrites, Part},
     problem::{Condition, ConditionType, Status},
@@ -54,8 +55,8 @@ pub struct Node {
     pub ignored: Option<Ignored>,
     pub region: Option<Region>,
     pub provider: Option<Result<ProviderId, InvalidProviderId>>,
-    pub node_ip: Option<String>,
-    pub labels: BTreeMap<Label, Arc<str>>,
+    pub node_ip: Option<ArcIntern<str>>,
+    pub labels: Labels,
     pub tag_labels: TagLabels,
     /// `None` unless the [`Scope`](super::scope::Scope) keeps them.
     pub all_labels: Option<Arc<BTreeMap<String, String>>>,
@@ -105,7 +106,7 @@ pub struct History {
 }
 
 /// One Node, and no later one of the same name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NodeRef {
     pub name: NodeName,
     pub uid: Uid,
@@ -127,7 +128,7 @@ pub struct Taint {
 pub struct Address {
     #[serde(rename = "type")]
     pub kind: AddressType,
-    pub address: Box<str>,
+    pub address: ArcIntern<str>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -161,7 +162,7 @@ impl Node {
     }
 
     pub fn label(&self, label: Label) -> Option<&str> {
-        self.labels.get(&label).map(|value| &**value)
+        self.labels.get(label)
     }
 
     /// As EC2 names it. HyperPod puts `ml.` before that.
@@ -292,7 +293,7 @@ impl Node {
     pub fn succeeding(mut self, previous: &Self, written: &[Part]) -> Self {
         let now = self.history.first_seen;
         let before = previous.history;
-        let lost_label = previous.labels.keys().any(|label| label.is_topology() && !self.labels.contains_key(label));
+        let lost_label = previous.labels.keys().any(|label| label.is_topology() && self.label(label).is_none());
         let had_maintenance = previous.dates.maintenance.is_some() && self.dates.maintenance.is_none();
         let may_have_moved = lost_label || had_maintenance || (self.ready && !previous.ready);
         let readiness = |node: &Self| (node.ready, node.ready || node.heartbeat.is_some());

@@ -128,8 +128,7 @@ impl Part {
     }
 
     fn labels(self, node: &Node) -> impl Iterator<Item = (Label, &str)> {
-        let all = node.labels.iter().map(|(&label, value)| (label, &**value));
-        all.filter(move |&(label, _)| Self::of_label(label) == Some(self))
+        node.labels.iter().filter(move |&(label, _)| Self::of_label(label) == Some(self))
     }
 
     fn conditions(self, node: &Node) -> impl Iterator<Item = &Condition> {

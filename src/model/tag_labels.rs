@@ -7,11 +7,9 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use anyhow::{bail, ensure};
+use internment::ArcIntern;
 
-use super::{
-    label::{self, Label},
-    shared_text::share,
-};
+use super::label::{self, Label};
 
 /// The annotation that lists the labels which we have copied from tags, as a [`LabelList`].
 pub const RECORD_ANNOTATION: &str = "aws-ccm.k8s.aws/tag-labels";
@@ -26,12 +24,12 @@ const RESTRICTED_PREFIX: &str = "node-restriction.kubernetes.io/";
 #[derive(Clone, Debug, Default)]
 pub struct TagLabelKeys(Arc<[String]>);
 
-/// The labels that an instance's tags ask for, each as its key and its value. A value may be one that no label can hold.
-pub type WantedLabels = Box<[(Arc<str>, Arc<str>)]>;
+/// The labels that an instance's tags ask for, by their keys. A value may be one that no label can hold.
+pub type WantedLabels = ArcIntern<Vec<(ArcIntern<str>, ArcIntern<str>)>>;
 
 /// Labels as one text, such as `pool=a,team=ml`. All Nodes with the same labels share one copy of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct LabelList(Arc<str>);
+pub struct LabelList(ArcIntern<str>);
 
 /// What one Node has of the labels that tags can set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -97,7 +95,7 @@ impl TagLabelKeys {
                 None => _ = wanted.entry(tag_key).or_insert(value),
             }
         }
-        wanted.into_iter().map(|(key, value)| (share(key), share(value))).collect()
+        ArcIntern::new(wanted.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
     }
 }
 
@@ -131,7 +129,7 @@ impl LabelList {
 impl<'a> FromIterator<(&'a str, &'a str)> for LabelList {
     fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(labels: I) -> Self {
         let pairs: Vec<String> = labels.into_iter().map(|(key, value)| format!("{key}={value}")).collect();
-        Self(share(&pairs.join(",")))
+        Self(pairs.join(",").into())
     }
 }
 
@@ -147,7 +145,7 @@ impl TagLabels {
         if record.is_none() && keys.is_empty() {
             return Self::default();
         }
-        let recorded = LabelList(share(record.unwrap_or_default()));
+        let recorded = LabelList(record.unwrap_or_default().into());
         let all = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let present = all.filter(|(key, _)| keys.covers(key) || recorded.get(key).is_some()).collect();
         Self { present, recorded }

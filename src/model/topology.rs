@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use internment::ArcIntern;
 use k8s_openapi::jiff::Timestamp;
 use tokio::time::Instant;
 
@@ -12,13 +13,14 @@ use super::{
 };
 use crate::model::ids::BlockId;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// Where an instance is. All instances under one switch share one copy.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Topology {
     /// From the top of the network down to the switch that the instance hangs on. Never empty.
-    pub layers: Vec<String>,
-    pub zone_id: Option<String>,
+    pub layers: Vec<ArcIntern<str>>,
+    pub zone_id: Option<ArcIntern<str>>,
     pub capacity_block: Option<BlockId>,
-    pub placement_group: Option<String>,
+    pub placement_group: Option<ArcIntern<str>>,
 }
 
 /// How the instance looked when we asked. An empty answer means something only in this light.
@@ -51,7 +53,7 @@ pub struct TopologyAnswer {
 /// What a topology call said about one instance.
 #[derive(Clone, Debug)]
 pub enum Outcome {
-    Layers(Arc<Topology>),
+    Layers(ArcIntern<Topology>),
     Nothing {
         received: Instant,
     },

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use internment::ArcIntern;
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use tokio::time::Instant;
@@ -14,7 +15,6 @@ use super::{
     problem::Condition,
     provider_id::ProviderId,
     scope::Scope,
-    shared_text::share,
     tag_labels::TagLabels,
 };
 use crate::model::{capacity::Dates, devices::Devices, problem, scope::region_of};
@@ -46,7 +46,7 @@ struct Metadata {
 #[derive(Clone, Default, Deserialize)]
 struct Annotations {
     #[serde(rename = "alpha.kubernetes.io/provided-node-ip")]
-    node_ip: Option<String>,
+    node_ip: Option<ArcIntern<str>>,
     #[serde(rename = "aws-ccm.k8s.aws/resized-from")]
     resized_from: Option<String>,
     #[serde(rename = "aws-ccm.k8s.aws/out-of-sight-since")]
@@ -133,8 +133,8 @@ impl WireNode {
             all_labels: scope.keeps_all_labels.then(|| Arc::new(metadata.labels.clone())),
             is_excluded_from_balancers: (metadata.labels.get(super::node::BALANCER_EXCLUSION_LABEL))
                 .is_some_and(|value| crate::text::boolean(value) != Some(false)),
-            labels: (metadata.labels.into_iter())
-                .filter_map(|(key, value)| Some((Label::from_key(&key)?, share(&value))))
+            labels: (metadata.labels.iter())
+                .filter_map(|(key, value)| Some((Label::from_key(key)?, value.as_str())))
                 .collect(),
             taints: spec.taints,
             cordoned: spec.unschedulable,

@@ -51,12 +51,15 @@ impl SeenLease {
         }
     }
 
+    /// When it runs out, unless it changes before.
+    pub fn expiry(&self) -> Instant {
+        let seconds = self.lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(0);
+        self.unchanged_since + Duration::from_secs(seconds.try_into().unwrap_or(0))
+    }
+
     /// Whether `identity` may take or renew it.
     pub fn is_open_to(&self, identity: &str, now: Instant) -> bool {
-        let seconds = self.lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(0);
-        let duration = Duration::from_secs(seconds.try_into().unwrap_or(0));
-        let has_expired = now >= self.unchanged_since + duration;
-        has_expired || holder(&self.lease).is_none_or(|holder| holder == identity)
+        now >= self.expiry() || holder(&self.lease).is_none_or(|holder| holder == identity)
     }
 }
 

@@ -151,14 +151,17 @@ impl ControlPlane {
     pub fn grant_to_ccm(&self, resource: &str, verbs: &str) {
         let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/ccm";
         let mut role = self.api.get(path).unwrap();
-        let rule = json!({ "apiGroups": [""], "resources": [resource], "verbs": Vec::from_iter(verbs.split(' ')) });
+        let group = if resource == "leases" { "coordination.k8s.io" } else { "" };
+        let rule = json!({ "apiGroups": [group], "resources": [resource], "verbs": Vec::from_iter(verbs.split(' ')) });
         role["rules"].as_array_mut().unwrap().push(rule);
         self.api.must("PUT", path, &role);
     }
 
-    /// Gives the user `ccm` the rights to pods and to the history, which the shipped roles have and the Go CCM's lacks.
-    pub fn grant_pods_and_history(&self) {
-        for (resource, verbs) in [("pods", "list watch"), ("pods/status", "patch"), ("configmaps", "create patch")] {
+    /// Gives the user `ccm` the rights that the shipped roles have and the Go CCM's lacks.
+    pub fn grant_shipped_rights(&self) {
+        for (resource, verbs) in
+            [("pods", "list watch"), ("pods/status", "patch"), ("configmaps", "create patch"), ("leases", "watch")]
+        {
             self.grant_to_ccm(resource, verbs);
         }
     }

@@ -78,7 +78,7 @@ fn launch_gpus(sandbox: &Sandbox, count: usize) -> Vec<Instance> {
 pub fn run(options: &Options) {
     println!("Starting etcd, kube-apiserver and a simulated EC2, all on loopback.");
     let mut sandbox = Sandbox::default();
-    sandbox.plane.grant_pods_and_history();
+    sandbox.plane.grant_shipped_rights();
     if options.stay {
         sandbox.plane.start_scheduler();
     }

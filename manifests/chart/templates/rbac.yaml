@@ -68,7 +68,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
   {{- if not .Values.dryRun }}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "aws-ccm.lease" . }}], verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ include "aws-ccm.lease" . }}], verbs: [get, update, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [cloud-controller-manager, aws-ccm-topology, aws-ccm-health], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   {{- $on := include "aws-ccm.switches" . | fromJson }}

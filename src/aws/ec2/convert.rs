@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use aws_sdk_ec2::types as sdk;
 use aws_smithy_types::DateTime;
+use internment::ArcIntern;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::{
@@ -21,6 +22,10 @@ use crate::{
 
 pub fn text(value: Option<&str>) -> Option<String> {
     value.filter(|value| !value.is_empty()).map(str::to_owned)
+}
+
+fn shared_text(value: Option<&str>) -> Option<ArcIntern<str>> {
+    value.filter(|value| !value.is_empty()).map(Into::into)
 }
 
 pub fn time(time: Option<&DateTime>) -> Option<Timestamp> {
@@ -48,20 +53,20 @@ pub fn instance(instance: &sdk::Instance, tag_labels: &TagLabelKeys) -> Option<I
         state_reason: instance.state_reason().and_then(state_reason),
         launched: time(instance.launch_time()),
         zone: placement.and_then(|placement| placement.availability_zone()).unwrap_or_default().into(),
-        zone_id: text(placement.and_then(|placement| placement.availability_zone_id())),
+        zone_id: shared_text(placement.and_then(|placement| placement.availability_zone_id())),
         vpc: instance.vpc_id().map(Into::into),
         subnet: instance.subnet_id().map(Into::into),
-        security_groups: security_groups(instance),
-        placement_group: text(placement.and_then(|placement| placement.group_name())),
+        security_groups: security_groups(instance).into(),
+        placement_group: shared_text(placement.and_then(|placement| placement.group_name())),
         partition: placement.and_then(|placement| placement.partition_number()).filter(|&number| number > 0),
         purchase: purchase(instance),
-        private_dns: text(instance.private_dns_name()),
-        public_dns: text(instance.public_dns_name()),
+        private_dns: shared_text(instance.private_dns_name()),
+        public_dns: shared_text(instance.public_dns_name()),
         public_ip: instance.public_ip_address().and_then(|ip| ip.parse().ok()),
         interfaces: interfaces(instance.network_interfaces()),
         has_primary_ipv6: instance.network_interfaces().iter().any(is_primary_with_primary_ipv6),
         checks_source_dest: instance.source_dest_check().unwrap_or(true),
-        clusters: clusters(instance.tags()),
+        clusters: clusters(instance.tags()).into(),
         has_legacy_cluster_tag: instance.tags().iter().any(|tag| tag.key() == Some(ClusterId::LEGACY_TAG)),
         tag_labels: tag_labels.select(instance.tags().iter().filter_map(tag)),
     })
@@ -104,7 +109,6 @@ fn security_groups(instance: &sdk::Instance) -> Vec<SecurityGroupId> {
     let mut ids: Vec<SecurityGroupId> =
         instance.security_groups().iter().filter_map(|group| Some(group.group_id()?.into())).collect();
     ids.sort();
-    ids.shrink_to_fit();
     ids
 }
 
@@ -117,7 +121,6 @@ pub fn clusters(tags: &[sdk::Tag]) -> Vec<ClusterId> {
         tags.iter().filter_map(|tag| ClusterId::from_tag(tag.key()?, tag.value().unwrap_or_default())).collect();
     ids.sort();
     ids.dedup();
-    ids.shrink_to_fit();
     ids
 }
 
@@ -155,10 +158,10 @@ pub fn topology(entry: &sdk::InstanceTopology) -> Option<(InstanceId, Topology)>
         return None;
     }
     let topology = Topology {
-        layers: entry.network_nodes().to_vec(),
-        zone_id: text(entry.zone_id()),
+        layers: entry.network_nodes().iter().map(|layer| layer.as_str().into()).collect(),
+        zone_id: shared_text(entry.zone_id()),
         capacity_block: block_id(entry.capacity_block_id()),
-        placement_group: text(entry.group_name()),
+        placement_group: shared_text(entry.group_name()),
     };
     Some((entry.instance_id()?.into(), topology))
 }

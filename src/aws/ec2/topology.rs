@@ -33,6 +33,8 @@ use crate::{
 };
 
 const IDS_PER_CALL: usize = 100;
+/// How many waiting questions decide whether a listing could pay, and what it filters by.
+const BACKLOG_SAMPLE: usize = 2000;
 
 /// What EC2 has said about topology, for single instances and for whole types.
 pub struct Topologies {
@@ -104,7 +106,7 @@ impl Topologies {
         let Some(page_size) = self.strategy.lock().page_size(now) else {
             return self.ask_by_id(ec2, token, IDS_PER_CALL).await;
         };
-        let mut backlog = self.lookups.front();
+        let mut backlog = self.lookups.front(BACKLOG_SAMPLE);
         backlog.retain(|asked| self.proven_types.lock().contains(&asked.instance_type));
         let listing = self.strategy.lock().next(&backlog, now);
         match listing {
@@ -172,7 +174,7 @@ impl Topologies {
         for (id, topology) in found {
             let was_open = self.lookups.answer(&id, at, |asked, _| {
                 self.prove(asked.instance_type.clone());
-                TopologyAnswer { asked, outcome: Outcome::Layers(Arc::new(topology)) }
+                TopologyAnswer { asked, outcome: Outcome::Layers(topology.into()) }
             });
             answered += usize::from(was_open);
         }

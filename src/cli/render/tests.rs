@@ -10,7 +10,7 @@ use super::{at_risk, explain, history, omissions, svg, tree};
 use crate::{
     fleet::{
         availability::{Availability, Needs},
-        diagnosis::{Diagnosis, Evidence, names},
+        diagnosis::{Diagnosis, Evidence, directory::Directory, names},
         exports::{
             self,
             affinity::{self, Admits},
@@ -131,7 +131,7 @@ fn renderings_of_a_fleet_of_mixed_depths() {
 /// A Node on one switch, with these further labels.
 fn labelled(name: &str, zone: &str, labels: &[(Label, &str)]) -> Node {
     let mut node = testing::node(&placed_node_json(name, "p5", &format!("{zone}/nn-1")));
-    node.labels.extend(labels.iter().map(|&(label, value)| (label, value.into())));
+    node.labels = node.labels.iter().chain(labels.iter().copied()).collect();
     node
 }
 
@@ -194,9 +194,16 @@ fn explanations_keep_text_from_a_node_as_text() {
     let (usages, needs) = (Usages::new(), Needs::starting(now()));
     let availability = &Availability::new(&nodes, &usages, &needs);
     let servers = UltraServers::new(&nodes);
-    let evidence = Evidence { nodes: &nodes, leases: None, allowlist: &allowlist(), availability, servers, now: now() };
+    let evidence = Evidence {
+        nodes: Directory::new(&nodes),
+        leases: None,
+        allowlist: &allowlist(),
+        availability,
+        servers,
+        now: now(),
+    };
     let explain =
-        |name| explain::render(&Diagnosis::of(names::find(name, &nodes)[0], None, Vec::new(), &evidence), now());
+        |name| explain::render(&Diagnosis::of(evidence.nodes.find(name)[0], None, Vec::new(), &evidence), now());
     assert_snapshot!("explain", ["A1", "node/c1", "denied", "plain", "sick", "u1"].map(explain).concat());
     assert_eq!(names::closest("denid", &nodes)[0], "denied");
 }

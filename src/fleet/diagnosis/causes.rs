@@ -56,8 +56,9 @@ pub(super) fn of(node: &Node, events: &[RecordedEvent], evidence: &Evidence<'_>)
     }
     let awaited = awaited_controller(node, evidence.allowlist);
     causes.extend(from_events(node, awaited.is_some(), events, evidence.now));
-    if let Some(cause) = twin(node, evidence.nodes) {
-        causes.push(cause);
+    if let Some(twin) = evidence.nodes.twin_of(node) {
+        let cause = format!("Node {} names the same instance.", twin.name);
+        causes.push(Cause::new("InstanceShared", cause, "Delete the Node whose kubelet is gone."));
     }
     if let Some(controller) = awaited
         && let Some(cause) = why_nobody_acts(controller, !causes.is_empty(), evidence)
@@ -153,16 +154,6 @@ fn from_events(node: &Node, is_waiting: bool, events: &[RecordedEvent], now: Tim
         });
     }
     causes
-}
-
-fn twin(node: &Node, all: &[Node]) -> Option<Cause> {
-    let id = node.instance_id()?;
-    let twin = all.iter().find(|other| other.name != node.name && other.instance_id() == Some(id))?;
-    Some(Cause::new(
-        "InstanceShared",
-        format!("Node {} names the same instance.", twin.name),
-        "Delete the Node whose kubelet is gone.",
-    ))
 }
 
 /// A controller that runs without a Lease shows only in what it has reported.
@@ -293,7 +284,7 @@ mod tests {
         ] {
             let (usages, needs) = Default::default();
             let evidence = Evidence {
-                nodes: &[],
+                nodes: Default::default(),
                 leases: leases.as_deref(),
                 allowlist: &Allowlist::DEFAULT.parse().unwrap(),
                 availability: &Availability::new(&[], &usages, &needs),

@@ -1,14 +1,17 @@
 //! What state one Node is in, and why. These types are also the shape of `explain -o json`.
 
 mod causes;
+pub mod directory;
 pub mod names;
 pub mod service;
 
-use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
+use std::{cmp::Reverse, collections::BTreeSet};
 
+use internment::ArcIntern;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
+use self::directory::Directory;
 use super::{
     availability::{Availability, Obstacle},
     ultra_server::{UltraServer, UltraServers},
@@ -28,7 +31,7 @@ use crate::timing;
 
 /// What is known of the cluster. A user may be unable to read events or Leases, and still gets an answer.
 pub struct Evidence<'a> {
-    pub nodes: &'a [Node],
+    pub nodes: Directory<'a>,
     /// `None` if they could not be read.
     pub leases: Option<&'a [LeaseStatus]>,
     pub allowlist: &'a Allowlist,
@@ -156,7 +159,7 @@ impl Diagnosis {
             events,
             path: if node.has_layers() { node.path().map(String::from).collect() } else { Vec::new() },
             ultra_server: evidence.servers.of(node),
-            nearest: neighbours(node, evidence.nodes),
+            nearest: evidence.nodes.neighbours_of(node),
             workloads: pods.map(|pods| pods.iter().filter(|pod| !pod.is_per_node()).map(Pod::workload).collect()),
             deleted_at: None,
         }
@@ -164,14 +167,14 @@ impl Diagnosis {
 
     /// For a Node that is gone, from the history's record of its departure.
     pub fn of_departed(departure: &Record) -> Self {
-        let text = |text: &Option<Arc<str>>| text.as_deref().map(String::from);
+        let text = |text: &Option<ArcIntern<str>>| text.as_deref().map(String::from);
         let deletion = Cause {
             reason: DELETING_NODE.into(),
             condition: None,
             cause: format!("{}.", departure.reason),
             remedy: None,
         };
-        let fault = |condition: &Arc<str>| Cause {
+        let fault = |condition: &ArcIntern<str>| Cause {
             reason: "Impaired".into(),
             condition: Some(condition.to_string()),
             cause: "It had a fault when it left.".into(),
@@ -221,16 +224,6 @@ fn phase(node: &Node) -> Phase {
     } else {
         Phase::InService
     }
-}
-
-fn neighbours(node: &Node, all: &[Node]) -> Option<Neighbours> {
-    let shared = |other: &Node| node.path().zip(other.path()).take_while(|(a, b)| a == b).count();
-    let others = || all.iter().filter(|other| other.name != node.name);
-    let length = others().map(shared).max()?;
-    let layer = length.checked_sub(1).filter(|&layer| layer > 0)?;
-    let mut nodes: Vec<_> = others().filter(|other| shared(other) == length).map(|other| other.name.clone()).collect();
-    nodes.sort_unstable();
-    Some(Neighbours { switch: node.path().nth(layer)?.into(), layer, nodes })
 }
 
 fn sites(node: &Node, evidence: &Evidence<'_>) -> Vec<SiteName> {

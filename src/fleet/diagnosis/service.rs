@@ -133,7 +133,7 @@ impl ServiceDiagnosis {
 
     fn count_targets(&mut self, service: &Service, evidence: &Evidence<'_>) {
         let required = hosts::required_labels(service);
-        for node in evidence.nodes {
+        for node in evidence.nodes.all {
             let is_selected = node.all_labels.as_ref().is_none_or(|labels| hosts::has_labels(labels, &required));
             match hosts::exclusion(node).map(|why| why.to_string()) {
                 None if is_selected => self.targets += 1,

@@ -1,6 +1,6 @@
 //! Switches as Slurm and Volcano want them: with a legal name, and holding Nodes or other switches but never both.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use crate::{fleet::tree::Switch, model::ids::NodeName};
 
@@ -9,7 +9,10 @@ const LONGEST_NAME: usize = 56;
 
 /// Hands out names that are unique and legal for both Kubernetes and Slurm.
 #[derive(Default)]
-pub struct Names(BTreeSet<String>);
+pub struct Names {
+    /// Each name that is taken, with the last number that was put after it.
+    taken: BTreeMap<String, usize>,
+}
 
 impl Names {
     pub fn claim(&mut self, wish: &str) -> String {
@@ -24,12 +27,13 @@ impl Names {
             base => base,
         };
         let mut name = base.to_owned();
-        let mut number = 1;
-        while self.0.contains(&name) {
+        let mut number = self.taken.get(base).copied().unwrap_or(1);
+        while self.taken.contains_key(&name) {
             number += 1;
             name = format!("{base}-{number}");
         }
-        self.0.insert(name.clone());
+        self.taken.insert(name.clone(), 1);
+        self.taken.insert(base.to_owned(), number);
         name
     }
 }

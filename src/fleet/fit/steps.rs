@@ -59,8 +59,23 @@ impl Steps {
 
     /// The steps of two parts of the tree together.
     pub fn beside(&self, other: &Self, most: usize) -> Self {
-        let both = |a: &Step, b: &Step| Step { segments: a.segments + b.segments, cost: a.cost + b.cost };
-        Self::new(other.0.iter().flat_map(|a| self.0.iter().map(move |b| both(a, b))), most)
+        // Most pairs of steps have the same size as some other pair, and only the cheapest of those is worth sorting.
+        let largest = most.min(self.largest() + other.largest());
+        let mut cheapest: Vec<Option<Cost>> = vec![None; largest + 1];
+        for a in &self.0 {
+            for b in &other.0 {
+                let cost = a.cost + b.cost;
+                let slot = &mut cheapest[largest.min(a.segments + b.segments)];
+                *slot = Some(slot.map_or(cost, |other| other.min(cost)));
+            }
+        }
+        let steps =
+            cheapest.into_iter().enumerate().filter_map(|(segments, cost)| Some(Step { segments, cost: cost? }));
+        Self::new(steps, most)
+    }
+
+    fn largest(&self) -> usize {
+        self.0.last().map_or(0, |step| step.segments)
     }
 
     /// The steps when it costs `toll` more to take anything at all.

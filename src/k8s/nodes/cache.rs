@@ -2,9 +2,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Bound,
     sync::Arc,
 };
 
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
@@ -41,7 +43,8 @@ pub struct NodeCache {
 #[derive(Default)]
 struct State {
     nodes: BTreeMap<NodeName, Arc<Node>>,
-    claims: BTreeSet<(Claim, NodeName)>,
+    /// What each Node says of its machine. Among Nodes that say the same, the oldest comes first.
+    claims: BTreeSet<(Claim, Timestamp, NodeName)>,
     listing: Option<Listing>,
     /// The parts of each Node that our writes in flight are changing.
     being_written: BTreeMap<NodeName, Vec<Part>>,
@@ -59,7 +62,7 @@ impl State {
     fn insert(&mut self, node: &Arc<Node>) {
         self.remove(&node.name);
         if let Some(claim) = Claim::of(node) {
-            self.claims.insert((claim, node.name.clone()));
+            self.claims.insert((claim, node.created, node.name.clone()));
         }
         self.nodes.insert(node.name.clone(), node.clone());
     }
@@ -67,9 +70,15 @@ impl State {
     fn remove(&mut self, name: &NodeName) -> Option<Arc<Node>> {
         let node = self.nodes.remove(name)?;
         if let Some(claim) = Claim::of(&node) {
-            self.claims.remove(&(claim, name.clone()));
+            self.claims.remove(&(claim, node.created, name.clone()));
         }
         Some(node)
+    }
+
+    /// The Nodes that make the claim, the oldest first.
+    fn claimants(&self, claim: Claim) -> impl Iterator<Item = &Arc<Node>> {
+        let from_the_first = self.claims.range((claim.clone(), Timestamp::MIN, NodeName::default())..);
+        from_the_first.take_while(move |(other, ..)| *other == claim).filter_map(|(.., name)| self.nodes.get(name))
     }
 
     fn note_write(&mut self, name: &NodeName) {
@@ -129,23 +138,26 @@ impl NodeCache {
         self.get(&node.name).is_some_and(|cached| cached.uid == node.uid)
     }
 
-    pub fn claimants(&self, claim: Claim) -> Vec<Arc<Node>> {
-        let state = self.state.read();
-        let names = state.claims.range((claim.clone(), NodeName::default())..).take_while(|(other, _)| *other == claim);
-        names.filter_map(|(_, name)| state.nodes.get(name).cloned()).collect()
+    /// Up to `most` Nodes whose names follow `name`. After the last name it goes on with the first.
+    pub fn after(&self, name: &NodeName, most: usize) -> Vec<Arc<Node>> {
+        let nodes = &self.state.read().nodes;
+        let in_turn = nodes.range((Bound::Excluded(name), Bound::Unbounded)).chain(nodes.range(..=name));
+        in_turn.take(most).map(|(_, node)| node.clone()).collect()
+    }
+
+    pub fn oldest_claimant(&self, claim: Claim) -> Option<Arc<Node>> {
+        self.state.read().claimants(claim).next().cloned()
     }
 
     /// A Node whose providerID names the instance.
     pub fn holder_of(&self, instance: &InstanceId) -> Option<Arc<Node>> {
-        self.claimants(Claim::Instance(instance.clone())).pop()
+        self.oldest_claimant(Claim::Instance(instance.clone()))
     }
 
-    /// The other Nodes whose providerID names the same instance.
-    pub fn twins_of(&self, node: &Node) -> Vec<Arc<Node>> {
-        let Some(instance) = node.instance_id() else { return Vec::new() };
-        let mut holders = self.claimants(Claim::Instance(instance.clone()));
-        holders.retain(|holder| holder.name != node.name);
-        holders
+    /// The oldest other Node whose providerID names the same instance.
+    pub fn twin_of(&self, node: &Node) -> Option<Arc<Node>> {
+        let claim = Claim::Instance(node.instance_id()?.clone());
+        self.state.read().claimants(claim).find(|holder| holder.name != node.name).cloned()
     }
 
     /// Calls `observer` for every Node now, and then for each change as it is stored. A Ready Node's heartbeat is
@@ -191,9 +203,9 @@ impl NodeCache {
         }
         // A Node that gets a twin has news too.
         if previous.is_none_or(|previous| previous.instance_id() != node.instance_id())
-            && let Some(twin) = self.twins_of(&node).first()
+            && let Some(twin) = self.twin_of(&node)
         {
-            self.tell_observers(&CacheEvent::Present(twin));
+            self.tell_observers(&CacheEvent::Present(&twin));
         }
         node
     }
@@ -333,6 +345,20 @@ mod tests {
             cache.store(serde_json::from_value(node).unwrap(), origin);
         }
         log.lock().clone()
+    }
+
+    #[test]
+    fn nodes_are_found_in_turn_and_by_their_instance_with_the_oldest_first() {
+        let cache = NodeCache::new(Scope::default());
+        let [a, b, _] = [("a", 2022), ("b", 2020), ("c", 2021)].map(|(name, year)| {
+            let metadata = json!({ "name": name, "creationTimestamp": format!("{year}-01-01T00:00:00Z") });
+            let node = json!({ "metadata": metadata, "spec": { "providerID": "i-1" } });
+            cache.store(serde_json::from_value(node).unwrap(), Origin::Watch)
+        });
+        let twin_of = |node| cache.twin_of(node).unwrap().name.to_string();
+        assert_eq!([twin_of(&a), twin_of(&b)], ["b", "c"]);
+        let names_after = |most| String::from_iter(cache.after(&b.name, most).iter().map(|node| &*node.name));
+        assert_eq!([names_after(2), names_after(9)], ["ca", "cab"]);
     }
 
     #[test]

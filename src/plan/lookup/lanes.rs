@@ -122,10 +122,10 @@ impl<K: Clone + Ord> Lanes<K> {
         self.queues.iter().filter_map(|queue| queue.paused_until).filter(|&until| now < until).min()
     }
 
-    /// The most urgent fresh questions, if it is their turn.
-    pub fn fresh_front(&self, now: Instant) -> Vec<&K> {
+    /// The first of the most urgent fresh questions, if it is their turn.
+    pub fn fresh_front(&self, most: usize, now: Instant) -> Vec<&K> {
         let Some((Lane::Fresh, urgency)) = self.next_lane(now) else { return Vec::new() };
-        self.queue(Lane::Fresh).waiting.range(..=(Some(urgency), u64::MAX)).map(|(_, key)| key).collect()
+        self.queue(Lane::Fresh).waiting.range(..=(Some(urgency), u64::MAX)).take(most).map(|(_, key)| key).collect()
     }
 
     /// The questions for the next call, all from one lane.

@@ -74,7 +74,7 @@ mod tests {
                 id: number.to_string().as_str().into(),
                 private_dns: Some(name.into()),
                 vpc: Some(vpc.into()),
-                clusters: vec![cluster.into()],
+                clusters: vec![cluster.into()].into(),
                 ..testing::instance(number)
             })
         };

@@ -84,9 +84,8 @@ impl View {
 
     /// Takes EC2's reply about the `asked` instances. One that it has not `found` is not the cluster's.
     pub fn note_membership(&mut self, asked: &[InstanceId], found: &[Arc<Instance>], cluster: &ClusterId, at: Instant) {
-        for id in asked {
-            let is_ours = found.iter().any(|instance| instance.id == *id && instance.clusters.contains(cluster));
-            self.membership.insert(id.clone(), (is_ours, at));
-        }
+        let ours = found.iter().filter(|instance| instance.clusters.contains(cluster));
+        let ours: BTreeSet<&InstanceId> = ours.map(|instance| &instance.id).collect();
+        self.membership.extend(asked.iter().map(|id| (id.clone(), (ours.contains(id), at))));
     }
 }

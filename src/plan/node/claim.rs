@@ -32,16 +32,17 @@ impl Claim {
 ///
 /// Anybody can give a node IP. So a match by that alone yields to a Node whose providerID names the instance, and to
 /// an older Node that gives the same IP.
-pub fn rival(node: &Node, instance: &Instance, claimants: impl Fn(Claim) -> Vec<Arc<Node>>) -> Option<NodeName> {
+pub fn rival(
+    node: &Node,
+    instance: &Instance,
+    oldest_claimant: impl Fn(Claim) -> Option<Arc<Node>>,
+) -> Option<NodeName> {
     let Some(Query::Search(search)) = node.query() else { return None };
     if search.matches_name(instance) {
         return None;
     }
     let ip = search.ip?;
-    let owner = match claimants(Claim::Instance(instance.id.clone())).pop() {
-        Some(holder) => holder,
-        None => claimants(Claim::Ip(ip)).into_iter().min_by_key(|claimant| claimant.created)?,
-    };
+    let owner = oldest_claimant(Claim::Instance(instance.id.clone())).or_else(|| oldest_claimant(Claim::Ip(ip)))?;
     (owner.name != node.name).then(|| owner.name.clone())
 }
 
@@ -64,8 +65,11 @@ mod tests {
 
     fn rival_of(name: &str, other: Arc<Node>) -> Option<String> {
         let all = [node(name, 2020, ""), other];
-        let claimants = |claim| all.iter().filter(|node| Claim::of(node).as_ref() == Some(&claim)).cloned().collect();
-        rival(&all[0], &testing::instance(1), claimants).map(|name| name.to_string())
+        let oldest_claimant = |claim| {
+            let claimants = all.iter().filter(|node| Claim::of(node).as_ref() == Some(&claim));
+            claimants.min_by_key(|node| node.created).cloned()
+        };
+        rival(&all[0], &testing::instance(1), oldest_claimant).map(|name| name.to_string())
     }
 
     #[test]

@@ -209,7 +209,7 @@ mod tests {
         let answer = |outcome| Some(Answer { at, value: TopologyAnswer { asked: (&instance).into(), outcome } });
         let mut facts = Facts::default();
         match says {
-            Says::Layers => facts.topology.answer = answer(Outcome::Layers(Arc::default())),
+            Says::Layers => facts.topology.answer = answer(Outcome::Layers(Default::default())),
             Says::Nothing(_) => facts.topology.answer = answer(Outcome::Nothing { received: at }),
             Says::Refusal(code) => facts.refusal = Some(Refusal { error: error(code), until: at }),
             Says::Error(code) => {

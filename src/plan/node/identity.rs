@@ -43,15 +43,17 @@ impl Plan {
     }
 }
 
-/// A round of routine checks holds up neither a Node that has just changed, nor one whose grace period is running.
+/// A round of routine checks holds up no Node that has just changed, or whose grace period is running. The first check
+/// of a Node that is not Ready is as urgent, so that it waits behind no other Node's repeats.
 fn urgency(node: &Node, facts: &Facts) -> Urgency {
     let overwritten = node.answers_count_from(Part::Identity).max(node.answers_count_from(Part::Topology));
     let changed = node.history.unsettled.max(node.history.readiness_changed).max(overwritten);
     let has_changed = changed > node.history.first_seen && facts.instance.since(changed).is_none();
     let is_missing = facts.instance.absence().is_some();
+    let is_unchecked = !node.ready && facts.instance.answer.is_none();
     if node.is_uninitialized() || (node.ready && node.has_taint(SHUTDOWN)) {
         Urgency::Blocking
-    } else if has_changed || is_missing {
+    } else if has_changed || is_missing || is_unchecked {
         Urgency::Lacking
     } else {
         Urgency::Routine

@@ -76,8 +76,8 @@ impl<'a> Labeller<'a> {
         if self.node.label(Label::ZoneId).is_some() {
             return false;
         }
-        let listed = || facts.zones.answer.as_ref()?.value.get(&instance.zone);
-        if let Some(id) = instance.zone_id.as_ref().or_else(listed).or_else(|| topology?.zone_id.as_ref()) {
+        let listed = || facts.zones.answer.as_ref()?.value.get(&instance.zone).map(String::as_str);
+        if let Some(id) = instance.zone_id.as_deref().or_else(listed).or_else(|| topology?.zone_id.as_deref()) {
             self.set(Label::ZoneId, Some(id));
             return false;
         }
@@ -114,7 +114,7 @@ impl<'a> Labeller<'a> {
         for (number, layer) in (1..=u8::MAX).zip(&topology.layers) {
             self.set(Label::Layer(number), Some(layer));
         }
-        for &label in self.node.labels.keys() {
+        for label in self.node.labels.keys() {
             if matches!(label, Label::Layer(number) if usize::from(number) > topology.layers.len()) {
                 self.set(label, None);
             }
@@ -131,7 +131,7 @@ impl<'a> Labeller<'a> {
     /// For labels that are known to describe another host.
     pub fn remove_topology(&mut self) {
         self.forget_resize();
-        for &label in self.node.labels.keys().filter(|label| matches!(label, Label::Layer(_) | Label::Vpc)) {
+        for label in self.node.labels.keys().filter(|label| matches!(label, Label::Layer(_) | Label::Vpc)) {
             self.set(label, None);
         }
         if self.policy.extra_labels.contains(&ExtraLabel::CapacityBlock) {

@@ -19,6 +19,8 @@ use crate::{
 
 /// Marks the out-of-service taint as ours. One that an operator set is theirs to remove.
 const OUT_OF_SERVICE_VALUE: &str = "instance-stopped";
+/// How often an instance must be missed within the grace period, at the least.
+const CHECKS_PER_GRACE_PERIOD: u32 = 10;
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -53,7 +55,7 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
 
     // Only what EC2 has said since the kubelet's last change of state counts against the Node.
     let unready_since = node.history.readiness_changed;
-    let slot = plan.every(policy.monitor_period, now);
+    let slot = plan.every(check_period(node, facts, policy), now);
     if slot >= unready_since {
         plan.look_up(node, facts, slot);
     }
@@ -87,6 +89,21 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
         Finding::Missing(_) | Finding::Doubtful { .. } => {}
     }
     plan
+}
+
+/// How often the instance of a Node that is not Ready is looked up.
+///
+/// One that EC2 keeps missing is looked up less often, except just before its grace period ends. Otherwise the repeats
+/// for a large fleet that has gone would take the whole quota.
+fn check_period(node: &Node, facts: &Facts, policy: &Policy) -> Duration {
+    let Some(Answer { value: Finding::Missing(absence), at }) = facts.instance.answer else {
+        return policy.monitor_period;
+    };
+    let slow_period = policy.monitor_period.max(policy.missing_grace / CHECKS_PER_GRACE_PERIOD);
+    let grace_left = policy.missing_grace.saturating_sub(absence.length(node.history.readiness_changed, at));
+    let is_about_to_end = !grace_left.is_zero() && grace_left <= slow_period;
+    let is_settled = absence.is_repeated && at >= node.history.readiness_changed;
+    if is_settled && !is_about_to_end { slow_period } else { policy.monitor_period }
 }
 
 fn delete(plan: &mut Plan, why: String) {

@@ -18,7 +18,7 @@ pub fn removal(node: &Node, owners: &[Controller]) -> Vec<PlannedWrite> {
     let is_removed = |owner: Option<Controller>| owner.is_some_and(|owner| owners.contains(&owner));
     let copies_tags = is_removed(Some(Controller::CloudNode)) || is_removed(Some(Controller::Topology));
     let mut update = if copies_tags { tag_labels::removal(node) } else { Update::default() };
-    for &label in node.labels.keys().filter(|&&label| is_removed(owner_of_label(label))) {
+    for label in node.labels.keys().filter(|&label| is_removed(owner_of_label(label))) {
         update.set_label(node, label, None);
     }
     let annotations = [

@@ -182,7 +182,8 @@ impl World {
             }
             Step::TopologyFails(code) => self.facts.topology.failure = failure(code),
             Step::Layers(layers) => {
-                self.outcome(Outcome::Layers(Arc::new(Topology { layers: layers.clone(), ..Topology::default() })))
+                let layers = layers.iter().map(|layer| layer.as_str().into()).collect();
+                self.outcome(Outcome::Layers(Topology { layers, ..Topology::default() }.into()))
             }
             Step::NoLayers => self.outcome(Outcome::Nothing { received: at }),
             Step::TopologyRejects => self.outcome(Outcome::Rejected(error("InvalidInstanceID.NotFound"))),

@@ -50,7 +50,7 @@ pub(super) fn follow(plan: &mut Plan, node: &Node, instance: &Instance, keys: &T
     let is_followed = |key: &str| keys.covers(key) && keys.may_set(key);
     let mut record: BTreeMap<&str, &str> = labels.ours().filter(|(key, _)| !is_followed(key)).collect();
     let mut update = Update::default();
-    for (key, value) in &instance.tag_labels {
+    for (key, value) in instance.tag_labels.iter() {
         let is_there = labels.present.get(key) == Some(value);
         if is_there && labels.recorded.get(key).is_none() {
             continue;

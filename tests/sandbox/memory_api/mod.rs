@@ -8,8 +8,13 @@ mod patch;
 mod request;
 mod rules;
 mod selector;
+pub mod server;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ops::Bound::{Excluded, Unbounded},
+    sync::Arc,
+};
 
 pub use request::Request;
 use serde_json::{Value, json};
@@ -101,10 +106,22 @@ impl MemoryApi {
         Ok(&history[history.partition_point(|change| change.version <= version)..])
     }
 
+    /// The last line of a watch that has delivered everything.
+    pub fn bookmark(&self) -> Value {
+        let metadata = json!({ "resourceVersion": self.version.to_string() });
+        json!({ "type": "BOOKMARK", "object": { "apiVersion": "v1", "kind": "", "metadata": metadata } })
+    }
+
     /// Forgets the history, as a restart of the real server does.
     pub fn compact(&mut self) {
-        self.compacted = self.version;
-        self.resources.values_mut().for_each(|resource| resource.history.clear());
+        self.compact_up_to(self.version);
+    }
+
+    pub fn compact_up_to(&mut self, version: u64) {
+        self.compacted = self.compacted.max(version);
+        for resource in self.resources.values_mut() {
+            resource.history.retain(|change| change.version > version);
+        }
     }
 
     /// Whether the request is a server-side apply of an object that does not exist.
@@ -142,16 +159,18 @@ impl MemoryApi {
         let token = request.parameters.get("continue").and_then(|token| token.split_once(':'));
         let (version, last_key) = token.map_or((self.version, ""), |(version, key)| (version.parse().unwrap(), key));
 
-        let mut objects = self.resources.get(&request.resource).map(|all| all.objects.clone()).unwrap_or_default();
-        for change in self.changes_after(&request.resource, version)?.iter().rev() {
-            match &change.before {
-                Some(before) => objects.insert(change.key.clone(), before.clone()),
-                None => objects.remove(&change.key),
-            };
-        }
-        let rest: Vec<_> =
-            objects.iter().filter(|(key, object)| key.as_str() > last_key && request.selects(object)).collect();
+        // Each object that has changed since, as it was at that version.
+        let later_changes = self.changes_after(&request.resource, version)?.iter().rev();
+        let earlier: BTreeMap<&String, _> = later_changes.map(|change| (&change.key, &change.before)).collect();
+        let is_wanted = |&(key, object): &(&String, &Arc<Value>)| key.as_str() > last_key && request.selects(object);
         let limit = request.number("limit").map_or(usize::MAX, |limit| limit.try_into().unwrap());
+
+        let present = self.resources.get(&request.resource).into_iter();
+        let present = present.flat_map(|all| all.objects.range::<str, _>((Excluded(last_key), Unbounded)));
+        let unchanged = present.filter(|(key, _)| !earlier.contains_key(key)).filter(is_wanted);
+        let restored = earlier.iter().filter_map(|(&key, before)| Some((key, before.as_ref()?))).filter(is_wanted);
+        let mut rest: Vec<_> = unchanged.take(limit.saturating_add(1)).chain(restored).collect();
+        rest.sort_by_key(|&(key, _)| key);
         let items: Vec<&Value> = rest.iter().take(limit).map(|(_, object)| &***object).collect();
         let mut page = json!({ "metadata": { "resourceVersion": version.to_string() }, "items": items });
         if rest.len() > limit {

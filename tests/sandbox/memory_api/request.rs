@@ -41,11 +41,14 @@ impl Request {
             "DELETE" => "delete",
             other => panic!("the API server in memory has no method {other}"),
         };
+        // RBAC takes a watch of one name for a request about that object.
+        let selected = parameters.get("fieldSelector").and_then(|selector| selector.strip_prefix("metadata.name="));
+        let name = selected.filter(|_| verb == "watch").unwrap_or(name).to_owned();
         Self {
             verb,
             resource: rest[0].into(),
             namespace: namespace.into(),
-            name: name.into(),
+            name,
             is_for_status: rest.get(2) == Some(&"status"),
             is_strategic: content_type.contains("strategic"),
             is_apply: content_type.contains("apply"),

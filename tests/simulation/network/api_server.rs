@@ -96,7 +96,10 @@ fn respond(sim: &Sim, process: Arc<Process>, request: Request, fault: Option<Fau
         Some(Fault::ApiThrottling) => refuse(429),
         Some(Fault::ApiError) => refuse(500),
         Some(Fault::ApiDenial) => refuse(403),
-        _ if request.verb == "watch" => return Ok(http::Response::new(Watch::open(sim, process, &request))),
+        _ if request.verb == "watch" => {
+            let version = request.number("resourceVersion").unwrap_or(world.api.version());
+            return Ok(http::Response::new(Watch::open(sim, process, &request, version)));
+        }
         _ if request.resource == OWN_ACCESS_REVIEWS => Ok(review(&process, &request)),
         _ => world.serve_and_check(&process, &request),
     };
@@ -168,12 +171,12 @@ struct Watch {
 }
 
 impl Watch {
-    fn open(sim: &Sim, process: Arc<Process>, request: &Request) -> Body {
+    fn open(sim: &Sim, process: Arc<Process>, request: &Request, version: u64) -> Body {
         let watch = Self {
             sim: sim.clone(),
             process,
             request: request.clone(),
-            version: request.number("resourceVersion").unwrap(),
+            version,
             end: Instant::now() + Duration::from_secs(request.number("timeoutSeconds").unwrap()),
             is_over: false,
         };
@@ -225,12 +228,7 @@ impl Watch {
             self.note_progress();
         }
         self.is_over = Instant::now() >= self.end;
-        if self.is_over {
-            let metadata = json!({ "resourceVersion": self.version.to_string() });
-            events.push(
-                json!({ "type": "BOOKMARK", "object": { "apiVersion": "v1", "kind": "", "metadata": metadata } }),
-            );
-        }
+        events.extend(self.is_over.then(|| api.bookmark()));
         events.iter().map(|event| format!("{event}\n")).collect()
     }
 }

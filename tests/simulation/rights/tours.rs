@@ -148,7 +148,7 @@ fn assert_role_is_just_enough(source: &str, objects: &[Value]) {
     let install =
         Install { flags: Vec::new(), lease, role: role.clone(), ..Install::full() }.with_sites(&[Site::Partner]);
     let script = async |sim: &Sim| {
-        let shipped = sim.deploy(&install.clone().with_flags(&flags), 1);
+        let shipped = sim.deploy(&install.clone().with_flags(&flags), 2);
         tour_of_nodes(sim).await;
         sim.world().create_service(&[], &[]);
         sleep(MINUTE).await;

@@ -49,3 +49,41 @@ fn a_leader_paused_past_its_lease_exits_without_writing_the_answer_that_was_wait
         sim.within(SECOND * 30, "the old leader to exit", |_| leader.killed.is_cancelled()).await;
     });
 }
+
+#[test]
+fn a_standby_that_watches_the_lease_takes_over_the_moment_it_is_released_or_runs_out() {
+    for is_clean in [true, false] {
+        scenario(async |sim| {
+            sim.deploy(&Install::default_controllers(), 2);
+            sleep(MINUTE).await;
+            let lease = |world: &World| world.api.get("leases", "kube-system", MAIN_LEASE).unwrap().clone();
+            let before = lease(&sim.world());
+            while lease(&sim.world()) == before {
+                sleep(SECOND / 100).await;
+            }
+
+            let leader = sim.world().leader().unwrap();
+            if is_clean {
+                sim.world().roll_out(&leader);
+            } else {
+                sim.world().crash(&leader);
+                sleep(SECOND * 15).await;
+            }
+            sleep(SECOND / 4).await;
+            assert_eq!(transitions(&sim.world()), 1, "after a clean stop: {is_clean}");
+        });
+    }
+}
+
+#[test]
+fn a_standby_that_may_not_watch_the_lease_takes_over_at_its_next_try() {
+    scenario(async |sim| {
+        sim.world().cast(Spell::of(Fault::ApiDenial).on("watch leases cloud-controller-manager").lasting(MINUTE * 10));
+        sim.deploy(&Install::default_controllers(), 2);
+        sleep(MINUTE).await;
+        assert_eq!(sim.world().strikes[&Fault::ApiDenial], 1);
+        let leader = sim.world().leader().unwrap();
+        sim.world().roll_out(&leader);
+        sim.within(SECOND * 3, "a new leader", |world| transitions(world) == 1).await;
+    });
+}

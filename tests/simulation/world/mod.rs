@@ -53,7 +53,7 @@ pub struct World {
     pub rng: fastrand::Rng,
     pub trace: Trace,
     pub api: MemoryApi,
-    /// Wakes the watches when a Node, a pod or a Service changes.
+    /// Wakes the watches when a Node, a pod, a Service or a Lease changes.
     pub api_changed: Arc<Notify>,
     pub sites: Sites,
     pub machines: Vec<Machine>,
@@ -170,7 +170,7 @@ impl World {
         if let [change] = self.api.changes_after("nodes", version).unwrap() {
             self.note_departure(&change.clone());
         }
-        if request.is_write() && matches!(&*request.resource, "nodes" | "pods" | "services") {
+        if request.is_write() && matches!(&*request.resource, "nodes" | "pods" | "services" | "leases") {
             self.api_changed.notify_waiters();
         }
         reply

@@ -11,9 +11,11 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{Options, launch_p5, peak_mib, seconds, wait_of};
-use crate::sandbox::{Sandbox, api::Api, ec2::Instance, node::Node, process::free_port, wait};
+use crate::sandbox::{Ccm, Sandbox, api::Api, ec2::Instance, node::Node, process::free_port, wait};
 
-const INTERVAL: Duration = Duration::from_millis(50);
+/// The label by which Services choose their targets.
+pub const TARGET_LABEL: &str = "example.com/target";
+pub const INTERVAL: Duration = Duration::from_millis(50);
 const READY_AFTER: Duration = Duration::from_secs(5);
 
 pub fn measure(sandbox: &Sandbox, command: &mut Command, options: &Options) -> Value {
@@ -21,6 +23,12 @@ pub fn measure(sandbox: &Sandbox, command: &mut Command, options: &Options) -> V
     let calls_before = sandbox.ec2.cloud().calls.len();
     let controller = sandbox.spawn(command.arg(format!("--secure-port={port}")));
     wait::within(600, "the first call", || sandbox.ec2.cloud().calls.len() > calls_before);
+    measure_beside(sandbox, &controller, port, options)
+}
+
+/// Has the Nodes join beside a controller that is running, and serves on `port`. The port is also the value of their
+/// [`TARGET_LABEL`], which tells them from the Nodes of other phases.
+pub fn measure_beside(sandbox: &Sandbox, controller: &Ccm, port: u16, options: &Options) -> Value {
     let fleet: Vec<_> = (0..options.arrivals).map(|_| launch_p5(&sandbox.ec2, options)).collect();
 
     let is_over = AtomicBool::new(false);
@@ -30,7 +38,9 @@ pub fn measure(sandbox: &Sandbox, command: &mut Command, options: &Options) -> V
             thread::sleep(READY_AFTER);
             one_by_one(&fleet, |gpu| sandbox.set_ready(&gpu.dns, true));
         });
-        one_by_one(&fleet, |gpu| drop(sandbox.register(Node::of(gpu).starting())));
+        one_by_one(&fleet, |gpu| {
+            drop(sandbox.register(Node::of(gpu).starting().labelled(TARGET_LABEL, &port.to_string())))
+        });
         ready.join().unwrap();
         is_over.store(true, Relaxed);
         probe.join().unwrap()
@@ -43,7 +53,7 @@ pub fn measure(sandbox: &Sandbox, command: &mut Command, options: &Options) -> V
         "p99_wait_seconds": seconds(waits[waits.len() * 99 / 100]),
         "slowest_probe_ms": slowest_probe.as_millis(),
         "wrong_at_release": fleet.iter().filter(|gpu| sandbox.released(&gpu.dns).layers() != gpu.layers).count(),
-        "peak_mib": peak_mib(&controller),
+        "peak_mib": peak_mib(controller),
     })
 }
 

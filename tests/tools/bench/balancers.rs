@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Options, seconds};
+use super::{Options, cpu_time, seconds};
 use crate::sandbox::{
     Ccm, Sandbox,
     ec2::{elb, vpc::Rule},
@@ -14,28 +14,14 @@ use crate::sandbox::{
 
 const SERVICES: &str = "/api/v1/namespaces/default/services";
 const RULES_PER_UNRELATED_GROUP: usize = 60;
-/// Linux counts CPU time in these.
-const TICK: Duration = Duration::from_millis(10);
 
 pub fn measure(sandbox: &Sandbox, options: &Options) -> Value {
     lay_out_account(sandbox, options);
+    sandbox.ec2.cloud().elb.enforce_buckets();
     let controller = sandbox.spawn(sandbox.controller(&["--controllers=*,-route"]).args(&options.flags));
     sandbox.see_one_through();
 
-    let create = phase(sandbox, &controller, || {
-        for number in 0..options.services {
-            let kind = if number % 2 == 0 { "nlb" } else { "classic" };
-            let annotations = json!({ "service.beta.kubernetes.io/aws-load-balancer-type": kind });
-            let metadata = json!({ "name": format!("web-{number}"), "annotations": annotations });
-            let spec = json!({ "type": "LoadBalancer", "ports": [{ "port": 80 }] });
-            sandbox.api.must("POST", SERVICES, &json!({ "metadata": metadata, "spec": spec }));
-        }
-        wait::within(3600, "every hostname", || {
-            std::thread::sleep(Duration::from_millis(500));
-            let is_served = |service: &&Value| service["status"]["loadBalancer"]["ingress"].is_array();
-            sandbox.api.list(SERVICES).iter().filter(is_served).count() == options.services
-        });
-    });
+    let create = phase(sandbox, &controller, || serve(sandbox, options.services, ""));
     // A new leader has just read everything, so no routine check falls into the next phase.
     drop(controller);
     let controller = sandbox.spawn(sandbox.controller(&["--controllers=*,-route"]).args(&options.flags));
@@ -57,15 +43,32 @@ pub fn measure(sandbox: &Sandbox, options: &Options) -> Value {
     json!({ "create": create, "take_over": take_over, "one_node_joins": join })
 }
 
-/// The quota of rules is raised, since the default would not hold those of so many Services.
-fn lay_out_account(sandbox: &Sandbox, options: &Options) {
+/// Creates Services, half of each kind, whose targets have the `node_labels`. Returns once each has its hostname.
+pub fn serve(sandbox: &Sandbox, count: usize, node_labels: &str) {
+    for number in 0..count {
+        let annotations = json!({
+            "service.beta.kubernetes.io/aws-load-balancer-type": if number % 2 == 0 { "nlb" } else { "classic" },
+            "service.beta.kubernetes.io/aws-load-balancer-target-node-labels": node_labels,
+        });
+        let metadata = json!({ "name": format!("web-{number}"), "annotations": annotations });
+        let spec = json!({ "type": "LoadBalancer", "ports": [{ "port": 80 }] });
+        sandbox.api.must("POST", SERVICES, &json!({ "metadata": metadata, "spec": spec }));
+    }
+    wait::within(3600, "every hostname", || {
+        std::thread::sleep(Duration::from_millis(500));
+        let is_served = |service: &&Value| service["status"]["loadBalancer"]["ingress"].is_array();
+        sandbox.api.list(SERVICES).iter().filter(is_served).count() == count
+    });
+}
+
+/// The quota of rules is raised, since the default would not hold the rules of so many Services.
+pub fn lay_out_account(sandbox: &Sandbox, options: &Options) {
     sandbox.ec2.lay_out_vpc();
     for number in 0..options.unrelated_rules / RULES_PER_UNRELATED_GROUP {
         let rules = (1000..).take(RULES_PER_UNRELATED_GROUP).map(|port| Rule::tcp(port, "172.16.0.0/12"));
         sandbox.ec2.add_group(&format!("sg-unrelated-{number}"), [].into(), rules);
     }
     let elb = &mut sandbox.ec2.cloud().elb;
-    elb.enforce_buckets();
     elb.page_size = 400;
     elb.rules_per_group = 1000;
 }
@@ -85,11 +88,4 @@ fn phase(sandbox: &Sandbox, controller: &Ccm, work: impl FnOnce()) -> Value {
         "writes": calls.iter().filter(|call| call.is_write()).count(),
         "throttled": calls.iter().filter(|call| call.outcome == elb::THROTTLED).count(),
     })
-}
-
-/// `None` where there is no `/proc`.
-fn cpu_time(controller: &Ccm) -> Option<Duration> {
-    let stat = std::fs::read_to_string(format!("/proc/{}/stat", controller.id())).ok()?;
-    let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
-    Some(TICK * user_and_system.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?)
 }

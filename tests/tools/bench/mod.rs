@@ -1,7 +1,10 @@
 //! A scale-up, timed. `docs/performance.md` has the method.
 
 mod arrivals;
+mod bad_day;
 mod balancers;
+mod failover;
+mod large_fleet;
 mod pods;
 
 use std::{path::PathBuf, time::Duration};
@@ -56,6 +59,15 @@ pub struct Options {
     /// After the arrivals, have as many arrive again while the Capacity Blocks of this many Nodes end
     #[arg(long, default_value_t = 0, requires = "arrivals")]
     ending_block: usize,
+    /// Then have as many arrive once more, while those Nodes go and this many load balancers follow
+    #[arg(long, default_value_t = 0, requires = "ending_block")]
+    following: usize,
+    /// Afterwards, stop and kill leaders that have a standby
+    #[arg(long)]
+    failover: bool,
+    /// Use the simulation's API server, and afterwards count the routine checks. No other phase runs
+    #[arg(long)]
+    in_memory: bool,
     /// Afterwards, compare the controller's memory without pods and beside this many
     #[arg(long, default_value_t = 0)]
     pods: usize,
@@ -88,7 +100,10 @@ pub fn run(options: &Options) {
         sandbox.binary = std::path::absolute(binary).unwrap();
     }
     let sandbox = &sandbox;
-    sandbox.plane.grant_pods_and_history();
+    if options.in_memory {
+        return println!("{}", large_fleet::measure(sandbox, options));
+    }
+    sandbox.plane.grant_shipped_rights();
     let port = if options.relist { free_port() } else { sandbox.plane.port };
     let server = options.relist.then(|| sandbox.plane.api_server(port));
     for _ in 0..options.strangers {
@@ -99,14 +114,7 @@ pub fn run(options: &Options) {
         sites.push(sandbox.ec2.add_site(Some(PARTNER), REGION, "usw2-az4"));
     }
     let mut fleet = join_fleet(sandbox, &sites, options);
-    for site in &sites {
-        let mut bucket = Bucket::new(options.quota[0], options.quota[1]);
-        bucket.rival_per_second = options.rival;
-        let mut cloud = site.cloud();
-        cloud.latency = Duration::from_millis(100);
-        cloud.quirks.topology_page = options.page;
-        cloud.buckets.insert(TOPOLOGY.into(), bucket);
-    }
+    sites.iter().for_each(|site| set_pace(site, options));
     let mut command =
         sandbox.controller(&["--controllers=*,-route", "--kubeconfig", &sandbox.plane.kubeconfig_for(port, "ccm")]);
     if options.two_sites {
@@ -120,6 +128,7 @@ pub fn run(options: &Options) {
     let mut controller = sandbox.spawn(command.args(&options.flags));
     await_fleet(sandbox, &mut controller, &fleet);
     let took = started.elapsed();
+    let cpu_ms_per_node = cpu_ms_per_node(&controller, options.nodes);
     let calls: Vec<_> = sites.iter().flat_map(|site| site.cloud().calls.clone()).collect();
     let mut figures = json!({
         "nodes": options.nodes,
@@ -130,6 +139,7 @@ pub fn run(options: &Options) {
         "topology_calls": calls.iter().filter(|call| call.action == TOPOLOGY).count(),
         "throttled": calls.iter().filter(|call| call.outcome == THROTTLED).count(),
         "node_requests": sandbox.plane.requests().iter().filter(|request| request.resource == "nodes").count(),
+        "cpu_ms_per_node": cpu_ms_per_node,
         "peak_mib": peak_mib(&controller),
         "single_node_ms": single_node_ms(sandbox),
     });
@@ -169,6 +179,12 @@ pub fn run(options: &Options) {
     if options.ending_block > 0 {
         figures["arrivals_while_a_block_ends"] = pods::measure_block_end(sandbox, &mut command, &fleet, options);
     }
+    if options.following > 0 {
+        figures["arrivals_while_a_block_goes"] = bad_day::measure(sandbox, &mut command, &fleet, options);
+    }
+    if options.failover {
+        figures["failover"] = failover::measure(sandbox, options);
+    }
     if options.pods > 0 {
         figures["pods"] = pods::measure_memory(sandbox, &mut command, &fleet, options);
     }
@@ -176,6 +192,16 @@ pub fn run(options: &Options) {
         figures["load_balancers"] = balancers::measure(sandbox, options);
     }
     println!("{figures}");
+}
+
+/// Gives the site its latency, its page size and its topology quota.
+fn set_pace(site: &Ec2, options: &Options) {
+    let mut bucket = Bucket::new(options.quota[0], options.quota[1]);
+    bucket.rival_per_second = options.rival;
+    let mut cloud = site.cloud();
+    cloud.latency = Duration::from_millis(100);
+    cloud.quirks.topology_page = options.page;
+    cloud.buckets.insert(TOPOLOGY.into(), bucket);
 }
 
 fn launch_p5(site: &Ec2, options: &Options) -> Instance {
@@ -196,13 +222,16 @@ fn wait_of(sandbox: &Sandbox, name: &str) -> Duration {
 }
 
 /// Three in four are p5.
+fn launch_fleet(sites: &[Ec2], options: &Options) -> Vec<Instance> {
+    let launch = |number: usize| {
+        let site = &sites[number / 4 % sites.len()];
+        if number % 4 == 3 { site.launch("m5.large") } else { launch_p5(site, options) }
+    };
+    (0..options.nodes).map(launch).collect()
+}
+
 fn join_fleet(sandbox: &Sandbox, sites: &[Ec2], options: &Options) -> Vec<Instance> {
-    let fleet: Vec<_> = (0..options.nodes)
-        .map(|n| {
-            let site = &sites[n / 4 % sites.len()];
-            if n % 4 == 3 { site.launch("m5.large") } else { launch_p5(site, options) }
-        })
-        .collect();
+    let fleet = launch_fleet(sites, options);
     let bar = progress("registering", fleet.len());
     in_parallel(&fleet, |instance| {
         sandbox.register(Node::of(instance).with_images(options.images));
@@ -241,6 +270,19 @@ fn peak_mib(controller: &Ccm) -> Value {
     let kib =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<u64>().ok());
     json!(kib.map(|kib| (kib + 512) / 1024))
+}
+
+/// The user and system time so far. It is `None` where there is no `/proc`.
+fn cpu_time(controller: &Ccm) -> Option<Duration> {
+    /// Linux counts CPU time in these.
+    const TICK: Duration = Duration::from_millis(10);
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", controller.id())).ok()?;
+    let user_and_system = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
+    Some(TICK * user_and_system.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?)
+}
+
+fn cpu_ms_per_node(controller: &Ccm, nodes: usize) -> Option<f64> {
+    Some(seconds(cpu_time(controller)?.mul_f64(1000.0 / nodes as f64)))
 }
 
 fn make_eventful(sandbox: &Sandbox, fleet: &[Instance]) {

@@ -77,7 +77,7 @@ fn note(found: &mut Found, metadata: ObjectMeta, spec: Option<PodSpec>) {
 /// The labels that the Nodes have, and those that the controllers can give them at any time.
 fn labels_in_use(settings: &Settings, nodes: &[Node]) -> BTreeSet<Label> {
     let runs = |controller| settings.controllers.contains(&controller);
-    let mut labels: BTreeSet<Label> = nodes.iter().flat_map(|node| node.labels.keys().copied()).collect();
+    let mut labels: BTreeSet<Label> = nodes.iter().flat_map(|node| node.labels.keys()).collect();
     if runs(Controller::CloudNode) || runs(Controller::Topology) {
         let policy = &settings.topology.policy;
         labels.insert(Label::ZoneId);

@@ -82,7 +82,7 @@ async fn rights(client: &BalancerClient, services: &[Service]) -> Check {
 async fn rules(home: &Site, client: &BalancerClient, nodes: &[Node]) -> Option<Vec<QuotaUse>> {
     let cluster = home.location.cluster()?;
     let sample = home.ec2.instance(nodes.iter().filter(|node| node.ready).find_map(Node::instance_id)?).await.ok()?;
-    let sample_groups = sample.iter().flat_map(|instance| instance.security_groups.clone()).collect::<Vec<_>>();
+    let sample_groups = sample.iter().flat_map(|instance| instance.security_groups.to_vec()).collect::<Vec<_>>();
     let vpc = cluster.vpc.or_else(|| sample?.vpc.clone())?;
     let groups = client.security_groups(&vpc, sample_groups.iter().cloned().collect()).await.ok()?;
     let cluster = ClusterTag { id: cluster.id, is_legacy: false };

@@ -26,6 +26,11 @@ pub async fn checks(settings: &Settings, connection: &Connection, user: Option<&
         let lack = lack_of_rights(NAME, &rbac::for_pod_warnings(settings), connection, user).await;
         checks.push(lack.unwrap_or_else(|| ok(NAME, "allowed")));
     }
+    if let Some(election) = &settings.election {
+        const NAME: &str = "quick handover";
+        let lack = lack_of_rights(NAME, &[rbac::for_quick_handover(election)], connection, user).await;
+        checks.push(lack.unwrap_or_else(|| ok(NAME, "a standby may watch the Lease")));
+    }
     checks
 }
 

@@ -42,7 +42,7 @@ impl<'a> ReadyNodes<'a> {
         // A first miss needs no witnesses.
         tokio::select! {
             biased;
-            () = sites.run(&Vec::new) => {}
+            () = sites.run(&|_, _| Vec::new()) => {}
             _ = tokio::time::timeout(timing::DOCTOR_LOOKUP_TIME, answered) => {}
         }
         Self { sites, nodes }

@@ -48,6 +48,11 @@ pub fn for_pod_warnings(settings: &Settings) -> Vec<Permission> {
     needed
 }
 
+/// The permission without which a standby notices a change of leader only at its next try.
+pub fn for_quick_handover(election: &Election) -> Permission {
+    to_leases("watch", election).named(&election.name)
+}
+
 fn for_controller(descriptor: &Descriptor, uses_service_account: bool) -> Vec<Permission> {
     let mut needed: Vec<_> = descriptor.rbac.iter().map(|right| Permission::to(right.verb, right.resource)).collect();
     needed.push(Permission::to("create", "events").in_namespace("default"));
@@ -62,8 +67,12 @@ fn for_controller(descriptor: &Descriptor, uses_service_account: bool) -> Vec<Pe
 }
 
 fn for_lease(election: &Election) -> [Permission; 3] {
-    let to = |verb| Permission::to(verb, "leases").in_group("coordination.k8s.io").in_namespace(&election.namespace);
+    let to = |verb| to_leases(verb, election);
     [to("get").named(&election.name), to("update").named(&election.name), to("create")]
+}
+
+fn to_leases(verb: &'static str, election: &Election) -> Permission {
+    Permission::to(verb, "leases").in_group("coordination.k8s.io").in_namespace(&election.namespace)
 }
 
 /// A kubeconfig of its own for the reviews names another user, whom we cannot check.

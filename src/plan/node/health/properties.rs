@@ -81,7 +81,7 @@ proptest! {
         world.report.check_mut(Check::Interconnect).record(world.now.at, Ok([("cb-1".into(), fault)].into()));
         world.next_poll(&[]);
         let before = world.node(0).clone();
-        prop_assert_eq!((before.conditions.len(), before.labels.len()), (3, 3));
+        prop_assert_eq!((before.conditions.len(), before.labels.iter().count()), (3, 3));
 
         for mishap in mishaps {
             let at = world.now.at;
