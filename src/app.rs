@@ -46,7 +46,7 @@ struct App {
     nodes: Arc<NodeCache>,
     /// What this replica says about itself on its Lease.
     leader: Arc<Mutex<Leader>>,
-    /// It is `None` if this install keeps no history.
+    /// The keeper of the history. It is `None` if this install keeps none.
     history: Option<Keeper>,
 }
 
@@ -126,7 +126,7 @@ enum End {
     Failed(anyhow::Error),
 }
 
-/// No task of ours ends by itself. If one does, a restart is better than running on without it.
+/// Waits for a task to end, which none of ours does by itself. A restart is then better than running on without it.
 async fn first_to_end(tasks: &mut JoinSet<()>) -> anyhow::Error {
     match tasks.join_next().await {
         Some(Err(error)) => anyhow!("internal error: {error}"),
@@ -256,7 +256,8 @@ impl App {
         Arc::new(connection)
     }
 
-    /// The warnings keep to their own slow pace, or to `--kube-api-qps` if that is slower still.
+    /// The poster of the warnings on pods. They keep to their own slow pace, or to `--kube-api-qps` if that is slower
+    /// still.
     fn pod_warning_poster(&self) -> EventPoster {
         let slower = self.settings.api_server.quota.filter(|quota| quota.per_second < pod_warnings::QUOTA.per_second);
         EventPoster {

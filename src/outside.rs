@@ -11,7 +11,7 @@ pub struct Outside {
 }
 
 impl Outside {
-    /// This machine, and its network.
+    /// The real outside: this machine, and its network.
     pub(crate) fn real() -> anyhow::Result<Self> {
         Ok(Self {
             hostname: gethostname::gethostname().to_string_lossy().into(),

@@ -23,7 +23,7 @@ use crate::{
     },
 };
 
-/// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
+/// Has proptest try the same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 pub fn seeded() -> Config {
     let config = Config::default();
     let rng_seed = if config.rng_seed == RngSeed::Random { RngSeed::Fixed(1) } else { config.rng_seed };

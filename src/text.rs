@@ -46,7 +46,7 @@ pub fn printable(text: &str) -> String {
     escaped
 }
 
-/// "1 Node", "2 Nodes".
+/// Writes a number with its noun, as in "1 Node" or "2 Nodes".
 pub fn count(number: usize, noun: &str) -> String {
     match number {
         1 => format!("1 {noun}"),
@@ -55,12 +55,12 @@ pub fn count(number: usize, noun: &str) -> String {
     }
 }
 
-/// "a, b, c".
+/// Writes items as "a, b, c".
 pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// As Go programs read it.
+/// Reads a boolean as Go programs do.
 pub fn boolean(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),

@@ -47,7 +47,7 @@ pub struct Location {
     pub vpc: Option<Sourced<VpcId>>,
     /// Whether the cluster ID comes from the older kind of tag.
     pub uses_legacy_tag: bool,
-    /// That of the instance that we run on, if we had to look at it.
+    /// The subnet of the instance that we run on, if we had to look at that instance.
     pub own_subnet: Option<SubnetId>,
     endpoint: Option<String>,
 }

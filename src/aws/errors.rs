@@ -12,6 +12,7 @@ use crate::{
     text::printable,
 };
 
+/// The SDK's error for an operation whose own errors are `E`.
 pub type SdkError<E> = result::SdkError<E, HttpResponse>;
 
 pub fn translate<E: ProvideErrorMetadata + Error + 'static>(

@@ -50,7 +50,7 @@ struct Entry<Q, V> {
     was_rejected: bool,
     /// The open question. It is boxed because most entries have none.
     question: Option<Box<Question<Q>>>,
-    /// Told of every answer. The entry is dropped when they are all gone.
+    /// The Nodes that are told of every answer. The entry is dropped when they are all gone.
     askers: Askers,
 }
 
@@ -96,7 +96,8 @@ impl<K: Clone + Ord, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         Self { routine, ..self }
     }
 
-    /// For answers that lead to questions for `action`, whose calls are scarce. They are hurried to catch the next.
+    /// Says that the answers lead to questions for `action`, whose calls are scarce. Calls are then hurried, so that
+    /// their answers catch the next call of that action.
     pub fn followed_by(self, action: Action) -> Self {
         Self { follower: Some(action), ..self }
     }
@@ -150,8 +151,8 @@ impl<K: Clone + Ord, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         self.retain(|entry| entry.askers.retain(exists));
     }
 
-    /// For a queue whose answers nobody reads: drops those, and gives up the questions older than `limit`.
-    /// Returns how many it gave up.
+    /// Tidies a queue whose answers nobody reads. It drops the answers, gives up the questions that are older than
+    /// `limit`, and returns how many it gave up.
     pub(super) fn expire(&self, limit: Duration) -> usize {
         let mut given_up = 0;
         self.retain(|entry| {
@@ -272,7 +273,8 @@ impl<K: Clone + Ord, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         true
     }
 
-    /// Like `answer`, for a key that failed a whole call. The next question about it shares no call with fresh ones.
+    /// Answers the question about a key that failed a whole call. The next question about that key shares no call with
+    /// fresh ones.
     pub(super) fn reject(&self, key: &K, at: Instant, make: impl FnOnce(Q) -> V) {
         self.answer(key, at, |detail, _| make(detail));
         if let Some(entry) = self.state.lock().entries.get_mut(key) {

@@ -8,7 +8,7 @@ use crate::{
     },
 };
 
-/// AWS's documented defaults.
+/// The quota of a Describe action. Like the others here, it is AWS's documented default.
 pub const DESCRIBING: Quota = Quota { per_second: 20.0, burst: 100 };
 const TAGGING: Quota = Quota { per_second: 10.0, burst: 100 };
 /// A little under the bucket of 50, because calls sent in a burst do not arrive in one.

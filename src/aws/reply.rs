@@ -21,7 +21,7 @@ use tokio_util::io::StreamReader;
 use super::trimming::Trimmed;
 use crate::{model::tag_labels::TagLabelKeys, timing};
 
-/// Several times the reply for a full batch of the largest instances.
+/// The size limit of a reply. It is several times the reply for a full batch of the largest instances.
 const MAX_REPLY_MIB: usize = 64;
 
 /// Why a request that was signed has no reply to read.

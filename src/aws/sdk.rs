@@ -56,8 +56,8 @@ pub struct Sdk<'a> {
 }
 
 impl<'a> Sdk<'a> {
-    /// All credentials come through the STS of the `home` region. That of an opt-in region does not know the keys of
-    /// an account which has not opted in.
+    /// Prepares the SDK for one site. All credentials come through the STS of the `home` region, since the STS of an
+    /// opt-in region does not know the keys of an account which has not opted in.
     pub async fn load(
         settings: &'a Settings,
         home: &Region,
@@ -91,7 +91,7 @@ impl<'a> Sdk<'a> {
             // Without this, a variable such as `AWS_ENDPOINT_URL` would win over the cloud config.
             config.insert_origin("endpoint_url", Origin::shared_config());
         }
-        // These two only choose among AWS's own endpoints, and the SDK refuses them beside any other.
+        // FIPS and dual-stack only choose among AWS's own endpoints, and the SDK refuses them beside any other.
         if moved.is_some() || self.environment_moves(service_id) {
             config = config.use_fips(false).use_dual_stack(false);
         }
@@ -111,17 +111,17 @@ fn sdk_region(region: &Region) -> aws_config::Region {
     aws_config::Region::new(region.to_string())
 }
 
-/// Pinned, because the SDK's defaults move with it.
+/// The version of the SDK's behaviour. It is pinned, because the SDK's defaults move with it.
 fn behavior() -> BehaviorVersion {
     BehaviorVersion::v2026_12_14()
 }
 
-/// For the clients that we build outside the SDK's loader.
+/// The settings for the clients that we build outside the SDK's loader.
 pub fn provider_config(access: &Access) -> ProviderConfig {
     ProviderConfig::without_region().with_behavior_version(Some(behavior())).with_http_client(access.http.clone())
 }
 
-/// With the credentials that the process itself has, before any role is assumed.
+/// The SDK's settings with the credentials that the process itself has, before any role is assumed.
 async fn own_identity(cloud: &CloudConfig, region: &Region, access: &Access) -> SdkConfig {
     let mut loader = aws_config::defaults(behavior())
         .region(sdk_region(region))

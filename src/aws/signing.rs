@@ -5,11 +5,12 @@ use aws_smithy_types::endpoint::{Endpoint, EndpointAuthScheme};
 
 use crate::config::cloud::ServiceOverride;
 
+/// An endpoint whose requests are signed under the service name that a `[ServiceOverride]` gives.
 #[derive(Debug)]
 pub struct SignedAs(Endpoint);
 
 impl SignedAs {
-    /// `None` unless the override has a signing name.
+    /// The endpoint for an override that has a signing name, and `None` for any other.
     pub fn new(moved: Option<&ServiceOverride>) -> Option<Self> {
         let ServiceOverride { url, signing_name, .. } = moved?;
         let scheme = EndpointAuthScheme::with_capacity("sigv4", 1).put("signingName", signing_name.clone()?);
@@ -17,7 +18,7 @@ impl SignedAs {
     }
 }
 
-/// Each service has a trait of its own for this.
+/// Makes [`SignedAs`] the endpoint resolver of a service. Each service has a trait of its own for that.
 macro_rules! resolve_for {
     ($($sdk:ident),*) => {$(
         impl $sdk::config::endpoint::ResolveEndpoint for SignedAs {

@@ -38,7 +38,7 @@ use crate::{
 pub struct Site {
     pub location: Location,
     pub ec2: Ec2,
-    /// Only the home site has this client, and only if load balancers are on.
+    /// The client for load balancers. Only the home site has one, and only if that controller is on.
     pub balancers: Option<BalancerClient>,
     pub tagger: Option<Tagger>,
     /// What the health polls have found. It stays empty unless that controller runs.

@@ -22,6 +22,7 @@ use crate::{
     runtime::inbox::Subscribers,
 };
 
+/// Every account and region that the cluster has Nodes in.
 pub struct Sites {
     pub home: Site,
     others: Vec<Site>,
@@ -34,7 +35,7 @@ impl Sites {
         Self { home, others, answered }
     }
 
-    /// The home site first.
+    /// Every site, with the home site first.
     pub fn all(&self) -> impl Iterator<Item = &Site> {
         std::iter::once(&self.home).chain(&self.others)
     }

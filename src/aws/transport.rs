@@ -26,6 +26,7 @@ use rustls::{
 
 use crate::{config::proxy::ProxyRules, text};
 
+/// The connections to AWS, with the CAs and the proxies that the environment names.
 #[derive(Clone, Debug)]
 pub struct Transport {
     tls: Arc<TlsContext>,

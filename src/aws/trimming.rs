@@ -10,7 +10,7 @@ use crate::model::{ids::ClusterId, tag_labels::TagLabelKeys};
 /// An XML document that is given event by event. Any other reply stays as it is, but for its indentation.
 pub struct Trimmed {
     kept: Writer<Vec<u8>>,
-    /// From the root down.
+    /// The elements that enclose the present position, from the root down.
     open: Vec<Open>,
     tag_labels: TagLabelKeys,
 }
@@ -25,7 +25,7 @@ struct Open {
 /// What an element is to us.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Part {
-    /// With all that is in it.
+    /// The element is kept, with all that is in it.
     Needed,
     Unused,
     /// The reply or an instance, or anything else in them.

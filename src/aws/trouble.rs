@@ -25,7 +25,8 @@ pub struct Trouble {
 
 impl Trouble {
     pub fn log_failure(&mut self, error: &AwsError, now: Instant) {
-        // These are everyday replies, which the caller reports if they matter.
+        // An unknown ID, a refused request and a denied optional action are everyday replies. The caller reports them
+        // if they matter.
         let is_done_without = error.kind() == ErrorKind::Unauthorized && error.action.is_optional();
         if error.is_about_an_id() || error.kind() == ErrorKind::Rejected || is_done_without {
             debug!("{error}");

@@ -13,9 +13,10 @@ use crate::{
     model::{label::Label, node::Node, pod::Pod, scope::Scope},
 };
 
-/// Up to this many Nodes at risk, their pods are listed Node by Node. For more, one listing of all pods is quicker.
+/// The most Nodes whose pods are listed Node by Node. For more, one listing of all pods is quicker.
 const MAX_NODES_LISTED_APART: usize = 200;
 
+/// The arguments of `aws-ccm at-risk`.
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Options {
@@ -54,7 +55,8 @@ fn is_checked_by_health(node: &Node) -> bool {
     node.label(Label::CapacityType).is_some() || node.available_until().is_some()
 }
 
-/// A Node is idle only if it is so in every namespace. So all of them are read, unless the user may not do that.
+/// Finds the workloads on the Nodes at risk. A Node is idle only if it is so in every namespace, so all namespaces are
+/// read, unless the user may not do that.
 async fn find_workloads(connection: &Connection, mut survey: Survey, namespace: Option<&str>) -> anyhow::Result<Risks> {
     match (add_pods_of_all_namespaces(connection, &mut survey).await, namespace) {
         (Ok(()), _) => {

@@ -22,6 +22,7 @@ const CONCURRENCY: usize = 16;
 /// How often the Nodes are listed and cleaned. A Node that changes between the two is left for the next round.
 const ROUNDS: usize = 5;
 
+/// The arguments of `aws-ccm cleanup`.
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Options {
@@ -123,7 +124,7 @@ fn objection(Marked { nodes, pods, .. }: &Marked, leases: &[LeaseStatus], now: T
 
 async fn unmark_nodes(connection: Arc<Connection>, mut nodes: Vec<Node>) -> anyhow::Result<()> {
     let authority = Arc::new(Authority::Sole);
-    // These writes come with no event, so nothing has to post any.
+    // A cleanup's writes come with no event, so nothing has to post any.
     let (events, _) = Events::new(String::new(), connection.clone(), authority.clone());
     let writer = NodeWriter { connection, cache: Arc::new(NodeCache::new(Scope::default())), authority, events };
     let unmark = async |node: Node| {

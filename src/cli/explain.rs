@@ -24,6 +24,7 @@ use crate::{
 /// How many unknown names get the closest ones suggested. Each takes a comparison with every Node.
 const NAMES_WITH_SUGGESTIONS: usize = 3;
 
+/// The arguments of `aws-ccm explain`.
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Options {
@@ -104,7 +105,7 @@ fn service_name(argument: &str) -> Option<&str> {
     ["service", "services", "svc"].contains(&&*kind.to_ascii_lowercase()).then_some(name)
 }
 
-/// Without a `namespace`, every Service of that name.
+/// Diagnoses the Service of that name in the `namespace`, or in every namespace if none is given.
 async fn diagnose_services(
     reader: &mut Reader<'_>,
     name: &str,
@@ -158,7 +159,8 @@ async fn diagnose(
     Ok(diagnoses)
 }
 
-/// The history can be a minute behind, so an event may know of a later Node of the name.
+/// Diagnoses a Node that is gone, if one is on record. The history can be a minute behind, so an event may know of a
+/// later Node of the name.
 async fn diagnose_gone(reader: &mut Reader<'_>, name: &str) -> Option<Diagnosis> {
     let Past { history, deletions } = reader.past().await;
     let deletion = names::find_deleted(name, deletions);
@@ -182,7 +184,7 @@ struct Past {
 struct Reader<'a> {
     connection: &'a Connection,
     history_namespace: &'a str,
-    /// It is `None` until a Node is found to be gone.
+    /// What is on record about Nodes that are gone. It is read when the first such Node is asked about.
     past: Option<Past>,
     /// What could not be read, and why.
     unread: BTreeMap<&'static str, String>,
@@ -208,7 +210,7 @@ impl<'a> Reader<'a> {
         self.past.get_or_insert_default()
     }
 
-    /// Our own events that match.
+    /// Lists those of our own events that match.
     async fn events(&mut self, namespace: &str, field_selector: &str) -> Vec<RecordedEvent> {
         let mut found = Vec::new();
         let path = format!("/api/v1/namespaces/{namespace}/events");

@@ -34,7 +34,7 @@ pub fn adapt(command: Command) -> Command {
         })
 }
 
-/// Bare it is true, and a value needs `=`.
+/// Makes a flag a boolean in Go's way: bare it is true, and a value needs `=`.
 fn boolean(arg: Arg) -> Arg {
     let arg =
         if arg.get_default_values().is_empty() { arg.default_value("false").hide_default_value(true) } else { arg };

@@ -16,6 +16,7 @@ use crate::{
     model::time,
 };
 
+/// The arguments of `aws-ccm history`.
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Options {

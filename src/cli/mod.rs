@@ -160,7 +160,7 @@ impl LeaseOptions {
     }
 }
 
-/// A namespace's name goes into the path of a request, so nothing else may pass for one.
+/// Accepts a namespace's name. It goes into the path of a request, so nothing else may pass for one.
 fn namespace_name(text: &str) -> Result<String, &'static str> {
     let is_a_name = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
     is_a_name.then(|| text.to_ascii_lowercase()).ok_or("that is no namespace's name; use letters, digits and -")
@@ -190,8 +190,8 @@ fn parse(args: impl IntoIterator<Item = OsString>) -> Result<(Cli, Vec<&'static 
     Ok((Cli::from_arg_matches(&matches)?, go_style::ignored(&matches)))
 }
 
-/// One thread is plenty for work that waits on two APIs. It also fills batches: a controller has asked all that it has
-/// to ask before a look-up queue can run.
+/// Runs the work on one thread, which is plenty for work that waits on two APIs. One thread also fills batches: a
+/// controller has asked all that it has to ask before a look-up queue can run.
 fn run_on_one_thread(work: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
     // The generator would seed itself from the clock, and two replicas' identities must never be alike.
     fastrand::seed(getrandom::u64()?);

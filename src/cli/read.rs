@@ -16,7 +16,7 @@ use crate::{
     text,
 };
 
-/// The newest first. Only DeviceTaintRules are in the last.
+/// The versions of DRA's API, the newest first. The oldest has only DeviceTaintRules.
 const DRA_VERSIONS: [&str; 4] = ["v1", "v1beta2", "v1beta1", "v1alpha3"];
 
 /// What DRA offers on each Node. It is `None` for a user who may not know, which most users may not.
@@ -58,7 +58,7 @@ async fn dra_without_claims(connection: &Connection) -> anyhow::Result<Option<Dr
     Ok(Some(dra))
 }
 
-/// It is `None` if RBAC denies the listing. A cluster without the `resource` has none.
+/// Lists one of DRA's kinds. The result is `None` if RBAC denies that, and empty if the cluster lacks the `resource`.
 async fn list_dra<T: DeserializeOwned>(connection: &Connection, resource: &str) -> anyhow::Result<Option<Vec<T>>> {
     let mut items = Vec::new();
     for version in DRA_VERSIONS {

@@ -36,7 +36,7 @@ pub(super) fn policy(keys: &Keys<'_>) -> Result<BalancerPolicy, LineError> {
     })
 }
 
-/// As in the Go CCM, a bad mode does not keep the process from starting.
+/// Reads a mode. As in the Go CCM, a bad one does not keep the process from starting.
 fn mode(keys: &Keys<'_>, key: &str, parse: fn(&str) -> Result<bool, &'static str>) -> Result<bool, Refusal> {
     let found = keys.get(key, parse).map_err(|error| Refusal(format!("The cloud config, {error}.")))?;
     Ok(found.is_some_and(|found| found.value))

@@ -24,7 +24,7 @@ use crate::{
 };
 
 const MAX_MIB: u64 = 1;
-/// More unknown keys than this get no warning of their own.
+/// How many unknown keys get a warning of their own.
 const MAX_WARNINGS: usize = 20;
 
 const GLOBAL_KEYS: [&str; 17] = [
@@ -49,6 +49,7 @@ const GLOBAL_KEYS: [&str; 17] = [
 ];
 const OVERRIDE_KEYS: [&str; 6] = ["Service", "Region", "URL", "SigningRegion", "SigningName", "SigningMethod"];
 
+/// What the cloud config file says. Every key is optional.
 #[derive(Clone, Debug, Default)]
 pub struct CloudConfig {
     pub region: Option<Sourced<Region>>,
@@ -60,7 +61,7 @@ pub struct CloudConfig {
     pub families: Vec<Family>,
     pub allowlist: Option<Sourced<Allowlist>>,
     pub route_table: Option<RouteTableId>,
-    /// `None` without a file. An error matters only if load balancers are on.
+    /// The keys for load balancers, or `None` without a file. An error matters only if load balancers are on.
     pub balancers: Option<Result<BalancerPolicy, LineError>>,
     pub overrides: Vec<ServiceOverride>,
     pub sites: Vec<SiteConfig>,
@@ -77,6 +78,7 @@ pub struct Sourced<T> {
     pub source: String,
 }
 
+/// An IAM role to assume.
 #[derive(Clone, Debug)]
 pub struct Role {
     pub arn: String,
@@ -84,9 +86,10 @@ pub struct Role {
     pub source_arn: Option<String>,
 }
 
+/// A `[ServiceOverride]` section: another endpoint for one AWS service in one region.
 #[derive(Clone, Debug)]
 pub struct ServiceOverride {
-    /// In lower case.
+    /// The service's name, in lower case.
     pub service: String,
     pub region: Region,
     pub url: String,
@@ -164,7 +167,8 @@ impl CloudConfig {
         Ok(config)
     }
 
-    /// To be repeated once the home site's region is known, if that is not configured.
+    /// Checks that no two sites share an account and a region. If the home site's region is not configured, this is to
+    /// be repeated once it is known.
     pub fn check_sites(&self, home_region: Option<&Region>) -> Result<(), LineError> {
         sites::check_distinct(&self.sites, home_region, self.role.as_ref().map(|role| &role.value))
     }
@@ -173,7 +177,8 @@ impl CloudConfig {
         self.overrides.iter().find(|found| found.service.eq_ignore_ascii_case(name) && found.region == *region)
     }
 
-    /// This override applies whatever its region, since the region may have to come from there.
+    /// The override for the metadata service. It applies whatever its region, since the region may have to come from
+    /// there.
     pub fn metadata_service(&self) -> Option<&ServiceOverride> {
         self.overrides.iter().find(|found| found.service == "ec2imds")
     }
@@ -244,7 +249,7 @@ impl CloudConfig {
 pub(super) struct Keys<'a>(BTreeMap<&'static str, &'a Entry>);
 
 impl Keys<'_> {
-    /// An empty value is the same as none.
+    /// Reads the value of a key. An empty value counts as none.
     pub fn get<T, E: ToString>(
         &self,
         key: &str,
@@ -261,7 +266,7 @@ impl Keys<'_> {
         self.0.get(key).copied()
     }
 
-    /// A key with no value is on.
+    /// Reads a boolean. A key with no value is on.
     pub fn is_on(&self, key: &str) -> Result<bool, LineError> {
         if self.0.get(key).is_some_and(|entry| entry.value.is_none()) {
             return Ok(true);

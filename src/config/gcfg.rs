@@ -10,10 +10,11 @@ pub struct Entry {
     pub line: usize,
     pub section: Section,
     pub key: String,
-    /// `None` for a key with no `=`.
+    /// The text after the `=`, or `None` for a key that has no `=`.
     pub value: Option<String>,
 }
 
+/// A section's header, such as `[Site "partner"]`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Section {
     pub line: usize,
@@ -21,6 +22,7 @@ pub struct Section {
     pub subsection: Option<Arc<str>>,
 }
 
+/// A mistake in the file, with the number of its line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub struct LineError {
@@ -28,6 +30,7 @@ pub struct LineError {
     pub message: String,
 }
 
+/// All headers and entries of a file, in their order.
 #[derive(Debug, Default)]
 pub struct Document {
     pub sections: Vec<Section>,
@@ -56,7 +59,8 @@ struct Scanner<'a> {
     line: usize,
 }
 
-/// A byte-order mark counts, wherever joining files has left it, and so does DOS's end-of-file mark.
+/// Whether the character is white space. A byte-order mark is, wherever joining files has left it, and so is DOS's
+/// end-of-file mark.
 fn is_blank(c: char) -> bool {
     c != '\n' && (c.is_whitespace() || matches!(c, '\u{feff}' | '\u{1a}'))
 }

@@ -6,7 +6,7 @@ pub fn boolean(text: &str) -> Result<bool, &'static str> {
     crate::text::boolean(text).ok_or("use true or false")
 }
 
-/// `0x10` is 16 and `010` is 8.
+/// Reads an integer, where `0x10` is 16 and `010` is 8.
 pub fn integer(text: &str) -> Result<i64, &'static str> {
     let (sign, digits) = split_sign(text);
     let digits = digits.to_ascii_lowercase().replace('_', "");
@@ -96,7 +96,7 @@ impl List {
     }
 }
 
-/// One CSV record: double quotes protect commas.
+/// Reads a list as one CSV record, so double quotes protect commas.
 pub fn list(text: &str) -> Result<List, &'static str> {
     let record = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes()).into_records().next();
     let record = record.transpose().map_err(|_| "use a comma-separated list")?.unwrap_or_default();
@@ -107,7 +107,7 @@ pub fn list(text: &str) -> Result<List, &'static str> {
 #[derive(Clone, Debug)]
 pub struct Pairs(pub Vec<(String, String)>);
 
-/// With a single `=` the text is one pair, commas and all.
+/// Reads `key=value` pairs. With a single `=` the text is one pair, commas and all.
 pub fn pairs(text: &str) -> Result<Pairs, &'static str> {
     let fields = if text.matches('=').count() > 1 { list(text)?.0 } else { vec![text.trim_matches('"').to_owned()] };
     let pair = |field: &String| field.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use http::Uri;
 use ipnet::IpNet;
 
+/// Which requests go through which proxy, according to the environment.
 #[derive(Clone, Debug, Default)]
 pub struct ProxyRules {
     http: Option<String>,
@@ -23,7 +24,7 @@ pub struct InvalidProxy;
 #[derive(Clone, Debug)]
 struct Exemption {
     hosts: Hosts,
-    /// `None` stands for every port.
+    /// The port that is exempt. `None` stands for every port.
     port: Option<u16>,
 }
 
@@ -40,7 +41,8 @@ impl ProxyRules {
         Self::from_variables(|name| std::env::var(name).ok())
     }
 
-    /// Also takes `ALL_PROXY`, as the AWS SDK for Rust does, if it names a kind of proxy that the SDK can use.
+    /// Reads the rules for AWS. Like the AWS SDK for Rust it also takes `ALL_PROXY`, if that names a kind of proxy that
+    /// the SDK can use.
     pub fn from_env_for_aws() -> Self {
         let rules = Self::from_env();
         let fallback = variable("ALL_PROXY", &|name| std::env::var(name).ok()).filter(|url| !url.starts_with("socks"));
@@ -70,13 +72,13 @@ impl ProxyRules {
     }
 }
 
-/// The upper-case name wins, and an empty value is none.
+/// Reads a variable in either letter case. The upper-case name wins, and an empty value is none.
 fn variable(name: &str, read: &impl Fn(&str) -> Option<String>) -> Option<String> {
     let spellings = [name.to_owned(), name.to_ascii_lowercase()];
     spellings.iter().filter_map(|name| read(name)).map(|value| value.trim().to_owned()).find(|value| !value.is_empty())
 }
 
-/// An address without a scheme is that of an HTTP proxy.
+/// Reads a proxy's URL. An address without a scheme is that of an HTTP proxy.
 pub fn parse_url(text: &str) -> Result<Uri, InvalidProxy> {
     let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
     url.parse().map_err(|_| InvalidProxy)

@@ -11,7 +11,7 @@ use crate::model::controller::Controller;
 #[derive(Debug, Default)]
 pub struct Selection {
     pub enabled: BTreeSet<Controller>,
-    /// Those enabled by name, and not merely by `*`.
+    /// The controllers that are enabled by name, and not merely by `*`.
     pub named: BTreeSet<Controller>,
 }
 

@@ -15,11 +15,12 @@ pub const KEYS: [&str; 4] = ["Region", "RoleARN", "SourceARN", "VPC"];
 /// The name of the site that `[Global]` describes.
 pub const HOME: &str = "home";
 
+/// One `[Site]` section.
 #[derive(Clone, Debug)]
 pub struct SiteConfig {
     pub name: SiteName,
     line: usize,
-    /// Without these two, the home site's count.
+    /// The site's region. Where the region or the role is not given, the home site's counts.
     pub region: Option<Sourced<Region>>,
     pub role: Option<Sourced<Role>>,
     pub vpc: Option<Sourced<VpcId>>,
@@ -72,7 +73,7 @@ pub(super) fn repeated_key(earlier: &Entry, entry: &Entry) -> LineError {
     LineError { line: entry.line, message }
 }
 
-/// By its form and not by a list, so that a region which is newer than this program passes.
+/// Accepts a region by its form and not by a list, so that one which is newer than this program passes.
 fn known_region(text: &str) -> Result<Region, &'static str> {
     const DIRECTIONS: [&str; 9] =
         ["central", "east", "west", "north", "south", "northeast", "northwest", "southeast", "southwest"];
@@ -93,7 +94,7 @@ fn role_account(arn: &str) -> Result<&str, &'static str> {
     }
 }
 
-/// No two sites may share an account and a region. They would share its quotas without knowing.
+/// Checks that no two sites share an account and a region. They would share its quotas without knowing.
 pub fn check_distinct(
     sites: &[SiteConfig],
     home_region: Option<&Region>,

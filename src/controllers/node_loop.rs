@@ -22,8 +22,8 @@ use crate::{
     timing,
 };
 
-/// After planning this many, other tasks get a turn, so that a large fleet delays no probe and no renewal of the Lease.
-/// It is several times what one call to EC2 takes, so calls are still full.
+/// How many Nodes are planned before other tasks get a turn, so that a large fleet delays no probe and no renewal of
+/// the Lease. It is several times what one call to EC2 takes, so calls are still full.
 const NODES_PER_TURN: usize = 500;
 
 /// Runs the planner `P` for every Node.
@@ -42,7 +42,7 @@ struct Work {
 }
 
 impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
-    /// `name` is the label of its `workqueue_` metrics.
+    /// Makes the loop. `name` is the label of its `workqueue_` metrics.
     pub fn new(name: &'static str, context: &'a Context, writer: &'a NodeWriter, planner: P) -> Self {
         Self { context, writer, planner, queue: WorkQueue::default(), metrics: QueueMetrics::new(name) }
     }
@@ -52,7 +52,7 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
         self.run_on(&inbox, concurrency).await;
     }
 
-    /// For a controller that has news of its own to put in the inbox.
+    /// Runs the loop on the controller's own inbox, into which it can put news of its own.
     pub async fn run_on(mut self, inbox: &Inbox<NodeName>, concurrency: NonZeroUsize) {
         let writer = self.writer;
         let mut writing = FuturesUnordered::new();

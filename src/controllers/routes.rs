@@ -207,7 +207,7 @@ impl Router<'_> {
         self.nodes().into_iter().map(host).collect()
     }
 
-    /// `None` outside the home site. Also asks for it, if what is known is too old.
+    /// The Node's instance, if it is in the home site. It is asked for again if what is known is too old.
     fn instance(&self, node: &Node) -> Option<Arc<Instance>> {
         if !routes::needs_instance(node) {
             return None;

@@ -95,7 +95,7 @@ impl Obstacle {
 pub struct Availability<'a> {
     pub needs: &'a Needs,
     usages: &'a Usages,
-    /// By the instance type label.
+    /// What is usual for each instance type, by the type's label.
     norms: BTreeMap<&'a str, Norm>,
     no_usage: Usage,
     no_norm: Norm,
@@ -106,7 +106,7 @@ fn type_of(node: &Node) -> &str {
 }
 
 impl<'a> Availability<'a> {
-    /// The `nodes` set what is usual for each instance type.
+    /// Prepares to judge Nodes. The `nodes` set what is usual for each instance type.
     pub fn new(nodes: &'a [Node], usages: &'a Usages, needs: &'a Needs) -> Self {
         let no_usage = Usage::default();
         let mut by_type: BTreeMap<&str, Vec<(&Node, &Usage)>> = BTreeMap::new();
@@ -173,8 +173,8 @@ impl<'a> Availability<'a> {
         }
     }
 
-    /// That a Node has no date means that it will last only if health has looked at it. A Node in a Capacity Block
-    /// has an end, whether or not that is known.
+    /// Says why the Node may not last for the job, if it may not. A Node without a date is known to last only if health
+    /// has looked at it. A Node in a Capacity Block has an end, whether or not that is known.
     fn lack_of_time(&self, node: &Node) -> Option<Obstacle> {
         let is_open_ended = |capacity_type: &str| capacity_type != <&str>::from(CapacityType::CapacityBlock);
         match node.available_until() {
@@ -192,7 +192,7 @@ fn fault_of_ec2(node: &Node) -> Option<Obstacle> {
     }
 }
 
-/// By its series, which is the letters before the first digit.
+/// Whether the instance type has accelerators, going by its series: the letters before the first digit.
 fn has_accelerators(instance_type: &str) -> bool {
     let series = instance_type.split(|c: char| c.is_ascii_digit()).next();
     matches!(series, Some("p" | "g" | "gr" | "trn" | "inf" | "dl"))

@@ -43,7 +43,7 @@ pub struct Holding {
     pub capacity_type: CapacityType,
     pub instance_type: InstanceType,
     pub zone: Zone,
-    /// `None` without a reservation, or if EC2 does not list it.
+    /// How many instances were bought. It is `None` without a reservation, or if EC2 does not list that.
     pub bought: Option<usize>,
     pub launched: usize,
     pub joined: usize,
@@ -152,7 +152,8 @@ impl<'a> NodeIndex<'a> {
         index
     }
 
-    /// Private names and addresses repeat from cluster to cluster, so they count for no instance of another.
+    /// The instance's Node. Private names and addresses repeat from cluster to cluster, so they count for no instance
+    /// of another.
     fn node_of(&self, instance: &Instance, inventory: &Inventory<'_>) -> Option<&'a Node> {
         let dns = instance.private_dns.as_deref().unwrap_or_default();
         let by_name =
@@ -245,7 +246,7 @@ mod tests {
         })
     }
 
-    /// For each holding: its reservation, how many have joined, and how many have not.
+    /// Gives each holding's reservation, how many instances have joined, and how many have not.
     fn summary(reservations: &[(&str, Reservation)], instances: &[Arc<Instance>], nodes: &[Node]) -> Vec<String> {
         let holdings = holdings(&Inventory {
             site: &"home".into(),

@@ -56,7 +56,7 @@ struct Device {
     attributes: Attributes,
     consumes_counters: Vec<Consumption>,
     taints: Vec<DeviceTaint>,
-    /// In v1beta1 the other fields are in here.
+    /// The other fields, as version v1beta1 nests them.
     basic: Option<Box<Self>>,
 }
 
@@ -176,7 +176,8 @@ impl DeviceTaint {
 }
 
 impl DeviceSelector {
-    /// An expression is taken to match within the pool that the rule names. Without a pool it would condemn every Node.
+    /// Whether the rule taints the device. An expression is taken to match within the pool that the rule names. Without
+    /// a pool it would condemn every Node.
     fn selects(&self, driver: &str, pool: &str, device: &str) -> bool {
         let fields = [(&self.driver, driver), (&self.pool, pool), (&self.device, device)];
         let has_expressions = self.device_class_name.is_some() || !self.selectors.is_empty();

@@ -12,28 +12,30 @@ use super::{
 };
 use crate::model::{devices::Devices, ids::NodeName, node::Node, pod::Pod};
 
+/// Where the pods of one job are in the network.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Job {
     pub pods: usize,
-    /// Those that are on no Node yet.
+    /// How many of the pods are on no Node yet.
     pub pending_pods: usize,
-    /// From the zone down.
+    /// How far the job spreads at each level, from the zone down.
     pub spans: Vec<Span>,
-    /// In rank order: neighbours are adjacent, and Nodes without layers come last.
+    /// The job's Nodes in rank order: neighbours are adjacent, and Nodes without layers come last.
     pub hosts: Vec<Host>,
 }
 
 /// How many zones, switches of one layer or UltraServers the job is spread over.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 pub struct Span {
-    /// `zone`, `layer N` or `UltraServer`.
+    /// The level's name: `zone`, `layer N` or `UltraServer`.
     pub level: String,
     pub used: usize,
-    /// If every Node of the job's types were free.
+    /// The fewest parts of this level that the job would span if every Node of its types were free.
     pub fewest: usize,
 }
 
+/// A Node that runs some of a job's pods.
 #[derive(Debug, Serialize)]
 pub struct Host {
     pub name: NodeName,
@@ -45,7 +47,7 @@ pub struct Host {
 }
 
 impl Job {
-    /// The `usages` are those of the job's own `pods`.
+    /// Places a job. The `usages` are those of the job's own `pods`.
     pub fn new(pods: &[Pod], usages: &Usages, fleet: &Fleet, nodes: &[Node], availability: &Availability<'_>) -> Self {
         let placed: Vec<&Member> = fleet.members().filter(|member| usages.contains_key(&member.name)).collect();
         let order: BTreeMap<&NodeName, usize> =
@@ -89,7 +91,7 @@ fn spans(placed: &[&Member], fleet: &Fleet) -> Vec<Span> {
     spans
 }
 
-/// `place` says which part of this level a Node is in.
+/// Counts the parts of one level that the job spans. `place` says which part a Node is in.
 fn span<'a, P: Ord>(
     level: String,
     placed: &[&'a Member],

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::model::{capacity::CapacityType, health::Check, ids::NodeName, label::Label, node::Node};
 
+/// A Node as `topology` shows it: its place, its accelerators and whether a job can have them.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Member {
@@ -17,7 +18,7 @@ pub struct Member {
     pub instance_type: String,
     /// The zone's ID if that is known, and else its name.
     pub zone: String,
-    /// It is `None` unless the fleet has several.
+    /// The Node's VPC. It is `None` unless the fleet has several.
     pub vpc: Option<String>,
     pub layers: Vec<String>,
     pub ultra_server: Option<UltraServer>,
@@ -43,6 +44,7 @@ pub struct Member {
     pub misleads_scheduler: bool,
 }
 
+/// How much of a Node a new job could have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]

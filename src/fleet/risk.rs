@@ -31,7 +31,7 @@ pub struct NodeAtRisk {
     pub causes: Vec<String>,
     /// True if EC2 or EKS's agent reports a fault now. A fault that is `Unknown` is no ground for replacing a Node.
     pub impaired: bool,
-    /// Its date, even if that is after the deadline.
+    /// When EC2 may take the Node away, even if that is after the deadline.
     pub available_until: Option<Timestamp>,
     #[serde(skip)]
     pub has_an_unchecked_fault: bool,
@@ -60,7 +60,8 @@ pub struct Risks {
 }
 
 impl NodeAtRisk {
-    /// It is `None` for a Node that is well, and lasts beyond the end of the job that `availability` judges for.
+    /// The Node's risk. It is `None` for a Node that is well, and lasts beyond the end of the job that `availability`
+    /// judges for.
     fn of(node: &Node, availability: &Availability<'_>) -> Option<Self> {
         let (obstacles, deadline) = (availability.obstacles(node), availability.needs.end());
         let mut causes = Vec::new();
@@ -100,7 +101,7 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// The `usages` need only have what DRA offers.
+    /// Finds the Nodes that are at risk `within` that time. The `usages` need only have what DRA offers.
     pub fn new(nodes: &[Node], usages: &Usages, now: Timestamp, within: Duration) -> Self {
         let needs = Needs { length: Some(within), ..Needs::starting(now) };
         let availability = Availability::new(nodes, usages, &needs);

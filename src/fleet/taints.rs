@@ -36,7 +36,7 @@ const READINESS_KEYS: [&str; 2] = ["node.kubernetes.io/not-ready", "node.kuberne
 pub enum Meaning {
     /// The Node is still starting, or is on its way out. No job may tolerate that.
     Passing,
-    /// The Node has accelerators. Every GPU job tolerates that.
+    /// The taint says that the Node has accelerators. Every GPU job tolerates that.
     Accelerator,
     /// Kubernetes has found trouble, such as disk pressure. Being common makes that no better.
     Trouble,

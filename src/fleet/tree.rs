@@ -11,6 +11,7 @@ use crate::{
     text::printable,
 };
 
+/// All Nodes, in the tree of zones and switches.
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Fleet {
@@ -27,13 +28,14 @@ pub struct Switch {
     pub name: String,
     pub layer: usize,
     pub totals: Totals,
-    /// The same for each instance type, whose accelerators are not alike.
+    /// The totals of each instance type. Accelerators of different types are not alike.
     pub types: BTreeMap<String, Totals>,
     pub switches: Vec<Switch>,
-    /// Those attached to this switch itself, with the Nodes of an UltraServer adjacent.
+    /// The Nodes that are attached to this switch itself, with the Nodes of an UltraServer adjacent.
     pub nodes: Vec<Member>,
 }
 
+/// The sums over all Nodes under a switch.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Totals {
@@ -41,9 +43,9 @@ pub struct Totals {
     pub free_nodes: usize,
     pub accelerators: u64,
     pub free_accelerators: u64,
-    /// Those that fail one of EC2's checks.
+    /// How many Nodes fail one of EC2's checks.
     pub impaired_nodes: usize,
-    /// Those that EC2 will take away, and when it takes the first.
+    /// How many Nodes EC2 will take away.
     pub dated_nodes: usize,
     pub available_until: Option<Timestamp>,
 }

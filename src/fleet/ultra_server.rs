@@ -14,8 +14,8 @@ pub struct UltraServer {
 }
 
 impl UltraServer {
-    /// By the best of the Node's own labels. That is NVIDIA's clique: it is what the GPUs themselves say, and one
-    /// Capacity Block can hold several.
+    /// The UltraServer that the Node's own labels name. NVIDIA's clique wins: it is what the GPUs themselves say, and
+    /// one Capacity Block can hold several.
     pub fn on_labels_of(node: &Node) -> Option<Self> {
         clique_of(node).or_else(|| block_of(node))
     }

@@ -9,7 +9,7 @@ use crate::model::{devices::Devices, ids::NodeName, node::Node, pod::Pod};
 pub struct Usage {
     /// What its pods ask for by resource names.
     pub requested: Devices,
-    /// Pods other than those of DaemonSets and static pods, which are on every Node.
+    /// How many pods the Node has, other than DaemonSets' and static pods, which are on every Node.
     pub workloads: u32,
     pub offered_by_dra: Devices,
     /// How many of its accelerators DRA's claims hold, whole or in part.
@@ -18,6 +18,7 @@ pub struct Usage {
     pub has_a_tainted_device: bool,
 }
 
+/// The usage of each Node, by its name.
 pub type Usages = BTreeMap<NodeName, Usage>;
 
 /// Adds what the pod takes on its Node.

@@ -27,7 +27,7 @@ pub struct Record {
     #[serde(skip)]
     pub id: RecordId,
     pub kind: RecordKind,
-    /// In whole seconds.
+    /// When it happened, in whole seconds.
     pub time: Timestamp,
     pub node: NodeName,
     pub instance_id: Option<InstanceId>,
@@ -35,7 +35,7 @@ pub struct Record {
     pub zone: Option<ArcIntern<str>>,
     pub layers: Vec<ArcIntern<str>>,
     pub reservation_id: Option<ArcIntern<str>>,
-    /// It is `None` for a fault, and for a departure that no leader has spoken for.
+    /// Who deleted the Node. It is `None` for a fault, and for a departure that no leader has spoken for.
     pub deleted_by: Option<Deleter>,
     pub reason: ArcIntern<str>,
     /// The types of the conditions: of the one fault, or of all that the departed Node had.
@@ -60,7 +60,8 @@ pub enum Deleter {
 }
 
 impl Record {
-    /// `is_leading` says whether this replica would know if aws-ccm had deleted the Node.
+    /// The record of a Node's departure. `is_leading` says whether this replica would know if aws-ccm had deleted the
+    /// Node.
     pub fn of_departure(node: &Node, is_leading: bool, now: Timestamp) -> Self {
         let (deleted_by, reason) = match &node.deleted_because {
             Some(why) => (Some(Deleter::AwsCcm), format!("aws-ccm deleted it: {}", without_instance_id(why, node))),
@@ -104,7 +105,8 @@ impl Record {
     }
 }
 
-/// The record has the ID in a field of its own. Without it many records have the same reason, which is stored once.
+/// The reason without the instance's ID, which the record has in a field of its own. Many records then have the same
+/// reason, and that is stored once.
 fn without_instance_id(why: &str, node: &Node) -> String {
     match node.instance_id() {
         Some(id) => why.replace(&format!("instance {id}"), "its instance"),
@@ -116,7 +118,7 @@ fn whole_seconds(time: Timestamp) -> Timestamp {
     Timestamp::from_second(time.as_second()).unwrap_or(time)
 }
 
-/// One record for each ID. Of two with one ID the first stays, unless the second knows more.
+/// Keeps one record for each ID. Of two with one ID the first stays, unless the second knows more.
 pub fn without_repeats(records: impl IntoIterator<Item = Record>) -> Vec<Record> {
     let mut by_id: BTreeMap<RecordId, Record> = BTreeMap::new();
     for record in records {

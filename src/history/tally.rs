@@ -26,7 +26,7 @@ pub enum GroupBy {
 #[derive(Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Group<'a> {
-    /// It is `None` for the Nodes that have no switch, type or reservation.
+    /// The switch, type or reservation that the Nodes share. It is `None` for the Nodes that have none.
     pub key: Option<&'a str>,
     pub faults: usize,
     /// How many machines had them. One machine that keeps failing is no sign of a bad rack.

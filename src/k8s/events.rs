@@ -27,7 +27,7 @@ use crate::{
     timing,
 };
 
-/// Room for one event about each Node of a very large cluster.
+/// How many events can wait to be posted. That is one about each Node of a very large cluster.
 const QUEUE: usize = 20_000;
 
 /// One controller's recorder of events, for objects of any kind.
@@ -40,10 +40,11 @@ pub struct Events {
 struct Pending {
     object: ObjectRef,
     event: Event,
-    /// The same in every try, so that one which landed unseen makes no second event.
+    /// The end of the event's name. It is the same in every try, so that a try which landed unseen makes no second
+    /// event.
     id: u64,
     happened: Timestamp,
-    /// After this it is given up. If it still holds then, its renewal takes its place.
+    /// When the event is given up. If it still holds then, its renewal takes its place.
     deadline: Instant,
     backoff: Duration,
 }

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use crate::runtime::observed::Observed;
 
+/// Whether a cache is current, and a means to wait until it is.
 #[derive(Default)]
 pub struct Freshness(Observed<State>);
 
@@ -13,7 +14,7 @@ pub struct Freshness(Observed<State>);
 struct State {
     /// When the latest complete listing began.
     listed: Option<Instant>,
-    /// Only a listing that began at this time or later will do.
+    /// When a listing was asked for. Only one that began at this time or later will do.
     listing_wanted: Option<Instant>,
     /// The first failure since a watch was last open.
     lost_since: Option<Instant>,

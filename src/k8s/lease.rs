@@ -42,7 +42,7 @@ fn leases(namespace: &str) -> String {
     format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases")
 }
 
-/// `None` if there is no such Lease.
+/// Reads a Lease. The result is `None` if there is no such Lease.
 pub async fn lease_status(
     connection: &Connection,
     namespace: &str,
@@ -176,7 +176,7 @@ impl Elector {
         }
     }
 
-    /// One PUT of the Lease as we left it. It is read first only if somebody else has changed it.
+    /// Renews the Lease with one PUT of it as we left it. It is read first only if somebody else has changed it.
     async fn renew(&mut self) -> Result<Option<Instant>, ApiError> {
         if let Some(seen) = &self.seen {
             match self.claim(seen.lease.clone()).await {
@@ -230,7 +230,8 @@ impl Elector {
         format!("{}/{}", leases(&self.election.namespace), self.election.name)
     }
 
-    /// As long as a Go replica waits. It leaves time for a second try on a new connection.
+    /// How long a request for the Lease may take, as in a Go replica. It leaves time for a second try on a new
+    /// connection.
     fn deadline(&self) -> Duration {
         (self.election.renew_deadline / 2).max(timing::MIN_LEASE_DEADLINE)
     }

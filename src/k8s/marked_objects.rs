@@ -16,7 +16,7 @@ const OUR_PREFIX: &str = "aws-ccm.k8s.aws/";
 pub struct MarkedObject {
     /// The path of its status.
     path: String,
-    /// Such as `Service shop/web`.
+    /// The object's kind and name, such as `Service shop/web`.
     pub title: String,
     pub annotations: Vec<String>,
 }
@@ -25,7 +25,7 @@ pub async fn marked_services(connection: &Connection) -> Result<Vec<MarkedObject
     marked(connection, "Service", "services", "").await
 }
 
-/// Only a pod that asks gets annotations, so no other is read.
+/// Lists the pods that have our annotations. Only a pod that asks gets any, so no other is read.
 pub async fn marked_pods(connection: &Connection) -> Result<Vec<MarkedObject>, ApiError> {
     marked(connection, "Pod", "pods", Pod::ASKS_FOR_NODE_INFO).await
 }

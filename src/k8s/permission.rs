@@ -36,7 +36,7 @@ impl Permission {
         Self { name: name.into(), ..self }
     }
 
-    /// Without it `/metrics` is closed, and nothing else suffers.
+    /// Whether lacking the permission closes `/metrics`, and harms nothing else.
     pub fn is_only_for_metrics(&self) -> bool {
         self.resource.ends_with("reviews")
     }

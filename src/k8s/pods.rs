@@ -45,7 +45,7 @@ pub struct AskingPod {
 #[derive(Default)]
 pub struct PodCache {
     state: Mutex<State>,
-    /// Gets each pod that may need other annotations.
+    /// The inbox that gets each pod which may need other annotations.
     pub changed: Inbox<ObjectRef>,
     pub freshness: Freshness,
 }

@@ -36,7 +36,7 @@ pub trait WatchSink {
 
     fn freshness(&self) -> &Freshness;
 
-    /// A listing may be given up at any point, and then begins again.
+    /// Notes that a listing begins. It may be given up at any point, and then begins again.
     fn begin_listing(&self);
 
     fn listed(&self, object: Self::Wire);

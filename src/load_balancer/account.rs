@@ -69,7 +69,7 @@ struct Index {
 }
 
 impl Account {
-    /// Every change goes through this, so that the index is made anew when it is next needed.
+    /// Makes a change. Every change goes through here, so that the index is made anew when it is next needed.
     pub fn edit<T>(&mut self, edit: impl FnOnce(&mut Self) -> T) -> T {
         let result = edit(self);
         self.index.take();

@@ -66,7 +66,7 @@ impl Assessment {
     }
 }
 
-/// Another kind would mean another DNS name.
+/// Refuses a change between CLB and NLB, which would mean another DNS name.
 fn check_kind(service: &Service, account: &Account) -> Result<(), Refusal> {
     let name = &service.balancer_name;
     let (existing, asked) = match (account.clbs.get(name), account.nlbs.get(name), spec::kind_of(service)) {
@@ -85,7 +85,8 @@ fn check_kind(service: &Service, account: &Account) -> Result<(), Refusal> {
     ))
 }
 
-/// AWS cannot change the scheme. What is asked for an internal load balancer must not be applied to a public one.
+/// Compares the scheme that is asked for with the present one, which AWS cannot change. What is asked for an internal
+/// load balancer must not be applied to a public one.
 fn check_scheme(spec: &Spec, existing: Option<&Balancer>, warnings: &mut Vec<String>) -> Result<(), Refusal> {
     let warning = |state| format!("The load balancer is {state}: AWS cannot change that. Create a new Service.");
     match (existing.map(|balancer| balancer.is_internal), spec.is_internal) {
@@ -131,8 +132,8 @@ fn check_users_groups(
     Ok(())
 }
 
-/// No NLB is created that lacks something which its Service asks for. One that exists is served without, since the Go
-/// CCM has ignored such requests.
+/// Checks that the NLB can have all that its Service asks for. None is created that would lack something. One that
+/// exists is served without, since the Go CCM has ignored such requests.
 fn check_nlb(
     service: &Service,
     spec: &Spec,

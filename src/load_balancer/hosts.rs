@@ -38,11 +38,11 @@ pub struct Host {
     /// The Node's labels. They are `None` until some Service selects by label.
     pub labels: Option<Arc<Pairs>>,
     pub zone: Zone,
-    /// Only a running instance can be registered.
+    /// Whether the instance is running. No other can be registered.
     pub is_running: bool,
-    /// Only an instance with a primary IPv6 address can be registered with an IPv6 target group.
+    /// Whether the instance has a primary IPv6 address. No other can be registered with an IPv6 target group.
     pub has_primary_ipv6: bool,
-    /// `None` while its instance is not known.
+    /// The security groups of the Node's instance. They are `None` while the instance is not known.
     pub groups: Option<GroupSet>,
     /// True while its instance may be at work without our knowing it: EC2 has not answered, or has missed the instance
     /// without proof that the credentials lead to the right account.
@@ -55,7 +55,7 @@ pub struct Hosts {
     pub all: BTreeMap<InstanceId, Arc<Host>>,
     /// The security groups of all hosts.
     pub groups: BTreeSet<SecurityGroupId>,
-    /// Most Services select by the same labels, or by none.
+    /// The targets for each set of labels. Most Services select by the same labels, or by none.
     selections: Mutex<BTreeMap<Pairs, Arc<Targets>>>,
 }
 

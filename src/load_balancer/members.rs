@@ -20,7 +20,7 @@ use crate::{
     plan::lookup::bisection::FailedBatch,
 };
 
-/// AWS publishes no limit, but larger calls have been seen to fail.
+/// How many targets one call takes. AWS publishes no limit, but larger calls have been seen to fail.
 const IDS_PER_CALL: usize = 100;
 
 /// The instances that are registered with one pool.
@@ -30,7 +30,7 @@ pub type Pools<'a> = BTreeMap<&'a Pool, &'a Members>;
 /// Says whether an instance with these groups lets the load balancer in.
 pub type Admits<'a> = &'a dyn Fn(&GroupSet) -> bool;
 
-/// One call.
+/// The targets that one call registers with a pool, or deregisters from it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PoolChange {
     pub direction: Direction,
@@ -58,7 +58,7 @@ pub struct Round {
 }
 
 impl Round {
-    /// `capacity` is that of the round before.
+    /// Begins a round. `capacity` is what the round before has learned about the quota of targets.
     pub fn new(capacity: Option<usize>) -> Self {
         let batch_size = if capacity.is_some() { 1 } else { IDS_PER_CALL };
         Self { capacity, batch_size, full_zones: BTreeSet::new(), bad_ids: BTreeSet::new(), failed: BTreeSet::new() }
@@ -136,7 +136,8 @@ impl Round {
         })
     }
 
-    /// The fullest pool makes room for the emptiest. It never falls below its share, even if that frees no room.
+    /// The call by which the fullest pool makes room for the emptiest. It never falls below its share, even if that
+    /// frees no room.
     fn next_concession(&self, pools: &Pools<'_>, targets: &Targets, admits: Admits<'_>) -> Option<PoolChange> {
         let share = (self.capacity.filter(|_| self.is_out_of_room())? / pools.len()).max(1);
         let by_size = emptiest_first(pools);

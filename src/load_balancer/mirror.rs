@@ -68,7 +68,7 @@ impl<K: Clone + Ord, V> Mirror<K, V> {
         self.in_flight.insert(key);
     }
 
-    /// `value` is what the write sets, or `None` if it removes the entry.
+    /// Notes how a write has ended. `value` is what the write sets, or `None` if it removes the entry.
     pub fn end_write(&mut self, key: K, value: Option<V>, outcome: WriteOutcome, now: Instant) {
         self.in_flight.remove(&key);
         match (outcome, value) {
@@ -112,7 +112,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::testing::seeded())]
 
-        /// Each second has one write with one of four fates, and then a listing that is up to the lag behind.
+        /// In each second there is one write with one of four fates, and then a listing that is up to the lag behind.
         #[test]
         fn the_truth_lies_between_what_is_sure_and_what_may_be(
             steps in prop::collection::vec((0..3u8, any::<bool>(), 0..4usize, 0..=4usize), 1..40),

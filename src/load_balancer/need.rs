@@ -72,7 +72,7 @@ impl Demand {
 pub struct Need<'a> {
     pub name: BalancerName,
     pub own_groups: OwnGroups,
-    /// False for a Service that is ending or handed over. It keeps what it has, and gets nothing new.
+    /// Whether we serve the Service. One that is ending or handed over keeps what it has, and gets nothing new.
     pub is_served: bool,
     account: &'a Account,
     config: &'a Config,
@@ -336,7 +336,8 @@ impl<'a> Need<'a> {
         rules
     }
 
-    /// As in the Go CCM, an NLB that is open to all and checks just its nodePorts has no health rules.
+    /// The ports that get a health rule. As in the Go CCM, an NLB that is open to all and checks just its nodePorts has
+    /// none.
     fn ports_with_health_rules(&self, nlb: &NlbSpec) -> BTreeSet<Port> {
         let ports = nlb.checked_ports();
         let is_open_to_all = |family: Family| self.source_ranges.of_family(family).eq([&family.everywhere()]);

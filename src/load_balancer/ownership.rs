@@ -20,7 +20,7 @@ use super::{
 };
 use crate::model::ids::{Arn, SecurityGroupId};
 
-/// For each target group that has been looked into, whether it is the Service's own.
+/// Whether a target group is the Service's own, for each one that has been looked into.
 pub type TargetGroupOwnership = BTreeMap<Arn, bool>;
 
 /// The security groups that a CCM has made for one Service.
@@ -31,8 +31,8 @@ pub struct OwnGroups {
 }
 
 impl OwnGroups {
-    /// Both names are made of the Service's UID. A managed group from under an earlier `--cluster-name` has another
-    /// name, and is the Service's while it is attached to the Service's NLB.
+    /// Finds the Service's own groups by their names, which are made of its UID. A managed group from under an earlier
+    /// `--cluster-name` has another name, and is the Service's while it is attached to the Service's NLB.
     pub fn find(service: &Service, account: &Account, config: &Config) -> Self {
         let attached = account.nlbs.get(&service.balancer_name).into_iter().flat_map(|nlb| &nlb.balancer.groups);
         let mut attached = attached.filter_map(|id| account.groups.get(id));
@@ -83,7 +83,7 @@ pub fn has_made_no_target_group(service: &Service, kind: Option<BalancerKind>, o
 /// What a Service still asks of its target groups.
 #[derive(Clone, Copy)]
 pub enum Wanted<'a> {
-    /// The Service is ending.
+    /// Nothing is to stay, since the Service is ending.
     Nothing,
     /// The Service keeps the groups that are attached, and the groups of these ports, which are yet to be attached.
     AttachedAnd(&'a [NlbPort]),

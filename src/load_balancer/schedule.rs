@@ -44,7 +44,7 @@ pub struct Schedule {
 enum Phase {
     #[default]
     Settled,
-    /// Since this time, every job has met only what passes by itself.
+    /// Every reconcile since this time has met only trouble that passes by itself.
     Waiting(Instant),
     Failing,
 }
@@ -64,7 +64,7 @@ pub struct Reading {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Done,
-    /// It has met only what usually passes within seconds.
+    /// The reconcile has met only trouble that usually passes within seconds.
     Waiting,
     Failed,
 }
@@ -78,7 +78,8 @@ pub struct Retry {
 }
 
 impl Schedule {
-    /// `cause` is the latest edit of the Service, or the latest routine check if that was later.
+    /// Says how fresh the listings must be for a reconcile that begins now. `cause` is the latest edit of the Service,
+    /// or the latest routine check if that was later.
     pub fn begin(&self, cause: Instant, now: Instant, lag: ListingLag) -> Reading {
         let is_in_doubt = !lag.shows(self.unanswered, now);
         if let Some(since) = self.read_since.filter(|&since| since >= cause && !self.is_retrying()) {
@@ -124,7 +125,8 @@ impl Schedule {
         self.phase = Phase::Failing;
     }
 
-    /// `backoff` is for failures, and for waiting that has gone on for too long.
+    /// Notes how a reconcile has ended, and says when to try again. `backoff` is for failures, and for waiting that has
+    /// gone on for too long.
     pub fn end(&mut self, ending: Ending, backoff: Backoff, now: Instant, lag: ListingLag) -> Option<Retry> {
         let ending = if ending == Ending::Done && self.has_unanswered_write() { Ending::Waiting } else { ending };
         self.phase = match (ending, self.phase) {

@@ -205,6 +205,7 @@ pub enum Source {
     Pods,
 }
 
+/// A kind of remembered "no" that spares a topology call.
 #[derive(Clone, Copy, strum::EnumIter, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum NegativeCache {

@@ -10,6 +10,7 @@ use prometheus_client::{
     metrics::{counter::ConstCounter, gauge::ConstGauge},
 };
 
+/// The standard `process_` metrics, which are read from `/proc` at each scrape.
 #[derive(Debug)]
 pub struct ProcessMetrics;
 

@@ -16,7 +16,7 @@ pub enum Api {
 }
 
 impl Api {
-    /// As the SDKs, the Go CCM's metrics and a `[ServiceOverride]` name it.
+    /// The API's name, as the SDKs, the Go CCM's metrics and a `[ServiceOverride]` have it.
     pub fn id(self) -> &'static str {
         match self {
             Self::Ec2 => "EC2",
@@ -127,7 +127,7 @@ impl Action {
         }
     }
 
-    /// Such as `ec2:CreateRoute`.
+    /// The action's name in an IAM policy, such as `ec2:CreateRoute`.
     pub fn iam_name(self) -> String {
         format!("{}:{self}", self.api().iam_prefix())
     }

@@ -18,6 +18,7 @@ struct Part {
     regex: Regex,
 }
 
+/// Why a pattern is no allowlist.
 #[derive(Debug, thiserror::Error)]
 #[error("not a regular expression, nor names with commas between them: {0}")]
 pub struct InvalidAllowlist(String);
@@ -29,7 +30,7 @@ impl Allowlist {
         self.parts.iter().any(|part| part.regex.is_match(instance_type))
     }
 
-    /// As the operator wrote it.
+    /// The pattern as the operator wrote it.
     pub fn pattern(&self) -> &str {
         &self.text
     }

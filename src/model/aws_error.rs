@@ -15,7 +15,7 @@ pub struct AwsError {
     /// AWS's error code, or one of the constants below when no answer came.
     pub code: String,
     pub message: String,
-    /// `None` if there is only the one.
+    /// The site that was called. It is `None` if the cluster has only one.
     pub site: Option<SiteName>,
 }
 
@@ -66,7 +66,7 @@ impl AwsError {
             code if REJECTION_PREFIXES.iter().any(|prefix| code.starts_with(prefix)) => ErrorKind::Rejected,
             Self::TIMEOUT | Self::TOO_LARGE | Self::BAD_RESPONSE => ErrorKind::Unavailable,
             "InternalError" | "InternalFailure" | "Unavailable" | "ServiceUnavailable" => ErrorKind::Unavailable,
-            // These APIs have a hundred codes for refusing a request.
+            // The load balancer APIs have a hundred codes for refusing a request.
             _ if self.action.is_for_load_balancers() => ErrorKind::Rejected,
             _ => ErrorKind::Unavailable,
         }
@@ -121,7 +121,8 @@ impl AwsError {
         format!("{} failed with {}{site}", self.action.iam_name(), self.code)
     }
 
-    /// ELB makes calls of its own with our rights. If one of those is denied, its message names that action.
+    /// The action that IAM has denied. ELB makes calls of its own with our rights, and if one of those is denied, its
+    /// message names that action.
     fn denied_action(&self) -> String {
         let rest = self.message.split_once("not authorized to perform:").map_or("", |(_, rest)| rest.trim_start());
         let named = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != ':' && c != '-').next().unwrap_or_default();

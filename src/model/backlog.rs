@@ -6,6 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::{node::Node, problem::ConditionType, time};
 
+/// The Nodes that are waiting to be initialized, counted.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Backlog {
     pub nodes: usize,

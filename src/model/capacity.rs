@@ -15,11 +15,11 @@ pub enum CapacityType {
     #[default]
     OnDemand,
     Spot,
-    /// In an ordinary reservation. When that ends, the instance lives on as on-demand.
+    /// The instance is in an ordinary reservation. When that ends, it lives on as on-demand.
     Reserved,
-    /// In a reservation that its owner can take back at short notice.
+    /// The instance is in a reservation that its owner can take back at short notice.
     Interruptible,
-    /// In a reservation whose instances are terminated at its end.
+    /// The instance is in a reservation whose instances are terminated at its end.
     CapacityBlock,
 }
 
@@ -56,11 +56,11 @@ pub struct Reservation {
 /// How far a reservation has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stage {
-    /// It is bought, and no instance can be launched in it yet.
+    /// The reservation is bought, and no instance can be launched in it yet.
     Upcoming,
     #[default]
     Active,
-    /// It has expired, was cancelled or has failed.
+    /// The reservation has expired, was cancelled or has failed.
     Over,
 }
 

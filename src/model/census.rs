@@ -13,7 +13,7 @@ pub enum IgnoredReason {
     HyperPod,
     OtherRegion,
     NotSelected,
-    /// In service, with no sign that an instance was ever found for it.
+    /// The Node is in service, with no sign that an instance was ever found for it.
     #[strum(serialize = "NoProviderID")]
     NoProviderId,
 }
@@ -27,6 +27,7 @@ pub struct Census {
     other_regions_waiting: BTreeSet<Region>,
 }
 
+/// How many Nodes of one sort there are, and how many of them are not initialized.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Count {
     pub all: usize,
@@ -102,7 +103,7 @@ impl Census {
     }
 }
 
-/// Node labels can name any number of regions.
+/// Lists some of the items. Node labels can name any number of regions.
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     const SHOWN: usize = 10;
     text::list(items.into_iter().take(SHOWN))

@@ -38,14 +38,15 @@ impl PreviewedChange {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Subject {
     Node(NodeName, Option<InstanceId>),
-    /// As `namespace/name`.
+    /// A Service, as `namespace/name`.
     Service(String),
-    /// As `namespace/name`.
+    /// A pod, as `namespace/name`.
     Pod(String),
     /// The IDs or the name of something in AWS.
     Resource(String),
 }
 
+/// What a change does to its subject.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Verb {
@@ -62,7 +63,7 @@ pub enum Verb {
 /// How loudly a change is logged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Importance {
-    /// Part of any large scale-up, and logged only at a higher verbosity.
+    /// The change is part of any large scale-up, and is logged only at a higher verbosity.
     Detail,
     #[default]
     Normal,

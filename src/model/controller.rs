@@ -7,6 +7,7 @@ use strum::IntoEnumIterator;
 use super::action::Action;
 use crate::model::action::ElbAction;
 
+/// One of the controllers that `--controllers` switches on and off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
 pub enum Controller {
     CloudNode,
@@ -27,14 +28,14 @@ pub struct Descriptor {
     pub alias: &'static str,
     /// Whether `*` switches it on. Such a controller must do no harm under a role that lacks its rights.
     pub is_default: bool,
-    /// Whom it writes as under `--use-service-account-credentials`.
+    /// The ServiceAccount that the controller writes as under `--use-service-account-credentials`.
     pub service_account: &'static str,
     /// What it writes in Kubernetes, other than events.
     pub rbac: &'static [Right],
     pub iam: &'static [Action],
     /// Whether it must tell the cluster's instances or route tables from others.
     pub needs_cluster_id: bool,
-    /// Or only in the home site.
+    /// True if the controller works in every site, and false if only in the home site.
     pub works_in_every_site: bool,
 }
 

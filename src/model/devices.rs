@@ -61,7 +61,7 @@ impl Devices {
         of_kind.map(|&(_, count)| count).fold(0, u32::saturating_add)
     }
 
-    /// Only the accelerators of which there are any.
+    /// These devices without EFA, and without the names that have none.
     pub fn accelerators(&self) -> Self {
         Self(self.0.iter().filter(|(name, count)| *count > 0 && Kind::of(name) != Some(Kind::Efa)).cloned().collect())
     }
@@ -80,7 +80,7 @@ impl Devices {
         self.total(Kind::WholeGpu) > 0
     }
 
-    /// It is `None` if EFA is not even named, as on a Node without its device plugin.
+    /// How many EFA devices there are. It is `None` if EFA is not even named, as on a Node without its device plugin.
     pub fn efa(&self) -> Option<u32> {
         self.0.iter().find(|(name, _)| Kind::of(name) == Some(Kind::Efa)).map(|&(_, count)| count)
     }

@@ -33,11 +33,11 @@ use crate::model::{
 pub enum Check {
     /// The host, its power and its network.
     System,
-    /// The instance's operating system.
+    /// The check of the instance's operating system.
     Instance,
-    /// Its attached EBS volumes.
+    /// The check of the instance's attached EBS volumes.
     Storage,
-    /// EC2 calls this the performance check.
+    /// The check of the instance's accelerators, which EC2 calls the performance check.
     Accelerator,
     /// The links within its UltraServer.
     Interconnect,
@@ -79,9 +79,9 @@ pub type Verdicts = BTreeMap<String, Verdict>;
 /// What EC2 says when it is asked about one instance by its ID. Nothing else ends a fault or a maintenance date.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InstanceStatus {
-    /// One for each of [`Check::OF_AN_INSTANCE`], in its order.
+    /// The result of each of [`Check::OF_AN_INSTANCE`], in its order.
     pub verdicts: [Verdict; 4],
-    /// The earliest event.
+    /// The earliest of the instance's scheduled events.
     pub maintenance: Option<Maintenance>,
 }
 
@@ -101,14 +101,15 @@ pub enum MayTaint {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Maintenance {
     pub id: String,
-    /// Such as `instance-retirement`.
+    /// The kind of event, such as `instance-retirement`.
     pub code: String,
     pub start: Timestamp,
     pub end: Option<Timestamp>,
 }
 
 impl Maintenance {
-    /// An event has no state. EC2 goes on listing one that is over, and says so at the start of its description.
+    /// Whether a scheduled event is over. EC2 goes on listing such an event, and says so only at the start of its
+    /// description.
     pub fn is_over(description: &str) -> bool {
         let description = description.trim_start().to_ascii_lowercase();
         ["[completed]", "[canceled]", "[cancelled]"].iter().any(|mark| description.starts_with(mark))
@@ -120,7 +121,7 @@ impl Maintenance {
 pub struct Polled<T> {
     /// The latest answer, which outlives later failures.
     pub answer: Option<Answer<T>>,
-    /// It is `None` unless the latest poll has failed.
+    /// The polls that have failed in a row. It is `None` if the latest poll has succeeded.
     pub failure: Option<FailedPolls>,
 }
 
@@ -185,7 +186,7 @@ impl<T> Polled<T> {
 /// All that the polls of one site have found. Each listing succeeds or fails on its own.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
-    /// One for each [`Check`], in its order.
+    /// The polls of each [`Check`], in its order.
     checks: [Polled<Verdicts>; 5],
     /// The earliest event of each instance that has one.
     pub maintenance: Polled<BTreeMap<InstanceId, Maintenance>>,
@@ -215,7 +216,7 @@ impl Report {
         self.maintenance.is_awaited() || Check::OF_AN_INSTANCE.iter().any(|&check| self.check(check).is_awaited())
     }
 
-    /// For when no Node is in a Capacity Block, so that those listings are not polled.
+    /// Drops what is known of Capacity Blocks. While no Node is in one, their listings are not polled.
     pub fn forget_blocks(&mut self) {
         *self.check_mut(Check::Interconnect) = Polled::default();
         self.reservations = Polled::default();

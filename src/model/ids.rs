@@ -55,7 +55,7 @@ names! {
     SecurityGroupId;
     BalancerName;
     TargetGroupName;
-    /// Of a Network Load Balancer, a listener or a target group.
+    /// The ARN of a Network Load Balancer, a listener or a target group.
     Arn;
     ReservationId;
     /// A Capacity Block.
@@ -63,7 +63,7 @@ names! {
     /// The `<ID>` of the tag `kubernetes.io/cluster/<ID>`.
     ClusterId;
     Region;
-    /// That of a `[Site]` in the cloud config, or `home`.
+    /// The name of a `[Site]` in the cloud config, or `home`.
     SiteName;
     /// The name of an Availability Zone, such as `us-west-2a`.
     Zone;

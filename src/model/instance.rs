@@ -12,6 +12,7 @@ use crate::model::{
     tag_labels::WantedLabels,
 };
 
+/// An EC2 instance, with only what some decision depends on.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
     pub id: InstanceId,
@@ -28,7 +29,7 @@ pub struct Instance {
     /// The groups of its primary interface, in the order of their IDs.
     pub security_groups: ArcIntern<Vec<SecurityGroupId>>,
     pub placement_group: Option<ArcIntern<str>>,
-    /// Its partition, if its placement group has partitions.
+    /// The instance's partition, if its placement group has partitions.
     pub partition: Option<i32>,
     pub purchase: Purchase,
     pub private_dns: Option<ArcIntern<str>>,
@@ -47,6 +48,7 @@ pub struct Instance {
     pub tag_labels: WantedLabels,
 }
 
+/// The state of an instance, as EC2 names it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
 pub enum State {
@@ -60,6 +62,7 @@ pub enum State {
     Unknown,
 }
 
+/// A network interface of an instance, with its private addresses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Interface {
     pub id: InterfaceId,

@@ -98,7 +98,7 @@ impl Labels {
     }
 }
 
-/// Of two values for one label, the later wins.
+/// Collects labels. Of two values for one label, the later wins.
 impl<'a> FromIterator<(Label, &'a str)> for Labels {
     fn from_iter<I: IntoIterator<Item = (Label, &'a str)>>(labels: I) -> Self {
         let sorted = BTreeMap::from_iter(labels);

@@ -12,17 +12,18 @@ use crate::model::{
     time,
 };
 
-/// Its value is a [`Leader`] in JSON.
+/// The Lease's annotation that holds a [`Leader`] in JSON.
 pub const ANNOTATION: &str = "aws-ccm.k8s.aws/leader";
 
+/// What an aws-ccm says about itself on the Lease that it holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Leader {
     /// A Go replica that takes the Lease over leaves the annotation there. So it counts only while this is the holder.
     pub identity: String,
-    /// Their aliases.
+    /// The aliases of the controllers that it runs.
     pub controllers: Vec<String>,
-    /// Each with its region, the home site first.
+    /// The sites that it serves, each with its region. The home site is first.
     pub sites: Vec<(SiteName, Region)>,
     pub node_selector: String,
     /// An earlier leader that ran the health controller, while this one does not and has yet to remove its marks.
@@ -66,12 +67,12 @@ impl Leader {
 /// A Lease as an onlooker sees it.
 #[derive(Clone, Debug)]
 pub struct LeaseStatus {
-    /// As `namespace/name`.
+    /// The Lease's name, as `namespace/name`.
     pub name: String,
     pub holder: Option<String>,
     pub renewed: Option<Timestamp>,
     pub duration: Duration,
-    /// `None` if the holder is not aws-ccm, or an older one.
+    /// What the holder says about itself. It is `None` if the holder is not aws-ccm.
     pub leader: Option<Leader>,
 }
 

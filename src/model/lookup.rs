@@ -27,14 +27,14 @@ pub enum Ask {
     Topology(InstanceId, AskedState, Urgency),
     Zones,
     Tags(InstanceId, Urgency),
-    /// For the checks and the events of this very instance.
+    /// Asks for the checks and the events of this very instance.
     Status(InstanceId),
 }
 
 /// How a Node's instance is found.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Query {
-    /// With the zone, if the providerID names one.
+    /// The instance's ID, with its zone if the providerID names one.
     Id(InstanceId, Option<Zone>),
     Search(Search),
 }
@@ -90,7 +90,7 @@ impl<T> Lookup<T> {
 pub enum Finding {
     Found {
         instance: Arc<Instance>,
-        /// The first of an unbroken run of sightings.
+        /// When the unbroken run of sightings began.
         since: Instant,
         quality: MatchQuality,
     },
@@ -122,16 +122,16 @@ pub struct Absence {
     pub since: Instant,
     /// The part of the run in which a check was due and did not get through.
     pub unchecked: Duration,
-    /// EC2 did know another Node's instance this time, so the credentials are for the right account.
+    /// Whether EC2 knew another Node's instance this time, which shows that the credentials are for the right account.
     pub witnessed: bool,
-    /// False for the first miss of the run, for which no witness is called.
+    /// Whether the run has had an earlier miss. No witness is called for a first miss.
     pub is_repeated: bool,
     /// Whether the last sighting before the run showed the instance as terminated, or shutting down.
     pub follows_termination: bool,
 }
 
 impl Absence {
-    /// For how long between `from` and the miss made `at` the instance was seen to be missing, at the least.
+    /// The least time for which the instance was seen to be missing, between `from` and the miss that was made `at`.
     pub fn length(&self, from: Instant, at: Instant) -> Duration {
         at.saturating_duration_since(self.since.max(from)).saturating_sub(self.unchecked)
     }
@@ -185,13 +185,14 @@ pub struct SoughtIn {
     pub absence: Option<Absence>,
 }
 
+/// The ID of each Availability Zone, by its name.
 pub type ZoneIds = Arc<BTreeMap<Zone, String>>;
 
 /// All that is known about one Node's instance.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub instance: Lookup<Finding>,
-    /// That of the site which knows the instance.
+    /// The region of the site that knows the instance.
     pub region: Region,
     /// Where it is looked for, while none of several sites knows it.
     pub sought_in: Vec<SoughtIn>,
@@ -202,7 +203,7 @@ pub struct Facts {
     pub zones: Lookup<ZoneIds>,
     pub topology: Lookup<TopologyAnswer>,
     pub refusal: Option<Refusal>,
-    /// Instances of this type are known to have no topology.
+    /// Whether instances of this type are known to have no topology.
     pub type_unsupported: bool,
     /// The health polls of the Node's site. It is empty until that site is known.
     pub report: Arc<Report>,

@@ -30,7 +30,7 @@ use crate::{
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
-/// Any value of this label but a boolean false keeps a Node out of all load balancers.
+/// The label that keeps a Node out of all load balancers, with any value but a boolean false.
 pub const BALANCER_EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const IMPAIRED: &str = "aws-ccm.k8s.aws/impaired";
 pub const MAINTENANCE: &str = "aws-ccm.k8s.aws/maintenance";
@@ -40,9 +40,10 @@ pub const SLINKY_ANNOTATION: &str = "topology.slinky.slurm.net/spec";
 pub const RESIZED_ANNOTATION: &str = "aws-ccm.k8s.aws/resized-from";
 /// Says since when the Node is known to be a machine that no site can see. Such a Node is never deleted for absence.
 pub const OUT_OF_SIGHT_ANNOTATION: &str = "aws-ccm.k8s.aws/out-of-sight-since";
-/// Set on a Node that awaits its pod CIDRs when an allocator starts, and removed when it gets them.
+/// Marks a Node that awaits its pod CIDRs when an allocator starts. It is removed when the Node gets them.
 pub const ALLOCATOR_ANNOTATION: &str = "aws-ccm.k8s.aws/allocator";
 
+/// One version of a Node, and what this process has seen happen to it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub name: NodeName,
@@ -58,7 +59,7 @@ pub struct Node {
     pub node_ip: Option<ArcIntern<str>>,
     pub labels: Labels,
     pub tag_labels: TagLabels,
-    /// `None` unless the [`Scope`](super::scope::Scope) keeps them.
+    /// Every label of the Node. It is `None` unless the [`Scope`](super::scope::Scope) keeps them.
     pub all_labels: Option<Arc<BTreeMap<String, String>>>,
     /// Whether its [`BALANCER_EXCLUSION_LABEL`] keeps it out of all load balancers.
     pub is_excluded_from_balancers: bool,
@@ -112,6 +113,7 @@ pub struct NodeRef {
     pub uid: Uid,
 }
 
+/// A taint, as the API server has it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Taint {
@@ -123,6 +125,7 @@ pub struct Taint {
     pub time_added: Option<String>,
 }
 
+/// One entry of a Node's `status.addresses`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Address {
@@ -131,6 +134,7 @@ pub struct Address {
     pub address: ArcIntern<str>,
 }
 
+/// The kinds of address that a Node has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum AddressType {
     InternalIP,
@@ -165,12 +169,12 @@ impl Node {
         self.labels.get(label)
     }
 
-    /// As EC2 names it. HyperPod puts `ml.` before that.
+    /// The instance type as EC2 names it. HyperPod's label has `ml.` before that.
     pub fn instance_type(&self) -> Option<&str> {
         Some(self.label(Label::InstanceType)?.trim_start_matches("ml."))
     }
 
-    /// Its zone's ID, since a name means another zone in each account. The name is only a fallback.
+    /// The ID of the Node's zone, since a name means another zone in each account. The name is only a fallback.
     pub fn zone(&self) -> &str {
         self.label(Label::ZoneId).or(self.label(Label::Zone)).unwrap_or("unknown-zone")
     }
@@ -191,7 +195,7 @@ impl Node {
         (1..=u8::MAX).map_while(|number| self.label(Label::Layer(number)))
     }
 
-    /// Its zone, and then its layers.
+    /// The Node's zone, and then its layers.
     pub fn path(&self) -> impl Iterator<Item = &str> {
         std::iter::once(self.zone()).chain(self.layers())
     }

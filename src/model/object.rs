@@ -13,6 +13,7 @@ pub struct ObjectRef {
     pub uid: Uid,
 }
 
+/// The kinds of object that we record events about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 pub enum Kind {
     Node,

@@ -145,8 +145,8 @@ impl Pod {
         self.metadata.owner_references.iter().any(|owner| owner.kind == kind)
     }
 
-    /// The workload is read from the pod alone, so it takes no right to any other kind. A pod without an owner is
-    /// a workload by itself.
+    /// The pod's workload. It is read from the pod alone, so it takes no right to any other kind. A pod without an
+    /// owner is a workload by itself.
     pub fn workload(&self) -> Workload {
         let Metadata { namespace, name, labels, owner_references: owners, .. } = &self.metadata;
         let owner = owners.iter().find(|owner| owner.controller).or(owners.first());
@@ -162,7 +162,8 @@ impl Pod {
         Workload { namespace: namespace.clone(), kind: kind.into(), name: name.into() }
     }
 
-    /// As the scheduler counts: init containers run one at a time, and sidecars among them keep running.
+    /// The devices that the pod asks for, as the scheduler counts them: init containers run one at a time, and sidecars
+    /// among them keep running.
     pub fn requests(&self) -> Devices {
         let mut sidecars = Devices::default();
         let mut peak = Devices::default();

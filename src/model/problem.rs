@@ -76,6 +76,7 @@ impl From<&AwsError> for Problem {
     }
 }
 
+/// One of the Node conditions that we write.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
     pub kind: ConditionType,
@@ -86,6 +87,7 @@ pub struct Condition {
     pub since: Option<Timestamp>,
 }
 
+/// Whether a condition holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString)]
 pub enum Status {
     True,
@@ -121,6 +123,7 @@ pub struct Event {
     pub message: String,
 }
 
+/// The `type` of an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display)]
 pub enum Severity {
     Normal,

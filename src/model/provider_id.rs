@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use super::ids::{InstanceId, Zone};
 
+/// The kind of machine that a Node's `spec.providerID` names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProviderId {
     Ec2 {
@@ -18,6 +19,7 @@ pub enum ProviderId {
     OtherScheme,
 }
 
+/// The error for a providerID that is meant for AWS and names no instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("spec.providerID does not end in an EC2 instance ID")]
 pub struct InvalidProviderId;

@@ -10,19 +10,21 @@ use super::{
     instance::Instance,
 };
 
+/// A VPC route table, with its routes by their destinations.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RouteTable {
     pub id: RouteTableId,
     pub routes: BTreeMap<IpNet, Route>,
 }
 
-/// With neither instance nor interface, a route leads to a gateway or the like, or to something that is gone.
+/// Where a route leads. With neither instance nor interface, it leads to a gateway or the like, or to something that is
+/// gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Route {
     pub instance: Option<InstanceId>,
     pub interface: Option<InterfaceId>,
     pub blackhole: bool,
-    /// Made by CreateRoute, and not with the table or by propagation.
+    /// Whether CreateRoute has made it, and not the table's creation or propagation.
     pub is_static: bool,
 }
 

@@ -13,7 +13,7 @@ use super::{
 /// The default takes every EC2 Node.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
-    /// Empty for any.
+    /// The regions of our sites. An empty set stands for any region.
     pub regions: BTreeSet<Region>,
     pub selector: Selector,
     /// A Service can choose its targets by any label. Nothing else needs more than the few that we know.

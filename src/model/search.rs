@@ -7,6 +7,7 @@ use super::{
     instance::Instance,
 };
 
+/// What the instance of a Node without a providerID is looked for by.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Search {
     pub name: NodeName,

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::label::is_legal_value;
 
+/// A label selector in the syntax of kubectl's `-l`.
 #[derive(Clone, Debug, Default)]
 pub struct Selector {
     text: String,
@@ -25,6 +26,7 @@ pub struct Requirement {
     pub values: Vec<String>,
 }
 
+/// How a requirement compares a label's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Operator {
     In,
@@ -35,6 +37,7 @@ pub enum Operator {
     Lt,
 }
 
+/// Why a text is no selector.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a requirement such as key=value, key!=value, key in (a,b), key notin (a,b), key>1, key or !key")]
 pub struct InvalidSelector(String);
@@ -44,7 +47,7 @@ impl Selector {
         self.requirements.iter().all(|requirement| requirement.matches(labels.get(&requirement.key)))
     }
 
-    /// As it was written.
+    /// The selector as it was written.
     pub fn text(&self) -> &str {
         &self.text
     }

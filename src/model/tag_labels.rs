@@ -13,7 +13,7 @@ use super::label::{self, Label};
 
 /// The annotation that lists the labels which we have copied from tags, as a [`LabelList`].
 pub const RECORD_ANNOTATION: &str = "aws-ccm.k8s.aws/tag-labels";
-/// Cluster Autoscaler reads a tag with this prefix as a label of the group's future Nodes.
+/// The prefix by which Cluster Autoscaler reads a tag as a label of the group's future Nodes.
 const TEMPLATE_PREFIX: &str = "k8s.io/cluster-autoscaler/node-template/label/";
 const RESERVED_DOMAINS: [&str; 4] = ["kubernetes.io", "k8s.io", "k8s.aws", "karpenter.sh"];
 const ROLE_PREFIX: &str = "node-role.kubernetes.io/";

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use crate::timing;
 
+/// The present, as a planner is told it.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub at: Instant,

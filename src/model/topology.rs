@@ -16,7 +16,7 @@ use crate::model::ids::BlockId;
 /// Where an instance is. All instances under one switch share one copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Topology {
-    /// From the top of the network down to the switch that the instance hangs on. Never empty.
+    /// The switches from the top of the network down to the one that the instance hangs on. The list is never empty.
     pub layers: Vec<ArcIntern<str>>,
     pub zone_id: Option<ArcIntern<str>>,
     pub capacity_block: Option<BlockId>,

@@ -179,7 +179,7 @@ impl WireCondition {
     }
 }
 
-/// Anybody can write these, so one that is no time must not make the whole Node unreadable.
+/// Reads a time. Anybody can write these fields, so one that holds no time must not make the whole Node unreadable.
 fn time(text: &Option<String>) -> Option<Timestamp> {
     text.as_ref()?.parse().ok()
 }

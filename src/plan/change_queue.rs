@@ -93,7 +93,7 @@ impl<C: Queued> ChangeQueue<C> {
         Some((due.max(paused_until), change))
     }
 
-    /// The change must be passed to `succeed` or `fail`.
+    /// Takes the action's next change that is due. It must be passed to `succeed` or `fail`.
     pub fn take(&mut self, action: Action, now: Instant) -> Option<C> {
         let (due, change) = self.next(action, now)?;
         if due > now {
@@ -127,7 +127,7 @@ impl<C: Queued> ChangeQueue<C> {
         self.failures.entry(change.clone()).insert_entry(Failure { error, tries, at: now, delay }).into_mut()
     }
 
-    /// `None` while it waits for room.
+    /// When the change may be tried again. It is `None` while the change waits for room.
     fn retry_at(&self, change: &C) -> Option<Instant> {
         let failure = self.failures.get(change)?;
         if !failure.error.is_for_lack_of_room() {

@@ -28,7 +28,7 @@ pub struct Election {
     pub namespace: String,
     pub name: String,
     pub lease_duration: Duration,
-    /// Shorter than `lease_duration`.
+    /// How long the holder tries to renew the Lease. It is shorter than `lease_duration`.
     pub renew_deadline: Duration,
     pub retry_period: Duration,
 }
@@ -127,7 +127,7 @@ mod tests {
 
     const DURATION: Duration = Duration::from_secs(15);
 
-    /// With a clock that is decades behind ours.
+    /// A Lease whose holder's clock is decades behind ours.
     fn held_by(identity: &str, renewed_at_second: i64) -> Lease {
         claimed(Lease::default(), identity, DURATION, Timestamp::from_second(renewed_at_second).unwrap())
     }

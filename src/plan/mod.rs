@@ -29,11 +29,11 @@ use crate::{
 /// What to do about one Node.
 #[derive(Debug, Default, PartialEq)]
 pub struct Plan {
-    /// In order. The first that fails ends the attempt.
+    /// The writes, in order. The first that fails ends the attempt.
     pub writes: Vec<PlannedWrite>,
     /// The Node is planned again when an answer, or a new kind of failure, arrives.
     pub asks: Vec<Ask>,
-    /// Each is recorded once however often it is planned, and renewed for as long as it is.
+    /// The events that hold now. Each is recorded once however often it is planned, and renewed for as long as it is.
     pub events: Vec<Event>,
     /// When to plan again even if nothing happens.
     pub wake: Option<Instant>,
@@ -44,7 +44,7 @@ pub struct Plan {
 enum Hold {
     /// An answer is on its way.
     Waiting,
-    /// It may pass by itself, so it is reported only once it has lasted for a while, counted from that time.
+    /// The problem may pass by itself, so it is reported only once it has lasted for a while, counted from that time.
     Passing(Problem, Instant),
     Lasting(Problem),
 }
@@ -97,7 +97,8 @@ impl Plan {
         }
     }
 
-    /// While merely waiting, an earlier report stands: taking it down for each retry would make it flap.
+    /// Plans the condition that says why the Node is held up. While it is merely waiting, an earlier report stands:
+    /// taking that down for each retry would make it flap.
     fn report(&mut self, node: &Node, kind: ConditionType, hold: Hold, now: Now) {
         // Another install may see another cause. Its word stands until we have had the time to ask again.
         let contested_until = node.overwrites.of(Part::Report).map(|at| at + timing::MAX_RETRY_PERIOD);
@@ -135,7 +136,7 @@ impl Plan {
     }
 }
 
-/// Throttling hits all Nodes of a scale-up alike, and the log sums those up.
+/// How loudly a condition is logged. Throttling hits all Nodes of a scale-up alike, and the log sums those up.
 fn importance_of(condition: &Condition) -> Importance {
     if condition.reason == Reason::Throttled.to_string() { Importance::Detail } else { Importance::Normal }
 }

@@ -48,7 +48,7 @@ impl fmt::Display for Tags {
     }
 }
 
-/// `tagging` is `None` until it is known which site the Node is in.
+/// Plans the tags of the Node's instance. `tagging` is `None` until it is known which site the Node is in.
 pub fn plan(node: &Node, tagging: Option<&Lookup<Tagging>>, tags: &Tags, now: Now) -> Plan {
     let mut plan = Plan::default();
     let unmarked = node.is_ours() && !node.deleting && node.label(Label::TagMarker) != Some(&tags.marker);

@@ -12,11 +12,12 @@ use crate::{
     timing,
 };
 
+/// What entitles this process to write, or keeps it from writing.
 pub enum Authority {
     /// Leader election is off.
     Sole,
-    /// Valid until the instant inside. Checking the clock here, and not a flag that the election task sets, is what
-    /// stops a process that wakes from a pause: that task may well run last.
+    /// The process competes for a Lease, and may write until the instant inside. Checking the clock here, and not a
+    /// flag that the election task sets, is what stops a process that wakes from a pause: that task may well run last.
     Leased(Mutex<Option<Instant>>),
     /// Remembers what it has logged, because a change that is never made is planned again and again.
     DryRun(Cache<Change, ()>),
@@ -24,6 +25,7 @@ pub enum Authority {
     Preview(Mutex<BTreeSet<PreviewedChange>>),
 }
 
+/// What a writer is to do with a change.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Permit {
     Proceed,
@@ -31,6 +33,7 @@ pub enum Permit {
     Pretend,
 }
 
+/// The error for a write by a replica that does not hold the Lease.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("this replica does not hold the Lease")]
 pub struct NotLeader;

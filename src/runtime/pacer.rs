@@ -13,7 +13,7 @@ use crate::{model::quota::Quota, timing};
 /// What a run of throttled calls, and what a success, multiplies the stretch by. It is steady at four successes a run.
 const STRETCH_UP: f64 = 1.5;
 const STRETCH_DOWN: f64 = 0.9;
-/// From here, 14 successes restore the full pace.
+/// The most by which throttling stretches the time between calls. From there, 14 successes restore the full pace.
 const MAX_STRETCH: f64 = 4.0;
 
 /// How a call went, as far as the pace is concerned.

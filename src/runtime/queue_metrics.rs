@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::work_queue::WorkQueue;
 use crate::metrics::METRICS;
 
+/// The `workqueue_` metrics of one queue.
 pub struct QueueMetrics {
     labels: [(&'static str, &'static str); 1],
 }

@@ -11,9 +11,10 @@ use tokio::time::Instant;
 
 use crate::{model::problem::Event, timing::Backoff};
 
+/// Which work goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
-    /// Such as the write that puts a Node into service, which overtakes those that only prepare one.
+    /// Work that overtakes all other, such as the write that puts a Node into service.
     High,
     Normal,
 }

@@ -20,7 +20,8 @@ use crate::{
 
 /// Reviews in flight. Further requests that need one are turned away; probes never need one.
 const MAX_REVIEWS: usize = 16;
-/// Anybody who can reach the port can cause a review, and must not be able to flood the API server with them.
+/// The pace of the reviews. Anybody who can reach the port can cause one, and must not be able to flood the API server
+/// with them.
 const REVIEW_QUOTA: Quota = Quota { per_second: 50.0, burst: 100 };
 const MAX_CACHED: u64 = 256;
 
@@ -39,7 +40,7 @@ impl User {
         Self { username: "system:anonymous".into(), groups: vec!["system:unauthenticated".into()], ..Self::default() }
     }
 
-    /// For a certificate that has been verified.
+    /// The user that a verified certificate names.
     pub fn from_certificate(certificate: &X509Certificate<'_>) -> Option<Self> {
         let subject = certificate.subject();
         let groups =
@@ -55,9 +56,9 @@ pub struct AccessControl {
     authorizer: Option<Connection>,
     open_paths: Vec<String>,
     reviews: Semaphore,
-    /// `None` for a token that is nobody's.
+    /// The user of each token that was lately reviewed, or `None` for a token that is nobody's.
     tokens: Cache<String, Option<User>>,
-    /// Each with its path.
+    /// The users who were lately granted access, each with the path.
     granted: Cache<(User, String), ()>,
     denied: Cache<(User, String), ()>,
 }
@@ -66,7 +67,8 @@ fn cache<K: Eq + Hash + Send + Sync + 'static, V: Clone + Send + Sync + 'static>
     Cache::builder().time_to_live(ttl).max_capacity(MAX_CACHED).build()
 }
 
-/// By the kubeconfig, else as the pod's ServiceAccount if we are in a pod. Never by `--kubeconfig`, as in the Go CCM.
+/// The connection for reviews: by their own kubeconfig, or else as the pod's ServiceAccount if we are in a pod. As in
+/// the Go CCM, `--kubeconfig` is never used.
 fn review_connection(kubeconfig: Option<&str>) -> anyhow::Result<Option<Connection>> {
     match k8s::for_controller(kubeconfig, None) {
         Ok(config) => Ok(Some(Connection::new(config).limited_to(REVIEW_QUOTA))),
@@ -112,7 +114,7 @@ impl AccessControl {
         })
     }
 
-    /// `certified` is the user that the client's certificate names.
+    /// Decides whether a request may read the path. `certified` is the user that the client's certificate names.
     pub async fn admit(&self, certified: Option<User>, token: Option<String>, path: &str) -> Result<(), StatusCode> {
         let user = match (certified, token, &self.authenticator) {
             (Some(user), ..) => user,

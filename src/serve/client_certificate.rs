@@ -51,7 +51,8 @@ impl ClientCa {
     }
 }
 
-/// rustls cannot check a signature against such a certificate, and it need not: `user` will not trust it.
+/// Whether the certificate is one that rustls cannot check a signature against. It need not, since `user` will not
+/// trust it.
 fn is_unreadable(certificate: &CertificateDer<'_>) -> bool {
     ParsedCertificate::try_from(certificate).is_err()
 }

@@ -29,9 +29,10 @@ use self::{auth::AccessControl, client_certificate::ClientCa, tls::ServerTls};
 use crate::{config::settings::ServingSettings, timing};
 
 pub use routes::Status;
-/// Beyond this the oldest connection is closed. Refusing new ones would let idle clients lock the probes out.
+/// How many connections stay open. Beyond that the oldest is closed, since refusing new ones would let idle clients
+/// lock the probes out.
 const MAX_CONNECTIONS: usize = 256;
-/// Room for a large bearer token. No body is ever read.
+/// The size limit of a request's head, with room for a large bearer token. No body is ever read.
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 
 /// Binds the port, and returns the future that serves it.
@@ -49,7 +50,7 @@ pub async fn bind(settings: &ServingSettings, status: Status) -> anyhow::Result<
     Ok(accept_connections(listener, tls, client_ca, routes::router(Arc::new(status), Arc::new(access))))
 }
 
-/// To Go, `0.0.0.0` means both families, and IPv6 clusters rely on that for their probes.
+/// Binds the address. To Go, `0.0.0.0` means both families, and IPv6 clusters rely on that for their probes.
 async fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
     if address.ip().is_unspecified()
         && let Ok(listener) = TcpListener::bind((Ipv6Addr::UNSPECIFIED, address.port())).await

@@ -60,7 +60,7 @@ async fn live(State(status): State<Arc<Status>>, uri: Uri) -> Response {
     checks(&uri, &[("leaderElection", !status.authority.has_lapsed())])
 }
 
-/// A standby is ready too: it is doing its job.
+/// Answers `/readyz`. A standby is ready too: it is doing its job.
 async fn ready(State(status): State<Arc<Status>>, uri: Uri) -> Response {
     checks(
         &uri,
@@ -68,7 +68,7 @@ async fn ready(State(status): State<Arc<Status>>, uri: Uri) -> Response {
     )
 }
 
-/// Kubernetes' health format, with its `verbose` and `exclude` parameters.
+/// Answers in Kubernetes' health format, with its `verbose` and `exclude` parameters.
 fn checks(uri: &Uri, checks: &[(&str, bool)]) -> Response {
     let query: Vec<_> = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).collect();
     let mut is_healthy = true;

@@ -68,7 +68,7 @@ impl ServerTls {
     }
 }
 
-/// Under the Go CCM's names, and made if they are not there.
+/// The self-signed certificate and its key, under the Go CCM's file names. They are made if they are not there.
 fn self_signed_files(dir: &Path, ip: IpAddr) -> anyhow::Result<CertificateFiles> {
     let files = CertificateFiles {
         certificate: dir.join("cloud-controller-manager.crt"),
@@ -122,7 +122,7 @@ fn builder(settings: &ServingSettings, client_ca: Option<Arc<ClientCa>>) -> anyh
     })
 }
 
-/// As in Go, the list has no say over TLS 1.3.
+/// Whether the list allows the suite. As in Go, the list has no say over TLS 1.3.
 fn is_allowed(suite: &SupportedCipherSuite, list: &[String]) -> bool {
     if list.is_empty() || suite.tls13().is_some() {
         return true;

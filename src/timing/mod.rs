@@ -16,11 +16,11 @@ pub const UNGATED_WAIT: Duration = Duration::from_millis(1500);
 pub const REPORT_AFTER: Duration = Duration::from_secs(5);
 /// The longest time between two questions about a waiting Node, which bounds how late it learns of good news.
 pub const MAX_RETRY_PERIOD: Duration = Duration::from_secs(16);
-/// For this long after a Node goes into service or restarts, an empty answer may only mean that EC2 is catching up.
+/// How long after a Node goes into service or restarts an empty answer may only mean that EC2 is catching up.
 pub const CATCH_UP_TIME: Duration = Duration::from_mins(2);
 /// The shortest time between topology questions during that time, so that they leave the quota to waiting Nodes.
 pub const MIN_RECHECK: Duration = Duration::from_secs(4);
-/// EC2 can take minutes to list a new instance. After this long, not being listed is worth an event.
+/// How long an instance may go unlisted before that is worth an event. EC2 can take minutes to list a new one.
 pub const NEW_INSTANCE_LAG: Duration = Duration::from_mins(5);
 /// How long a match by the whole name waits for the region's other sites, one of which could have that name too. A
 /// site that hangs must not hold the Node for longer.
@@ -44,9 +44,10 @@ pub const RANKING_DELAY: Duration = Duration::from_millis(500);
 pub const MAX_WAIT_FOR_MARKS: Duration = Duration::from_secs(10);
 /// How long a place stays taken for a taint that may still be on its way. It outlasts [`API_DEADLINE`].
 pub const TAINT_PENDING_TIME: Duration = Duration::from_secs(15);
-/// From the first Node of a Capacity Block to the poll for its date, so that several new blocks share one.
+/// The time from the first Node of a Capacity Block to the poll for its date, so that several new blocks share one
+/// poll.
 pub const NEW_BLOCK_DELAY: Duration = Duration::from_millis(500);
-/// Between tries to remove the marks that an earlier leader's health controller has left.
+/// The pauses between tries to remove the marks that an earlier leader's health controller has left.
 pub const LEFT_MARKS_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_mins(5) };
 /// How long before a Capacity Block's end EC2 begins to terminate its instances. Both are documented.
 pub const BLOCK_TERMINATION_LEAD: Duration = Duration::from_mins(30);
@@ -60,13 +61,13 @@ pub const END_WARNING_LEAD: Duration = Duration::from_hours(24);
 pub const WARNING_ROUND: Duration = Duration::from_secs(5);
 /// How often the pods of a Node at risk are listed again, to warn those that have started since.
 pub const NEW_POD_CHECK_PERIOD: Duration = Duration::from_mins(30);
-/// For a Node whose pods could not all be warned.
+/// The pauses before a Node whose pods could not all be warned is tried again.
 pub const WARNING_BACKOFF: Backoff = Backoff { first: WARNING_ROUND, max: Duration::from_mins(5) };
-/// For a pod whose annotations cannot be written. A job may be waiting for them.
+/// The pauses between tries to write a pod's annotations. A job may be waiting for them.
 pub const POD_INFO_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_mins(1) };
 /// The least time between two writes of the history, each of which is up to 512 KiB for etcd to keep.
 pub const HISTORY_PERIOD: Duration = Duration::from_mins(1);
-/// For a write of the history that has failed.
+/// The pauses between tries to write the history.
 pub const HISTORY_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: HISTORY_PERIOD };
 /// How long a leader that is stopping tries to write the history. Its successor waits for the Lease meanwhile.
 pub const HISTORY_LAST_WRITE: Duration = Duration::from_secs(2);
@@ -78,17 +79,18 @@ pub const POD_CIDR_RETRY: Duration = Duration::from_secs(2);
 /// How long a new allocator tries to supersede its predecessor's writes. It is longer than [`API_DEADLINE`], after
 /// which the API server drops them anyway.
 pub const MAX_ALLOCATOR_HANDOVER: Duration = Duration::from_secs(15);
-/// Between those tries. It is short, because no Node gets a pod CIDR meanwhile.
+/// The pause between an allocator's tries to supersede its predecessor's writes. It is short, because no Node gets a
+/// pod CIDR meanwhile.
 pub const ALLOCATOR_HANDOVER_RETRY: Duration = Duration::from_millis(250);
 /// A Node with a pod CIDR that has been Ready for this long without a route shows that the cluster needs none.
 pub const ROUTELESS_TIME: Duration = Duration::from_hours(1);
 /// How old the description of a running instance may be for its routes. Its interface hardly ever changes.
 pub const RUNNING_INSTANCE_AGE: Duration = Duration::from_mins(5);
-/// The same for an instance that is not running, whose Node needs routes as soon as it is.
+/// How old an answer may be, for routes, about an instance that is not running. Its Node needs routes as soon as it is.
 pub const IDLE_INSTANCE_AGE: Duration = Duration::from_secs(10);
-/// No route is deleted by an older listing than this. Somebody may have replaced it since.
+/// How old a listing may be for a route to be deleted by it. Somebody may have replaced the route since.
 pub const MAX_ROUTE_LISTING_AGE: Duration = Duration::from_secs(30);
-/// EC2's listings lag behind its changes, so for this long we go by what we did.
+/// For how long we go by our own change of a route, since EC2's listings lag behind.
 pub const ROUTE_LISTING_LAG: Duration = Duration::from_secs(5);
 /// How long we remember having turned off a source/destination check. It outlasts [`RUNNING_INSTANCE_AGE`].
 pub const SOURCE_DEST_MEMORY: Duration = Duration::from_mins(10);
@@ -101,38 +103,45 @@ pub const UNTAG_LIMIT: Duration = Duration::from_hours(1);
 
 // ---- Load balancers
 
-/// For a Service whose sync has failed, as in the Go CCM. An edit of the Service does not wait for it.
+/// The pauses after a Service's sync has failed, as in the Go CCM. An edit of the Service does not wait for them.
 pub const SERVICE_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), max: Duration::from_mins(5) };
-/// For a cleanup, which holds up a deletion. A deleted load balancer can keep its groups in use for minutes.
+/// The pauses between tries of a cleanup, which holds up a deletion. A deleted load balancer can keep its groups in use
+/// for minutes.
 pub const CLEANUP_BACKOFF: Backoff = Backoff { first: Duration::from_secs(5), max: Duration::from_secs(30) };
-/// For work that has not failed, but waits for something that takes seconds.
+/// The pauses for work that has not failed, but waits for something that takes seconds.
 pub const WAITING_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(2) };
-/// No sync starts from an older listing than this, however long it has waited for a worker.
+/// How old a listing may be for a sync to start from it, however long that has waited for a worker.
 pub const MAX_LISTING_AGE: Duration = Duration::from_secs(30);
 /// How old a listing may be for a retry or a sweep. All that come within this time share one.
 pub const SHARED_LISTING_AGE: Duration = Duration::from_secs(5);
-/// No rule is revoked by an older listing than this. It allows for a slow listing, and a wait for the group's turn.
+/// How old a listing may be for a rule to be revoked by it. It allows for a slow listing, and a wait for the group's
+/// turn.
 pub const MAX_EVIDENCE_AGE: Duration = Duration::from_mins(2);
 /// How often every load balancer is read again. The manual promises a repair within ten minutes.
 pub const BALANCER_CHECK_PERIOD: Duration = Duration::from_mins(9);
-/// Between two checks of the load balancers, so that a long scale-up does not list the VPC's groups for each Node.
+/// The least time between two checks of the load balancers, so that a long scale-up does not list the VPC's groups for
+/// each Node.
 pub const MIN_BALANCER_CHECK_GAP: Duration = Duration::from_secs(10);
 /// Lets the jobs of many Services share one sweep of the rules. It is shorter than [`PREVIEW_QUIET`].
 pub const SWEEP_DEBOUNCE: Duration = Duration::from_secs(1);
 /// How long the first syncs wait for the Nodes' instances, so that each load balancer gets its targets in one go.
 pub const MAX_WAIT_FOR_HOSTS: Duration = Duration::from_secs(10);
-/// Work that has waited for this long is reported, and retried like a failure.
+/// How long work may wait before it is reported, and retried like a failure.
 pub const MAX_QUIET_WAIT: Duration = Duration::from_secs(30);
 
 // ---- The loops
 
-/// For a write to Kubernetes, from its second failure on. The first is usually a conflict, and is retried at once.
+/// The pauses between tries of a write to Kubernetes, from its second failure on. The first failure is usually a
+/// conflict, and is retried at once.
 pub const WRITE_BACKOFF: Backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(15) };
-/// For one change in AWS. One that keeps failing usually waits for a person, who should see the result in a minute.
+/// The pauses between tries of one change in AWS. A change that keeps failing usually waits for a person, who should
+/// see the result in a minute.
 pub const CHANGE_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_mins(1) };
-/// Between a failed retry of a change and the next of its action, so that many failing changes cannot drain a quota.
+/// The pause between a failed retry of a change and the next retry of its action, so that many failing changes cannot
+/// drain a quota.
 pub const CHANGE_RETRY_PAUSE: Duration = Duration::from_secs(1);
-/// Before a sync loop reads AWS again, after a failure or a change. Several of those then share one reading.
+/// The pause before the route tables are read again after a failure or a change. Several changes then share one
+/// reading.
 pub const SYNC_RETRY: Duration = Duration::from_secs(2);
 /// Lets a burst of changes in the cluster share one pass of a sync loop.
 pub const SYNC_DEBOUNCE: Duration = Duration::from_millis(100);
@@ -147,19 +156,21 @@ pub const DRY_RUN_MEMORY: Duration = Duration::from_hours(1);
 
 // ---- Calls to AWS
 
-/// For the whole chain of credential providers. The SDK would derive 6.2 s from our lack of retries, which a slow STS
-/// outlasts.
+/// How long the whole chain of credential providers may take. The SDK would derive 6.2 s from our lack of retries,
+/// which a slow STS outlasts.
 pub const CREDENTIALS_DEADLINE: Duration = Duration::from_secs(20);
-/// For a reply, from when the request is signed, so that slow credentials take nothing from it.
+/// How long AWS's reply may take. It counts from when the request is signed, so that slow credentials take nothing from
+/// it.
 pub const REPLY_DEADLINE: Duration = Duration::from_secs(15);
-/// For both together. Only a call that queued behind other calls' attempts to get credentials can outlast it.
+/// How long the credentials and the reply may take together. Only a call that queued behind other calls' attempts to
+/// get credentials can outlast it.
 pub const CALL_DEADLINE: Duration = CREDENTIALS_DEADLINE.saturating_add(REPLY_DEADLINE);
-/// For a failing action, or a failing batch. The limit is low, so that blocked Nodes go into service soon after the
-/// cause is gone.
+/// The pauses for a failing action, or a failing batch. The limit is low, so that blocked Nodes go into service soon
+/// after the cause is gone.
 pub const CALL_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(8) };
 /// How often a wait for a token looks at the pacer again. A call in flight may succeed, and end a long backoff.
 pub const TOKEN_RECHECK: Duration = Duration::from_millis(250);
-/// While a call is out, questions collect for the next one, but for no longer than this: that call may never return.
+/// How long questions collect for the next call while one is out, at most. That call may never return.
 pub const MAX_COLLECTING: Duration = Duration::from_secs(1);
 /// How long an action must go without an error before the log says that it works again. It outlasts
 /// [`CHANGE_BACKOFF`], so that one request which keeps failing is logged once.
@@ -168,7 +179,7 @@ pub const RECOVERY_TIME: Duration = Duration::from_secs(90);
 pub const REJECTED_PARAMETER_MEMORY: Duration = Duration::from_hours(1);
 /// How long we go by what EC2 has shown about the size of its pages. It covers one large scale-up.
 pub const PAGING_MEMORY: Duration = Duration::from_mins(10);
-/// However small a quota is set, routine checks get a call this often.
+/// The longest time between two calls for routine checks, however small a quota is set.
 pub const MAX_ROUTINE_GAP: Duration = Duration::from_hours(24);
 /// How long after a topology listing that did not pay the next may be tried. Each try costs two calls.
 pub const LISTING_COOLDOWN: Duration = Duration::from_mins(1);
@@ -176,26 +187,27 @@ pub const LISTING_COOLDOWN: Duration = Duration::from_mins(1);
 pub const LISTING_RESUME_LIMIT: Duration = Duration::from_secs(10);
 /// The metadata service answers in milliseconds or, past its hop limit, never.
 pub const METADATA_DEADLINE: Duration = Duration::from_secs(3);
-/// Between tries to find this machine's own instance, which may be too new for EC2 to list.
+/// The pause between tries to find this machine's own instance, which may be too new for EC2 to list.
 pub const OWN_INSTANCE_RETRY: Duration = Duration::from_secs(1);
 
 // ---- The API server
 
-/// Between questions whether a right that RBAC has denied has been granted since.
+/// The pauses between questions whether a right that RBAC has denied has been granted since.
 pub const RIGHTS_BACKOFF: Backoff = Backoff { first: Duration::from_secs(30), max: Duration::from_mins(5) };
-/// For a request about one object. The server gets it too, so that a write which we gave up on does not land later.
+/// How long a request about one object may take. The server gets the limit too, so that a write which we gave up on
+/// does not land later.
 pub const API_DEADLINE: Duration = Duration::from_secs(10);
-/// For a page of a listing, which can take a busy server longer.
+/// How long a page of a listing may take. A busy server needs longer for that than for one object.
 pub const API_PAGE_DEADLINE: Duration = Duration::from_secs(20);
 /// The pause after a 429 that names no time. It is what the API server usually names.
 pub const MIN_API_PAUSE: Duration = Duration::from_secs(1);
 /// The API server asks for pauses of seconds. Whatever asks for hours must not stop us for that long.
 pub const MAX_API_PAUSE: Duration = Duration::from_mins(1);
-/// We ask the server to end each watch after this long, because nothing else tells a quiet watch from a dead one.
+/// After how long we ask the server to end each watch, because nothing else tells a quiet watch from a dead one.
 pub const WATCH_LENGTH: Duration = Duration::from_secs(35);
-/// So a watch that lasts this long is dead.
+/// When a watch counts as dead, since the server should have ended it after [`WATCH_LENGTH`].
 pub const WATCH_DEADLINE: Duration = Duration::from_secs(40);
-/// For a watch or a listing that fails. The limit is low, because no controller works meanwhile.
+/// The pauses after a watch or a listing has failed. The limit is low, because no controller works meanwhile.
 pub const WATCH_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(5) };
 /// A leader that cannot see Nodes does nothing, and keeps others from doing it. After this long it makes way.
 pub const MAX_TIME_WITHOUT_NODES: Duration = Duration::from_mins(2);
@@ -209,11 +221,11 @@ pub const MAIN_LEASE_HANDOVER: Duration = Duration::from_secs(5);
 pub const EVENT_RENEWAL: Duration = Duration::from_mins(30);
 /// How often an object with such an event is planned at least, so that the renewal comes in time.
 pub const EVENT_CHECK_PERIOD: Duration = Duration::from_mins(10);
-/// For one event that cannot be posted. Nothing waits for an event, so the limit is high.
+/// The pauses between tries to post one event. Nothing waits for an event, so the limit is high.
 pub const EVENT_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_mins(2) };
-/// After any failure to post an event, so that an outage is not met with the whole queue at once.
+/// The pause after any failure to post an event, so that an outage is not met with the whole queue at once.
 pub const EVENT_PAUSE: Duration = Duration::from_millis(100);
-/// Of the tokens that we request for the controllers' ServiceAccounts. It is the API server's default.
+/// The lifetime of the tokens that we request for the controllers' ServiceAccounts. It is the API server's default.
 pub const SERVICE_ACCOUNT_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
 /// How often token and certificate files are read again. They are replaced long before they expire.
 pub const FILE_RELOAD_PERIOD: Duration = Duration::from_mins(1);
@@ -229,7 +241,7 @@ pub const PREVIEW_QUIET: Duration = Duration::from_secs(2);
 pub const PREVIEW_MONITOR_PERIOD: Duration = Duration::from_secs(1);
 /// A preview ends after this long, plus [`PREVIEW_TIME_PER_NODE`] for each Node, even if it is incomplete.
 pub const PREVIEW_TIME: Duration = Duration::from_mins(1);
-/// Twice what a Node's topology takes at the default quota.
+/// What each Node adds to a preview's time limit. It is twice what a Node's topology takes at the default quota.
 pub const PREVIEW_TIME_PER_NODE: Duration = Duration::from_millis(20);
 /// How often a preview looks for further changes.
 pub const PREVIEW_TICK: Duration = Duration::from_millis(100);
@@ -241,12 +253,13 @@ pub const REDRAW_PERIOD: Duration = Duration::from_secs(1);
 pub const WATCHED_PODS_PERIOD: Duration = Duration::from_secs(30);
 /// How long a job is taken to run if the user has not said. A Node that ends sooner is no place to start one.
 pub const SHORTEST_JOB: Duration = Duration::from_hours(1);
-/// From when on `explain` counts the end of a Capacity Block as something to act on.
+/// How long before the end of a Capacity Block `explain` counts that as something to act on.
 pub const BLOCK_END_NOTICE: Duration = Duration::from_hours(72);
 
 // ---- Our own HTTPS server
 
-/// For a client's handshake, and again for the head of its request, so that an idle client holds no connection.
+/// How long a client may take for its handshake, and again for the head of its request, so that an idle client holds no
+/// connection.
 pub const CLIENT_DEADLINE: Duration = Duration::from_secs(10);
-/// After a connection could not be accepted, usually for lack of file descriptors. Trying at once would spin.
+/// The pause after a connection could not be accepted, usually for lack of file descriptors. Trying at once would spin.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -19,7 +19,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reservations {
     All,
-    /// Every Capacity Block is among these.
+    /// The reservations that have an end. Every Capacity Block is among them.
     WithAnEnd,
 }
 

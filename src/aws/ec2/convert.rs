@@ -37,12 +37,12 @@ pub fn prose(text: &str) -> String {
     printable(&format!("{text:.200}"))
 }
 
-/// AWS's guide shows the word `null` in place of an absent ID.
+/// Reads a Capacity Block's ID. AWS's guide shows the word `null` in place of an absent one.
 pub fn block_id(id: Option<&str>) -> Option<BlockId> {
     id.filter(|id| !matches!(*id, "" | "null")).map(Into::into)
 }
 
-/// It sees only what `aws::trimming` has kept of the interfaces and the tags.
+/// Converts an instance. Of the interfaces and the tags it sees only what `aws::trimming` has kept.
 pub fn instance(instance: &sdk::Instance, tag_labels: &TagLabelKeys) -> Option<Instance> {
     let placement = instance.placement();
     let state = instance.state().and_then(|state| state.name()?.as_str().parse().ok());
@@ -96,7 +96,7 @@ fn purchase(instance: &sdk::Instance) -> Purchase {
     Purchase { capacity_type, reservation, block }
 }
 
-/// EC2's message usually starts with the code.
+/// Why the instance was stopped or terminated: the code and the message, which usually starts with the code.
 fn state_reason(reason: &sdk::StateReason) -> Option<Box<str>> {
     let words = match (text(reason.code()), text(reason.message())) {
         (Some(code), Some(message)) if !message.contains(&code) => format!("{code}: {message}"),
@@ -124,7 +124,8 @@ pub fn clusters(tags: &[sdk::Tag]) -> Vec<ClusterId> {
     ids
 }
 
-/// EC2 lists interfaces and addresses in any order, and a Node's addresses must not follow it.
+/// Converts the interfaces in use, and sorts them. EC2 lists interfaces and addresses in any order, and a Node's
+/// addresses must not follow it.
 fn interfaces(all: &[sdk::InstanceNetworkInterface]) -> Vec<Interface> {
     let mut in_use: Vec<_> =
         all.iter().filter(|eni| eni.status() == Some(&sdk::NetworkInterfaceStatus::InUse)).collect();

@@ -22,7 +22,7 @@ pub struct SampleResources {
 }
 
 impl Ec2 {
-    /// `None` for an action that cannot be tried this way.
+    /// Asks EC2 whether the action is allowed. The result is `None` for an action that cannot be tried this way.
     pub async fn dry_run(&self, action: Action, samples: &SampleResources) -> Option<Result<(), AwsError>> {
         // From a range reserved for documentation, should anything ever ignore DryRun.
         const CIDR: &str = "192.0.2.0/24";

@@ -57,7 +57,8 @@ impl Ec2 {
         self.with_managed_instances(self.caller.token(Action::DescribeInstanceStatus).await, list).await
     }
 
-    /// An account has few UltraServers, so this listing has no filter, and shows those that pass too.
+    /// Lists the UltraServers' interconnect checks. An account has few, so the listing has no filter, and shows those
+    /// that pass too.
     async fn interconnect_verdicts(&self) -> Result<Verdicts, AwsError> {
         let entry = |block: &sdk::CapacityBlockStatus| {
             let verdict = verdict(block.interconnect_status()?.as_str(), None, None)?;
@@ -73,7 +74,7 @@ impl Ec2 {
     }
 }
 
-/// Each check has a shape of its own in EC2's reply.
+/// Reads an instance's checks and events. Each check has a shape of its own in EC2's reply.
 pub(super) fn instance_status(status: &sdk::InstanceStatus) -> Option<(InstanceId, InstanceStatus)> {
     let of_summary = |summary: &sdk::InstanceStatusSummary| {
         let since = summary.details().iter().find_map(|detail| detail.impaired_since());
@@ -98,7 +99,7 @@ pub(super) fn instance_status(status: &sdk::InstanceStatus) -> Option<(InstanceI
     Some((status.instance_id()?.into(), InstanceStatus { verdicts, maintenance }))
 }
 
-/// It is `None` for a check that does not apply to the instance.
+/// Reads the result of one check. It is `None` for a check that does not apply to the instance.
 fn verdict(status: &str, since: Option<&DateTime>, remedy: Option<&str>) -> Option<Verdict> {
     match status {
         "ok" => Some(Verdict::Passes),

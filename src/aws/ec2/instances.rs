@@ -34,7 +34,8 @@ use crate::{
 
 const LIVE_STATES: [&str; 5] = ["pending", "running", "shutting-down", "stopping", "stopped"];
 const IDS_PER_CALL: usize = MAX_FILTER_VALUES - witnesses::COUNT;
-/// Half a full call, because nothing else runs while a reply is parsed, and no Node waits for these.
+/// The size of a batch of routine checks. It is half a full call, because nothing else runs while a reply is parsed,
+/// and no Node waits for these.
 const ROUTINE_IDS_PER_CALL: usize = 100;
 /// A page of 1,000 of the largest instances would pass the size limit of a reply.
 const INSTANCES_PER_PAGE: i32 = 200;
@@ -45,14 +46,14 @@ pub type Witnesses<'a> = &'a dyn Fn() -> Vec<InstanceId>;
 
 /// What EC2 has said about the Nodes' instances.
 pub struct Instances {
-    /// Each question has the instance's zone, if the providerID names one.
+    /// The look-ups by ID. Each question has the instance's zone, if the providerID names one.
     pub by_id: LookupQueue<InstanceId, Option<Zone>, Finding>,
     pub by_name: LookupQueue<Search, (), Finding>,
     cluster: Option<Cluster>,
 }
 
 impl Ec2 {
-    /// One instance, outside any batch: for start-up and for `doctor`.
+    /// Looks up one instance outside any batch, for start-up and for `doctor`.
     pub async fn instance(&self, id: &InstanceId) -> Result<Option<Arc<Instance>>, AwsError> {
         Ok(describe_any(self, "instance-id", vec![id]).await?.pop())
     }
@@ -80,7 +81,7 @@ impl Ec2 {
         Ok(found)
     }
 
-    /// For a batch from a look-up queue. The queue halves a batch that is too slow or too heavy.
+    /// Describes a batch from a look-up queue. The queue halves a batch that is too slow or too heavy.
     async fn describe_batch(&self, token: Token, filters: &[Filter]) -> Result<Vec<Arc<Instance>>, AwsError> {
         let request = self.sdk.describe_instances().set_filters(Some(filters.to_vec())).max_results(LARGEST_PAGE);
         let list = async |token, managed| {
@@ -89,7 +90,7 @@ impl Ec2 {
         self.with_managed_instances(token, list).await
     }
 
-    /// For a listing that no queue stands behind, and whose pages are halved here.
+    /// Makes a listing that no queue stands behind. A page that is too slow or too heavy is halved here.
     async fn list_instances(&self, filter: Filter, largest: i32) -> Result<Vec<Arc<Instance>>, AwsError> {
         let request = self.sdk.describe_instances().filters(filter);
         let list = async |token, managed| {

@@ -16,7 +16,7 @@ use crate::{
     runtime::inbox::Subscribers,
 };
 
-/// EC2's limit.
+/// The most IDs that EC2 takes in one call.
 const IDS_PER_CALL: usize = 100;
 
 /// What EC2 has said about the status of single instances.

@@ -23,7 +23,7 @@ use crate::{
     timing,
 };
 
-/// EC2 takes 1,000, and advises fewer.
+/// How many instances one call tags. EC2 takes 1,000, and advises fewer.
 const IDS_PER_CALL: usize = 100;
 
 /// Tags the instances of Nodes, and untags those of deleted ones.

@@ -11,8 +11,9 @@ use crate::{
     runtime::inbox::Subscribers,
 };
 
+/// The IDs of a site's Availability Zones, which are asked for when a Node first needs one.
 pub struct Zones {
-    /// There is only one question, so it needs no key.
+    /// The queue for the one question, which needs no key.
     pub lookups: LookupQueue<(), (), ZoneIds>,
     denied_ttl: Duration,
 }

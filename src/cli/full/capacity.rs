@@ -64,7 +64,7 @@ async fn holdings_in(site: &Site, nodes: &[Node], availability: &Availability<'_
     let nodes: Vec<&Node> = nodes.iter().filter(|node| node.may_be_in(&site.location.region.value)).collect();
     let ids: Vec<InstanceId> = nodes.iter().filter_map(|node| node.instance_id().cloned()).collect();
     let mut instances = ec2.instances(&ids).await?;
-    // These show a reservation of which not one instance has joined.
+    // The cluster's tagged instances show a reservation of which not one instance has joined.
     if let Some(cluster) = cluster {
         instances.extend(ec2.instances_tagged_for(cluster).await?);
     }

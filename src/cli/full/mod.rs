@@ -20,12 +20,13 @@ use crate::{
     outside::Outside,
 };
 
-/// Every command and flag is on offer.
+/// Leaves the help as it is, since the full build offers every command and flag.
 pub fn adapt_help(command: clap::Command) -> clap::Command {
     command
 }
 
-/// `ignored` are the flags on the command line that have no effect. `output` is the format of a preview.
+/// Runs the controllers. `ignored` are the flags on the command line that have no effect, and `output` is the format of
+/// a preview.
 pub async fn run_controllers(flags: Flags, ignored: &[&str], output: TextFormat) -> anyhow::Result<()> {
     logging::init(flags.v, flags.logging_format);
     if !ignored.is_empty() {

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{fleet::member::Member, model::time, text};
 
-/// Such as "2 impaired (system), 3 end in 5d or later". It is empty if all is well.
+/// Sums up the members' health, as in "2 impaired (system), 3 end in 5d or later". The text is empty if all is well.
 pub fn summary<'a>(members: impl Iterator<Item = &'a Member>, now: Timestamp) -> String {
     let members: Vec<_> = members.collect();
     let mut parts = Vec::new();
@@ -25,7 +25,7 @@ pub fn summary<'a>(members: impl Iterator<Item = &'a Member>, now: Timestamp) ->
     parts.join(", ")
 }
 
-/// The same for one Node.
+/// Describes the faults and the date of one Node.
 pub fn of_member(member: &Member, now: Timestamp) -> String {
     let mut parts = Vec::new();
     if !member.faults.is_empty() {

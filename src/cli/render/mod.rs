@@ -14,7 +14,8 @@ mod table;
 mod tests;
 pub mod tree;
 
-/// No longer than a switch's name. An NVIDIA clique has over 40 characters, and differs from others at either end.
+/// Shortens a name to the length of a switch's. An NVIDIA clique has over 40 characters, and differs from others at
+/// either end.
 fn short_name(name: &str) -> String {
     const LONGEST: usize = 20;
     let letters: Vec<char> = name.chars().collect();

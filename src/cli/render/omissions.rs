@@ -11,7 +11,8 @@ use crate::{
     text::{self, count},
 };
 
-/// Such as "Left out 5 Nodes: 3 busy, 2 lacking layers (Throttled)." `reason` says why a member is left out, if it is.
+/// Counts what was left out, as in "Left out 5 Nodes: 3 busy, 2 lacking layers (Throttled)." `reason` says why a member
+/// is left out, if it is.
 pub fn left_out(fleet: &Fleet, reason: impl Fn(&Member) -> Option<String>) -> Option<String> {
     let mut reasons: Vec<String> = fleet.members().filter_map(reason).collect();
     reasons.extend(fleet.nodes_without_layers.iter().map(|node| format!("lacking layers ({})", node.reason)));
@@ -32,7 +33,7 @@ pub fn why_not_free(member: &Member) -> Option<String> {
     }
 }
 
-/// For filters that match none of `nodes`.
+/// The message for filters that match none of the `nodes`.
 pub fn no_match(nodes: &[Node]) -> String {
     let types: Vec<String> =
         nodes.iter().map(|node| node.label(Label::InstanceType).unwrap_or("unlabelled").into()).collect();
@@ -40,7 +41,7 @@ pub fn no_match(nodes: &[Node]) -> String {
     format!("No Node matches the filters. The cluster's types are {}.", text::list(types))
 }
 
-/// The commonest first.
+/// Counts how often each item occurs, and puts the commonest first.
 pub fn tally(items: &[String]) -> Vec<(&str, usize)> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     for item in items {

@@ -44,7 +44,7 @@ pub fn render(changes: &BTreeSet<PreviewedChange>) -> String {
     )
 }
 
-/// Each change under the names of all objects that get the very same one.
+/// Prints each change once, under the names of all objects that get the very same change.
 fn folded(changes: &[&PreviewedChange], names_shown: usize) -> String {
     let mut owners_by_change: BTreeMap<String, Vec<&Subject>> = BTreeMap::new();
     for found in changes {

@@ -14,7 +14,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// One line.
+    /// One line of text.
     pub fn text(text: &str, class: &str, size: usize) -> Self {
         let width = (text.chars().count() as f64 * size as f64 * CHAR_WIDTH).ceil() as usize;
         let svg =
@@ -22,7 +22,7 @@ impl Shape {
         Self { width, height: size, svg }
     }
 
-    /// `title` shows on hovering.
+    /// A rectangle, whose `title` shows on hovering.
     pub fn rectangle(width: usize, height: usize, class: &str, title: &str) -> Self {
         let svg = format!(
             "<rect class=\"{class}\" width=\"{width}\" height=\"{height}\" rx=\"2\"><title>{}</title></rect>",
@@ -35,7 +35,7 @@ impl Shape {
         format!("<g transform=\"translate({x} {y})\">{}</g>\n", self.svg)
     }
 
-    /// In a box.
+    /// This shape with a box around it.
     pub fn framed(&self, padding: usize, class: &str, title: &str) -> Self {
         let mut frame = Self::rectangle(self.width + 2 * padding, self.height + 2 * padding, class, title);
         frame.svg += &self.at(padding, padding);
@@ -60,7 +60,7 @@ impl Shape {
         whole
     }
 
-    /// One below the other.
+    /// The shapes, one below the other.
     pub fn stack(shapes: impl IntoIterator<Item = Self>, gap: usize) -> Self {
         Self::flow(shapes, 0, gap)
     }

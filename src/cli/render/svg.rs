@@ -19,7 +19,7 @@ const MARGIN: usize = 20;
 const HEADING_FONT: usize = 13;
 const LEGEND_FONT: usize = 11;
 
-/// Free capacity is the only saturated green, and the states differ in lightness too.
+/// The picture's style sheet. Free capacity is the only saturated green, and the states differ in lightness too.
 const STYLE: &str = "text{font-family:'DejaVu Sans Mono',Menlo,Consolas,monospace;fill:#24292f}\
     .title{font-weight:bold}.note{fill:#57606a}.some{fill:#116329;font-weight:bold}.type{fill:#0550ae}\
     .alert{fill:#a40e26}.box0{fill:#f3f5f8;stroke:#8c959f}.box1{fill:#fff;stroke:#c4ccd4}\
@@ -112,7 +112,7 @@ fn dot(size: usize) -> Shape {
 }
 
 impl Painter<'_> {
-    /// A type is named on the outermost box that holds no other.
+    /// Draws a switch and all below it. A type is named on the outermost box that holds no other type.
     fn switch(&self, switch: &Switch, is_in_mixed_box: bool, room: usize) -> Shape {
         let Scale { font, padding, gap, .. } = self.scale;
         let inside = room.saturating_sub(2 * padding);
@@ -146,7 +146,7 @@ impl Painter<'_> {
         )
     }
 
-    /// Free Nodes first, so that the green on a switch reads as a bar.
+    /// Draws a run of Nodes with the free ones first, so that the green on a switch reads as a bar.
     fn run(&self, run: &[Member], is_in_mixed_box: bool) -> Shape {
         const COLUMNS: usize = 9;
         let Scale { font, square, padding, .. } = self.scale;

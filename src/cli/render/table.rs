@@ -4,7 +4,7 @@ use anstyle::Style;
 
 use crate::text::printable;
 
-/// Each column is as wide as its widest cell, and the first row is the heading.
+/// Lays the rows out in columns, each as wide as its widest cell. The first row is the heading.
 pub fn render(rows: &[Vec<String>]) -> String {
     let rows: Vec<Vec<String>> = rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
     let width = |column: usize| {

@@ -17,20 +17,21 @@ use crate::{
     text::{self, count},
 };
 
-/// Unless told otherwise, the tree goes only as deep as fits about two screens.
+/// The most rows that the tree takes by default, which is about two screens. Deeper layers are then left out.
 const MAX_ROWS: usize = 80;
 const BOLD: Style = Style::new().bold();
 const DIM: Style = Style::new().dimmed();
 const GREEN: Style = AnsiColor::Green.on_default();
 const YELLOW: Style = AnsiColor::Yellow.on_default();
 
+/// What the drawn tree shows.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options<'a> {
     pub nodes: bool,
     /// The lowest layer to draw.
     pub depth: Option<usize>,
     pub fit: Option<&'a Fit>,
-    /// With one, the columns count its pods and not what is free.
+    /// The job to show. With a job, the columns count its pods and not what is free.
     pub job: Option<&'a Job>,
 }
 
@@ -135,7 +136,8 @@ impl<'a> Drawing<'a> {
         children
     }
 
-    /// "← best fit" on the row that holds the fit, and below that how many of its Nodes each row has.
+    /// The fit's mark on a row: "← best fit" on the row that holds the fit, and below that how many of its Nodes each
+    /// row has.
     fn mark(&self, branch: &Branch<'_>, picked: usize) -> String {
         let Some(fit) = self.options.fit.filter(|_| picked > 0) else { return String::new() };
         let is_in_one_server = fit.ultra_servers.len() == 1;
@@ -193,7 +195,7 @@ fn type_of(members: &[&Member]) -> String {
     if types.len() == 1 { text::list(types) } else { count(types.len(), "type") }
 }
 
-/// The accelerators of different types are not added up.
+/// The cell for the members' free accelerators. Those of different types are not added up.
 fn free_figures(members: &[&Member]) -> String {
     let totals = Totals::of(members.iter().copied());
     let is_one_type = members.iter().all(|member| member.instance_type == members[0].instance_type);

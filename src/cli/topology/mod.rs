@@ -21,6 +21,7 @@ use crate::{
     },
 };
 
+/// The arguments of `aws-ccm topology`.
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct Options {
@@ -158,7 +159,7 @@ impl Options {
     }
 }
 
-/// `wanted` is a type or a family. `p6` is the family of `p6-b200.48xlarge` too.
+/// Whether the instance type is the `wanted` type, or of that family. `p6` is the family of `p6-b200.48xlarge` too.
 fn is_of_type(instance_type: &str, wanted: &str) -> bool {
     let wanted = wanted.trim().to_ascii_lowercase();
     let rest = instance_type.strip_prefix(wanted.trim_start_matches("ml."));

@@ -37,7 +37,7 @@ pub struct View<'a> {
     fleet: Fleet,
     fit: Option<Fit>,
     job: Option<Job>,
-    /// Says so if the filters match no Node.
+    /// The message to print if the filters match no Node.
     no_match: Option<String>,
 }
 
@@ -132,7 +132,8 @@ impl<'a> View<'a> {
         Ok(affinity::pod_spec(fit, &self.exported()?, &self.fleet, admits, &self.options.selector, &self.needs))
     }
 
-    /// A fit's hostfile has its Nodes in the fit's own order, which keeps each segment together, and has no spares.
+    /// Writes the hostfile. A fit's has its Nodes in the fit's own order, which keeps each segment together, and has no
+    /// spares.
     fn hostfile(&self) -> anyhow::Result<String> {
         if let Some(job) = &self.job {
             return Ok(exports::hostfile(job.hosts.iter().map(|host| (&host.name, host.slots))));
@@ -144,7 +145,8 @@ impl<'a> View<'a> {
         Ok(exports::hostfile(fit.nodes.iter().filter_map(|name| Some((name, *slots.get(name)?)))))
     }
 
-    /// A scheduler's export keeps unavailable Nodes, because the scheduler judges that itself from day to day.
+    /// The fleet for a scheduler's export. It keeps unavailable Nodes, because the scheduler judges that itself from
+    /// day to day.
     fn exported(&self) -> anyhow::Result<Fleet> {
         let chosen: Option<BTreeSet<&NodeName>> =
             self.fit.as_ref().map(|fit| fit.nodes.iter().chain(&fit.spares).collect());

@@ -10,12 +10,13 @@ use crate::{
     plan::lease::{self, Election},
 };
 
+/// How to reach the API server, and as whom.
 #[derive(Clone, Debug)]
 pub struct ApiServerSettings {
     pub kubeconfig: Option<String>,
     /// The server's address, in place of the kubeconfig's.
     pub master: Option<String>,
-    /// For each controller.
+    /// The rate limit that each controller has for itself, if there is one.
     pub quota: Option<Quota>,
     /// Whether each controller writes as a ServiceAccount of its own.
     pub uses_service_accounts: bool,

@@ -9,6 +9,7 @@ use crate::{
     load_balancer::{schedule::ListingLag, spec::policy::BalancerPolicy},
 };
 
+/// The settings of `service-lb-controller`.
 #[derive(Clone, Debug)]
 pub struct BalancerSettings {
     pub policy: BalancerPolicy,

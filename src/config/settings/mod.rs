@@ -49,18 +49,20 @@ pub struct Settings {
     /// Whether the dry run ends once it has planned everything.
     pub once: bool,
     pub api_server: ApiServerSettings,
-    /// `None` if we work without a Lease.
+    /// The Lease to compete for. It is `None` if we work without one.
     pub election: Option<Election>,
-    /// For a labeler or health install: the namespace of the main Lease, to whose holder it leaves the work.
+    /// The namespace of the main Lease, if this is a labeler or health install. It leaves its work to that Lease's
+    /// holder.
     pub main_lease_namespace: Option<String>,
     /// The namespace of the Lease, and of the history.
     pub namespace: String,
-    /// `None` if no port is opened.
+    /// The HTTPS server's settings. They are `None` if no port is opened.
     pub serving: Option<ServingSettings>,
     pub nodes: NodeSettings,
     pub topology: TopologySettings,
     pub lifecycle: lifecycle::Policy,
-    /// Each of these is there if its controller is enabled. The flags of one that is not go unchecked.
+    /// The health controller's settings. Like the settings below, they are there only if their controller is enabled.
+    /// The flags of a controller that is off go unchecked.
     pub health: Option<plan::node::health::Policy>,
     pub routes: Option<RouteSettings>,
     pub allocator: Option<Allocator>,
@@ -161,7 +163,7 @@ impl Settings {
         self.named_controllers.contains(&Controller::Route) || self.cloud.route_table.is_some()
     }
 
-    /// The history is kept by the installs that delete Nodes or find their faults.
+    /// Whether this install keeps the history, as all do that delete Nodes or find their faults.
     pub fn keeps_history(&self) -> bool {
         let has_news =
             self.controllers.contains(&Controller::Lifecycle) || self.controllers.contains(&Controller::Health);

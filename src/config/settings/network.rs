@@ -15,6 +15,7 @@ const MASK_FLAG: &str = "--node-cidr-mask-size";
 const IPV4_MASK_FLAG: &str = "--node-cidr-mask-size-ipv4";
 const IPV6_MASK_FLAG: &str = "--node-cidr-mask-size-ipv6";
 
+/// The settings of `node-route-controller`.
 #[derive(Clone, Debug)]
 pub struct RouteSettings {
     pub cluster_cidrs: Vec<IpNet>,
@@ -61,7 +62,7 @@ fn cluster_cidrs(flags: &NetworkFlags, needed_by: Controller) -> anyhow::Result<
     Ok(cidrs)
 }
 
-/// None, one, or one of each family.
+/// Reads a flag that holds no range, one range, or one range of each family.
 fn ranges(flag: &str, value: &Option<String>) -> anyhow::Result<Vec<IpNet>> {
     let Some(list) = given(value) else { return Ok(Vec::new()) };
     let mut cidrs = Vec::new();

@@ -18,6 +18,7 @@ use crate::{
     },
 };
 
+/// The settings that all controllers of Nodes share.
 #[derive(Clone, Debug)]
 pub struct NodeSettings {
     /// Which Nodes are ours.
@@ -28,10 +29,11 @@ pub struct NodeSettings {
     pub refresh_period: Duration,
     /// How many Nodes each controller writes to at once.
     pub concurrency: NonZeroUsize,
-    /// The same for refreshing Nodes in service.
+    /// How many Nodes in service are refreshed at once.
     pub refresh_concurrency: NonZeroUsize,
 }
 
+/// The settings of the gate, and of the calls for topology.
 #[derive(Clone, Debug)]
 pub struct TopologySettings {
     pub policy: gate::Policy,

@@ -9,18 +9,20 @@ use crate::config::{
     go_values::List,
 };
 
+/// The settings of our own HTTPS server, which has the probes and the metrics.
 #[derive(Clone, Debug)]
 pub struct ServingSettings {
     pub address: SocketAddr,
     pub certificate: Certificate,
     pub only_tls13: bool,
-    /// For TLS 1.2, under Go's names. An empty list allows all.
+    /// The cipher suites of TLS 1.2, under Go's names. An empty list allows all.
     pub cipher_suites: Vec<String>,
     pub client_ca: ClientCaSource,
-    /// For reviewing tokens, and for reviewing access. Without one, the pod's ServiceAccount does that.
+    /// The kubeconfig for reviewing tokens. Without one, the pod's ServiceAccount does that, and likewise for reviewing
+    /// access.
     pub authentication_kubeconfig: Option<String>,
     pub authorization_kubeconfig: Option<String>,
-    /// Open to anyone. A trailing `*` matches a prefix.
+    /// The paths that are open to anyone. A trailing `*` matches a prefix.
     pub open_paths: Vec<String>,
     /// How long the review of a token, a grant and a denial are reused.
     pub token_ttl: Duration,
@@ -32,12 +34,13 @@ pub struct ServingSettings {
 #[derive(Clone, Debug)]
 pub enum Certificate {
     Given(CertificateFiles),
-    /// Made once, and kept in this directory.
+    /// A self-signed certificate that is made once, and kept in this directory.
     SelfSignedIn(PathBuf),
-    /// Made at each start.
+    /// A self-signed certificate that is made at each start.
     SelfSigned,
 }
 
+/// The paths of a certificate and its key.
 #[derive(Clone, Debug)]
 pub struct CertificateFiles {
     pub certificate: PathBuf,
@@ -48,7 +51,7 @@ pub struct CertificateFiles {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ClientCaSource {
     File(PathBuf),
-    /// The cluster's own. Unless it is required, we start without it if it cannot be read.
+    /// The cluster's own client CA. Unless it is required, we start without it if it cannot be read.
     Cluster {
         is_required: bool,
     },

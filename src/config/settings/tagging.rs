@@ -6,12 +6,13 @@ use anyhow::{Context, bail, ensure};
 
 use crate::{config::flags::TaggingFlags, model::quota::Quota, plan::tagging::Tags};
 
+/// The settings of `tagging-controller`.
 #[derive(Clone, Debug)]
 pub struct TaggingSettings {
     pub tags: Tags,
     /// Whether one call may name many instances.
     pub is_batched: bool,
-    /// `None` leaves it at EC2's.
+    /// The pace of the tagging calls. `None` leaves it at EC2's quota.
     pub quota: Option<Quota>,
     /// How many Nodes are marked as tagged at once.
     pub concurrency: NonZeroUsize,

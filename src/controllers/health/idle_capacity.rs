@@ -39,7 +39,7 @@ pub async fn run(context: &Context, poll_period: Duration) {
     join_all(context.sites.all().map(count_in)).await;
 }
 
-/// For each running block, how many of its instances are neither Nodes nor another cluster's.
+/// Counts, for each running block, the instances that are neither Nodes nor another cluster's.
 async fn unjoined_in(context: &Context, site: &Site) -> Result<Vec<(ReservationId, usize)>, AwsError> {
     // Under a policy without health's actions, one more call would only be one more denial.
     if context.stands_down(Controller::Health) || !site.report.lock().has_status() {

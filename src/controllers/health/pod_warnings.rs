@@ -14,7 +14,7 @@ use crate::{
     timing,
 };
 
-/// For the listings and the events together. At this pace a block of 2,000 Nodes with one pod each takes five minutes.
+/// The pace of the listings and the events together. A block of 2,000 Nodes with one pod each takes five minutes.
 pub const QUOTA: Quota = Quota { per_second: 20.0, burst: 20 };
 
 /// Runs for ever.
@@ -40,7 +40,7 @@ pub async fn run(context: &Context, poster: &EventPoster) {
 struct Visitor<'a> {
     poster: &'a EventPoster,
     failures: FailureLog,
-    /// Until when we do not ask for pods again, after RBAC has denied that.
+    /// The time until which we do not ask for pods again, after RBAC has denied that.
     pods_denied_until: Option<Instant>,
 }
 
@@ -74,7 +74,7 @@ impl Visitor<'_> {
         has_succeeded
     }
 
-    /// It is `None` if the Node's pods cannot be listed.
+    /// Lists the pods that are to be warned. The result is `None` if the Node's pods cannot be listed.
     async fn pods_to_warn(&mut self, visit: &Visit) -> Option<Vec<Pod>> {
         if self.pods_denied_until.is_some_and(|until| Instant::now() < until) {
             return None;

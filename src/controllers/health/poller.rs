@@ -21,11 +21,12 @@ use crate::{
     timing,
 };
 
+/// Polls one site for its faults, its scheduled events and the ends of its Capacity Blocks.
 pub struct Poller<'a> {
     context: &'a Context,
     site: &'a Site,
     period: Duration,
-    /// Gets every Node when the report changes.
+    /// The health controller's inbox, which gets every Node when the report changes.
     inbox: Arc<Inbox<NodeName>>,
     /// The reservations of the Capacity Blocks that Nodes have been seen in.
     known_blocks: Mutex<BTreeSet<ReservationId>>,
@@ -57,7 +58,7 @@ impl<'a> Poller<'a> {
         purchase.is_in_block().then(|| purchase.reservation.clone().unwrap_or_default())
     }
 
-    /// Each listing has a loop of its own, so that one which hangs delays no other.
+    /// Polls for sick instances. Each listing has a loop of its own, so that one which hangs delays no other.
     async fn poll_instances(&self) {
         let ec2 = &self.site.ec2;
         let poll_check = async |check| loop {
@@ -77,7 +78,8 @@ impl<'a> Poller<'a> {
         tokio::join!(join_all(Check::OF_AN_INSTANCE.map(poll_check)), poll_maintenance);
     }
 
-    /// Only a cluster with Capacity Blocks pays for these calls. The first Node of a block does not wait for a period.
+    /// Polls the Capacity Blocks. Only a cluster that has some pays for these calls, and the first Node of a block does
+    /// not wait for a period.
     async fn poll_blocks(&self) {
         let site = self.site;
         loop {

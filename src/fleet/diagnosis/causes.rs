@@ -23,7 +23,7 @@ impl Cause {
         Self { reason: reason.into(), condition: None, cause: cause.into(), remedy: Some(remedy.into()) }
     }
 
-    /// Our messages give the remedy after the cause, which is their first sentence.
+    /// Splits one of our messages into the cause, which is its first sentence, and the remedy.
     fn reported(reason: &str, message: &str) -> Self {
         match message.split_once(". ") {
             Some((cause, remedy)) => Self::new(reason, format!("{cause}."), remedy),
@@ -32,7 +32,7 @@ impl Cause {
     }
 }
 
-/// `events` has the newest first.
+/// All causes for the Node's state. `events` has the newest first.
 pub(super) fn of(node: &Node, events: &[RecordedEvent], evidence: &Evidence<'_>) -> Vec<Cause> {
     let mut causes = Vec::from_iter(node.ignored.as_ref().map(why_ignored));
     for condition in node.conditions.iter().filter(|condition| condition.status != Status::False) {
@@ -247,7 +247,7 @@ mod tests {
 
     const NOW: Timestamp = Timestamp::constant(100_000, 0);
 
-    /// Held by an aws-ccm with that controller, or with none by another CCM.
+    /// A Lease that an aws-ccm with that controller holds. Without a controller, another CCM holds it.
     fn lease(controller: Option<&str>, age: u64) -> LeaseStatus {
         let leader = controller.map(|alias| Leader { controllers: vec![alias.into()], ..Leader::default() });
         LeaseStatus {

@@ -32,7 +32,7 @@ use crate::timing;
 /// What is known of the cluster. A user may be unable to read events or Leases, and still gets an answer.
 pub struct Evidence<'a> {
     pub nodes: Directory<'a>,
-    /// `None` if they could not be read.
+    /// The controllers' Leases, or `None` if they could not be read.
     pub leases: Option<&'a [LeaseStatus]>,
     pub allowlist: &'a Allowlist,
     pub availability: &'a Availability<'a>,
@@ -50,6 +50,7 @@ pub struct RecordedEvent {
     pub time: Timestamp,
 }
 
+/// All that `explain` says about one Node.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Diagnosis {
@@ -69,7 +70,7 @@ pub struct Diagnosis {
     /// Why no job should start on it, as `topology` judges that.
     pub obstacles: Vec<Obstacle>,
     pub causes: Vec<Cause>,
-    /// The newest first.
+    /// Our events about the Node, the newest first.
     pub events: Vec<RecordedEvent>,
     /// The zone, then the layers. It is empty without layers.
     pub path: Vec<String>,
@@ -77,10 +78,11 @@ pub struct Diagnosis {
     pub nearest: Option<Neighbours>,
     /// The owners of its pods, other than DaemonSets and static pods. It is `None` if its pods could not be read.
     pub workloads: Option<BTreeSet<Workload>>,
-    /// It is `None` for a Node that still exists.
+    /// When the Node was deleted. It is `None` for a Node that still exists.
     pub deleted_at: Option<Timestamp>,
 }
 
+/// How far along a Node is in its life.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
 pub enum Phase {
     #[strum(to_string = "waiting to be initialized")]
@@ -96,6 +98,7 @@ pub enum Phase {
     Deleted,
 }
 
+/// A taint, and since when the Node has had it if that is known.
 #[derive(Debug, Serialize)]
 pub struct DatedTaint {
     pub key: String,
@@ -103,9 +106,10 @@ pub struct DatedTaint {
     pub since: Option<Timestamp>,
 }
 
+/// One reason why a Node is as it is, and what to do about it.
 #[derive(Debug, Serialize)]
 pub struct Cause {
-    /// That of the condition or the event, or else one of our own.
+    /// The reason of the condition or the event, or else one that `explain` has coined.
     pub reason: String,
     /// The condition that reports it, if one does.
     pub condition: Option<String>,
@@ -165,7 +169,7 @@ impl Diagnosis {
         }
     }
 
-    /// For a Node that is gone, from the history's record of its departure.
+    /// Diagnoses a Node that is gone, from the history's record of its departure.
     pub fn of_departed(departure: &Record) -> Self {
         let text = |text: &Option<ArcIntern<str>>| text.as_deref().map(String::from);
         let deletion = Cause {
@@ -194,7 +198,7 @@ impl Diagnosis {
         }
     }
 
-    /// For a Node that is gone and not in the history, from the event of its deletion.
+    /// Diagnoses a Node that is gone and not in the history, from the event of its deletion.
     pub fn of_deleted(deletion: RecordedEvent) -> Self {
         let why = deletion.message.trim_start_matches("Deleting the Node: ");
         let cause = Cause {

@@ -4,7 +4,7 @@ use super::RecordedEvent;
 use crate::history::record::{Record, RecordKind};
 use crate::model::{ids::InstanceId, node::Node, provider_id::ProviderId};
 
-/// In lower case, without `node/`, and no longer than a name can be.
+/// The text in lower case, without `node/`, and no longer than a name can be.
 pub(super) fn tidy(text: &str) -> String {
     format!("{:.253}", text.trim().trim_start_matches("node/")).to_ascii_lowercase()
 }
@@ -13,7 +13,7 @@ pub(super) fn host(name: &str) -> &str {
     name.split('.').next().unwrap_or(name)
 }
 
-/// Also of a Node that is not ours to look up.
+/// The Node's instance, even if it is not ours to look up.
 pub fn instance_of(node: &Node) -> Option<&InstanceId> {
     match &node.provider {
         Some(Ok(ProviderId::HyperPod { instance })) => Some(instance),

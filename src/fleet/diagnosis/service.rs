@@ -32,7 +32,7 @@ pub struct ServiceDiagnosis {
     pub left_out: BTreeMap<String, usize>,
     /// What stands in the way or is ignored, each with its remedy.
     pub causes: Vec<String>,
-    /// The newest first.
+    /// Our events about the Service, the newest first.
     pub events: Vec<RecordedEvent>,
 }
 
@@ -44,7 +44,7 @@ pub struct Request {
     pub internal: bool,
     pub dual_stack: bool,
     pub ports: Vec<String>,
-    /// It is empty if anybody may connect.
+    /// The ranges that may connect. The list is empty if anybody may.
     pub source_ranges: Vec<String>,
 }
 
@@ -104,7 +104,8 @@ impl ServiceDiagnosis {
         diagnosis
     }
 
-    /// No check of a Service depends on the cluster's ID, and a bad cloud config shows in the events.
+    /// Adds what the Service asks for. No check of that depends on the cluster's ID, and a bad cloud config shows in
+    /// the events.
     fn add_request(&mut self, service: &Service) {
         let cluster = ClusterTag { id: "".into(), is_legacy: false };
         match Spec::parse(service, &cluster, &BalancerPolicy::default(), Families::of_new_balancer(service)) {

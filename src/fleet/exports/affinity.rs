@@ -38,9 +38,10 @@ impl<'a> Shape<'a> {
 /// Which Nodes an affinity admits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Admits {
-    /// Any fit Node under the chosen switches, so that a job outlives the loss of one Node.
+    /// The affinity admits any fit Node under the chosen switches, so that a job outlives the loss of one Node.
     AnyUnderItsSwitches,
-    /// Only the fit's own Nodes and spares, since the scheduler would not keep segments equal among more.
+    /// The affinity admits only the fit's own Nodes and spares, since the scheduler would not keep segments equal among
+    /// more.
     OnlyItsNodes,
 }
 
@@ -77,12 +78,12 @@ fn term(labels: &[Requirement], fields: &[Requirement]) -> Value {
     lists.filter(|(_, list)| !list.is_empty()).map(|(key, list)| (key, json!(list))).collect()
 }
 
-/// A field takes only one value for each requirement.
+/// A requirement on the Node's name. A field takes only one value for each requirement.
 fn by_name(operator: Operator, name: &NodeName) -> Requirement {
     Requirement::new("metadata.name", operator, [&**name])
 }
 
-/// For each shape of Node among the `chosen`: what its labels must be, and which Nodes are ruled out by name.
+/// Gives, for each shape of Node among the `chosen`, what its labels must be and which Nodes are ruled out by name.
 fn by_switches(chosen: &Fleet, whole: &Fleet) -> Vec<(Vec<Requirement>, Vec<Requirement>)> {
     let mut by_shape: BTreeMap<Shape<'_>, Vec<&Member>> = BTreeMap::new();
     for member in chosen.members() {
@@ -119,7 +120,8 @@ fn exclusions(members: &[&Member], whole: &Fleet) -> Vec<Requirement> {
     unfit.map(|other| by_name(Operator::NotIn, &other.name)).collect()
 }
 
-/// A Node lasts if it has a date after the job's end, or if health has found that it has none.
+/// The ways in which a Node can last for the job: it has a date after the job's end, or health has found that it has
+/// none.
 fn ways_to_last(needs: &Needs) -> Vec<Vec<Requirement>> {
     if needs.length.is_none() {
         return vec![Vec::new()];

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use crate::{fleet::tree::Switch, model::ids::NodeName};
 
-/// Slurm takes 64 characters for a switch. This leaves room for a number after a name that is taken.
+/// The length to which a name is cut. Slurm takes 64 characters for a switch, and this leaves room for a number after a
+/// name that is taken.
 const LONGEST_NAME: usize = 56;
 
 /// Hands out names that are unique and legal for both Kubernetes and Slurm.
@@ -38,15 +39,16 @@ impl Names {
     }
 }
 
+/// One switch of an export, with either the Nodes or the groups below it.
 pub struct Group<'a> {
     pub name: String,
-    /// Counted upward from 1.
+    /// The group's height, counted upward from 1.
     pub tier: usize,
     pub nodes: Vec<&'a NodeName>,
     pub groups: Vec<String>,
 }
 
-/// Each group comes after those below it.
+/// All groups of an export. Each comes after the groups below it.
 #[derive(Default)]
 pub struct Groups<'a> {
     pub all: Vec<Group<'a>>,

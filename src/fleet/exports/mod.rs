@@ -11,7 +11,7 @@ fn layer_key(number: usize) -> String {
     Label::Layer(u8::try_from(number).unwrap_or(u8::MAX)).to_string()
 }
 
-/// For MPI. Ranks fill hosts in order, so neighbouring ranks share switches.
+/// Writes a hostfile for MPI. Ranks fill hosts in order, so neighbouring ranks share switches.
 pub fn hostfile<'a>(hosts: impl Iterator<Item = (&'a NodeName, u32)>) -> String {
     hosts.map(|(name, slots)| format!("{name} slots={}\n", slots.max(1))).collect()
 }

@@ -32,13 +32,14 @@ struct Levels<'a> {
 }
 
 impl<'a> Levels<'a> {
-    /// A Node in an UltraServer is in the Topology without that level too, as are its siblings that lack the label.
+    /// The Topologies that the Node is in. A Node in an UltraServer is in the one without that level too, as are its
+    /// siblings that lack the label.
     fn of(member: &'a Member) -> BTreeSet<Self> {
         let server_label = member.ultra_server.as_ref().map(|server| &*server.label);
         [None, server_label].map(|server_label| Self { depth: member.layers.len(), server_label }).into()
     }
 
-    /// Such as `3-layers` or `3-layers-gpu-clique`.
+    /// The end of an object's name, such as `3-layers` or `3-layers-gpu-clique`.
     fn suffix(self) -> String {
         match self.server_label.and_then(|label| label.rsplit('/').next()) {
             Some(label) => format!("{}-layers-{}", self.depth, label.replace('.', "-")),

@@ -97,13 +97,15 @@ pub fn yaml(fleet: &Fleet, servers: &Servers<'_>) -> Vec<Topology> {
 
 /// The UltraServers of a fleet, and the base size of the blocks that they make.
 pub struct Servers<'a> {
-    /// They are in the order of the tree, because Slurm pairs adjacent blocks into larger ones.
+    /// The UltraServers with their Nodes. They are in the order of the tree, because Slurm pairs adjacent blocks into
+    /// larger ones.
     all: Vec<(&'a UltraServer, Vec<&'a NodeName>)>,
     pub base_size: usize,
 }
 
 impl<'a> Servers<'a> {
-    /// Without a `base_size` it takes the commonest size, so that one UltraServer that is still joining changes nothing.
+    /// Finds the fleet's blocks. Without a `base_size` it takes the commonest size, so that one UltraServer that is
+    /// still joining changes nothing.
     pub fn of(fleet: &'a Fleet, base_size: Option<NonZeroUsize>) -> Self {
         let mut all: Vec<(&UltraServer, Vec<&NodeName>)> = Vec::new();
         let mut positions = BTreeMap::new();

@@ -25,7 +25,7 @@ enum Level<'a> {
 
 /// A part of the tree.
 pub struct Group<'a> {
-    /// It is `None` for the root.
+    /// What the group is. It is `None` for the root.
     level: Option<Level<'a>>,
     depth: usize,
     /// How many Nodes are in it.
@@ -71,7 +71,7 @@ impl<'a> Group<'a> {
         Self::new(None, 0, place(free), loose_segment, request)
     }
 
-    /// `loose_segment` is what a segment costs whose Nodes are in no UltraServer.
+    /// Builds a group and all below it. `loose_segment` is what a segment costs whose Nodes are in no UltraServer.
     fn new(
         level: Option<Level<'a>>,
         depth: usize,

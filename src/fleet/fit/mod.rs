@@ -29,9 +29,9 @@ use crate::model::ids::NodeName;
 /// What the user asks of a fit.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
-    /// A multiple of `segment`.
+    /// How many Nodes the job needs. It is a multiple of `segment`.
     pub nodes: NonZeroUsize,
-    /// Nodes are taken from each UltraServer, or else from each last switch, in multiples of this.
+    /// The size of a segment. Nodes are taken from each UltraServer, or else from each last switch, in multiples of it.
     pub segment: NonZeroUsize,
     pub spares: usize,
     /// Whether the fit may cross zones and VPCs, which EFA traffic cannot.
@@ -55,7 +55,7 @@ impl Request {
 pub struct Fit {
     /// The path from the zone to the deepest switch above all its Nodes and spares. Empty if they are in several zones.
     pub within: Vec<String>,
-    /// Neighbours are adjacent, and so are the Nodes of each segment.
+    /// The chosen Nodes. Neighbours are adjacent, and so are the Nodes of each segment.
     pub nodes: Vec<NodeName>,
     pub spares: Vec<NodeName>,
     pub instance_type: String,

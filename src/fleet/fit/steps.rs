@@ -27,7 +27,7 @@ impl std::ops::Add for Cost {
     }
 }
 
-/// Up to this many segments can be had for this cost.
+/// A cost, and the most segments that can be had for it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Step {
     pub segments: usize,

@@ -80,7 +80,7 @@ impl Connection {
         parse(&self.request(Method::GET, path, None, timing::API_DEADLINE).await?)
     }
 
-    /// Like `get`, with `None` for an object that does not exist.
+    /// Gets an object, or `None` if it does not exist.
     pub async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, ApiError> {
         match self.get(path).await {
             Err(error) if error.status() == Some(404) => Ok(None),

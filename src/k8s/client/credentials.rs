@@ -18,8 +18,9 @@ use tokio::{process::Command, sync::Mutex, time::Instant};
 
 use crate::{clock, model::time, text, timing};
 
+/// The token or certificate of one user, which is read again when it expires or is refused.
 pub struct Credentials {
-    /// As the kubeconfig has it.
+    /// The user as the kubeconfig has it.
     user: AuthInfo,
     loaded: Mutex<Option<Loaded>>,
 }
@@ -41,7 +42,8 @@ pub struct Login {
 }
 
 impl Credentials {
-    /// One for each server and user, even if several flags name the same kubeconfig. The program has one thread.
+    /// The credentials for this server and user. They exist once, even if several flags name the same kubeconfig. The
+    /// program has one thread.
     pub fn shared(config: &Config) -> Arc<Self> {
         thread_local! {
             static ALL: parking_lot::Mutex<BTreeMap<String, Arc<Credentials>>> = parking_lot::Mutex::default();
@@ -107,7 +109,7 @@ fn read_token(path: &str) -> anyhow::Result<Arc<Login>> {
     Ok(Arc::new(Login { token: Some(token), ..Login::default() }))
 }
 
-/// kube panics on a token that is no legal value of a header.
+/// Trims a token and checks it. kube panics on one that is no legal value of a header.
 pub fn clean_token(text: &str) -> anyhow::Result<String> {
     let token = text.trim();
     ensure!(!token.is_empty() && !token.contains(char::is_control), "a token must be one line of text");

@@ -7,6 +7,7 @@ use kube::core::Status;
 
 use crate::timing;
 
+/// Why a request to the API server has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum ApiError {
     #[error("the API server answered {status}: {message}")]
@@ -20,7 +21,7 @@ pub enum ApiError {
 }
 
 impl ApiError {
-    /// From a response with an error status, which may be a proxy's page and not the API server's JSON.
+    /// Reads a response with an error status, which may be a proxy's page and not the API server's JSON.
     pub fn from_response(head: &Parts, body: &[u8]) -> Self {
         let message = match serde_json::from_slice::<Status>(body) {
             Ok(status) => status.message,
@@ -30,7 +31,7 @@ impl ApiError {
         Self::refused(head.status.as_u16(), &message, seconds)
     }
 
-    /// From the error that ends a watch.
+    /// Reads the error that ends a watch.
     pub fn from_status(status: &Status) -> Self {
         let seconds = status.details.as_ref().map(|details| details.retry_after_seconds.into());
         Self::refused(status.code, &status.message, seconds.filter(|&seconds| seconds > 0))

@@ -19,7 +19,8 @@ use crate::{
     text,
 };
 
-/// As the Go CCM does it: the given file, else the pod's ServiceAccount. `KUBECONFIG` is not read.
+/// Finds the API server as the Go CCM does: by the given file, or else as the pod's ServiceAccount. `KUBECONFIG` is not
+/// read.
 pub fn for_controller(kubeconfig: Option<&str>, master: Option<&str>) -> anyhow::Result<Config> {
     let master = master.map(|url| url.parse().with_context(|| format!("--master: {url:?} is no URL"))).transpose()?;
     match (kubeconfig, master) {
@@ -29,7 +30,8 @@ pub fn for_controller(kubeconfig: Option<&str>, master: Option<&str>) -> anyhow:
     }
 }
 
-/// As kubectl does it: the given file, else `KUBECONFIG`, `~/.kube/config`, or the pod's ServiceAccount.
+/// Finds the API server as kubectl does: by the given file, or else by `KUBECONFIG`, `~/.kube/config` or the pod's
+/// ServiceAccount.
 pub fn for_user(kubeconfig: Option<&str>, context: Option<&str>) -> anyhow::Result<Config> {
     const NO_KUBECONFIG: &str = "no usable kubeconfig; set KUBECONFIG or give --kubeconfig";
     let file = match kubeconfig {
@@ -42,7 +44,7 @@ pub fn for_user(kubeconfig: Option<&str>, context: Option<&str>) -> anyhow::Resu
     }
 }
 
-/// For what takes the controller's flags, but is run by a person.
+/// Finds the API server for a command that takes the controller's flags, but is run by a person.
 pub fn for_tool(settings: &ApiServerSettings, context: Option<&str>) -> anyhow::Result<Config> {
     match settings.master.as_deref() {
         Some(master) => for_controller(settings.kubeconfig.as_deref(), Some(master)),
@@ -50,7 +52,8 @@ pub fn for_tool(settings: &ApiServerSettings, context: Option<&str>) -> anyhow::
     }
 }
 
-/// kube can do this too, but then it reads the proxy variables, and fails on values that kubectl takes.
+/// Makes a client's settings from a kubeconfig. kube can do this too, but then it reads the proxy variables, and fails
+/// on values that kubectl takes.
 fn from_file(file: &Kubeconfig, context: Option<&str>, master: Option<Uri>) -> anyhow::Result<Config> {
     let select = || {
         let name = context.or(file.current_context.as_deref()).context("it has no current context")?;
@@ -92,7 +95,7 @@ fn config(server: Uri, cluster: &Cluster, mut user: AuthInfo) -> anyhow::Result<
     Ok(config)
 }
 
-/// `None` leaves it to the system's.
+/// The CAs that the kubeconfig names for the cluster. `None` leaves it to the system's.
 fn certificate_authorities(cluster: &Cluster) -> anyhow::Result<Option<Vec<Vec<u8>>>> {
     let pem = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
         (Some(data), _) if !data.is_empty() => {

@@ -10,7 +10,7 @@ use crate::{
 
 /// A page is held in memory whole, and a Node with its images and managed fields can weigh from 2 kB to 100 kB.
 const PAGE_BYTES: usize = 1 << 20;
-/// The first page is the smallest, and shows how many items the next can have.
+/// The size of the first page, which is the smallest. It shows how many items the next can have.
 const MIN_ITEMS: usize = 20;
 const MAX_ITEMS: usize = 500;
 

@@ -21,7 +21,7 @@ pub struct Ready<'a> {
 }
 
 impl Ready<'_> {
-    /// The server gets the deadline too, so that a write which we gave up on does not land much later.
+    /// Sends a write. The server gets the deadline too, so that a write which we gave up on does not land much later.
     pub async fn write<T: DeserializeOwned>(
         self,
         method: Method,
@@ -84,7 +84,8 @@ impl Ready<'_> {
         Err(ApiError::from_response(&head, &body.collect_bytes().await.unwrap_or_default()))
     }
 
-    /// Every request and every watch runs in here, so that the whole connection learns from the failure of any.
+    /// Runs a request or a watch with a deadline. All run in here, so that the whole connection learns from the failure
+    /// of any.
     pub async fn within<T>(
         &self,
         deadline: Duration,

@@ -27,12 +27,13 @@ use crate::{
 /// What an observer hears.
 pub enum CacheEvent<'a> {
     Present(&'a Arc<Node>),
-    /// Deleted, or replaced by another Node of the same name.
+    /// The Node was deleted, or replaced by another of the same name.
     Gone(&'a Arc<Node>),
 }
 
 type Observer = Box<dyn Fn(&CacheEvent<'_>) + Send>;
 
+/// Every Node of the cluster, as a watch and the replies to our own writes have shown it.
 pub struct NodeCache {
     scope: RwLock<Scope>,
     state: RwLock<State>,
@@ -138,7 +139,7 @@ impl NodeCache {
         self.get(&node.name).is_some_and(|cached| cached.uid == node.uid)
     }
 
-    /// Up to `most` Nodes whose names follow `name`. After the last name it goes on with the first.
+    /// Returns up to `most` Nodes whose names follow `name`. After the last name it goes on with the first.
     pub fn after(&self, name: &NodeName, most: usize) -> Vec<Arc<Node>> {
         let nodes = &self.state.read().nodes;
         let in_turn = nodes.range((Bound::Excluded(name), Bound::Unbounded)).chain(nodes.range(..=name));

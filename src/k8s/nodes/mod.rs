@@ -10,7 +10,7 @@ use crate::model::{node::Node, scope::Scope, wire::WireNode};
 
 const NODES: &str = "/api/v1/nodes";
 
-/// One listing, for commands that look and leave.
+/// Lists the Nodes once, for commands that look and leave.
 pub async fn list_nodes(connection: &Connection, scope: &Scope, selector: &str) -> Result<Vec<Node>, ApiError> {
     let mut nodes = Vec::new();
     let keep = |node: WireNode| nodes.push(node.into_node(scope, Instant::now()));

@@ -36,6 +36,7 @@ pub struct NodeWriter {
     pub events: Events,
 }
 
+/// Why a write to Kubernetes was not made.
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
     /// The Node changed or went after the plan was made. Plan again.
@@ -56,7 +57,7 @@ pub fn write_failed(error: &ApiError) -> Event {
 }
 
 impl NodeWriter {
-    /// Each write is guarded by the version that the one before it left.
+    /// Makes the writes in order. Each is guarded by the version that the one before it left.
     pub async fn apply(&self, mut node: Arc<Node>, writes: Vec<PlannedWrite>) -> Result<(), WriteError> {
         for planned in writes {
             let change = planned.write.describe(&node);

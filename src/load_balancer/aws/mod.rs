@@ -125,7 +125,8 @@ fn change(verb: Verb, noun: &'static str, resource: &impl ToString) -> Change {
     Change::new(verb, noun, Subject::Resource(resource.to_string()))
 }
 
-/// The SDK would send an empty list as an empty parameter.
+/// The values as a list for the SDK, or `None` if there are none. The SDK would send an empty list as an empty
+/// parameter.
 fn texts(values: impl IntoIterator<Item = impl ToString>) -> Option<Vec<String>> {
     Some(values.into_iter().map(|value| value.to_string()).collect::<Vec<_>>()).filter(|texts| !texts.is_empty())
 }

@@ -239,7 +239,7 @@ impl BalancerClient {
     }
 }
 
-/// A dry run gets no ARN for what it would create.
+/// The ARN from a reply, or a placeholder for what a dry run would have created.
 fn arn_or_placeholder(arn: Option<&str>, name: &str) -> Arn {
     arn.unwrap_or(&placeholder(name)).into()
 }

@@ -121,7 +121,7 @@ fn group(found: &sdk::SecurityGroup) -> Option<(SecurityGroup, Rules)> {
     Some((group, found.ip_permissions().iter().flat_map(rules).collect()))
 }
 
-/// One rule for each source of the permission.
+/// Splits a permission into one rule for each of its sources.
 fn rules(permission: &sdk::IpPermission) -> impl Iterator<Item = (Rule, String)> {
     let range = |cidr: Option<&str>| cidr?.parse().ok().map(Source::Range);
     let ipv4 = permission.ip_ranges().iter().map(move |entry| (range(entry.cidr_ip()), entry.description()));

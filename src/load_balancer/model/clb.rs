@@ -53,7 +53,7 @@ pub struct ClbListener {
 /// The one health check of a CLB.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ClbHealthCheck {
-    /// Such as `TCP:31443` or `HTTP:32000/healthz`.
+    /// What is probed, such as `TCP:31443` or `HTTP:32000/healthz`.
     pub target: String,
     pub interval: i32,
     pub timeout: i32,
@@ -65,7 +65,7 @@ pub struct ClbHealthCheck {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ClbPolicy {
     ProxyProtocol,
-    /// With the name of one of AWS's security policies.
+    /// A TLS policy, with the name of one of AWS's security policies.
     Tls(String),
 }
 

@@ -19,6 +19,7 @@ use crate::{
     text,
 };
 
+/// A port number, in the type that both AWS and Kubernetes use.
 pub type Port = i32;
 /// Tags or attributes, by their keys.
 pub type Pairs = BTreeMap<String, String>;
@@ -121,12 +122,12 @@ pub fn differing(current: &Pairs, wanted: &Pairs) -> Pairs {
     wanted.clone().into_iter().filter(differs).collect()
 }
 
-/// "a=1, b=2".
+/// Writes pairs as "a=1, b=2".
 pub fn show_pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> String {
     text::list(pairs.into_iter().map(|(key, value)| format!("{key}={value}")))
 }
 
-/// AWS may give a certificate's ARN back in another letter case.
+/// Whether two ARNs name the same certificate. AWS may give one back in another letter case.
 pub fn is_same_certificate(a: Option<&str>, b: Option<&str>) -> bool {
     a.unwrap_or_default().eq_ignore_ascii_case(b.unwrap_or_default())
 }

@@ -37,7 +37,7 @@ pub struct NlbListener {
     pub port: Port,
     pub protocol: Protocol,
     pub certificate: Option<String>,
-    /// `None` leaves the choice to AWS.
+    /// The name of the TLS policy. `None` leaves the choice to AWS.
     pub tls_policy: Option<String>,
     pub target_group: Arn,
 }
@@ -53,7 +53,7 @@ pub struct TargetGroup {
     pub protocol: Protocol,
     /// The family in which the NLB reaches the targets. It cannot change.
     pub family: Family,
-    /// False if its targets are IP addresses or the like.
+    /// Whether the targets are instances, and not IP addresses or the like.
     pub holds_instances: bool,
     pub health_check: HealthCheck,
     /// The seconds that a check may take. `None` leaves that to AWS.
@@ -66,9 +66,9 @@ pub struct TargetGroup {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HealthCheck {
     pub protocol: Protocol,
-    /// `None` for the port that the traffic goes to.
+    /// The port to probe. `None` stands for the port that the traffic goes to.
     pub port: Option<Port>,
-    /// Only an HTTP or HTTPS check has a path.
+    /// The path to probe. Only an HTTP or HTTPS check has one.
     pub path: Option<String>,
     pub interval: i32,
     pub healthy_threshold: i32,

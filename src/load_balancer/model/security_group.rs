@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use super::{Pairs, Port};
 use crate::model::{family::Family, ids::SecurityGroupId};
 
-/// Each rule with its description, which may be empty and is no part of the rule's identity.
+/// The rules of a group. Each has a description, which may be empty and is no part of the rule's identity.
 pub type Rules = BTreeMap<Rule, String>;
 
 /// A security group without its rules.

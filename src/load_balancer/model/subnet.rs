@@ -15,7 +15,7 @@ use crate::model::{
 pub struct Subnet {
     pub id: SubnetId,
     pub zone: Zone,
-    /// Its blocks of either family.
+    /// The subnet's address blocks, of either family.
     pub ranges: Vec<IpNet>,
     pub is_on_an_outpost: bool,
     pub tags: Pairs,
@@ -30,10 +30,10 @@ impl Subnet {
 /// The routes and the zones of a VPC, as far as the choice of subnets depends on them.
 #[derive(Clone, Debug, Default)]
 pub struct VpcLayout {
-    /// For each subnet with a route table of its own, whether that table leads to an internet gateway.
+    /// Whether a subnet's route table leads to an internet gateway, for each subnet with a table of its own.
     pub is_public: BTreeMap<SubnetId, bool>,
     /// Whether the main table, which the other subnets use, leads to an internet gateway.
     pub is_public_by_default: bool,
-    /// Local Zones, Wavelength Zones and the like.
+    /// The zones that are no Availability Zones: Local Zones, Wavelength Zones and the like.
     pub special_zones: BTreeSet<Zone>,
 }

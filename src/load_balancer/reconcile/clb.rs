@@ -25,7 +25,7 @@ use crate::{
     },
 };
 
-/// Each step that fails leaves the others to go on.
+/// Creates the CLB or brings it up to date. A step that fails leaves the others to go on.
 pub async fn ensure(job: &mut Job<'_>, spec: &Spec, wanted: &ClbSpec) -> Result<Balancer, Failure> {
     let mut clb = match job.account(|account| account.clbs.get(&job.name).cloned()) {
         Some(mut clb) => {
@@ -86,7 +86,7 @@ async fn prepare_groups(
     Ok(groups)
 }
 
-/// The old groups stay until the new ones let clients in, and the Nodes let the new ones in.
+/// Attaches the wanted groups. The old ones stay until the new ones let clients in, and the Nodes let the new ones in.
 async fn switch_groups(job: &mut Job<'_>, spec: &Spec, wanted: &ClbSpec, clb: &mut Clb) -> Result<(), Failure> {
     let had_own_group = job.need(|need| need.own_groups.of_clb.is_some());
     let groups = prepare_groups(job, spec, wanted).await?;

@@ -23,12 +23,12 @@ pub struct HostView {
     /// The hosts, and when they last changed. It is `None` until EC2 has answered about most.
     latest: Observed<Option<(Arc<Hosts>, Instant)>>,
     vpc: OnceLock<VpcId>,
-    /// Gets a note whenever a host has come to be running.
+    /// The inbox that gets a note whenever a host has come to be running.
     pub arrivals: Inbox<()>,
 }
 
 impl HostView {
-    /// Without a `vpc` it goes by that of the Nodes.
+    /// Without a `vpc`, the view takes the Nodes' own VPC for the cluster's.
     pub fn new(vpc: Option<VpcId>) -> Self {
         Self {
             latest: Observed::default(),

@@ -24,7 +24,7 @@ use crate::{
     runtime::shared_read::SharedRead,
 };
 
-/// More groups than this can never be attached, so a longer list is not worth looking up.
+/// The most groups that can be attached to a load balancer. A longer list is not worth looking up.
 const MAX_GROUPS_OF_A_BALANCER: usize = 16;
 
 /// The account, and the readings that fill it.

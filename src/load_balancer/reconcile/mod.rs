@@ -72,9 +72,9 @@ struct Shared<'a> {
     states: States,
     /// When the latest routine check began. Every Service reads AWS afresh after one.
     routine_check: Mutex<Instant>,
-    /// Gets each Service whose targets may have changed.
+    /// The inbox that gets each Service whose targets may have changed.
     host_news: Inbox<BalancerName>,
-    /// Gets a note whenever some rule may have become needless.
+    /// The inbox that gets a note whenever some rule may have become needless.
     rule_news: Inbox<()>,
 }
 
@@ -165,7 +165,7 @@ impl<'a> Shared<'a> {
         self.context.sites.site_of(node).is_none_or(|site| site.location.is_home())
     }
 
-    /// The last leader may have written to AWS until we began to lead. No listing counts before it can show that.
+    /// Waits until a listing can show the last leader's writes. It may have written to AWS until we began to lead.
     async fn let_predecessor_settle(&self) {
         let had_predecessor = self.services.all().iter().any(|service| service.has_finalizer);
         if had_predecessor && !self.writer.authority.is_dry_run() {
@@ -211,7 +211,7 @@ impl<'a> Shared<'a> {
         Ok(())
     }
 
-    /// No job starts from a stale cache.
+    /// Waits until the caches are current, so that no reconcile starts from a stale one.
     async fn until_ready(&self, name: &BalancerName) {
         self.services.freshness.until_current().await;
         if self.services.get(name).is_some_and(|entry| !hosts::required_labels(&entry.service).is_empty()) {

@@ -22,7 +22,7 @@ use crate::{
     model::{aws_error::AwsError, family::Family, ids::SecurityGroupId},
 };
 
-/// Each step that fails leaves the others to go on.
+/// Creates the NLB or brings it up to date. A step that fails leaves the others to go on.
 pub async fn ensure(job: &mut Job<'_>, spec: &Spec, wanted: &NlbSpec) -> Result<Balancer, Failure> {
     job.edit_usage(|usage| usage.checked_ports.extend(wanted.checked_ports()));
     let mut nlb = match job.account(|account| account.nlbs.get(&job.name).cloned()) {
@@ -147,7 +147,8 @@ fn record(job: &Job<'_>, nlb: &Nlb) {
     job.shared.listings.edit(|account| account.nlbs.record(job.name.clone(), Some(nlb.clone()), Instant::now()));
 }
 
-/// The remembered listeners will do, unless the listing of target groups shows that somebody has changed them.
+/// The NLB's listeners. The remembered ones will do, unless the listing of target groups shows that somebody has
+/// changed them.
 async fn read_listeners(job: &mut Job<'_>, nlb: &Nlb) -> Result<BTreeMap<Port, NlbListener>, Failure> {
     let attached: BTreeSet<_> =
         job.account(|account| account.target_groups_of(&job.name).iter().map(|group| group.arn.clone()).collect());
@@ -168,7 +169,8 @@ async fn read_listeners(job: &mut Job<'_>, nlb: &Nlb) -> Result<BTreeMap<Port, N
     Ok(listeners)
 }
 
-/// `attached` are the target groups that the NLB had when the job began.
+/// Gives one port its listener and its target group. `attached` are the target groups that the NLB had when the
+/// reconcile began.
 async fn ensure_port(
     job: &mut Job<'_>,
     spec: &Spec,

@@ -112,7 +112,8 @@ async fn change_balancer(job: &mut Job<'_>) -> Result<Option<(Spec, Balancer)>, 
     Ok(Some((spec, balancer)))
 }
 
-/// Another controller serves the Service now. A load balancer from before may still carry traffic, so it stays.
+/// Leaves the Service to the controller that serves it now. A load balancer from before may still carry traffic, so it
+/// stays.
 pub async fn hand_over(job: &mut Job<'_>) -> Result<(), Failure> {
     job.memory.pools.clear();
     job.memory.schedule = Default::default();
@@ -128,7 +129,7 @@ pub async fn hand_over(job: &mut Job<'_>) -> Result<(), Failure> {
     job.add_finalizer().await
 }
 
-/// One subnet for each zone: those that the Service names, or else discovered ones.
+/// Chooses one subnet for each zone: those that the Service names, or else discovered ones.
 pub async fn choose_subnets(job: &Job<'_>, spec: &Spec, existing: Option<&Balancer>) -> Result<Vec<Subnet>, Failure> {
     let listings: &[Listing] = if spec.subnets.is_empty() { &[Subnets, Layout] } else { &[Subnets] };
     if let Some((_, error)) = job.refresh(listings).await?.pop_first() {

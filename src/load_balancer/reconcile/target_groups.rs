@@ -68,7 +68,8 @@ async fn create(job: &mut Job<'_>, spec: &Spec, wanted: &NlbSpec, port: &NlbPort
     Ok(group)
 }
 
-/// The group has the name that ours would get. It is left from an interrupted sync, or from an earlier Service.
+/// Takes over a group that has the name which ours would get. It is left from an interrupted sync, or from an earlier
+/// Service.
 async fn take_over(job: &mut Job<'_>, group: &TargetGroup, wanted: &NlbSpec) -> Result<TargetGroup, Failure> {
     if let Some(other) = group.balancer.as_ref().filter(|name| **name != job.name) {
         return Err(Failure::Waiting(format!(
@@ -102,7 +103,7 @@ async fn set_health_check(job: &mut Job<'_>, group: &TargetGroup, wanted: &NlbSp
     Ok(new)
 }
 
-/// People set attributes by hand, and their pods may depend on those.
+/// Copies the old group's attributes to the new one. People set attributes by hand, and their pods may depend on those.
 async fn carry_attributes_over(job: &mut Job<'_>, old: &TargetGroup, new: &TargetGroup) -> Result<(), AwsError> {
     let carry = async {
         let attributes = pairs::read(job, PairKind::Attributes, Resource::TargetGroup(old.arn.clone())).await?;

@@ -21,7 +21,7 @@ use crate::{
 #[derive(Default)]
 pub struct ServiceCache {
     state: Mutex<State>,
-    /// Gets each Service that needs a job.
+    /// The inbox that gets each Service which needs a reconcile.
     pub news: Inbox<BalancerName>,
     pub freshness: Freshness,
 }

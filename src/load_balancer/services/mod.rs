@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Service as WireService;
 use super::model::service::{NextAction, Service};
 use crate::k8s::{ApiError, Connection, SERVICES};
 
-/// One listing of the Services that want a load balancer from a CCM.
+/// Lists the Services that want a load balancer from a CCM, once.
 pub async fn list_served(connection: &Connection) -> Result<Vec<Service>, ApiError> {
     let mut found = Vec::new();
     let keep = |wire: WireService| {

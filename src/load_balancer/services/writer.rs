@@ -51,7 +51,7 @@ impl ServiceWriter<'_> {
         Ok(Some(written))
     }
 
-    /// A warning is recorded and logged once for as long as it holds.
+    /// Records and logs a warning, once for as long as it holds.
     pub fn warn(&self, service: &Service, event: &Event) {
         let event = Event { message: printable(&format!("{:.1000}", event.message)), ..event.clone() };
         if self.events.record(service.reference(), &event) {

@@ -18,6 +18,7 @@ pub const TARGET_TYPE: &str = "nlb-target-type";
 #[derive(
     Clone, Copy, Debug, strum::Display, strum::EnumString, strum::EnumIter, strum::EnumMessage, strum::EnumProperty,
 )]
+/// The annotations that a Service can have. The manual's table is made from the comments on them.
 #[strum(serialize_all = "kebab-case")]
 pub enum Key {
     /// `nlb` makes a Network Load Balancer. `external` and `nlb-ip` leave the Service to another controller. Anything
@@ -149,7 +150,7 @@ impl<'a> Annotations<'a> {
         Refusal(format!("The annotation {ANNOTATION_PREFIX}{key} is {value:?}. Use {allowed}."))
     }
 
-    /// For a key whose mere presence is an error on the other kind.
+    /// Refuses a key whose mere presence is an error on this kind of load balancer.
     pub fn forbid(self, key: Key, kind: BalancerKind) -> Result<(), Refusal> {
         match self.raw(key) {
             Some(value) => refuse(format!(
@@ -185,7 +186,7 @@ impl<'a> Annotations<'a> {
         self.list(key).into_iter().map(SecurityGroupId::from).collect()
     }
 
-    /// From `k=v`, `k=` or `k`. As in the Go CCM, a value ends at a second `=`.
+    /// Reads a map of `k=v`, `k=` or `k`. As in the Go CCM, a value ends at a second `=`.
     pub fn map(self, key: Key) -> Pairs {
         let pair = |item: &str| {
             let mut parts = item.split('=');
@@ -195,7 +196,7 @@ impl<'a> Annotations<'a> {
         self.list(key).into_iter().filter_map(pair).collect()
     }
 
-    /// Each key under our prefix that means nothing to us, with the known key that is most like it.
+    /// The keys under our prefix that mean nothing to us, each with the known key that is most like it.
     pub fn unknown_keys(self) -> impl Iterator<Item = (&'a str, Key)> {
         let suffixes = self.0.keys().filter_map(|key| key.strip_prefix(ANNOTATION_PREFIX));
         let unknown = suffixes.filter(|suffix| suffix.parse::<Key>().is_err() && *suffix != TARGET_TYPE);

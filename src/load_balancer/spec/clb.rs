@@ -122,7 +122,7 @@ fn attributes(annotations: Annotations<'_>) -> Result<Pairs, Refusal> {
 #[derive(Debug, PartialEq, Eq)]
 pub enum ListenerStep {
     Add(ClbListener),
-    /// AWS can swap a certificate in place, if IAM allows it.
+    /// Swaps a listener's certificate in place, which AWS can do if IAM allows it.
     SwapCertificate {
         old: ClbListener,
         new: ClbListener,

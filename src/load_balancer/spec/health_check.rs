@@ -14,7 +14,7 @@ const LOCAL_PATH: &str = "/healthz";
 /// What is asked of a Node.
 struct Probe {
     protocol: Protocol,
-    /// `None` for the port that the traffic goes to.
+    /// The port to probe. `None` stands for the port that the traffic goes to.
     port: Option<Port>,
     path: String,
 }
@@ -49,7 +49,7 @@ impl Probe {
     }
 }
 
-/// Only the lower limit is checked. The upper one is AWS's to raise.
+/// Reads a number and checks its lower limit. The upper limit is AWS's to raise.
 fn number(annotations: Annotations<'_>, key: Key, least: i32, default: i32) -> Result<i32, Refusal> {
     Ok(annotations.parse(key, |text| text.parse().ok().filter(|&number| number >= least))?.unwrap_or(default))
 }

@@ -149,7 +149,8 @@ impl SourceRanges {
         Self([Family::Ipv4.everywhere(), Family::Ipv6.everywhere()].into())
     }
 
-    /// The ranges are read apart from the [`Spec`], so that a fault in another field keeps no port open.
+    /// Reads the source ranges. They are read apart from the [`Spec`], so that a fault in another field keeps no port
+    /// open.
     pub fn parse(request: &ServiceRequest) -> Result<Self, Refusal> {
         let keys = [SOURCE_RANGES_ANNOTATION.into(), format!("{ANNOTATION_PREFIX}{}", Key::SourceRanges)];
         let mut annotated = keys.iter().filter_map(|key| request.annotations.get_key_value(key));
@@ -194,7 +195,7 @@ impl SourceRanges {
     }
 }
 
-/// A load balancer is internal if either key says so.
+/// Whether the load balancer is to be internal, which it is if either annotation says so.
 pub fn is_internal(request: &ServiceRequest) -> Result<bool, Refusal> {
     let annotations = Annotations(&request.annotations);
     let by_scheme = match annotations.text(Key::Scheme).map(|scheme| scheme.trim().to_ascii_lowercase()).as_deref() {

@@ -43,7 +43,7 @@ pub struct Discovery<'a> {
 }
 
 impl Discovery<'_> {
-    /// One subnet for each zone, in the order of the zones' names. An `attached` subnet always stays.
+    /// Chooses one subnet for each zone, in the order of the zones' names. An `attached` subnet always stays.
     pub fn choose<'a>(
         &self,
         subnets: &'a [Subnet],

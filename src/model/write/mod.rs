@@ -51,13 +51,13 @@ impl From<Write> for PlannedWrite {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Update {
     pub provider_id: Option<String>,
-    /// `None` removes the label.
+    /// The labels to set. `None` removes a label.
     pub labels: BTreeMap<Label, Option<String>>,
     /// The labels that follow the instance's tags, by their keys. `None` removes the label.
     pub tag_labels: BTreeMap<String, Option<String>>,
-    /// `None` removes the annotation.
+    /// The annotations to set. `None` removes an annotation.
     pub annotations: BTreeMap<&'static str, Option<String>>,
-    /// The whole list: taints cannot be patched one by one.
+    /// The whole new list of taints, which cannot be patched one by one.
     pub taints: Option<Vec<Taint>>,
 }
 

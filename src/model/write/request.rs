@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{ALLOCATOR_ANNOTATION, Update, Write};
 use crate::model::{node::Node, problem::Condition};
 
+/// The request to the API server that makes a write, with its body.
 #[derive(Debug, PartialEq)]
 pub enum Request {
     /// A JSON merge patch of the Node.
@@ -14,12 +15,13 @@ pub enum Request {
     PatchStatus(Value),
     /// A strategic merge patch of its status, which leaves other owners' conditions alone.
     PatchConditions(Value),
-    /// DeleteOptions.
+    /// A deletion, with its DeleteOptions.
     Delete(Value),
 }
 
 impl Write {
-    /// Every request names the version of the Node that it was planned for, and fails on any other.
+    /// The request that makes this write. It names the version of the Node that it was planned for, and fails on any
+    /// other.
     pub fn request(&self, node: &Node, now: Timestamp) -> Request {
         let version = node.version.to_string();
         let mut patch = json!({ "metadata": { "resourceVersion": version } });

@@ -19,22 +19,23 @@ use crate::{
     timing,
 };
 
+/// How a question has fared so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
 pub enum Lane {
-    /// No call has failed for them.
+    /// No call with the question has failed.
     Fresh,
-    /// They were in a call that failed.
+    /// The question was in a call that failed.
     Suspect,
-    /// They have failed again, in a call of their own.
+    /// The question has failed again, in a call of its own.
     Culprit,
 }
 
 /// The open questions of one look-up queue, by their keys.
 pub struct Lanes<K> {
     positions: BTreeMap<K, Position>,
-    /// One for each [`Lane`], in its order.
+    /// The queue of each [`Lane`], in its order.
     queues: [Queue<K>; 3],
-    /// Numbers questions as they join a queue, and calls as they are made.
+    /// The counter that numbers questions as they join a queue, and calls as they are made.
     sequence: u64,
 }
 
@@ -60,7 +61,8 @@ struct Queue<K> {
 }
 
 impl Position {
-    /// By urgency, then first come, first served. Culprits only take turns, or an urgent one would starve the rest.
+    /// The question's place in its lane: by urgency, and then first come, first served. Culprits only take turns, or an
+    /// urgent one would starve the rest.
     fn order(&self) -> (Option<Urgency>, u64) {
         ((self.lane != Lane::Culprit).then_some(self.urgency), self.sequence)
     }
@@ -196,7 +198,8 @@ impl<K: Clone + Ord> Lanes<K> {
         open.filter_map(front).min_by_key(|&(lane, urgency)| (urgency, self.queue(lane).last_call))
     }
 
-    /// A lane of retries has one call out at a time, so that calls which hang leave room for fresh questions.
+    /// Whether the lane may make a call now. A lane of retries has one call out at a time, so that calls which hang
+    /// leave room for fresh questions.
     fn is_open(&self, lane: Lane, now: Instant) -> bool {
         let queue = self.queue(lane);
         lane == Lane::Fresh || (queue.in_flight == 0 && queue.paused_until.is_none_or(|until| until <= now))

@@ -38,7 +38,7 @@ enum State {
         listing: Listing,
         since: Instant,
     },
-    /// After a listing that did not pay.
+    /// The last listing did not pay, so none is tried for a while.
     Resting {
         until: Instant,
     },
@@ -120,7 +120,7 @@ impl Strategy {
     }
 }
 
-/// At most 100, so that two filters stay within EC2's 200 values.
+/// The distinct values. It gives at most 100, so that two filters stay within EC2's 200 values.
 fn distinct<'a, T: Clone + Ord + 'a>(values: impl Iterator<Item = &'a T>) -> BTreeSet<T> {
     values.collect::<BTreeSet<_>>().into_iter().take(100).cloned().collect()
 }
@@ -136,7 +136,7 @@ mod tests {
         vec![AskedState::from(&instance); count]
     }
 
-    /// Once EC2 has answered IDs in a page of 20.
+    /// The strategy after EC2 has answered IDs in a page of 20.
     fn after_a_short_page(now: Instant) -> Strategy {
         let mut strategy = Strategy::default();
         strategy.saw_page(20, now);

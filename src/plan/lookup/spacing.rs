@@ -28,16 +28,16 @@ pub struct NextCall {
 /// How routine questions get into calls.
 #[derive(Clone, Copy, Debug)]
 pub enum RoutineChecks {
-    /// For an action whose calls are scarce. They fill the room in urgent calls, and get one of their own only `gap`
-    /// after the last of any kind.
+    /// Routine checks fill the room in urgent calls, and get a call of their own only `gap` after the last of any kind.
+    /// This suits an action whose calls are scarce.
     FillRoom { gap: Duration },
-    /// For an action whose replies are large, so that they would slow an urgent call down. They get calls of their own,
-    /// `gap` apart and one at a time, with at most `batch` questions.
+    /// Routine checks get calls of their own, `gap` apart and one at a time, with at most `batch` questions. This suits
+    /// an action whose replies are large, and would slow an urgent call down.
     KeepApart { gap: Duration, batch: usize },
 }
 
 impl RoutineChecks {
-    /// For a queue that may use all of its quota for them.
+    /// Routine checks may use all of the quota.
     pub const UNLIMITED: Self = Self::FillRoom { gap: Duration::ZERO };
 
     /// The time between calls that take their share of `quota`.
@@ -64,7 +64,7 @@ struct Calls {
 }
 
 impl Calls {
-    /// While a call is out, questions collect for the next.
+    /// Until when questions collect for the next call, while one is out.
     fn collect_until(&self) -> Option<Instant> {
         self.latest.filter(|_| self.out > 0).map(|at| at + timing::MAX_COLLECTING)
     }

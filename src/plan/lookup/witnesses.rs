@@ -13,10 +13,11 @@ use crate::model::{
 
 /// How many are named in a call. Any one of them is enough.
 pub const COUNT: usize = 5;
-/// Among how many Nodes they are chosen, so that a call costs no more in a large fleet.
+/// How many Nodes the witnesses are chosen among, so that a call costs no more in a large fleet.
 pub const WINDOW: usize = 1000;
 
-/// A first miss never leads to anything, so only a question that has had one already needs witnesses.
+/// Whether the next call about this instance needs witnesses. A first miss never leads to anything, so only a question
+/// that has had one already does.
 pub fn are_needed_for(lookup: &Lookup<Finding>) -> bool {
     lookup.answer.as_ref().is_some_and(|answer| matches!(answer.value, Finding::Missing(_)))
 }

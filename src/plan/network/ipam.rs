@@ -25,16 +25,17 @@ pub struct Pool {
     pub stats: Stats,
 }
 
-/// All but `used` count since they were last taken.
+/// A pool's figures for the metrics. All but `used` count since they were last taken.
 #[derive(Clone, Debug, Default)]
 pub struct Stats {
     pub used: usize,
     pub allocations: u64,
     pub releases: u64,
-    /// For each allocation, how many taken blocks were passed over.
+    /// How many taken blocks each allocation has passed over.
     pub tries: Vec<usize>,
 }
 
+/// Why a mask size does not suit the cluster's range.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidMask {
     #[error("/{0} blocks do not fit in {1}; use a size from {a} to {b}", a = .1.prefix_len(), b = .1.max_prefix_len())]

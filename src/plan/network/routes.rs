@@ -59,7 +59,7 @@ enum Fate {
     /// A Node needs it, or may.
     Wanted,
     Deleted,
-    /// It is not ours to delete.
+    /// The route is not ours to delete.
     Foreign,
     Undecided,
 }
@@ -77,7 +77,8 @@ impl Host {
         }
     }
 
-    /// Without its instance we cannot tell that a Node's route is wrong. A stopped one's route revives by itself.
+    /// Whether the Node wants to keep the route. Without its instance we cannot tell that a route is wrong, and a
+    /// stopped instance's route revives by itself.
     fn wants(&self, route: &Route) -> bool {
         if self.is_elsewhere {
             // Somebody else routes to it. A blackhole is left from a Node that had its pod CIDR before.

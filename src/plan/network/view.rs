@@ -17,6 +17,7 @@ use crate::{
     timing,
 };
 
+/// The route tables as we believe them to be.
 #[derive(Default)]
 pub struct View {
     pub tables: Vec<RouteTable>,

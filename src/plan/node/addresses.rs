@@ -9,13 +9,15 @@ use crate::model::{
     problem::{Event, Problem, Reason},
 };
 
+/// Which addresses a Node gets.
 #[derive(Clone, Debug)]
 pub struct Policy {
-    /// In the order in which they are listed.
+    /// The IP families, in the order in which their addresses are listed.
     pub families: Vec<Family>,
     pub extent: Extent,
 }
 
+/// Which of an instance's interfaces give addresses to its Node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Extent {
     /// Every private address of every interface
@@ -97,7 +99,8 @@ fn listed(node: &Node, instance: &Instance, policy: &Policy) -> Vec<Address> {
     list
 }
 
-/// EC2 promises no order, so an address that the Node already has is kept in preference to the first one.
+/// The one IPv6 address that the Node gets of an interface. EC2 promises no order, so an address that the Node already
+/// has is kept in preference to the first one.
 fn one_ipv6(interface: &Interface, node: &Node) -> Option<IpAddr> {
     let mut candidates = interface.ipv6.iter().map(|&ip| IpAddr::V6(ip));
     let current = candidates.clone().find(|&ip| node.addresses.contains(&address(AddressType::InternalIP, ip)));

@@ -53,7 +53,7 @@ mod tests {
     use super::*;
     use crate::{model::node::NODE_IP_ANNOTATION, testing};
 
-    /// With the IP of instance 1.
+    /// A Node that gives the IP of instance 1.
     fn node(name: &str, year: u32, provider_id: &str) -> Arc<Node> {
         let metadata = json!({
             "name": name,

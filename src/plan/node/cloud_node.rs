@@ -24,13 +24,14 @@ use crate::{
     plan::{Hold, Plan},
 };
 
+/// The settings that initializing and refreshing a Node depend on.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub addresses: addresses::Policy,
     pub topology: gate::Policy,
     pub refresh_period: Duration,
     pub tag_labels: TagLabelKeys,
-    /// It is `None` unless the health controller runs.
+    /// Health's settings, for the marks of a new Node. It is `None` unless the health controller runs.
     pub health: Option<health::Policy>,
 }
 

@@ -52,10 +52,11 @@ impl Policy {
 pub(super) struct Wait {
     /// When we saw it begin. Earlier answers do not count.
     pub since: Instant,
-    /// This may include time before we started.
+    /// How long the Node has waited, which may include time before we started.
     pub length: Duration,
 }
 
+/// What a GPU or HPC Node waits for before it loses its taint: the values of `--topology-gate`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Gate {
     /// Until EC2 has answered definitively, with layers or without
@@ -66,6 +67,7 @@ pub enum Gate {
     None,
 }
 
+/// A label that `--topology-extra-labels` can add.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum ExtraLabel {
     CapacityBlock,
@@ -86,7 +88,7 @@ impl ExtraLabel {
 /// What becomes of a Node at the gate.
 enum Verdict<'a> {
     Pass(Option<&'a Topology>),
-    /// It passes without layers, unless they come in a moment.
+    /// The Node passes without layers, unless they come in a moment.
     PassSoon,
     Hold(Hold),
 }
@@ -99,7 +101,7 @@ fn decide(status: TopologyStatus<'_>, gate: Gate) -> Verdict<'_> {
         (Layers(topology), _) => Verdict::Pass(Some(topology)),
         // The operator would rather have an idle Node than one without layers.
         (Nothing(problem) | Refused(problem), Gate::Labels) => Verdict::Hold(Hold::Lasting(problem)),
-        // These answers are definitive: waiting would change nothing.
+        // An empty answer and a refusal are definitive: waiting would change nothing.
         (Nothing(_) | Refused(_), Gate::Definitive | Gate::None) => Verdict::Pass(None),
         // An instance has no topology until it runs, and an error is never an answer.
         (NotRunning(hold) | Failed(hold), Gate::Definitive | Gate::Labels) => Verdict::Hold(hold),

@@ -18,7 +18,7 @@ use crate::{
 pub(super) struct Seen<'a> {
     pub instance: &'a Instance,
     pub at: Instant,
-    /// Since when EC2 has listed it on every look-up.
+    /// When the unbroken run of look-ups that have found the instance began.
     pub since: Instant,
 }
 

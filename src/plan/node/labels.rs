@@ -33,7 +33,8 @@ impl<'a> Labeller<'a> {
         Self { node, policy, update: Update::default(), skipped: Vec::new() }
     }
 
-    /// One illegal value would make the API server refuse the whole write, untaint included.
+    /// Sets or removes a label, unless the value is illegal. That would make the API server refuse the whole write,
+    /// untaint included.
     fn set(&mut self, label: Label, value: Option<&str>) {
         if let Some(illegal) = value.filter(|value| !label::is_legal_value(value)) {
             let message = format!("{label} is not set: \"{}\" is no legal label value.", printable(illegal));
@@ -92,7 +93,8 @@ impl<'a> Labeller<'a> {
         facts.zones.since(first_seen).is_none() && facts.zones.failure.is_none()
     }
 
-    /// Without a topology no layer is touched: an error or an empty answer never removes one.
+    /// Sets the labels for the instance's place. Without a `topology` no layer is touched, so an error or an empty
+    /// answer never removes one.
     pub fn topology(&mut self, instance: &Instance, topology: Option<&Topology>) {
         if self.policy.extra_labels.contains(&ExtraLabel::PlacementGroup) {
             let group = instance.placement_group.as_deref().or_else(|| topology?.placement_group.as_deref());
@@ -128,7 +130,7 @@ impl<'a> Labeller<'a> {
         }
     }
 
-    /// For labels that are known to describe another host.
+    /// Removes the labels for the instance's place, once they are known to describe another host.
     pub fn remove_topology(&mut self) {
         self.forget_resize();
         for label in self.node.labels.keys().filter(|label| matches!(label, Label::Layer(_) | Label::Vpc)) {

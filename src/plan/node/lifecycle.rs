@@ -22,6 +22,7 @@ const OUT_OF_SERVICE_VALUE: &str = "instance-stopped";
 /// How often an instance must be missed within the grace period, at the least.
 const CHECKS_PER_GRACE_PERIOD: u32 = 10;
 
+/// The settings that deleting and tainting a Node depend on.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub monitor_period: Duration,
@@ -193,7 +194,7 @@ fn out_of_sight_record(node: &Node, facts: &Facts, policy: &Policy, now: Now) ->
     update
 }
 
-/// For a Node whose machine is up.
+/// Removes the taints of a stopped instance, from a Node whose machine is up.
 fn return_to_service(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: Now) {
     let mut taints = without_out_of_service(node);
     let passed = match &policy.gate {

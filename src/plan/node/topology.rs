@@ -74,7 +74,7 @@ fn may_have_moved(node: &Node, facts: &Facts, now: Now) -> bool {
     doubted > now.origin && facts.topology.since(doubted).is_none()
 }
 
-/// Older answers may describe another host, or be what another writer has just corrected.
+/// How recent an answer must be. An older one may describe another host, or be what another writer has just corrected.
 fn answers_count_from(node: &Node) -> Instant {
     node.history.unsettled.max(node.answers_count_from(Part::Topology))
 }
@@ -88,7 +88,8 @@ fn may_lag(node: &Node, facts: &Facts, is_owed_layers: bool) -> bool {
     }
 }
 
-/// Short for a Node that has just gone into service or restarted, and then growing.
+/// How soon to ask again after an empty answer. It is short for a Node that has just gone into service or restarted,
+/// and then grows.
 fn catch_up_period(node: &Node, policy: &Policy, now: Now) -> Duration {
     let unsettled = node.history.unsettled;
     let since = node.history.taint_changed.unwrap_or(unsettled).max(unsettled).max(now.origin);

@@ -31,9 +31,9 @@ pub(super) enum TopologyStatus<'a> {
 
 /// What the caller wants of [`Plan::consult`].
 pub(super) struct Inquiry {
-    /// Older replies are ignored.
+    /// The time before which replies are ignored.
     pub valid: Instant,
-    /// Older replies are used, but the question is put again.
+    /// The time before which a reply is used, but the question is put again.
     pub fresh: Instant,
     pub urgency: Urgency,
 }

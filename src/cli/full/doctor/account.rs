@@ -140,7 +140,7 @@ fn no_credentials(error: &AwsError) -> Check {
     )
 }
 
-/// All instances are searched only if `sample` lacks the tag.
+/// Checks that some instance has the cluster's tag. All instances are searched only if `sample` lacks it.
 async fn cluster_tag(site: &Site, sample: Option<&Instance>) -> Option<Check> {
     const NAME: &str = "cluster tag";
     let id = &site.location.cluster_id.as_ref()?.value;
@@ -158,7 +158,7 @@ async fn cluster_tag(site: &Site, sample: Option<&Instance>) -> Option<Check> {
     Some(finding(Status::Warn, NAME, detail, "Correct KubernetesClusterID, or tag the instances."))
 }
 
-/// `None` for an action that has no DryRun.
+/// Checks that IAM allows the action. There is no check for an action that has no DryRun.
 async fn iam(settings: &Settings, site: &Site, action: Action, samples: &SampleResources) -> Option<Check> {
     let name = action.iam_name();
     let mut outcome = site.ec2.dry_run(action, samples).await?;

@@ -28,10 +28,10 @@ const POD_SELECTORS: [&str; 2] =
 /// The most layers that EC2 gives an instance.
 const LAYERS: u8 = 4;
 
-/// Each autoscaler, by the namespace and the name of its Deployment or pod.
+/// The autoscalers, each by the namespace and the name of its Deployment or pod.
 type Found = BTreeMap<String, Autoscaler>;
 
-/// One check for each autoscaler that the caller may see. A cluster without any gets none.
+/// Makes one check for each autoscaler that the caller may see. A cluster without any gets none.
 pub async fn checks(settings: &Settings, connection: &Connection, nodes: &[Node]) -> Vec<Check> {
     let found = match find(connection).await {
         Ok(found) => found,

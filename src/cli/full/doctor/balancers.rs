@@ -16,10 +16,10 @@ use crate::{
 };
 
 const NAME: &str = "load balancers";
-/// From this share of a quota on, the next few Nodes or Services may not fit.
+/// The share of a quota from which on the next few Nodes or Services may not fit.
 const NEARLY_FULL_PERCENT: usize = 80;
 
-/// A cluster without such Services needs no right in ELB, so none is tried.
+/// The checks of load balancers. A cluster without such Services needs no right in ELB, so none is tried there.
 pub async fn checks(
     settings: &Settings,
     services: &Result<Vec<Service>, ApiError>,
@@ -50,7 +50,7 @@ pub async fn checks(
     checks
 }
 
-/// While the controller is off, a Service that has an address may well be served by a Go CCM kept for the purpose.
+/// Checks that the Services have addresses. While our controller is off, a Go CCM may well be kept to serve them.
 fn addresses(services: &[Service], is_on: bool) -> Check {
     const SWITCH_ON: &str =
         "service-lb-controller is off: add it to --controllers, unless another CCM serves Services.";
@@ -67,7 +67,7 @@ fn addresses(services: &[Service], is_on: bool) -> Check {
     }
 }
 
-/// ELB has no DryRun, so only reading can be tried.
+/// Checks the rights in ELB. It has no DryRun, so only reading can be tried.
 async fn rights(client: &BalancerClient, services: &[Service]) -> Check {
     const NAME: &str = "elasticloadbalancing";
     let has_nlb = services.iter().any(|service| spec::kind_of(service) == BalancerKind::Nlb);

@@ -8,7 +8,8 @@ use crate::{
     text::{self, count},
 };
 
-/// `user` is whose rights to check, if not those of whoever runs the command.
+/// Checks the features that nothing else depends on. `user` is whose rights to check, if not those of whoever runs the
+/// command.
 pub async fn checks(settings: &Settings, connection: &Connection, user: Option<&str>) -> Vec<Check> {
     let mut checks = Vec::new();
     if settings.keeps_history() {

@@ -34,7 +34,7 @@ use crate::{
 #[strum(serialize_all = "lowercase")]
 enum Status {
     Ok,
-    /// Worth a look, but nothing is known to be broken.
+    /// The finding is worth a look, but nothing is known to be broken.
     Warn,
     Fail,
 }

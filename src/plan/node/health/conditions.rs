@@ -104,7 +104,7 @@ fn of_maintenance(node: &Node, event: Option<&Maintenance>) -> Option<PlannedWri
     }
 }
 
-/// `instance-retirement` becomes `InstanceRetirement`.
+/// The condition's reason for an event's code: `instance-retirement` becomes `InstanceRetirement`.
 fn maintenance_reason(code: &str) -> String {
     let mut reason = String::new();
     for word in code.split(|c: char| !c.is_ascii_alphanumeric()) {

@@ -41,6 +41,7 @@ use crate::{
     timing,
 };
 
+/// The settings that a Node's health marks depend on.
 #[derive(Clone, Debug)]
 pub struct Policy {
     pub poll_period: Duration,

@@ -24,7 +24,7 @@ use crate::{
     plan::{Node, Now, Plan},
 };
 
-/// After this many polls without an answer a fault is no longer asserted, so that nothing is replaced on old news.
+/// After how many polls without an answer a fault is no longer asserted, so that nothing is replaced on old news.
 const STALE_AFTER_POLLS: u32 = 5;
 
 /// What is known of one check, or of one date.
@@ -54,7 +54,8 @@ pub struct HealthNews<'a> {
     pub termination: News<Option<Timestamp>>,
     /// The Node's two dates, with the news applied to them.
     pub dates: Dates,
-    /// It is `None` unless the instance is known to be up. A stopped one is in no reservation.
+    /// How the instance was bought. It is `None` unless the instance is known to be up, since a stopped one is in no
+    /// reservation.
     pub purchase: Option<&'a Purchase>,
     /// Whether EC2 has said of this very instance that each of its checks passes.
     pub passes_all: bool,

@@ -20,8 +20,8 @@ use crate::{
     timing,
 };
 
-/// No job starts on a Node with one of these taints. Ours would keep off only the control plane's own pods, and among
-/// them the controller that has to remove it again.
+/// The taints of control plane Nodes, on which no job starts. Our taint would keep off only the control plane's own
+/// pods, and among them the controller that has to remove it again.
 const CONTROL_PLANE_TAINTS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
 /// Which taints the operator wants.

@@ -67,7 +67,7 @@ pub struct World {
 }
 
 impl World {
-    /// It is one o'clock, and every instance is healthy.
+    /// A world at one o'clock, in which every instance is healthy.
     pub fn new(size: usize, limit: usize) -> Self {
         let at = Instant::now();
         let member = |number: usize| {
