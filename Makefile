@@ -11,7 +11,7 @@ ARCHIVE ?= $(TARGET)/aws-ccm-image.tar
 # The end-to-end tests mostly wait, so more of them fit than there are cores.
 export RUST_TEST_THREADS ?= 4
 
-.PHONY: demo sandbox test quick lint alerts image version bench simulate fuzz build
+.PHONY: demo sandbox test quick lint alerts image light version bench simulate fuzz build
 
 ## A mixed fleet goes into service on a local control plane and a simulated EC2.
 demo: build
@@ -42,6 +42,13 @@ alerts:
 image:
 	cargo build --locked --release
 	@packaging/image.sh $(TARGET)/release/aws-ccm $(IMAGE) $(ARCHIVE)
+
+## An archive of the light binary. It is linked statically, so that it runs on any Linux. Needs musl and its Rust target.
+light: MUSL := $(shell uname -m)-unknown-linux-musl
+light: ARCHIVE = $(TARGET)/aws-ccm-light.tar.gz
+light:
+	CC=musl-gcc cargo build --locked --release --no-default-features --target $(MUSL) --target-dir $(TARGET)/light
+	tar -czf $(ARCHIVE) LICENSE -C $(TARGET)/light/$(MUSL)/release aws-ccm
 
 version:
 	@echo $(VERSION)

@@ -164,7 +164,7 @@ impl App {
         };
         let nodes = Arc::new(NodeCache::new(scope));
         if let Some(serving) = &settings.serving {
-            let status = serve::Status {
+            let status = serve::ServerState {
                 nodes: nodes.clone(),
                 authority: authority.clone(),
                 allowlist: settings.topology.policy.allowlist.clone(),

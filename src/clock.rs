@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 thread_local! {

@@ -6,6 +6,7 @@
 //! The default feature `controller` holds the AWS SDK and the modules that need it. Without it, the decisions and the
 //! commands that need only a kubeconfig build and test quickly.
 
+#![deny(missing_docs)]
 // Without the controllers, most decisions have no caller but their tests.
 #![cfg_attr(not(feature = "controller"), allow(dead_code, unused_imports))]
 

@@ -6,7 +6,9 @@ use crate::{aws, k8s};
 pub struct Outside {
     /// The name of the machine, with which a replica signs the Lease.
     pub hostname: String,
+    /// Makes the clients of the API server.
     pub api_server: k8s::ClientMaker,
+    /// The way to AWS.
     pub aws: aws::Access,
 }
 

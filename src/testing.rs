@@ -1,5 +1,9 @@
 //! Fixtures for unit and property tests.
 
+// The patches of the simulation's API server, which a test compares with the real one's.
+#[path = "../tests/sandbox/memory_api/patch.rs"]
+mod patch;
+
 use std::net::Ipv4Addr;
 
 use proptest::test_runner::{Config, RngSeed};
@@ -19,7 +23,7 @@ use crate::{
         pod::Pod,
         scope::Scope,
         wire::WireNode,
-        write::Request,
+        write::WriteRequest,
     },
 };
 
@@ -96,30 +100,10 @@ pub fn assert_generated(page: &str, expected: &str) {
 }
 
 /// Changes a Node's JSON as the API server would.
-pub fn apply(node: &mut Value, request: &Request) {
+pub fn apply(node: &mut Value, request: &WriteRequest) {
     match request {
-        Request::Patch(patch) | Request::PatchStatus(patch) => merge(node, patch),
-        Request::PatchConditions(patch) => {
-            let new = &patch["status"]["conditions"][0];
-            let all = node["status"]["conditions"].as_array_mut().unwrap();
-            let old = all.extract_if(.., |condition| condition["type"] == new["type"]).next();
-            if new.get("$patch").is_none() {
-                let mut merged = old.unwrap_or_default();
-                merge(&mut merged, new);
-                all.push(merged);
-            }
-        }
-        Request::Delete(_) => node["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z"),
-    }
-}
-
-/// RFC 7386.
-fn merge(target: &mut Value, patch: &Value) {
-    let Some(fields) = patch.as_object() else { return *target = patch.clone() };
-    for (key, value) in fields {
-        match value {
-            Value::Null => drop(target.as_object_mut().map(|target| target.remove(key))),
-            _ => merge(&mut target[key], value),
-        }
+        WriteRequest::Patch(body) | WriteRequest::PatchStatus(body) => patch::apply(node, body, false),
+        WriteRequest::PatchConditions(body) => patch::apply(node, body, true),
+        WriteRequest::Delete(_) => node["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z"),
     }
 }

@@ -31,9 +31,10 @@ jobs:
           make image ARCHIVE="dist/aws-ccm-image-$SUFFIX.tar"
       - name: Build the light binary
         run: |
-          cargo build --locked --release --no-default-features --target-dir target/light
-          tar -czf "dist/aws-ccm-light-$SUFFIX.tar.gz" LICENSE -C target/light/release aws-ccm
-      - uses: actions/upload-artifact@v5
+          sudo apt-get update && sudo apt-get install --yes musl-tools
+          rustup target add "$(uname -m)-unknown-linux-musl"
+          make light ARCHIVE="dist/aws-ccm-light-$SUFFIX.tar.gz"
+      - uses: actions/upload-artifact@v6
         with:
           name: ${{ matrix.architecture }}
           path: dist
@@ -45,7 +46,7 @@ jobs:
       contents: write
     steps:
       - uses: actions/checkout@v5
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v7
         with:
           path: dist
           merge-multiple: true

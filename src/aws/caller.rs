@@ -2,16 +2,16 @@
 //!
 //! Nothing is retried here. Whoever wants another try waits for another token.
 
-use std::{collections::BTreeMap, error::Error, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use aws_smithy_types::error::metadata::ProvideErrorMetadata;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 use super::{
-    errors::{self, SdkError},
+    error_log::ErrorLog,
+    errors::{self, SdkRequest},
     quotas::{self, ElbCategory},
-    trouble::Trouble,
 };
 use crate::{
     metrics::SiteMetrics,
@@ -29,27 +29,26 @@ use crate::{
     runtime::{
         authority::{Authority, NotLeader, Permit},
         change_log,
-        pacer::{Outcome, SharedPacer},
+        pacer::{CallOutcome, SharedPacer},
     },
     timing,
 };
 
 /// The pace and the recent failures of each action, in one account and region.
 pub struct Caller {
-    /// One for each [`Action`].
+    /// The bucket of each [`Action`].
     buckets: BTreeMap<Action, Bucket>,
-    /// One for each version of ELB's API.
+    /// The overall bucket of each version of ELB's API.
     overall_buckets: BTreeMap<Api, OverallBucket>,
     authority: Arc<Authority>,
     pub metrics: SiteMetrics,
-    /// Each call that is out holds a clone.
-    calls_out: Arc<()>,
+    calls_out: TaskTracker,
 }
 
 struct Bucket {
     /// The actions of one [`ElbCategory`] share their pace.
     pace: Arc<SharedPacer>,
-    trouble: Mutex<Trouble>,
+    error_log: Mutex<ErrorLog>,
     page_size: Mutex<PageSize>,
 }
 
@@ -70,7 +69,7 @@ impl Token {
 }
 
 impl Caller {
-    /// `site` is `None` if there is only the one.
+    /// Makes the caller of a `site`, which is `None` if the cluster has only one.
     pub fn new(site: Option<SiteName>, quota: impl Fn(Action) -> Quota, authority: Arc<Authority>) -> Self {
         let mut shared_paces = BTreeMap::new();
         let mut bucket = |action: Action| {
@@ -79,7 +78,7 @@ impl Caller {
                 Some(category) => shared_paces.entry((action.api(), category)).or_insert(own_pace).clone(),
                 None => own_pace,
             };
-            Bucket { pace, trouble: Mutex::default(), page_size: Mutex::default() }
+            Bucket { pace, error_log: Mutex::default(), page_size: Mutex::default() }
         };
         let overall = || OverallBucket { pace: SharedPacer::new(quotas::ALL_OF_ELB), slow_lane: Default::default() };
         Self {
@@ -87,7 +86,7 @@ impl Caller {
             overall_buckets: [Api::Clb, Api::Nlb].map(|api| (api, overall())).into(),
             authority,
             metrics: SiteMetrics::new(site),
-            calls_out: Arc::default(),
+            calls_out: TaskTracker::new(),
         }
     }
 
@@ -100,12 +99,12 @@ impl Caller {
     }
 
     pub fn has_calls_out(&self) -> bool {
-        Arc::strong_count(&self.calls_out) > 1
+        !self.calls_out.is_empty()
     }
 
     /// The error of each action whose latest call has failed.
     pub fn failures(&self) -> Vec<AwsError> {
-        self.buckets.values().filter_map(|bucket| bucket.trouble.lock().latest.clone()).collect()
+        self.buckets.values().filter_map(|bucket| bucket.error_log.lock().latest.clone()).collect()
     }
 
     pub(super) fn next_token_at(&self, action: Action, now: Instant) -> Instant {
@@ -122,17 +121,14 @@ impl Caller {
         Token(action)
     }
 
-    /// A token for [`mutate`](Self::mutate). A dry run makes no such call, and so does not wait.
+    /// A token for a write. A dry run makes no such call, and so does not wait.
     pub async fn token_for_change(&self, action: Action) -> Token {
         if self.authority.is_dry_run() { Token(action) } else { self.token(action).await }
     }
 
-    pub(super) async fn call<T, E: ProvideErrorMetadata + Error + 'static>(
-        &self,
-        Token(action): Token,
-        request: impl Future<Output = Result<T, SdkError<E>>>,
-    ) -> Result<T, AwsError> {
-        let _out = self.calls_out.clone();
+    /// Sends a request once. Whatever changes something goes through [`write_once`](Self::write_once) instead.
+    pub(super) async fn read_once<T>(&self, Token(action): Token, request: impl SdkRequest<T>) -> Result<T, AwsError> {
+        let _out = self.calls_out.token();
         let started = Instant::now();
         let result = match tokio::time::timeout(timing::CALL_DEADLINE, Box::pin(request)).await {
             Ok(result) => result.map_err(|error| errors::translate(action, &error, &self.metrics)),
@@ -146,29 +142,19 @@ impl Caller {
         result
     }
 
-    /// A call that changes something, which only a leader makes, and a dry run only logs.
-    pub(super) async fn mutate<T, E: ProvideErrorMetadata + Error + 'static>(
-        &self,
-        token: Token,
-        change: Change,
-        request: impl Future<Output = Result<T, SdkError<E>>>,
-    ) -> Result<(), AwsError> {
-        self.mutate_for_reply(token, &change, request).await.map(drop)
-    }
-
-    /// The same, with the reply unless this is a dry run.
-    pub(super) async fn mutate_for_reply<T, E: ProvideErrorMetadata + Error + 'static>(
+    /// Sends a request that changes something, once. Only a leader does. A dry run logs the change, and gets no reply.
+    pub(super) async fn write_once<T>(
         &self,
         token: Token,
         change: &Change,
-        request: impl Future<Output = Result<T, SdkError<E>>>,
+        request: impl SdkRequest<T>,
     ) -> Result<Option<T>, AwsError> {
         let action = token.action();
         let not_leader = |error: NotLeader| AwsError::new(action, AwsError::NOT_LEADER, error.to_string());
         if self.authority.permit(change).map_err(not_leader)? == Permit::Pretend {
             return Ok(None);
         }
-        let reply = self.authority.while_leading(self.call(token, request)).await.map_err(not_leader)??;
+        let reply = self.authority.while_leading(self.read_once(token, request)).await.map_err(not_leader)??;
         change_log::made(change, Importance::Normal);
         Ok(Some(reply))
     }
@@ -198,18 +184,18 @@ impl Caller {
     /// Tells the pacer, the metrics and the log how a call went.
     fn record(&self, action: Action, error: Option<&AwsError>, took: Duration) {
         let outcome = match error.map(AwsError::kind) {
-            Some(ErrorKind::Throttled) => Outcome::Throttled,
-            Some(ErrorKind::NoAccess) => Outcome::Failed,
+            Some(ErrorKind::Throttled) => CallOutcome::Throttled,
+            Some(ErrorKind::NoAccess) => CallOutcome::Failed,
             // An error about one request must not slow down the others. Its caller backs off.
-            _ => Outcome::Answered,
+            _ => CallOutcome::Answered,
         };
         let bucket = self.bucket(action);
         let now = Instant::now();
         bucket.pace.pacer.lock().record(outcome, took, now, fastrand::f64());
         self.metrics.record_call(action, error, took);
         match error {
-            Some(error) => bucket.trouble.lock().log_failure(error, now),
-            None => bucket.trouble.lock().log_success(action, now),
+            Some(error) => bucket.error_log.lock().log_failure(error, now),
+            None => bucket.error_log.lock().log_success(action, now),
         }
     }
 }

@@ -8,7 +8,7 @@ use aws_credential_types::{
 };
 use aws_sdk_sts::error::ProvideErrorMetadata;
 
-use crate::config::cloud::Role;
+use crate::config::keys::Role;
 
 /// The SDK caches what this provides, and asks again some minutes before it expires.
 #[derive(Debug)]

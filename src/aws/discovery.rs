@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{
     config::{
-        cloud::{self, CloudConfig, Role, Sourced},
+        cloud::CloudConfig,
+        keys::{self, Role, Sourced},
         settings::Settings,
         sites,
     },
@@ -117,7 +118,7 @@ pub async fn discover(settings: &Settings, access: &Access, authority: Arc<Autho
     let connect = async |location: &mut Location| {
         let role = location.role.as_ref().map(|role| &role.value);
         let sdk = Sdk::load(settings, &region.value, &location.region.value, role, access).await;
-        location.endpoint = sdk.override_for(Api::Ec2.id()).map(|moved| moved.url.clone());
+        location.endpoint = sdk.override_for(Api::Ec2.id()).map(|endpoint_override| endpoint_override.url.clone());
         let name = (!cloud.sites.is_empty()).then(|| location.name.clone());
         let caller = Caller::new(name, |action| quotas::quota(action, settings), authority.clone());
         (Ec2::new(&sdk, Arc::new(caller)), sdk)
@@ -184,7 +185,7 @@ async fn region(cloud: &CloudConfig, access: &Access) -> anyhow::Result<Sourced<
             (document["region"].as_str().context(remedy)?.to_owned(), "the instance metadata service")
         }
     };
-    Ok(Sourced::new(cloud::region(&name).map_err(|remedy| anyhow!("{source} gives {name:?}: {remedy}"))?, source))
+    Ok(Sourced::new(keys::region(&name).map_err(|remedy| anyhow!("{source} gives {name:?}: {remedy}"))?, source))
 }
 
 async fn metadata(cloud: &CloudConfig, access: &Access, path: &str) -> anyhow::Result<String> {
@@ -196,8 +197,9 @@ async fn metadata(cloud: &CloudConfig, access: &Access, path: &str) -> anyhow::R
         .configure(&sdk::provider_config(access))
         .max_attempts(2)
         .operation_timeout(timing::METADATA_DEADLINE);
-    if let Some(moved) = cloud.metadata_service() {
-        client = client.endpoint(&moved.url).map_err(|error| anyhow!("ServiceOverride for ec2imds: {error}"))?;
+    if let Some(endpoint_override) = cloud.metadata_service() {
+        client =
+            client.endpoint(&endpoint_override.url).map_err(|error| anyhow!("ServiceOverride for ec2imds: {error}"))?;
     }
     let answer = client.build().get(path).await;
     answer

@@ -15,6 +15,15 @@ use crate::{
 /// The SDK's error for an operation whose own errors are `E`.
 pub type SdkError<E> = result::SdkError<E, HttpResponse>;
 
+/// A request of the SDK that is about to be sent, and whose reply is a `T`.
+pub trait SdkRequest<T>: Future<Output = Result<T, SdkError<<Self as SdkRequest<T>>::Error>>> {
+    type Error: ProvideErrorMetadata + Error + 'static;
+}
+
+impl<T, E: ProvideErrorMetadata + Error + 'static, F: Future<Output = Result<T, SdkError<E>>>> SdkRequest<T> for F {
+    type Error = E;
+}
+
 pub fn translate<E: ProvideErrorMetadata + Error + 'static>(
     action: Action,
     error: &SdkError<E>,

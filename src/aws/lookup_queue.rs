@@ -1,4 +1,9 @@
 //! Open questions and their latest answers. Nodes ask one at a time and never wait; calls take many at once.
+//!
+//! Say that 250 Nodes join. Each is planned, finds no answer for its instance, and [`ask`](LookupQueue::ask)s. When
+//! there is a token, a call [`take`](LookupQueue::take)s the first 195 questions, and [`answer`](LookupQueue::answer)s
+//! each from its reply. That puts those Nodes into the controllers' inboxes, and their next plans
+//! [`peek`](LookupQueue::peek) at the answers.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -12,7 +17,7 @@ use crate::{
         action::Action,
         aws_error::AwsError,
         ids::NodeName,
-        lookup::{Answer, Failure, Lookup, Urgency},
+        lookup::{Answer, Lookup, LookupFailure, Urgency},
         node::NodeRef,
     },
     plan::lookup::{
@@ -39,7 +44,7 @@ struct State<K, Q, V> {
     /// Holds the key of every open question.
     lanes: Lanes<K>,
     /// What fails every call at present, whatever it asks.
-    general_failure: Option<Failure>,
+    general_failure: Option<LookupFailure>,
     paused_until: Option<Instant>,
 }
 
@@ -72,10 +77,10 @@ impl<Q, V> Entry<Q, V> {
 }
 
 impl<Q> Question<Q> {
-    fn failure(&self, general: Option<&Failure>) -> Option<Failure> {
+    fn failure(&self, general: Option<&LookupFailure>) -> Option<LookupFailure> {
         let error = general.map(|general| &general.error).or(self.error.as_ref())?;
         let since = self.failed.or(general.map(|general| general.since))?;
-        Some(Failure { error: error.clone(), since: since.max(self.since) })
+        Some(LookupFailure { error: error.clone(), since: since.max(self.since) })
     }
 }
 
@@ -310,7 +315,7 @@ impl<K: Clone + Ord, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
                     entry.tell_askers(&self.answered);
                 }
             }
-            state.general_failure = Some(Failure { error, since });
+            state.general_failure = Some(LookupFailure { error, since });
         }
     }
 

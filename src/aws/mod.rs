@@ -10,6 +10,7 @@ mod caller;
 mod credentials;
 mod discovery;
 pub mod ec2;
+mod error_log;
 mod errors;
 mod lookup_queue;
 mod paging;
@@ -22,7 +23,6 @@ mod site;
 mod sites;
 mod transport;
 mod trimming;
-mod trouble;
 
 pub use caller::{Caller, Token};
 pub use discovery::{allowlist_warning, discover};

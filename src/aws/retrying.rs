@@ -1,10 +1,7 @@
-//! Calls for work that is a sequence of steps. Starting over would cost more calls than waiting out a throttled one.
+//! Reads and writes that wait out throttling, for work that is a sequence of steps. Starting such work over would cost
+//! more calls. A queue, which retries by itself, uses the single tries in `caller` that these are made of.
 
-use std::error::Error;
-
-use aws_smithy_types::error::metadata::ProvideErrorMetadata;
-
-use super::{errors::SdkError, paging::Page};
+use super::{errors::SdkRequest, paging::Page};
 use crate::{
     aws::caller::{Caller, Token},
     model::{
@@ -14,65 +11,48 @@ use crate::{
     },
 };
 
-/// With the pacer's backoff, these take some 15 seconds.
+/// How often a throttled call is tried. With the pacer's backoff, that takes some 15 seconds.
 const MAX_TRIES: usize = 7;
 
 impl Caller {
-    pub async fn read<T, E, F>(&self, action: Action, send: impl Fn() -> F) -> Result<T, AwsError>
-    where
-        E: ProvideErrorMetadata + Error + 'static,
-        F: Future<Output = Result<T, SdkError<E>>>,
-    {
-        self.until_not_throttled(self.token(action).await, async |token| self.call(token, send()).await).await
+    pub async fn read<T, F: SdkRequest<T>>(&self, action: Action, send: impl Fn() -> F) -> Result<T, AwsError> {
+        self.until_not_throttled(self.token(action).await, async |token| self.read_once(token, send()).await).await
     }
 
-    /// `send` asks for the page at a cursor, with a size of up to `largest`. `page` takes a reply apart.
-    pub async fn read_all<T, R, E, F>(
+    /// Reads a listing. `send` asks for the page at a cursor, with a size of up to `largest`. `page` takes a reply apart.
+    pub async fn read_all<T, R, F: SdkRequest<R>>(
         &self,
         action: Action,
         largest: i32,
         send: impl Fn(Option<String>, i32) -> F,
         page: impl Fn(&R) -> Page<T>,
-    ) -> Result<Vec<T>, AwsError>
-    where
-        E: ProvideErrorMetadata + Error + 'static,
-        F: Future<Output = Result<R, SdkError<E>>>,
-    {
+    ) -> Result<Vec<T>, AwsError> {
         let fetch = async |token, cursor: Option<String>, size| {
-            let reply = self
-                .until_not_throttled(token, async |token| self.call(token, send(cursor.clone(), size)).await)
-                .await?;
-            Ok(page(&reply))
+            let read = async |token| self.read_once(token, send(cursor.clone(), size)).await;
+            Ok(page(&self.until_not_throttled(token, read).await?))
         };
         self.sized_pages(self.token(action).await, largest, fetch).await
     }
 
-    /// A dry run gets no reply. An error says what was being changed.
-    pub async fn write<T, E, F>(
+    /// Makes a change. A dry run gets no reply, and an error says what was being changed.
+    pub async fn write<T, F: SdkRequest<T>>(
         &self,
         action: Action,
         change: Change,
         send: impl Fn() -> F,
-    ) -> Result<Option<T>, AwsError>
-    where
-        E: ProvideErrorMetadata + Error + 'static,
-        F: Future<Output = Result<T, SdkError<E>>>,
-    {
+    ) -> Result<Option<T>, AwsError> {
         self.write_with(self.token_for_change(action).await, change, send).await
     }
 
-    pub async fn write_with<T, E, F>(
+    /// Makes a change for a caller that has waited for the first token already.
+    pub async fn write_with<T, F: SdkRequest<T>>(
         &self,
         token: Token,
         change: Change,
         send: impl Fn() -> F,
-    ) -> Result<Option<T>, AwsError>
-    where
-        E: ProvideErrorMetadata + Error + 'static,
-        F: Future<Output = Result<T, SdkError<E>>>,
-    {
-        let call = async |token| self.mutate_for_reply(token, &change, send()).await;
-        self.until_not_throttled(token, call).await.map_err(|error| {
+    ) -> Result<Option<T>, AwsError> {
+        let write = async |token| self.write_once(token, &change, send()).await;
+        self.until_not_throttled(token, write).await.map_err(|error| {
             let message = format!("cannot {} {} ({}): {}", change.verb, change.noun, change.subject, error.message);
             AwsError { message, ..error }
         })

@@ -16,7 +16,8 @@ use super::{credentials::AssumedRole, reply::WholeReplies, transport::Transport}
 use crate::{
     clock,
     config::{
-        cloud::{CloudConfig, Role, ServiceOverride},
+        cloud::{CloudConfig, ServiceOverride},
+        keys::Role,
         settings::Settings,
     },
     model::{action::Api, ids::Region, tag_labels::TagLabelKeys},
@@ -25,12 +26,14 @@ use crate::{
 
 /// How the process reaches AWS.
 pub struct Access {
+    /// The HTTP client under every client of the SDK.
     pub http: SharedHttpClient,
     /// The process's own credentials. `None` leaves it to the SDK to find them.
     pub credentials: Option<SharedCredentialsProvider>,
 }
 
 impl Access {
+    /// The real network, with the CAs and the proxies that the environment names.
     pub fn from_env() -> anyhow::Result<Self> {
         Ok(Self { http: SharedHttpClient::new(Transport::from_env()?), credentials: None })
     }
@@ -85,21 +88,21 @@ impl<'a> Sdk<'a> {
 
     pub fn config_for(&self, service_id: &str) -> SdkConfig {
         let mut config = self.shared.to_builder();
-        let moved = self.override_for(service_id);
-        if let Some(ServiceOverride { url, signing_region, .. }) = moved {
+        let endpoint_override = self.override_for(service_id);
+        if let Some(ServiceOverride { url, signing_region, .. }) = endpoint_override {
             config = config.endpoint_url(url).region(sdk_region(signing_region));
             // Without this, a variable such as `AWS_ENDPOINT_URL` would win over the cloud config.
             config.insert_origin("endpoint_url", Origin::shared_config());
         }
         // FIPS and dual-stack only choose among AWS's own endpoints, and the SDK refuses them beside any other.
-        if moved.is_some() || self.environment_moves(service_id) {
+        if endpoint_override.is_some() || self.environment_overrides(service_id) {
             config = config.use_fips(false).use_dual_stack(false);
         }
         config.build()
     }
 
     /// Whether a variable such as `AWS_ENDPOINT_URL`, or the profile, gives the service an endpoint.
-    fn environment_moves(&self, service_id: &str) -> bool {
+    fn environment_overrides(&self, service_id: &str) -> bool {
         let key =
             ServiceConfigKey::builder().service_id(service_id).env("AWS_ENDPOINT_URL").profile("endpoint_url").build();
         let own_endpoint = key.ok().and_then(|key| self.shared.service_config()?.load_config(key));
@@ -130,8 +133,9 @@ async fn own_identity(cloud: &CloudConfig, region: &Region, access: &Access) -> 
         .identity_cache(StaticStabilityCache::builder().load_timeout(timing::CREDENTIALS_DEADLINE).build());
     if let Some(credentials) = &access.credentials {
         loader = loader.credentials_provider(credentials.clone());
-    } else if let Some(client) =
-        cloud.metadata_service().and_then(|moved| imds::Client::builder().endpoint(&moved.url).ok())
+    } else if let Some(client) = cloud
+        .metadata_service()
+        .and_then(|endpoint_override| imds::Client::builder().endpoint(&endpoint_override.url).ok())
     {
         let providers = provider_config(access);
         let chain = DefaultCredentialsChain::builder()

@@ -11,8 +11,8 @@ pub struct SignedAs(Endpoint);
 
 impl SignedAs {
     /// The endpoint for an override that has a signing name, and `None` for any other.
-    pub fn new(moved: Option<&ServiceOverride>) -> Option<Self> {
-        let ServiceOverride { url, signing_name, .. } = moved?;
+    pub fn new(endpoint_override: Option<&ServiceOverride>) -> Option<Self> {
+        let ServiceOverride { url, signing_name, .. } = endpoint_override?;
         let scheme = EndpointAuthScheme::with_capacity("sigv4", 1).put("signingName", signing_name.clone()?);
         Some(Self(Endpoint::builder().url(url.clone()).auth_scheme(scheme).build()))
     }

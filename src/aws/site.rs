@@ -75,8 +75,9 @@ impl Site {
     /// The ARN that our calls are made as.
     pub async fn identity(&self) -> Result<String, AwsError> {
         let caller = &self.ec2.caller;
-        let reply =
-            caller.call(caller.token(Action::GetCallerIdentity).await, self.sts.get_caller_identity().send()).await?;
+        let reply = caller
+            .read_once(caller.token(Action::GetCallerIdentity).await, self.sts.get_caller_identity().send())
+            .await?;
         Ok(reply.arn.unwrap_or_default())
     }
 
@@ -118,8 +119,8 @@ impl Site {
             region: self.location.region.value.clone(),
             zones: self.zones.lookups.peek(&()),
             topology: found.map(|found| self.topologies.lookups.peek(&found.id)).unwrap_or_default(),
-            type_unsupported: found.is_some_and(|found| self.topologies.is_unsupported(&found.instance_type)),
-            refusal: found.and_then(|_| self.topologies.refusal()),
+            type_unsupported: found.is_some_and(|found| self.topologies.recall_lack_of_support(&found.instance_type)),
+            refusal: found.and_then(|_| self.topologies.recall_refusal()),
             report: self.report.lock().clone(),
             status: found.map(|found| self.statuses.lookups.peek(&found.id)).unwrap_or_default(),
             instance,

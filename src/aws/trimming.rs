@@ -17,14 +17,14 @@ pub struct Trimmed {
 
 /// An element whose end has yet to come.
 struct Open {
-    part: Part,
+    part: Element,
     /// Where it begins in what is kept.
     start: usize,
 }
 
 /// What an element is to us.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
+enum Element {
     /// The element is kept, with all that is in it.
     Needed,
     Unused,
@@ -39,7 +39,7 @@ enum Part {
     Tag,
 }
 
-impl Part {
+impl Element {
     fn of(parent: Option<Self>, name: &[u8]) -> Self {
         match (parent, name) {
             (None, b"DescribeInstancesResponse") => Self::Outline,
@@ -70,12 +70,12 @@ impl Trimmed {
     pub fn add(&mut self, event: Event<'_>) -> Option<Vec<u8>> {
         let parent = self.open.last().map(|open| open.part);
         let part = match &event {
-            Event::Start(element) | Event::Empty(element) => Part::of(parent, element.name().as_ref()),
-            Event::Text(text) if is_indentation(text) => Part::Unused,
-            _ => parent.unwrap_or(Part::Unused),
+            Event::Start(element) | Event::Empty(element) => Element::of(parent, element.name().as_ref()),
+            Event::Text(text) if is_indentation(text) => Element::Unused,
+            _ => parent.unwrap_or(Element::Unused),
         };
         let start = self.kept.get_ref().len();
-        if part != Part::Unused {
+        if part != Element::Unused {
             self.kept.write_event(event.borrow()).ok()?;
         }
         match event {
@@ -93,10 +93,10 @@ impl Trimmed {
         let content = || String::from_utf8_lossy(&self.kept.get_ref()[start..]);
         let has = |wanted: &[&str]| wanted.iter().any(|text| content().contains(text));
         let is_of_use = match (part, self.open.last_mut().map(|parent| &mut parent.part)) {
-            (Part::Tag, _) => is_wanted_tag(&content(), &self.tag_labels),
-            (Part::Interface, _) if has(&["<privateIpAddress>", "<ipv6Address>"]) => true,
+            (Element::Tag, _) => is_wanted_tag(&content(), &self.tag_labels),
+            (Element::Interface, _) if has(&["<privateIpAddress>", "<ipv6Address>"]) => true,
             // One stays, because routes need to know whether the primary interface is the only one.
-            (Part::Interface, Some(Part::Interfaces { has_one_without_address })) => {
+            (Element::Interface, Some(Element::Interfaces { has_one_without_address })) => {
                 let is_the_first = !*has_one_without_address;
                 *has_one_without_address = true;
                 is_the_first

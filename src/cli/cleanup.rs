@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use strum::IntoEnumIterator;
 
 use super::{KubeconfigOptions, LeaseOptions, note, print};

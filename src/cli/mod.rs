@@ -26,6 +26,12 @@ use std::{
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::error;
 
+#[cfg(feature = "controller")]
+use self::full as build;
+#[cfg(feature = "controller")]
+pub use self::full::run_controllers_on;
+#[cfg(not(feature = "controller"))]
+use self::light as build;
 use crate::{
     config::{
         flags::{Flags, given},
@@ -36,13 +42,6 @@ use crate::{
     plan::lease,
     text::printable,
 };
-
-#[cfg(feature = "controller")]
-use self::full as build;
-#[cfg(feature = "controller")]
-pub use self::full::run_controllers_on;
-#[cfg(not(feature = "controller"))]
-use self::light as build;
 
 /// A Kubernetes cloud-controller-manager for AWS. With no command, it runs the controllers.
 #[derive(Parser)]

@@ -1,9 +1,9 @@
 //! The keys of `[Global]` that only load balancers use.
 
 use super::{
-    cloud::{Keys, resource_id},
     gcfg::LineError,
     go_values as go,
+    keys::{Keys, resource_id},
 };
 use crate::load_balancer::spec::{
     Refusal,

@@ -11,6 +11,7 @@ use url::Url;
 
 use super::{
     gcfg::{self, Entry, LineError},
+    keys::{Keys, Role, Sourced, account, invalid, region, resource_id},
     sites::{self, SiteConfig},
 };
 use crate::{
@@ -52,38 +53,33 @@ const OVERRIDE_KEYS: [&str; 6] = ["Service", "Region", "URL", "SigningRegion", "
 /// What the cloud config file says. Every key is optional.
 #[derive(Clone, Debug, Default)]
 pub struct CloudConfig {
+    /// The home site's region, from `Zone` or `Region`.
     pub region: Option<Sourced<Region>>,
+    /// The ID in the cluster's tag.
     pub cluster_id: Option<Sourced<ClusterId>>,
-    /// Whether `KubernetesClusterTag` gave it.
+    /// Whether `KubernetesClusterTag` gave the cluster's ID.
     pub uses_legacy_tag: bool,
+    /// The home site's VPC.
     pub vpc: Option<Sourced<VpcId>>,
+    /// The role to assume in the home site.
     pub role: Option<Sourced<Role>>,
+    /// The IP families of the Nodes' addresses, in their order.
     pub families: Vec<Family>,
+    /// The instance types that wait at the gate.
     pub allowlist: Option<Sourced<Allowlist>>,
+    /// The one route table to use.
     pub route_table: Option<RouteTableId>,
     /// The keys for load balancers, or `None` without a file. An error matters only if load balancers are on.
     pub balancers: Option<Result<BalancerPolicy, LineError>>,
+    /// The `[ServiceOverride]` sections.
     pub overrides: Vec<ServiceOverride>,
+    /// The `[Site]` sections.
     pub sites: Vec<SiteConfig>,
+    /// What is odd about the file, such as an unknown key.
     pub warnings: Vec<String>,
     /// The values that a further `[Global]` section replaces. Files are joined like that on purpose, so this is no
     /// warning.
     pub remarks: Vec<String>,
-}
-
-/// A value, and where it came from in words that an operator can follow.
-#[derive(Clone, Debug)]
-pub struct Sourced<T> {
-    pub value: T,
-    pub source: String,
-}
-
-/// An IAM role to assume.
-#[derive(Clone, Debug)]
-pub struct Role {
-    pub arn: String,
-    pub account: String,
-    pub source_arn: Option<String>,
 }
 
 /// A `[ServiceOverride]` section: another endpoint for one AWS service in one region.
@@ -97,25 +93,14 @@ pub struct ServiceOverride {
     pub signing_name: Option<String>,
 }
 
-impl<T> Sourced<T> {
-    pub fn new(value: T, source: impl Into<String>) -> Self {
-        Self { value, source: source.into() }
-    }
-
-    pub fn as_text(&self) -> Sourced<String>
-    where
-        T: ToString,
-    {
-        Sourced::new(self.value.to_string(), &self.source)
-    }
-}
-
 impl CloudConfig {
+    /// Reads the file. An error names the flag and the path.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let read = || anyhow::Ok(Self::parse(&text::read_bytes(path, MAX_MIB)?)?);
         read().with_context(|| format!("--cloud-config {}", path.display()))
     }
 
+    /// Reads a file's content.
     pub fn parse(bytes: &[u8]) -> Result<Self, LineError> {
         let mut config = Self::default();
         let mut global = Keys::default();
@@ -156,7 +141,7 @@ impl CloudConfig {
 
         let mut taken = BTreeMap::new();
         for keys in overrides.values().filter(|keys| !keys.0.is_empty()) {
-            let found = keys.service_override()?;
+            let found = ServiceOverride::new(keys)?;
             if let Some(line) = taken.insert((found.service.clone(), found.region.clone()), keys.line()) {
                 let message =
                     format!("ServiceOverride: the one on line {line} has the same Service and Region; remove one");
@@ -173,6 +158,7 @@ impl CloudConfig {
         sites::check_distinct(&self.sites, home_region, self.role.as_ref().map(|role| &role.value))
     }
 
+    /// The override for a service in a region, if there is one.
     pub fn service(&self, name: &str, region: &Region) -> Option<&ServiceOverride> {
         self.overrides.iter().find(|found| found.service.eq_ignore_ascii_case(name) && found.region == *region)
     }
@@ -244,69 +230,26 @@ impl CloudConfig {
     }
 }
 
-/// The last entry for each known key of one section.
-#[derive(Default)]
-pub(super) struct Keys<'a>(BTreeMap<&'static str, &'a Entry>);
-
-impl Keys<'_> {
-    /// Reads the value of a key. An empty value counts as none.
-    pub fn get<T, E: ToString>(
-        &self,
-        key: &str,
-        parse: impl FnOnce(&str) -> Result<T, E>,
-    ) -> Result<Option<Sourced<T>>, LineError> {
-        let Some(entry) = self.0.get(key) else { return Ok(None) };
-        let text = entry.value.as_deref().ok_or_else(|| invalid(entry, "add = and a value"))?.trim();
-        let value =
-            (!text.is_empty()).then(|| parse(text)).transpose().map_err(|why| invalid(entry, &why.to_string()))?;
-        Ok(value.map(|value| Sourced::new(value, format!("{key} on line {} of the cloud config", entry.line))))
-    }
-
-    pub fn entry(&self, key: &str) -> Option<&Entry> {
-        self.0.get(key).copied()
-    }
-
-    /// Reads a boolean. A key with no value is on.
-    pub fn is_on(&self, key: &str) -> Result<bool, LineError> {
-        if self.0.get(key).is_some_and(|entry| entry.value.is_none()) {
-            return Ok(true);
-        }
-        let parse = |text: &str| match &*text.to_ascii_lowercase() {
-            "true" | "yes" | "on" | "1" => Ok(true),
-            "false" | "no" | "off" | "0" => Ok(false),
-            _ => Err("use true or false"),
-        };
-        Ok(self.get(key, parse)?.is_some_and(|found| found.value))
-    }
-
-    fn require<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, &'static str>) -> Result<T, LineError> {
-        let missing = || LineError { line: self.line(), message: format!("ServiceOverride: {key} is missing; add it") };
-        self.get(key, parse)?.map(|found| found.value).ok_or_else(missing)
-    }
-
-    fn line(&self) -> usize {
-        self.0.values().map(|entry| entry.section.line).min().unwrap_or(1)
-    }
-
-    fn service_override(&self) -> Result<ServiceOverride, LineError> {
+impl ServiceOverride {
+    fn new(keys: &Keys<'_>) -> Result<Self, LineError> {
         let url = |text: &str| match Url::parse(text) {
             Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url.as_str().trim_end_matches('/').to_owned()),
             _ => Err("use a URL that starts with https:// or http://"),
         };
         let name = |text: &str| Ok::<_, &str>(text.to_ascii_lowercase());
-        Ok(ServiceOverride {
-            service: self.require("Service", name)?,
-            region: self.require("Region", region)?,
-            url: self.require("URL", url)?,
-            signing_region: self.require("SigningRegion", region)?,
-            signing_name: self.get("SigningName", name)?.map(|name| name.value),
+        Ok(Self {
+            service: require(keys, "Service", name)?,
+            region: require(keys, "Region", region)?,
+            url: require(keys, "URL", url)?,
+            signing_region: require(keys, "SigningRegion", region)?,
+            signing_name: keys.get("SigningName", name)?.map(|name| name.value),
         })
     }
 }
 
-pub(super) fn invalid(entry: &Entry, remedy: &str) -> LineError {
-    let value: String = entry.value.iter().flat_map(|value| value.chars()).take(80).collect();
-    LineError { line: entry.line, message: format!("{} = {value:?}: {remedy}", entry.key) }
+fn require<T>(keys: &Keys<'_>, key: &str, parse: fn(&str) -> Result<T, &'static str>) -> Result<T, LineError> {
+    let missing = || LineError { line: keys.line(), message: format!("ServiceOverride: {key} is missing; add it") };
+    keys.get(key, parse)?.map(|found| found.value).ok_or_else(missing)
 }
 
 fn suggestion(key: &str, known: &[&str]) -> String {
@@ -315,33 +258,12 @@ fn suggestion(key: &str, known: &[&str]) -> String {
     nearest.filter(|&(distance, _)| distance <= 2).map(|(_, key)| format!("; did you mean {key}?")).unwrap_or_default()
 }
 
-fn is_plain(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-}
-
-pub fn region(text: &str) -> Result<Region, &'static str> {
-    let name = text.to_ascii_lowercase();
-    let is_a_zone = Zone::from(name.as_str()).region().is_some_and(|region| *region != name);
-    if is_plain(text) && !is_a_zone { Ok(name.as_str().into()) } else { Err("use a region name such as us-west-2") }
-}
-
-pub(super) fn resource_id<T: for<'a> From<&'a str>>(text: &str) -> Result<T, &'static str> {
-    if is_plain(text) { Ok(T::from(&text.to_ascii_lowercase())) } else { Err("use the bare ID, as AWS shows it") }
-}
-
 fn cluster_id(text: &str) -> Result<ClusterId, &'static str> {
     let fits_a_tag = text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c));
     if fits_a_tag {
         Ok(text.into())
     } else {
         Err("use the NAME of the instances' tag kubernetes.io/cluster/NAME, with no single quotes")
-    }
-}
-
-pub(super) fn account(arn: &str) -> Result<&str, &'static str> {
-    match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
-        ["arn", _, _, _, account, _] if arn.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(account),
-        _ => Err("use an ARN such as arn:aws:iam::111122223333:role/NAME"),
     }
 }
 

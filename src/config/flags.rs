@@ -10,7 +10,7 @@ use clap::Args;
 
 use super::{
     go_values as go,
-    go_values::{List, Pairs},
+    go_values::{FlagPairs, List},
 };
 use crate::{
     model::{allowlist::Allowlist, selector::Selector},
@@ -22,6 +22,7 @@ pub fn given(flag: &Option<String>) -> Option<&str> {
     flag.as_deref().filter(|text| !text.is_empty())
 }
 
+/// All flags of the controller.
 #[derive(Args, Clone, Debug)]
 pub struct Flags {
     /// The controllers to run: * for the default ones, NAME for one more, -NAME for one less [default: *]
@@ -72,12 +73,14 @@ pub struct Flags {
     pub serving: ServingFlags,
 }
 
+/// The values of `--logging-format`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
     Text,
     Json,
 }
 
+/// The flags of the gate and the topology labels.
 #[derive(Args, Clone, Debug)]
 pub struct TopologyFlags {
     /// The allowlist: instance types whose Nodes wait for their topology [default: hpc, trn, p, inf, g6e, g7e]
@@ -112,6 +115,7 @@ pub struct TopologyFlags {
     pub slinky_topology: Option<String>,
 }
 
+/// The flags for initializing and deleting Nodes.
 #[derive(Args, Clone, Debug)]
 pub struct NodeFlags {
     /// Which private addresses a Node lists
@@ -140,6 +144,7 @@ pub struct NodeFlags {
     pub concurrent_node_status_updates: i64,
 }
 
+/// The flags of `node-health-controller`.
 #[derive(Args, Clone, Debug)]
 pub struct HealthFlags {
     /// How often node-health-controller asks EC2 for faults and dates
@@ -156,6 +161,7 @@ pub struct HealthFlags {
     pub maintenance_lead_time: Duration,
 }
 
+/// The flags for routes and pod CIDRs.
 #[derive(Args, Clone, Debug)]
 pub struct NetworkFlags {
     /// The range of pod addresses, or an IPv4 and an IPv6 range
@@ -184,6 +190,7 @@ pub struct NetworkFlags {
     pub service_cluster_ip_range: Option<String>,
 }
 
+/// The flags of `service-lb-controller`.
 #[derive(Args, Clone, Debug)]
 pub struct BalancerFlags {
     /// How many Services service-lb-controller works on at once
@@ -197,11 +204,12 @@ pub struct BalancerFlags {
     pub cluster_name: String,
 }
 
+/// The flags of `tagging-controller`.
 #[derive(Args, Clone, Debug)]
 pub struct TaggingFlags {
     /// The tags for every Node's instance
     #[arg(long, value_name = "KEY=VALUE,...", value_parser = go::pairs)]
-    pub tags: Vec<Pairs>,
+    pub tags: Vec<FlagPairs>,
     /// What to tag: only instance
     #[arg(long, value_name = "KIND", default_value = "instance")]
     pub resources: Vec<String>,
@@ -219,6 +227,7 @@ pub struct TaggingFlags {
     pub tagging_controller_concurrent_node_syncs: NonZeroUsize,
 }
 
+/// The flags for reaching the API server.
 #[derive(Args, Clone, Debug)]
 pub struct KubeFlags {
     /// The kubeconfig file [default: the pod's ServiceAccount; in a dry run, as kubectl finds it]
@@ -238,6 +247,7 @@ pub struct KubeFlags {
     pub use_service_account_credentials: bool,
 }
 
+/// The flags for the Lease.
 #[derive(Args, Clone, Debug)]
 pub struct ElectionFlags {
     /// Work only while holding a Lease
@@ -263,6 +273,7 @@ pub struct ElectionFlags {
     pub leader_elect_resource_lock: String,
 }
 
+/// The flags of our own HTTPS server.
 #[derive(Args, Clone, Debug)]
 pub struct ServingFlags {
     /// The address to serve HTTPS on

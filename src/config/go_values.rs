@@ -37,34 +37,13 @@ fn split_sign(text: &str) -> (i64, &str) {
     text.strip_prefix('-').map_or((1, text.strip_prefix('+').unwrap_or(text)), |rest| (-1, rest))
 }
 
-/// Nanoseconds, from a text such as `1m30s`, `1.5h` or `-100ms`.
+/// Reads a text such as `1m30s`, `1.5h` or `-100ms` as nanoseconds.
 pub fn signed_duration(text: &str) -> Result<i64, &'static str> {
     const FORM: &str = "use a duration with a unit, such as 500ms, 30s, 5m or 1h30m";
-    let (sign, mut rest) = split_sign(text);
-    if rest == "0" {
-        return Ok(0);
-    }
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total = 0_i64;
-    loop {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c)).ok_or(FORM)?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let scale = match unit {
-            "ns" => 1.0,
-            "us" | "µs" | "μs" => 1e3,
-            "ms" => 1e6,
-            "s" => 1e9,
-            "m" => 60e9,
-            "h" => 3600e9,
-            _ => return Err(FORM),
-        };
-        let nanos = (number.parse::<f64>().map_err(|_| FORM)? * scale).round() as i64;
-        total = total.checked_add(nanos).filter(|&total| total < i64::MAX).ok_or("use a duration under 292 years")?;
-        if tail.is_empty() {
-            return Ok(sign * total);
-        }
-        rest = tail;
-    }
+    let has_a_number = text.contains(|c: char| c.is_ascii_digit());
+    let parsed = text.parse::<kube::core::Duration>().ok().filter(|_| has_a_number).ok_or(FORM)?;
+    let nanos = i64::try_from(Duration::from(parsed).as_nanos()).map_err(|_| "use a duration under 292 years")?;
+    Ok(if parsed.is_negative() { -nanos } else { nanos })
 }
 
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -105,13 +84,13 @@ pub fn list(text: &str) -> Result<List, &'static str> {
 
 /// One use of a map flag.
 #[derive(Clone, Debug)]
-pub struct Pairs(pub Vec<(String, String)>);
+pub struct FlagPairs(pub Vec<(String, String)>);
 
 /// Reads `key=value` pairs. With a single `=` the text is one pair, commas and all.
-pub fn pairs(text: &str) -> Result<Pairs, &'static str> {
+pub fn pairs(text: &str) -> Result<FlagPairs, &'static str> {
     let fields = if text.matches('=').count() > 1 { list(text)?.0 } else { vec![text.trim_matches('"').to_owned()] };
     let pair = |field: &String| field.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned()));
-    fields.iter().map(pair).collect::<Option<_>>().map(Pairs).ok_or("use key=value pairs, separated by commas")
+    fields.iter().map(pair).collect::<Option<_>>().map(FlagPairs).ok_or("use key=value pairs, separated by commas")
 }
 
 #[cfg(test)]

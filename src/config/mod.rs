@@ -5,6 +5,7 @@ pub mod cloud;
 pub mod flags;
 mod gcfg;
 pub mod go_values;
+pub mod keys;
 pub mod proxy;
 mod selection;
 pub mod settings;

@@ -23,13 +23,13 @@ pub struct InvalidProxy;
 /// One entry of `NO_PROXY`.
 #[derive(Clone, Debug)]
 struct Exemption {
-    hosts: Hosts,
+    hosts: ExemptHosts,
     /// The port that is exempt. `None` stands for every port.
     port: Option<u16>,
 }
 
 #[derive(Clone, Debug)]
-enum Hosts {
+enum ExemptHosts {
     All,
     Network(IpNet),
     DomainAndSubdomains(String),
@@ -87,7 +87,7 @@ pub fn parse_url(text: &str) -> Result<Uri, InvalidProxy> {
 impl Exemption {
     fn parse(entry: &str) -> Option<Self> {
         if let Ok(network) = entry.parse() {
-            return Some(Self { hosts: Hosts::Network(network), port: None });
+            return Some(Self { hosts: ExemptHosts::Network(network), port: None });
         }
         let (host, port) = match entry.rsplit_once(':') {
             Some((host, port)) if entry.parse::<IpAddr>().is_err() && !entry.ends_with(']') => {
@@ -96,15 +96,15 @@ impl Exemption {
             _ => (entry, None),
         };
         let hosts = if let Ok(ip) = host.trim_matches(['[', ']']).parse::<IpAddr>() {
-            Hosts::Network(ip.into())
+            ExemptHosts::Network(ip.into())
         } else if let Some(domain) = host.strip_prefix("*.").or(host.strip_prefix('.')) {
-            Hosts::SubdomainsOf(domain.into())
+            ExemptHosts::SubdomainsOf(domain.into())
         } else if host == "*" {
-            Hosts::All
+            ExemptHosts::All
         } else if host.is_empty() {
             return None;
         } else {
-            Hosts::DomainAndSubdomains(host.into())
+            ExemptHosts::DomainAndSubdomains(host.into())
         };
         Some(Self { hosts, port })
     }
@@ -112,10 +112,10 @@ impl Exemption {
     fn covers(&self, host: &str, port: u16) -> bool {
         let is_below = |domain: &str| host.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
         let covers_host = match &self.hosts {
-            Hosts::All => true,
-            Hosts::Network(network) => host.parse().is_ok_and(|ip: IpAddr| network.contains(&ip)),
-            Hosts::DomainAndSubdomains(domain) => host == domain || is_below(domain),
-            Hosts::SubdomainsOf(domain) => is_below(domain),
+            ExemptHosts::All => true,
+            ExemptHosts::Network(network) => host.parse().is_ok_and(|ip: IpAddr| network.contains(&ip)),
+            ExemptHosts::DomainAndSubdomains(domain) => host == domain || is_below(domain),
+            ExemptHosts::SubdomainsOf(domain) => is_below(domain),
         };
         covers_host && self.port.is_none_or(|exempt| exempt == port)
     }

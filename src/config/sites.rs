@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    cloud::{self, Keys, Role, Sourced},
     gcfg::{Entry, LineError, Section},
+    keys::{Keys, Role, Sourced, account, invalid, resource_id},
 };
 use crate::model::{
     ids::{Region, SiteName, VpcId},
@@ -37,17 +37,16 @@ impl SiteConfig {
             return Err(LineError { line: section.line, message });
         }
         let read = || {
-            let source_arn =
-                keys.get("SourceARN", |arn| cloud::account(arn).map(|_| arn.to_owned()))?.map(|arn| arn.value);
+            let source_arn = keys.get("SourceARN", |arn| account(arn).map(|_| arn.to_owned()))?.map(|arn| arn.value);
             let has_source = source_arn.is_some();
             let role = keys.get("RoleARN", |arn| {
                 role_account(arn).map(|account| Role { arn: arn.into(), account: account.into(), source_arn })
             })?;
             // A role that was meant and is missing would leave the site in the home account, unnoticed.
             match (&role, keys.entry("RoleARN"), keys.entry("SourceARN")) {
-                (None, Some(empty), _) => return Err(cloud::invalid(empty, "give the role's ARN, or remove the key")),
+                (None, Some(empty), _) => return Err(invalid(empty, "give the role's ARN, or remove the key")),
                 (None, _, Some(source)) if has_source => {
-                    return Err(cloud::invalid(source, "add the RoleARN that it is for, or remove the key"));
+                    return Err(invalid(source, "add the RoleARN that it is for, or remove the key"));
                 }
                 _ => {}
             }
@@ -56,7 +55,7 @@ impl SiteConfig {
                 line: section.line,
                 region: keys.get("Region", known_region)?,
                 role,
-                vpc: keys.get("VPC", cloud::resource_id)?,
+                vpc: keys.get("VPC", resource_id)?,
             })
         };
         read().map_err(|LineError { line, message }| LineError { line, message: format!("[Site {name:?}]: {message}") })
@@ -84,7 +83,7 @@ fn known_region(text: &str) -> Result<Region, &'static str> {
 
 /// Deletions rely on this account, so the ARN is held to its exact form.
 fn role_account(arn: &str) -> Result<&str, &'static str> {
-    let account = cloud::account(arn)?;
+    let account = account(arn)?;
     let is_a_number = account.len() == 12 && account.bytes().all(|byte| byte.is_ascii_digit());
     let is_a_role = arn.contains(&format!(":iam::{account}:role/")) && !arn.ends_with('/');
     if is_a_number && is_a_role {

@@ -20,6 +20,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 pub use self::node_loop::NodeLoop;
 use crate::{
@@ -65,12 +66,9 @@ pub struct Context {
     taint_budget: Mutex<TaintBudget>,
     /// Why each controller that lacks its rights does nothing.
     idle: Mutex<BTreeMap<Controller, String>>,
-    work: Work,
+    /// Counts the work that is more than one call, so that a preview waits for it.
+    work: TaskTracker,
 }
-
-/// Held during work that is more than one call, so that a preview waits for it.
-#[derive(Clone, Default)]
-pub struct Work(Arc<()>);
 
 impl Context {
     pub fn new(settings: Arc<Settings>, nodes: Arc<NodeCache>, sites: Arc<Sites>, leader: Arc<Mutex<Leader>>) -> Self {
@@ -83,7 +81,7 @@ impl Context {
             standing_down: Mutex::default(),
             taint_budget: Mutex::default(),
             idle: Mutex::default(),
-            work: Work::default(),
+            work: TaskTracker::new(),
         }
     }
 
@@ -103,12 +101,13 @@ impl Context {
         self.idle.lock().insert(controller, why);
     }
 
-    pub fn begin_work(&self) -> Work {
-        self.work.clone()
+    /// Keeps a preview from ending until the token is dropped.
+    pub fn begin_work(&self) -> TaskTrackerToken {
+        self.work.token()
     }
 
     fn is_at_work(&self) -> bool {
-        Arc::strong_count(&self.work.0) > 1
+        !self.work.is_empty()
     }
 
     /// Has AWS answer the controllers' questions, for ever.

@@ -1,10 +1,9 @@
-//! The loop that most controllers are: plan every Node that has news, and make the writes a few at a time.
+//! The worker that most controllers are: it plans every Node that has news, and makes the writes a few at a time.
 //!
 //! Planning takes microseconds and never waits, so all questions for EC2 are asked together, however slow the writes.
 
-use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{num::NonZeroUsize, sync::Arc};
 
-use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
 use tokio::time::Instant;
 use tracing::{debug, warn};
 
@@ -15,36 +14,27 @@ use crate::{
     plan::Plan,
     runtime::{
         inbox::Inbox,
-        queue_metrics::QueueMetrics,
         work_queue::{Priority, WorkQueue},
+        workers::{self, Worker},
     },
     text::printable,
     timing,
 };
 
-/// How many Nodes are planned before other tasks get a turn, so that a large fleet delays no probe and no renewal of
-/// the Lease. It is several times what one call to EC2 takes, so calls are still full.
-const NODES_PER_TURN: usize = 500;
-
 /// Runs the planner `P` for every Node.
 pub struct NodeLoop<'a, P> {
+    name: &'static str,
     context: &'a Context,
     writer: &'a NodeWriter,
     planner: P,
-    queue: WorkQueue<NodeName>,
-    metrics: QueueMetrics,
 }
 
-/// The writes for one version of a Node.
-struct Work {
-    node: Arc<Node>,
-    writes: Vec<PlannedWrite>,
-}
+type Queue = WorkQueue<NodeName>;
 
 impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
     /// Makes the loop. `name` is the label of its `workqueue_` metrics.
     pub fn new(name: &'static str, context: &'a Context, writer: &'a NodeWriter, planner: P) -> Self {
-        Self { context, writer, planner, queue: WorkQueue::default(), metrics: QueueMetrics::new(name) }
+        Self { name, context, writer, planner }
     }
 
     pub async fn run(self, concurrency: NonZeroUsize) {
@@ -53,40 +43,15 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
     }
 
     /// Runs the loop on the controller's own inbox, into which it can put news of its own.
-    pub async fn run_on(mut self, inbox: &Inbox<NodeName>, concurrency: NonZeroUsize) {
-        let writer = self.writer;
-        let mut writing = FuturesUnordered::new();
-        loop {
-            while writing.len() < concurrency.get()
-                && let Some(Work { node, writes }) = self.next_to_write()
-            {
-                writing.push(async move {
-                    let began = Instant::now();
-                    let outcome = writer.apply(node.clone(), writes).await;
-                    (node, outcome, began.elapsed())
-                });
-            }
-            self.metrics.set_gauges(&self.queue);
-            let timer = OptionFuture::from(self.queue.next_timer().map(|at| tokio::time::sleep_until(at)));
-            tokio::select! {
-                // The writes go first, so that a flood of news cannot keep them from being sent.
-                biased;
-                Some((node, outcome, took)) = writing.next() => self.finish(&node, outcome, took),
-                Some(()) = timer => {
-                    let names = self.queue.take_due(Instant::now());
-                    self.consider_all(names).await;
-                }
-                names = inbox.take() => self.consider_all(names).await,
-                () = tokio::time::sleep(timing::GAUGE_PERIOD), if !writing.is_empty() => {}
-            }
-        }
+    pub async fn run_on(self, inbox: &Inbox<NodeName>, concurrency: NonZeroUsize) {
+        workers::run(self.name, inbox, concurrency, self).await;
     }
 
-    /// Plans the Node and acts on all but the writes, which it returns if there are any.
-    fn plan(&mut self, name: &NodeName) -> Option<Work> {
+    /// Plans the Node and acts on all but the writes. If there are any, it returns them with the Node's version.
+    fn plan(&mut self, name: &NodeName, queue: &mut Queue) -> Option<(Arc<Node>, Vec<PlannedWrite>)> {
         let Some(node) = self.context.nodes.get(name) else {
-            self.queue.set_timer(name, None);
-            self.queue.forget_failures(name);
+            queue.set_timer(name, None);
+            queue.forget_failures(name);
             return None;
         };
         let now = self.context.now();
@@ -94,7 +59,7 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
         if !plan.events.is_empty() {
             plan.wake_by(now.at + timing::EVENT_CHECK_PERIOD);
         }
-        self.queue.set_timer(name, plan.wake);
+        queue.set_timer(name, plan.wake);
         for ask in &plan.asks {
             self.context.sites.ask(ask, &node);
         }
@@ -102,72 +67,46 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
             self.writer.notify(&node, event);
         }
         if plan.writes.is_empty() {
-            self.queue.forget_failures(name);
+            queue.forget_failures(name);
             return None;
         }
-        Some(Work { node, writes: plan.writes })
+        Some((node, plan.writes))
     }
+}
 
-    async fn consider_all(&mut self, names: BTreeSet<NodeName>) {
-        for (count, name) in (1..).zip(&names) {
-            self.consider(name);
-            if count % NODES_PER_TURN == 0 {
-                tokio::task::yield_now().await;
-            }
-        }
-    }
+impl<'a, P: FnMut(&Node, Now) -> Plan> Worker<NodeName> for NodeLoop<'a, P> {
+    type Error = (Arc<Node>, WriteError);
 
-    fn consider(&mut self, name: &NodeName) {
-        if self.queue.defer(name) {
-            return;
-        }
-        let Some(Work { node, writes }) = self.plan(name) else { return };
+    fn consider(&mut self, name: &NodeName, queue: &mut Queue) -> Option<Priority> {
+        let (node, writes) = self.plan(name, queue)?;
         let releases = writes.iter().any(|planned| planned.write.releases(&node));
-        let priority = if releases { Priority::High } else { Priority::Normal };
-        if self.queue.enqueue(name, priority, Instant::now()) {
-            self.metrics.added();
-        }
+        Some(if releases { Priority::High } else { Priority::Normal })
     }
 
     /// The backlog holds names and not plans, so what is written is planned on the latest facts.
-    fn next_to_write(&mut self) -> Option<Work> {
-        loop {
-            let (name, since) = self.queue.dequeue()?;
-            if let Some(work) = self.plan(&name) {
-                self.metrics.began(since.elapsed());
-                self.queue.begin(name, Instant::now());
-                return Some(work);
-            }
-        }
+    fn start(
+        &mut self,
+        name: &NodeName,
+        queue: &mut Queue,
+    ) -> Option<impl Future<Output = Result<(), Self::Error>> + use<'a, P>> {
+        let (node, writes) = self.plan(name, queue)?;
+        let writer = self.writer;
+        Some(async move { writer.apply(node.clone(), writes).await.map_err(|error| (node, error)) })
     }
 
-    fn finish(&mut self, node: &Node, outcome: Result<(), WriteError>, took: Duration) {
-        self.metrics.ended(took);
-        let had_news = self.queue.end(&node.name);
-        match &outcome {
-            Ok(()) => self.queue.forget_failures(&node.name),
-            Err(error) => self.report_failure(node, error),
-        }
-        if had_news || outcome.is_err() {
-            self.consider(&node.name);
-        }
-    }
-
-    fn report_failure(&mut self, node: &Node, error: &WriteError) {
-        self.metrics.retried();
-        let failures = self.queue.fail(&node.name, timing::WRITE_BACKOFF, Instant::now());
+    /// The Node is planned again at once. Only its writes wait for the backoff.
+    fn fail(&mut self, name: &NodeName, (node, error): Self::Error, queue: &mut Queue) {
+        queue.set_timer(name, Some(Instant::now()));
+        let failures = queue.fail(name, timing::WRITE_BACKOFF, Instant::now());
         let cause = printable(&error.to_string());
-        let WriteError::Api(error) = error else {
-            debug!(node = %node.name, cause, "planning again");
-            return;
-        };
+        let WriteError::Api(error) = error else { return debug!(node = %name, cause, "planning again") };
         if failures.since.elapsed() >= timing::REPORT_AFTER {
             // The first wording stands. A cause that differs in each try must not make an event each time.
-            self.writer.notify(node, failures.event.get_or_insert_with(|| k8s::write_failed(error)));
+            self.writer.notify(&node, failures.event.get_or_insert_with(|| k8s::write_failed(&error)));
         } else if failures.count == 2 {
-            warn!(node = %node.name, cause, "cannot write; retrying");
+            warn!(node = %name, cause, "cannot write; retrying");
         } else {
-            debug!(node = %node.name, cause, "cannot write; retrying");
+            debug!(node = %name, cause, "cannot write; retrying");
         }
     }
 }

@@ -18,7 +18,6 @@ use crate::{
     },
     plan::pod::node_info,
     runtime::{
-        authority::Permit,
         change_log,
         failure_log::{FailureLog, Feature},
         work_queue::Priority,
@@ -58,7 +57,8 @@ pub async fn run(context: &Context, writer: &NodeWriter, reader: &Connection) {
     let work = async {
         pods.freshness.until_current().await;
         drop(startup);
-        workers::run("pod-info", &pods.changed, context.settings.nodes.concurrency, |_| Priority::Normal, inform).await;
+        let worker = workers::ForEachKey { priority: |_: &_| Priority::Normal, work: &inform };
+        workers::run("pod-info", &pods.changed, context.settings.nodes.concurrency, worker).await;
     };
     tokio::join!(k8s::follow(reader, &*pods), work);
 }
@@ -75,14 +75,11 @@ fn change_for(context: &Context, pods: &PodCache, pod: &ObjectRef) -> Option<(No
 /// annotations, and the watch shows any that lands late, so it needs no resourceVersion.
 async fn annotate(writer: &NodeWriter, pod: &ObjectRef, old: &NodeInfo, new: &NodeInfo) -> Result<(), WriteError> {
     let change = Change::new(Verb::Set, "annotations", pod.subject()).old(old).value(new);
-    if writer.authority.permit(&change)? == Permit::Pretend {
+    let Some(ready) = writer.connection.ready_for::<WriteError>(&change, &writer.authority).await? else {
         return Ok(());
-    }
+    };
     let path = format!("/api/v1/namespaces/{}/pods/{}/status", pod.namespace.as_deref().unwrap_or_default(), pod.name);
     let patch = json!({ "metadata": { "uid": pod.uid, "annotations": new } });
-    let ready = writer.connection.ready().await?;
-    // The rate limit or a new token may have taken longer than the Lease lasts.
-    writer.authority.permit(&change)?;
     match ready.write::<IgnoredAny>(Method::PATCH, &path, "application/merge-patch+json", &patch).await {
         Ok(_) => change_log::made(&change, Importance::Detail),
         Err(error) if error.status() == Some(404) => {}

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::{debug, info, warn};
 
-use super::{Context, Work};
+use super::Context;
 use crate::{
     k8s::{ApiError, Connection, Permission},
     model::controller::Controller,
@@ -12,18 +13,19 @@ use crate::{
 };
 
 /// A permission, and the connection whose identity must have it.
-type Need<'a> = (Permission, &'a Connection);
+type NeededRight<'a> = (Permission, &'a Connection);
 
 /// Returns once the controller may follow its objects and, unless this is a dry run, write to them. What it returns
 /// keeps a preview from ending.
 pub async fn until_granted(
     context: &Context,
     controller: Controller,
-    to_read: [Need<'_>; 2],
-    to_write: Need<'_>,
+    to_read: [NeededRight<'_>; 2],
+    to_write: NeededRight<'_>,
     remedy: &str,
-) -> Work {
-    let needs: Vec<Need<'_>> = to_read.into_iter().chain((!context.settings.dry_run).then_some(to_write)).collect();
+) -> TaskTrackerToken {
+    let needs: Vec<NeededRight<'_>> =
+        to_read.into_iter().chain((!context.settings.dry_run).then_some(to_write)).collect();
     let mut delay = Duration::ZERO;
     let mut has_warned = false;
     loop {
@@ -53,7 +55,7 @@ pub async fn until_granted(
     }
 }
 
-async fn denied<'a>(needs: &'a [Need<'_>]) -> Result<Vec<&'a Permission>, ApiError> {
+async fn denied<'a>(needs: &'a [NeededRight<'_>]) -> Result<Vec<&'a Permission>, ApiError> {
     let mut denied = Vec::new();
     for (permission, connection) in needs {
         if !permission.is_granted(connection, None).await? {

@@ -38,13 +38,13 @@ pub struct ResourceSlice {
 struct SliceSpec {
     driver: String,
     node_name: Option<NodeName>,
-    pool: Pool,
+    pool: DevicePool,
     devices: Vec<Device>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Pool {
+struct DevicePool {
     name: String,
     generation: i64,
 }

@@ -22,7 +22,7 @@ pub struct Job {
     /// How far the job spreads at each level, from the zone down.
     pub spans: Vec<Span>,
     /// The job's Nodes in rank order: neighbours are adjacent, and Nodes without layers come last.
-    pub hosts: Vec<Host>,
+    pub hosts: Vec<JobNode>,
 }
 
 /// How many zones, switches of one layer or UltraServers the job is spread over.
@@ -37,7 +37,7 @@ pub struct Span {
 
 /// A Node that runs some of a job's pods.
 #[derive(Debug, Serialize)]
-pub struct Host {
+pub struct JobNode {
     pub name: NodeName,
     pub pods: u32,
     /// The accelerators that the job has there, or else its pods.
@@ -58,7 +58,7 @@ impl Job {
         for (name, usage) in usages {
             let node = nodes.get(name);
             let accelerators = usage.taken(node.map_or(&Devices::default(), |node| &node.devices));
-            hosts.push(Host {
+            hosts.push(JobNode {
                 name: name.clone(),
                 pods: usage.workloads,
                 slots: if accelerators > 0 { accelerators } else { usage.workloads.max(1) },

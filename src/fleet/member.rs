@@ -1,6 +1,6 @@
 //! One Node as a job sees it. This is also its shape in `-o json`.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::record::{self, Record, RecordId};
 use crate::model::{ids::Uid, node::Node};

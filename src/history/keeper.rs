@@ -1,4 +1,7 @@
 //! Filling the journal from the Node cache, and writing it to the history. No controller waits for any of this.
+//!
+//! Say that three Nodes go at 12:00:00, 12:00:10 and 12:00:20. Every replica notes all three. The leader writes the
+//! first at once, and the other two at 12:01:00. If it dies in between, the standby that takes over writes them.
 
 use std::{sync::Arc, time::Duration};
 

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     k8s::{ApiError, Connection},
     model::change::{Change, Subject, Verb},
-    runtime::authority::{Authority, NotLeader, Permit},
+    runtime::authority::{Authority, NotLeader},
     timing,
 };
 
@@ -72,10 +72,7 @@ pub async fn add(
     let config_map: ConfigMap = match connection.find(&path).await? {
         Some(config_map) => config_map,
         None => {
-            let ready = connection.ready().await?;
-            if authority.permit(&change)? == Permit::Pretend {
-                return Ok(false);
-            }
+            let Some(ready) = connection.ready_for::<StoreError>(&change, authority).await? else { return Ok(false) };
             // RBAC can limit creation to one name only if it is by server-side apply. With no data in it, this
             // request takes nothing from a ConfigMap that somebody has created meanwhile.
             let empty = json!({ "apiVersion": "v1", "kind": "ConfigMap", "metadata": { "name": NAME } });
@@ -89,10 +86,7 @@ pub async fn add(
     if data.iter().all(|(key, value)| stored.get(key) == Some(value)) {
         return Ok(false);
     }
-    let ready = connection.ready().await?;
-    if authority.permit(&change)? == Permit::Pretend {
-        return Ok(false);
-    }
+    let Some(ready) = connection.ready_for::<StoreError>(&change, authority).await? else { return Ok(false) };
     let patch = json!({ "metadata": { "resourceVersion": config_map.metadata.resource_version }, "data": data });
     ready.write::<IgnoredAny>(Method::PATCH, &path, "application/merge-patch+json", &patch).await?;
     Ok(true)

@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::record::{Record, RecordKind};
@@ -25,7 +25,7 @@ pub enum GroupBy {
 /// The faults of the Nodes that have one switch, type or reservation. This is also its shape in `-o json`.
 #[derive(Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Group<'a> {
+pub struct Tally<'a> {
     /// The switch, type or reservation that the Nodes share. It is `None` for the Nodes that have none.
     pub key: Option<&'a str>,
     pub faults: usize,
@@ -47,24 +47,24 @@ impl GroupBy {
 }
 
 /// The groups that have had a fault. The one with the most instances comes first, and the one without a key last.
-pub fn groups(records: &[Record], by: GroupBy) -> Vec<Group<'_>> {
+pub fn groups(records: &[Record], by: GroupBy) -> Vec<Tally<'_>> {
     let mut faults_by_key: BTreeMap<Option<&str>, Vec<&Record>> = BTreeMap::new();
     for record in records.iter().filter(|record| record.kind == RecordKind::Fault) {
         faults_by_key.entry(by.key(record)).or_default().push(record);
     }
-    let mut groups: Vec<Group<'_>> = faults_by_key.into_iter().map(|(key, faults)| group(key, &faults)).collect();
+    let mut groups: Vec<Tally<'_>> = faults_by_key.into_iter().map(|(key, faults)| group(key, &faults)).collect();
     groups.sort_by_key(|group| (group.key.is_none(), Reverse((group.instances, group.faults))));
     groups
 }
 
-fn group<'a>(key: Option<&'a str>, faults: &[&'a Record]) -> Group<'a> {
+fn group<'a>(key: Option<&'a str>, faults: &[&'a Record]) -> Tally<'a> {
     let instances: BTreeSet<_> = faults.iter().map(|record| (&record.node, &record.instance_id)).collect();
     let mut conditions = BTreeMap::new();
     for condition in faults.iter().flat_map(|record| &record.faults) {
         *conditions.entry(&**condition).or_default() += 1;
     }
     let latest = faults.iter().map(|record| record.time).max().unwrap_or_default();
-    Group { key, faults: faults.len(), instances: instances.len(), conditions, latest }
+    Tally { key, faults: faults.len(), instances: instances.len(), conditions, latest }
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
 use http::Method;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use moka::sync::Cache;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use tokio::{sync::mpsc, time::Instant};
 use tokio_util::time::DelayQueue;
 use tracing::{debug, warn};
 
-use super::{ApiError, Connection};
+use super::{ApiError, Connection, WriteError};
 use crate::{
     clock,
     metrics::METRICS,
@@ -22,7 +22,7 @@ use crate::{
         object::ObjectRef,
         problem::Event,
     },
-    runtime::authority::{Authority, Permit},
+    runtime::authority::Authority,
     text::printable,
     timing,
 };
@@ -147,20 +147,17 @@ impl EventPoster {
         }
     }
 
-    /// An event that this process may not write is done with.
+    /// Posts the event. One that this process may not write is done with.
     async fn post(&self, pending: &Pending) -> Result<(), ApiError> {
         let Pending { object, event, .. } = pending;
         // That is where kubectl looks for the events of an object that has no namespace.
         let path = format!("/api/v1/namespaces/{}/events", object.namespace.as_deref().unwrap_or("default"));
         let change = Change::new(Verb::Record, "event", object.subject()).value(&event.message).reason(&event.reason);
-        let is_permitted = || self.authority.permit(&change) == Ok(Permit::Proceed);
-        if !is_permitted() {
-            return Ok(());
-        }
-        let ready = self.connection.ready().await?;
-        if !is_permitted() {
-            return Ok(());
-        }
+        let ready = match self.connection.ready_for(&change, &self.authority).await {
+            Ok(Some(ready)) => ready,
+            Err(WriteError::Api(error)) => return Err(error),
+            Ok(None) | Err(_) => return Ok(()),
+        };
         match ready.write::<IgnoredAny>(Method::POST, &path, "application/json", &self.body(pending)).await {
             Err(error) if error.status() != Some(409) => Err(error),
             _ => Ok(()),

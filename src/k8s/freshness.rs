@@ -1,4 +1,7 @@
 //! Whether a cache that a watch fills can be trusted. Nothing is deleted on the word of a cache that cannot.
+//!
+//! Say that the watch breaks at 12:00:00, because the API server restarts. The cache is then not current, and a new
+//! listing is wanted. It is current again once a listing that began after the break has finished, and a watch is open.
 
 use std::time::Duration;
 

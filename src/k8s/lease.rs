@@ -1,6 +1,10 @@
 //! Leader election on a Lease that a Go replica can share. It needs only get, create and update.
 //!
 //! A standby also watches the Lease, where it may. The watch only says when to look: every decision rests on a read.
+//!
+//! Say that the leader renews at 12:00:00, and is then killed. The standby reads that renewal at once, and finds the
+//! Lease unchanged at each later try. At 12:00:15 by its own clock it writes itself in as the holder. The write names
+//! the version that it read, so of two standbys only one succeeds.
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
@@ -179,7 +183,7 @@ impl Elector {
     /// Renews the Lease with one PUT of it as we left it. It is read first only if somebody else has changed it.
     async fn renew(&mut self) -> Result<Option<Instant>, ApiError> {
         if let Some(seen) = &self.seen {
-            match self.claim(seen.lease.clone()).await {
+            match self.take_or_renew(seen.lease.clone()).await {
                 Err(error) if matches!(error.status(), Some(404 | 409)) => {}
                 outcome => return outcome.map(Some),
             }
@@ -195,10 +199,10 @@ impl Elector {
             return Ok(None);
         }
         let metadata = ObjectMeta { name: Some(self.election.name.clone()), ..ObjectMeta::default() };
-        self.claim(current.unwrap_or(Lease { metadata, spec: None })).await.map(Some)
+        self.take_or_renew(current.unwrap_or(Lease { metadata, spec: None })).await.map(Some)
     }
 
-    async fn claim(&mut self, mut lease: Lease) -> Result<Instant, ApiError> {
+    async fn take_or_renew(&mut self, mut lease: Lease) -> Result<Instant, ApiError> {
         // The process may have been paused since it decided to.
         if self.authority.has_lapsed() {
             return Err(ApiError::Silent(self.election.renew_deadline));
@@ -208,8 +212,9 @@ impl Elector {
         }
         self.introduce(&mut lease);
         let sent = Instant::now();
-        let lease =
-            self.store(&lease::claimed(lease, &self.identity, self.election.lease_duration, clock::wall())).await?;
+        let lease = self
+            .store(&lease::held_from_now_on(lease, &self.identity, self.election.lease_duration, clock::wall()))
+            .await?;
         let until = lease::writable_until(&self.election, sent, Instant::now());
         self.seen = Some(SeenLease { lease, unchanged_since: Instant::now() });
         self.lead_until(Some(until));

@@ -9,6 +9,7 @@ mod nodes;
 mod permission;
 mod pods;
 mod watch;
+mod write;
 
 pub use client::{
     connection::Connection,
@@ -23,10 +24,11 @@ pub use marked_objects::{MarkedObject, marked_pods, marked_services};
 pub use nodes::{
     cache::{CacheEvent, NodeCache},
     list_nodes,
-    writer::{NodeWriter, WriteError, write_failed},
+    writer::{NodeWriter, write_failed},
 };
 pub use permission::Permission;
 pub use pods::{AskingPod, PODS, PodCache, pods_on};
 pub use watch::{WatchSink, follow};
+pub use write::WriteError;
 
 pub const SERVICES: &str = "/api/v1/services";

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{ApiError, Connection, Freshness, WatchSink};
 use crate::{
-    metrics::Source,
+    metrics::SyncSource,
     model::{
         ids::NodeName,
         object::ObjectRef,
@@ -96,7 +96,7 @@ impl WatchSink for PodCache {
     const KIND: &str = "pods";
     const PATH: &str = PODS;
     const SELECTORS: &[(&str, &str)] = &[("labelSelector", Pod::ASKS_FOR_NODE_INFO), ("fieldSelector", Pod::ACTIVE)];
-    const SOURCE: Source = Source::Pods;
+    const SOURCE: SyncSource = SyncSource::Pods;
 
     fn resource_version(pod: &Pod) -> &str {
         pod.resource_version()

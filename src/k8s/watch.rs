@@ -17,7 +17,7 @@ use tracing::{Instrument, debug, info_span, warn};
 use super::{ApiError, Connection, Freshness};
 use crate::{
     k8s::client::request::parse,
-    metrics::{METRICS, Source},
+    metrics::{METRICS, SyncSource},
     timing,
 };
 
@@ -30,7 +30,7 @@ pub trait WatchSink {
     const PATH: &str;
     /// The query parameters by which the API server sends only some objects of the kind.
     const SELECTORS: &[(&str, &str)] = &[];
-    const SOURCE: Source;
+    const SOURCE: SyncSource;
 
     fn resource_version(object: &Self::Wire) -> &str;
 

@@ -27,7 +27,7 @@ pub type GroupRules = Mirror<Rule, String>;
 
 /// One of the listings that an [`Account`] is made of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
-pub enum Listing {
+pub enum ListingKind {
     Clbs,
     Nlbs,
     TargetGroups,
@@ -40,7 +40,7 @@ pub enum Listing {
 #[derive(Default)]
 pub struct Account {
     /// When each listing that has ever succeeded last began.
-    pub listed_at: BTreeMap<Listing, Instant>,
+    pub listed_at: BTreeMap<ListingKind, Instant>,
     pub clbs: Mirror<BalancerName, Clb>,
     /// The members of each CLB, just as they were listed.
     pub clb_members: BTreeMap<BalancerName, BTreeSet<InstanceId>>,
@@ -86,12 +86,12 @@ impl Account {
         }
     }
 
-    pub fn has(&self, listing: Listing) -> bool {
+    pub fn has(&self, listing: ListingKind) -> bool {
         self.listed_at.contains_key(&listing)
     }
 
     /// Whether the listing has succeeded at `since` or later.
-    pub fn is_fresh(&self, listing: Listing, since: Instant) -> bool {
+    pub fn is_fresh(&self, listing: ListingKind, since: Instant) -> bool {
         self.listed_at.get(&listing).is_some_and(|&began| began >= since)
     }
 

@@ -195,7 +195,7 @@ pub fn plan(node: &Node, lookup: &Lookup<Finding>, cluster: &ClusterId, vpc: Opt
             let age = if is_running { timing::RUNNING_INSTANCE_AGE } else { timing::IDLE_INSTANCE_AGE };
             let slot = plan.every(age, now);
             // A Node that has just turned Ready may have been started again.
-            let fresh = if is_running { slot } else { slot.max(node.history.readiness_changed) };
+            let fresh = if is_running { slot } else { slot.max(node.timeline.readiness_changed) };
             if let Some(query) = node.query().filter(|_| lookup.since(fresh).is_none()) {
                 let urgency = if is_running { Urgency::Routine } else { Urgency::Lacking };
                 plan.asks.push(Ask::Instance { query, urgency, fresh });

@@ -11,7 +11,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use ipnet::IpNet;
 
 use super::{
-    account::{Account, GroupRules, Listing},
+    account::{Account, GroupRules, ListingKind},
     assessment::{Assessment, Config},
     hosts::{GroupSet, Targets},
     model::{
@@ -33,10 +33,10 @@ use crate::{
 
 /// What a load balancer may rely on although no listing shows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    /// The ports that a job is making the NLB check, or may have made it check.
+pub struct UnlistedUse {
+    /// The ports that a reconcile is making the NLB check, or may have made it check.
     pub checked_ports: BTreeSet<Port>,
-    /// The groups that a job is attaching to the load balancer, or may have attached.
+    /// The groups that a reconcile is attaching to the load balancer, or may have attached.
     pub attached_groups: BTreeSet<SecurityGroupId>,
     /// The groups of the pools' members, some of which may be no targets any more. `None` stands for any group.
     pub member_groups: Option<BTreeSet<SecurityGroupId>>,
@@ -80,7 +80,7 @@ pub struct Need<'a> {
     is_approved: bool,
     source_ranges: SourceRanges,
     targets: Arc<Targets>,
-    usage: Usage,
+    usage: UnlistedUse,
     /// The ranges that the NLB's health checks come from. It is `None` unless we serve an NLB, and know them.
     nlb_ranges: Option<Vec<IpNet>>,
     is_ending: bool,
@@ -98,7 +98,7 @@ impl<'a> Need<'a> {
     pub fn of(
         service: &Service,
         targets: Arc<Targets>,
-        usage: Usage,
+        usage: UnlistedUse,
         account: &'a Account,
         config: &'a Config,
     ) -> Self {
@@ -106,7 +106,7 @@ impl<'a> Need<'a> {
         let is_served = service.next_action() == NextAction::Serve;
         let assessment = Assessment::of(service, account, config);
         let knows_what_exists =
-            account.has_balancer(&name) || (account.has(Listing::Clbs) && account.has(Listing::Nlbs));
+            account.has_balancer(&name) || (account.has(ListingKind::Clbs) && account.has(ListingKind::Nlbs));
         let nlb = account.nlbs.get(&name).filter(|_| is_served);
         Self {
             own_groups: OwnGroups::find(service, account, config),
@@ -132,7 +132,7 @@ impl<'a> Need<'a> {
             return self.nlb_ranges.is_none();
         }
         let has_moved_on = self.is_ending || self.account.has_balancer(&self.name);
-        !(self.account.has(Listing::Nlbs) && has_moved_on)
+        !(self.account.has(ListingKind::Nlbs) && has_moved_on)
     }
 
     /// Whether a target or a member may have the group.
@@ -355,7 +355,7 @@ impl<'a> Need<'a> {
         let is_alive = |group: &&TargetGroup| group.health_check.port.is_some() || self.may_have_node_port(group.port);
         let mut ports = self.usage.checked_ports.clone();
         ports.extend(self.account.target_groups_of(&self.name).iter().filter(is_alive).map(TargetGroup::checked_port));
-        if !self.account.has(Listing::TargetGroups) {
+        if !self.account.has(ListingKind::TargetGroups) {
             let admitted = self.account.client_rules_of(&self.name).values().flatten();
             ports.extend(
                 admitted.filter_map(|rule| if let Traffic::Tcp(port) = rule.traffic { Some(port) } else { None }),

@@ -15,7 +15,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    account::{Account, Listing},
+    account::{Account, ListingKind},
     assessment::Config,
     model::security_group::{Rule, SecurityGroup, Traffic},
     need::{Demand, Need, missing},
@@ -25,10 +25,10 @@ use crate::model::ids::{BalancerName, SecurityGroupId};
 
 /// The listings that must be fresh before a rule of each kind goes, beside that of the rule itself. A client rule
 /// rests on no other, so that nothing which fails elsewhere keeps a port open.
-const FOR_CLIENT_RULES: &[Listing] = &[];
-const FOR_ORPHANS: &[Listing] = &[Listing::Nlbs];
-const FOR_HEALTH_RULES: &[Listing] = &[Listing::Nlbs, Listing::TargetGroups, Listing::Subnets];
-const FOR_RULES_FROM_GROUPS: &[Listing] = &[Listing::Clbs, Listing::Nlbs];
+const FOR_CLIENT_RULES: &[ListingKind] = &[];
+const FOR_ORPHANS: &[ListingKind] = &[ListingKind::Nlbs];
+const FOR_HEALTH_RULES: &[ListingKind] = &[ListingKind::Nlbs, ListingKind::TargetGroups, ListingKind::Subnets];
+const FOR_RULES_FROM_GROUPS: &[ListingKind] = &[ListingKind::Clbs, ListingKind::Nlbs];
 
 /// A rule that may go.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,13 +36,13 @@ pub struct Revocation {
     pub rule: Rule,
     /// The load balancer whose rule it is. It is `None` for a shared rule.
     pub owner: Option<BalancerName>,
-    rests_on: &'static [Listing],
+    rests_on: &'static [ListingKind],
 }
 
 impl Revocation {
     /// The listings that must be fresh before the rule goes.
-    pub fn evidence(&self) -> impl Iterator<Item = Listing> + use<> {
-        self.rests_on.iter().copied().chain([Listing::SecurityGroups])
+    pub fn evidence(&self) -> impl Iterator<Item = ListingKind> + use<> {
+        self.rests_on.iter().copied().chain([ListingKind::SecurityGroups])
     }
 
     /// Whether the rule lets in clients that the load balancer's Service has dropped, or ICMP for such clients.
@@ -206,7 +206,7 @@ impl<'a> RulePlanner<'a> {
         let is_from_a_subnet =
             self.account.subnets.iter().any(|subnet| subnet.ranges.iter().any(|&range| rule.range() == Some(range)));
         // Until the subnets are listed the rule is a candidate, which gets them listed.
-        (is_from_a_subnet || !self.account.has(Listing::Subnets)).then(|| revocation(rule, None, FOR_HEALTH_RULES))
+        (is_from_a_subnet || !self.account.has(ListingKind::Subnets)).then(|| revocation(rule, None, FOR_HEALTH_RULES))
     }
 
     fn is_gone(&self, nlb: &BalancerName) -> bool {
@@ -281,6 +281,6 @@ impl<'a> RulePlanner<'a> {
     }
 }
 
-fn revocation(rule: &Rule, owner: Option<&Need<'_>>, rests_on: &'static [Listing]) -> Revocation {
+fn revocation(rule: &Rule, owner: Option<&Need<'_>>, rests_on: &'static [ListingKind]) -> Revocation {
     Revocation { rule: rule.clone(), owner: owner.map(|need| need.name.clone()), rests_on }
 }

@@ -1,8 +1,8 @@
 //! Which listing is fresh enough for a Service, and when to try again.
 //!
-//! Say that a Service is edited at 12:00:00. Its job takes any listing that began from then on, so Services that are
-//! edited together share one. The job changes a listener, and gets no answer. Nothing is known of that listener until
-//! the lag has passed, so the next job comes ten seconds later, and takes only a listing that began no sooner.
+//! Say that a Service is edited at 12:00:00. Its reconcile takes any listing that began from then on, so Services that are
+//! edited together share one. The reconcile changes a listener, and gets no answer. Nothing is known of that listener until
+//! the lag has passed, so the next reconcile comes ten seconds later, and takes only a listing that began no sooner.
 
 use std::time::Duration;
 
@@ -28,20 +28,20 @@ impl ListingLag {
     }
 }
 
-/// What one Service's jobs have done so far, as far as that bears on the next one.
+/// What one Service's reconciles have done so far, as far as that bears on the next one.
 #[derive(Debug, Default)]
 pub struct Schedule {
-    /// The time from which the latest job that was due took its listings.
+    /// The time from which the latest reconcile that was due took its listings.
     read_since: Option<Instant>,
     /// When the latest write to the load balancer ended that may have taken effect. Members and rules do not count.
     written: Option<Instant>,
-    /// When the latest of those writes ended that got no answer, unless a job has read AWS since the lag passed.
+    /// When the latest of those writes ended that got no answer, unless a reconcile has read AWS since the lag passed.
     unanswered: Option<Instant>,
-    phase: Phase,
+    phase: RetryPhase,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Phase {
+enum RetryPhase {
     #[default]
     Settled,
     /// Every reconcile since this time has met only trouble that passes by itself.
@@ -49,7 +49,7 @@ enum Phase {
     Failing,
 }
 
-/// How one job reads AWS.
+/// How one reconcile reads AWS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reading {
     /// A listing must have begun at this time or later.
@@ -60,7 +60,7 @@ pub struct Reading {
     pub is_in_doubt: bool,
 }
 
-/// How a job has ended.
+/// How a reconcile has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Done,
@@ -69,7 +69,7 @@ pub enum Ending {
     Failed,
 }
 
-/// When the next job comes.
+/// When the next reconcile comes.
 #[derive(Clone, Copy, Debug)]
 pub struct Retry {
     pub backoff: Backoff,
@@ -92,7 +92,7 @@ impl Schedule {
         Reading { since, includes_details: lag.shows(self.written, now), is_in_doubt }
     }
 
-    /// Notes that a job has got the listings that it needs.
+    /// Notes that a reconcile has got the listings that it needs.
     pub fn note_read(&mut self, reading: Reading) {
         self.read_since = Some(reading.since);
         self.unanswered.take_if(|_| !reading.is_in_doubt);
@@ -115,14 +115,14 @@ impl Schedule {
         !lag.shows(self.written, now)
     }
 
-    /// Whether another job is to come, even without news.
+    /// Whether another reconcile is to come, even without news.
     pub fn is_retrying(&self) -> bool {
-        self.phase != Phase::Settled
+        self.phase != RetryPhase::Settled
     }
 
-    /// Has the next job read AWS afresh, after a failure that no job has seen.
+    /// Has the next reconcile read AWS afresh, after a failure that no reconcile has seen.
     pub fn unsettle(&mut self) {
-        self.phase = Phase::Failing;
+        self.phase = RetryPhase::Failing;
     }
 
     /// Notes how a reconcile has ended, and says when to try again. `backoff` is for failures, and for waiting that has
@@ -130,14 +130,14 @@ impl Schedule {
     pub fn end(&mut self, ending: Ending, backoff: Backoff, now: Instant, lag: ListingLag) -> Option<Retry> {
         let ending = if ending == Ending::Done && self.has_unanswered_write() { Ending::Waiting } else { ending };
         self.phase = match (ending, self.phase) {
-            (Ending::Done, _) => Phase::Settled,
-            (Ending::Waiting, Phase::Waiting(since)) => Phase::Waiting(since),
-            (Ending::Waiting, _) => Phase::Waiting(now),
-            (Ending::Failed, _) => Phase::Failing,
+            (Ending::Done, _) => RetryPhase::Settled,
+            (Ending::Waiting, RetryPhase::Waiting(since)) => RetryPhase::Waiting(since),
+            (Ending::Waiting, _) => RetryPhase::Waiting(now),
+            (Ending::Failed, _) => RetryPhase::Failing,
         };
         match self.phase {
-            Phase::Settled => None,
-            Phase::Waiting(since) if now - since < timing::MAX_QUIET_WAIT => {
+            RetryPhase::Settled => None,
+            RetryPhase::Waiting(since) if now - since < timing::MAX_QUIET_WAIT => {
                 Some(Retry { backoff: timing::WAITING_BACKOFF, is_reported: false })
             }
             _ => {
@@ -175,7 +175,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::testing::seeded())]
 
-        /// Each job comes after a pause, perhaps with an edit. It may get its listings, and then may write.
+        /// Each reconcile comes after a pause, perhaps with an edit. It may get its listings, and then may write.
         #[test]
         fn no_job_goes_by_a_listing_that_may_lack_a_write_and_no_trouble_stays_silent(
             jobs in prop::collection::vec((0..25u64, any::<bool>(), any::<bool>(), 0..4usize, 0..3usize), 1..40),

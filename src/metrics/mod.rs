@@ -7,6 +7,7 @@ mod process;
 
 use std::sync::{Arc, LazyLock, atomic::AtomicU64};
 
+pub use aws::SiteMetrics;
 use prometheus_client::{
     encoding::text,
     metrics::{
@@ -24,8 +25,7 @@ use crate::{
     model::{allowlist::Allowlist, controller::Controller, node::Node},
 };
 
-pub use aws::SiteMetrics;
-
+/// The process's metrics.
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
 
 /// A metric with one label, whose values come from a closed set.
@@ -56,6 +56,7 @@ fn registry() -> Registry {
 
 macro_rules! metrics {
     ($($field:ident: $kind:ty = $make:expr, $name:literal, $help:literal;)*) => {
+        /// Every metric, and the registry that they are in.
         pub struct Metrics {
             registry: Registry,
             $(#[doc = $help] pub $field: $kind,)*
@@ -196,7 +197,7 @@ metrics! {
 /// What `aws_ccm_last_successful_sync_timestamp_seconds` is kept for.
 #[derive(Clone, Copy, strum::EnumIter, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum Source {
+pub enum SyncSource {
     Nodes,
     Instances,
     Topology,
@@ -218,7 +219,7 @@ impl Metrics {
     /// An alert on a series that appears only with the first failure misses that failure.
     fn with_zeros(self) -> Self {
         // Services and pods are followed only if their controller is on.
-        for source in Source::iter().filter(|source| !matches!(source, Source::Services | Source::Pods)) {
+        for source in SyncSource::iter().filter(|source| !matches!(source, SyncSource::Services | SyncSource::Pods)) {
             self.last_sync.get_or_create_owned(&[("source", source.into())]);
         }
         for cache in NegativeCache::iter() {
@@ -234,7 +235,7 @@ impl Metrics {
         self.running.get_or_create(&labels).set(is_running.into());
     }
 
-    pub fn synced(&self, source: Source) {
+    pub fn synced(&self, source: SyncSource) {
         self.last_sync.get_or_create(&[("source", source.into())]).set(clock::wall().as_second());
     }
 

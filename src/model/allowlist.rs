@@ -9,11 +9,11 @@ use regex::Regex;
 pub struct Allowlist {
     text: String,
     /// The names of a list, or else the one regular expression.
-    parts: Vec<Part>,
+    parts: Vec<PatternPart>,
 }
 
 #[derive(Clone, Debug)]
-struct Part {
+struct PatternPart {
     text: String,
     regex: Regex,
 }
@@ -37,7 +37,7 @@ impl Allowlist {
 
     /// The names, or the regular expression, that match none of the `known` types.
     pub fn unmatched_parts(&self, known: &[&str]) -> Vec<&str> {
-        let is_unmatched = |part: &&Part| !known.iter().any(|instance_type| part.regex.is_match(instance_type));
+        let is_unmatched = |part: &&PatternPart| !known.iter().any(|instance_type| part.regex.is_match(instance_type));
         self.parts.iter().filter(is_unmatched).map(|part| &*part.text).collect()
     }
 }
@@ -48,15 +48,15 @@ impl FromStr for Allowlist {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let parts = match names(text) {
             Some(names) => {
-                names.into_iter().map(|name| Part::new(name, &pattern_for(name))).collect::<Result<_, _>>()?
+                names.into_iter().map(|name| PatternPart::new(name, &pattern_for(name))).collect::<Result<_, _>>()?
             }
-            None => vec![Part::new(text, text)?],
+            None => vec![PatternPart::new(text, text)?],
         };
         Ok(Self { text: text.into(), parts })
     }
 }
 
-impl Part {
+impl PatternPart {
     fn new(text: &str, pattern: &str) -> Result<Self, InvalidAllowlist> {
         // The regex crate draws the error over several lines, of which the last says what is wrong.
         let last_line = |text: String| text.lines().last().unwrap_or_default().trim_start_matches("error: ").to_owned();

@@ -1,6 +1,6 @@
 //! How an instance was bought, and for how long.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use crate::{
     model::ids::{BlockId, InstanceType, ReservationId, Zone},

@@ -12,7 +12,7 @@ pub struct Devices(Box<[(ArcIntern<str>, u32)]>);
 
 /// What a resource name stands for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum DeviceKind {
     WholeGpu,
     /// A MIG slice, or a turn on a GPU that is time-sliced.
     PartOfAGpu,
@@ -22,7 +22,7 @@ enum Kind {
     Efa,
 }
 
-impl Kind {
+impl DeviceKind {
     fn of(name: &str) -> Option<Self> {
         Some(match name {
             "nvidia.com/gpu" | "amd.com/gpu" | "habana.ai/gaudi" | Devices::WHOLE_BY_DRA => Self::WholeGpu,
@@ -38,7 +38,7 @@ impl Kind {
 
 impl From<BTreeMap<String, String>> for Devices {
     fn from(resources: BTreeMap<String, String>) -> Self {
-        let ours = resources.into_iter().filter(|(name, _)| Kind::of(name).is_some());
+        let ours = resources.into_iter().filter(|(name, _)| DeviceKind::of(name).is_some());
         Self::new(ours.map(|(name, text)| (name.into(), quantity(&text).unwrap_or(0))).collect())
     }
 }
@@ -56,40 +56,46 @@ impl Devices {
         Self::new([(Self::WHOLE_BY_DRA.into(), whole), (Self::CUT_BY_DRA.into(), only_in_cuts)].into())
     }
 
-    fn total(&self, kind: Kind) -> u32 {
-        let of_kind = self.0.iter().filter(|(name, _)| Kind::of(name) == Some(kind));
+    fn total(&self, kind: DeviceKind) -> u32 {
+        let of_kind = self.0.iter().filter(|(name, _)| DeviceKind::of(name) == Some(kind));
         of_kind.map(|&(_, count)| count).fold(0, u32::saturating_add)
     }
 
     /// These devices without EFA, and without the names that have none.
     pub fn accelerators(&self) -> Self {
-        Self(self.0.iter().filter(|(name, count)| *count > 0 && Kind::of(name) != Some(Kind::Efa)).cloned().collect())
+        Self(
+            self.0
+                .iter()
+                .filter(|(name, count)| *count > 0 && DeviceKind::of(name) != Some(DeviceKind::Efa))
+                .cloned()
+                .collect(),
+        )
     }
 
     /// How many accelerators that is, with no silicon counted twice.
     pub fn count(&self) -> u32 {
-        let neurons = Some(self.total(Kind::NeuronDevice)).filter(|&devices| devices > 0);
-        self.gpus().saturating_add(neurons.unwrap_or_else(|| self.total(Kind::NeuronCore)))
+        let neurons = Some(self.total(DeviceKind::NeuronDevice)).filter(|&devices| devices > 0);
+        self.gpus().saturating_add(neurons.unwrap_or_else(|| self.total(DeviceKind::NeuronCore)))
     }
 
     fn gpus(&self) -> u32 {
-        self.total(Kind::WholeGpu).saturating_add(self.total(Kind::PartOfAGpu))
+        self.total(DeviceKind::WholeGpu).saturating_add(self.total(DeviceKind::PartOfAGpu))
     }
 
     pub fn has_whole_gpus(&self) -> bool {
-        self.total(Kind::WholeGpu) > 0
+        self.total(DeviceKind::WholeGpu) > 0
     }
 
     /// How many EFA devices there are. It is `None` if EFA is not even named, as on a Node without its device plugin.
     pub fn efa(&self) -> Option<u32> {
-        self.0.iter().find(|(name, _)| Kind::of(name) == Some(Kind::Efa)).map(|&(_, count)| count)
+        self.0.iter().find(|(name, _)| DeviceKind::of(name) == Some(DeviceKind::Efa)).map(|&(_, count)| count)
     }
 
     /// How many of these accelerators the `requests` take. One core takes its whole device.
     pub fn taken_by(&self, requests: &Self) -> u32 {
-        let cores_per_device = self.total(Kind::NeuronCore).checked_div(self.total(Kind::NeuronDevice));
-        let by_cores = requests.total(Kind::NeuronCore).div_ceil(cores_per_device.unwrap_or(1).max(1));
-        requests.gpus().saturating_add(requests.total(Kind::NeuronDevice)).saturating_add(by_cores)
+        let cores_per_device = self.total(DeviceKind::NeuronCore).checked_div(self.total(DeviceKind::NeuronDevice));
+        let by_cores = requests.total(DeviceKind::NeuronCore).div_ceil(cores_per_device.unwrap_or(1).max(1));
+        requests.gpus().saturating_add(requests.total(DeviceKind::NeuronDevice)).saturating_add(by_cores)
     }
 
     /// Combines the counts under each name.
@@ -120,7 +126,7 @@ impl Devices {
         if self.has_the_names_of(plain) {
             plain.count() > 0 && self.count() / plain.count() >= 2
         } else {
-            self.total(Kind::PartOfAGpu) > 0 && plain.total(Kind::PartOfAGpu) == 0
+            self.total(DeviceKind::PartOfAGpu) > 0 && plain.total(DeviceKind::PartOfAGpu) == 0
         }
     }
 }

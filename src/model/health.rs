@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use k8s_openapi::jiff::Timestamp;
-use strum::IntoEnumIterator;
+use jiff::Timestamp;
+use serde::Serialize;
+use strum::{Display, EnumIter, IntoEnumIterator, IntoStaticStr};
 use tokio::time::Instant;
 
 use crate::model::{
@@ -15,19 +16,7 @@ use crate::model::{
 };
 
 /// One of EC2's checks. Each has a Node condition of its own.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    serde::Serialize,
-    strum::Display,
-    strum::EnumIter,
-    strum::IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, EnumIter, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Check {
@@ -60,7 +49,7 @@ impl Check {
 
 /// What EC2 says of one check.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum CheckResult {
     Passes,
     Impaired {
         since: Option<Timestamp>,
@@ -74,13 +63,13 @@ pub enum Verdict {
 
 /// The verdicts that a listing has for one check, by the ID of the instance or, for the interconnect, of the Capacity
 /// Block. A listing proves nothing about what it leaves out.
-pub type Verdicts = BTreeMap<String, Verdict>;
+pub type Verdicts = BTreeMap<String, CheckResult>;
 
 /// What EC2 says when it is asked about one instance by its ID. Nothing else ends a fault or a maintenance date.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InstanceStatus {
     /// The result of each of [`Check::OF_AN_INSTANCE`], in its order.
-    pub verdicts: [Verdict; 4],
+    pub verdicts: [CheckResult; 4],
     /// The earliest of the instance's scheduled events.
     pub maintenance: Option<Maintenance>,
 }

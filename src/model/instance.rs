@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use internment::ArcIntern;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::ids::{ClusterId, InstanceId, InstanceType, InterfaceId, VpcId, Zone};
 use crate::model::{

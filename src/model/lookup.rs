@@ -11,7 +11,7 @@ use super::{
     instance::{Instance, State},
     problem::Problem,
     search::{MatchQuality, Search},
-    topology::{AskedState, Refusal, TopologyAnswer},
+    topology::{AskedState, TopologyAnswer, TopologyRefusal},
 };
 use crate::model::ids::{Region, SiteName};
 
@@ -59,7 +59,7 @@ pub struct Answer<T> {
 
 /// Why an open question has no answer yet.
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct LookupFailure {
     pub error: Arc<AwsError>,
     pub since: Instant,
 }
@@ -69,7 +69,7 @@ pub struct Failure {
 pub struct Lookup<T> {
     /// The latest answer, which outlives later failures.
     pub answer: Option<Answer<T>>,
-    pub failure: Option<Failure>,
+    pub failure: Option<LookupFailure>,
 }
 
 impl<T> Default for Lookup<T> {
@@ -139,7 +139,7 @@ impl Absence {
 
 /// A look-up that got through.
 #[derive(Clone, Copy, Debug)]
-pub struct Check {
+pub struct CompletedLookup {
     pub at: Instant,
     /// How long its question had been open by then.
     pub waited: Duration,
@@ -148,7 +148,11 @@ pub struct Check {
 
 impl Finding {
     /// The outcome of a check, as a continuation of the one before it.
-    pub fn after(previous: Option<&Self>, found: Option<Match>, Check { at, waited, witnessed }: Check) -> Self {
+    pub fn after(
+        previous: Option<&Self>,
+        found: Option<Match>,
+        CompletedLookup { at, waited, witnessed }: CompletedLookup,
+    ) -> Self {
         match (found, previous) {
             (Some(Match { instance: Ok(instance), quality }), Some(&Self::Found { since, .. })) => {
                 Self::Found { instance, since, quality }
@@ -202,7 +206,7 @@ pub struct Facts {
     pub twin: Option<NodeName>,
     pub zones: Lookup<ZoneIds>,
     pub topology: Lookup<TopologyAnswer>,
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<TopologyRefusal>,
     /// Whether instances of this type are known to have no topology.
     pub type_unsupported: bool,
     /// The health polls of the Node's site. It is empty until that site is known.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use internment::ArcIntern;
 use ipnet::IpNet;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::IntoEnumIterator;
 use tokio::time::Instant;
@@ -85,13 +85,13 @@ pub struct Node {
     /// The allocatable devices.
     pub devices: Devices,
     pub slinky_spec: Option<Box<str>>,
-    pub history: History,
+    pub timeline: Timeline,
     pub overwrites: Overwrites,
 }
 
 /// What this process has seen happen to a Node. It says how fresh an answer from EC2 must be.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct History {
+pub struct Timeline {
     pub first_seen: Instant,
     /// When the Ready condition last changed between `True`, `False` and `Unknown`.
     pub readiness_changed: Instant,
@@ -284,24 +284,24 @@ impl Node {
     /// The Node's age, erring on the short side: creation times are rounded down to the second.
     pub fn age(&self, now: Now) -> Duration {
         let on_record = time::between(self.created, now.wall).saturating_sub(Duration::from_secs(1));
-        on_record.max(now.since(self.history.first_seen))
+        on_record.max(now.since(self.timeline.first_seen))
     }
 
     /// How recent an answer from EC2 must be to change this part of the Node.
     pub fn answers_count_from(&self, part: Part) -> Instant {
-        self.overwrites.of(part).unwrap_or(self.history.first_seen)
+        self.overwrites.of(part).unwrap_or(self.timeline.first_seen)
     }
 
-    /// Carries over the history of `previous`, an earlier version of the same Node. The changes to `written` are our
+    /// Carries over the timeline of `previous`, an earlier version of the same Node. The changes to `written` are our
     /// own, and any other change is another writer's.
     pub fn succeeding(mut self, previous: &Self, written: &[Part]) -> Self {
-        let now = self.history.first_seen;
-        let before = previous.history;
+        let now = self.timeline.first_seen;
+        let before = previous.timeline;
         let lost_label = previous.labels.keys().any(|label| label.is_topology() && self.label(label).is_none());
         let had_maintenance = previous.dates.maintenance.is_some() && self.dates.maintenance.is_none();
         let may_have_moved = lost_label || had_maintenance || (self.ready && !previous.ready);
         let readiness = |node: &Self| (node.ready, node.ready || node.heartbeat.is_some());
-        self.history = History {
+        self.timeline = Timeline {
             first_seen: before.first_seen,
             readiness_changed: if readiness(&self) == readiness(previous) { before.readiness_changed } else { now },
             unsettled: if may_have_moved { now } else { before.unsettled },

@@ -2,6 +2,9 @@
 //!
 //! Two installs each hold an answer from EC2, and one of the answers is out of date. If each wrote its own, they would
 //! undo each other for ever. So an answer counts only if it is newer than another writer's change to the same [`Part`].
+//!
+//! Say that we were told at 12:00 that a Node is under the switch `a`, and another install writes `b` at 12:05. We ask
+//! EC2 again, and write only if that new answer differs from `b`.
 
 use strum::IntoEnumIterator;
 use tokio::time::Instant;

@@ -26,14 +26,14 @@ struct Metadata {
     name: String,
     uid: Uid,
     resource_version: String,
-    labels: Labels,
+    labels: WorkloadLabels,
     annotations: NodeInfo,
     owner_references: Vec<Owner>,
 }
 
 /// The labels that name a pod's workload better than its owner does.
 #[derive(Default, Deserialize)]
-struct Labels {
+struct WorkloadLabels {
     #[serde(rename = "jobset.sigs.k8s.io/jobset-name")]
     job_set: Option<String>,
     #[serde(rename = "leaderworkerset.sigs.k8s.io/name")]
@@ -181,7 +181,7 @@ impl Pod {
 }
 
 /// A Deployment names each of its ReplicaSets after itself and the hash of the pods' template.
-fn deployment_of<'a>(owner: &'a Owner, labels: &Labels) -> Option<&'a str> {
+fn deployment_of<'a>(owner: &'a Owner, labels: &WorkloadLabels) -> Option<&'a str> {
     let hash = labels.template_hash.as_deref().filter(|_| owner.kind == "ReplicaSet")?;
     owner.name.strip_suffix(hash)?.strip_suffix('-')
 }

@@ -1,6 +1,6 @@
 //! What a Node is told when something is wrong with it.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
 use super::aws_error::{AwsError, ErrorKind};

@@ -7,15 +7,21 @@ use super::ids::{InstanceId, Zone};
 /// The kind of machine that a Node's `spec.providerID` names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ProviderId {
+    /// An EC2 instance.
     Ec2 {
+        /// The instance's zone, which some installers leave out.
         zone: Option<Zone>,
+        /// The instance's ID.
         instance: InstanceId,
     },
+    /// A Fargate pod, which has no instance.
     Fargate,
     /// The instance is in SageMaker's own account, where we cannot look it up.
     HyperPod {
+        /// The ID of SageMaker's instance.
         instance: InstanceId,
     },
+    /// A machine of another provider than AWS.
     OtherScheme,
 }
 
@@ -25,6 +31,7 @@ pub enum ProviderId {
 pub struct InvalidProviderId;
 
 impl ProviderId {
+    /// The providerID that we give a Node which has none.
     pub fn canonical(zone: &Zone, instance: &InstanceId) -> String {
         format!("aws:///{zone}/{instance}")
     }

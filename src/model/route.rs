@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use ipnet::IpNet;
 
 use super::{
+    action::Action,
     change::{Change, Subject, Verb},
+    family::Family,
     ids::{InstanceId, InterfaceId, RouteTableId},
     instance::Instance,
 };
@@ -72,6 +74,36 @@ pub enum RouteChange {
 }
 
 impl RouteChange {
+    /// The action that makes the change.
+    pub fn action(&self) -> Action {
+        match self {
+            Self::Delete { .. } => Action::DeleteRoute,
+            Self::DisableSourceDestCheck { only_interface: true, .. } => Action::ModifyInstanceAttribute,
+            Self::DisableSourceDestCheck { only_interface: false, .. } => Action::ModifyNetworkInterfaceAttribute,
+            Self::Create { .. } => Action::CreateRoute,
+        }
+    }
+
+    /// The table and the family in which the change needs room, if it adds a route.
+    pub fn needs_room_in(&self) -> Option<(RouteTableId, Family)> {
+        let Self::Create { table, cidr, .. } = self else { return None };
+        Some((table.clone(), Family::of(cidr.addr())))
+    }
+
+    /// Whether the change takes something away, and so may cut traffic.
+    pub fn is_removal(&self) -> bool {
+        matches!(self, Self::Delete { .. })
+    }
+
+    /// Whether the two changes are to the same route. Their replies could come in the wrong order.
+    pub fn collides_with(&self, other: &Self) -> bool {
+        let route = |change: &Self| match change {
+            Self::Create { table, cidr, .. } | Self::Delete { table, cidr } => Some((table.clone(), *cidr)),
+            Self::DisableSourceDestCheck { .. } => None,
+        };
+        self == other || route(self).is_some_and(|own| route(other) == Some(own))
+    }
+
     /// The change that lets the instance forward its pods' traffic, if it needs one.
     pub fn disable_source_dest_check(instance: &Instance) -> Option<Self> {
         if !instance.checks_source_dest {

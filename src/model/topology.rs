@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use internment::ArcIntern;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{
@@ -47,12 +47,12 @@ impl From<&Instance> for AskedState {
 #[derive(Clone, Debug)]
 pub struct TopologyAnswer {
     pub asked: AskedState,
-    pub outcome: Outcome,
+    pub outcome: TopologyOutcome,
 }
 
 /// What a topology call said about one instance.
 #[derive(Clone, Debug)]
-pub enum Outcome {
+pub enum TopologyOutcome {
     Layers(ArcIntern<Topology>),
     Nothing {
         received: Instant,
@@ -63,7 +63,7 @@ pub enum Outcome {
 
 /// EC2 will answer for no instance at all, so no call is made for a while.
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct TopologyRefusal {
     pub error: Arc<AwsError>,
     pub until: Instant,
 }

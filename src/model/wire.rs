@@ -3,14 +3,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use internment::ArcIntern;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::{
     ids::{NodeName, Uid},
     label::Label,
-    node::{Address, History, Node, Taint, UNINITIALIZED},
+    node::{Address, Node, Taint, Timeline, UNINITIALIZED},
     overwrite::Overwrites,
     problem::Condition,
     provider_id::ProviderId,
@@ -154,7 +154,7 @@ impl WireNode {
             agent_fault,
             devices: status.allocatable,
             slinky_spec: metadata.annotations.slinky_spec,
-            history: History {
+            timeline: Timeline {
                 first_seen: now,
                 readiness_changed: now,
                 unsettled: now,

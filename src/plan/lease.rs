@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::{
     api::coordination::v1::{Lease, LeaseSpec},
     apimachinery::pkg::apis::meta::v1::MicroTime,
-    jiff::Timestamp,
 };
 use tokio::time::Instant;
 
@@ -89,7 +89,7 @@ pub fn status(lease: &Lease) -> LeaseStatus {
 }
 
 /// `lease`, renewed or taken over by `identity`.
-pub fn claimed(mut lease: Lease, identity: &str, duration: Duration, now: Timestamp) -> Lease {
+pub fn held_from_now_on(mut lease: Lease, identity: &str, duration: Duration, now: Timestamp) -> Lease {
     let is_renewal = holder(&lease) == Some(identity);
     let is_takeover = lease.spec.is_some() && !is_renewal;
     let previous = lease.spec.take().unwrap_or_default();
@@ -120,7 +120,7 @@ pub fn writable_until(election: &Election, sent: Instant, answered: Instant) -> 
 mod tests {
     use std::time::Duration;
 
-    use k8s_openapi::jiff::Timestamp;
+    use jiff::Timestamp;
     use tokio::time::Instant;
 
     use super::*;
@@ -129,7 +129,7 @@ mod tests {
 
     /// A Lease whose holder's clock is decades behind ours.
     fn held_by(identity: &str, renewed_at_second: i64) -> Lease {
-        claimed(Lease::default(), identity, DURATION, Timestamp::from_second(renewed_at_second).unwrap())
+        held_from_now_on(Lease::default(), identity, DURATION, Timestamp::from_second(renewed_at_second).unwrap())
     }
 
     /// Whether the Lease is open to us at the last of these readings, each made at its second.
@@ -169,7 +169,7 @@ mod tests {
     fn only_a_takeover_is_a_transition_and_moves_the_acquire_time() {
         let later = Timestamp::from_second(9).unwrap();
         for (identity, transitions, acquired) in [("them", 0, 1), ("us", 1, 9)] {
-            let spec = claimed(held_by("them", 1), identity, Duration::from_millis(2500), later).spec.unwrap();
+            let spec = held_from_now_on(held_by("them", 1), identity, Duration::from_millis(2500), later).spec.unwrap();
             assert_eq!(spec.lease_transitions, Some(transitions));
             assert_eq!(spec.acquire_time.unwrap().0.as_second(), acquired);
             assert_eq!(spec.lease_duration_seconds, Some(3));

@@ -1,7 +1,6 @@
 //! Every decision, with no I/O and no clock. For most, a Node, the facts, the policy and the time go in, and a [`Plan`]
 //! comes out.
 
-pub mod change_queue;
 pub mod lease;
 pub mod lookup;
 pub mod network;
@@ -16,7 +15,7 @@ use tokio::time::Instant;
 use crate::{
     model::{
         change::Importance,
-        lookup::{Ask, Failure},
+        lookup::{Ask, LookupFailure},
         node::Node,
         overwrite::Part,
         problem::{Condition, ConditionType, Event, Problem, Reason, Status},
@@ -49,8 +48,8 @@ enum Hold {
     Lasting(Problem),
 }
 
-impl From<Option<&Failure>> for Hold {
-    fn from(failure: Option<&Failure>) -> Self {
+impl From<Option<&LookupFailure>> for Hold {
+    fn from(failure: Option<&LookupFailure>) -> Self {
         match failure {
             Some(failure) => Self::Passing(Problem::from(&*failure.error), failure.since),
             None => Self::Waiting,

@@ -11,7 +11,7 @@ use crate::{
         aws_error::{AwsError, ErrorKind},
         ids::InstanceId,
         label::Label,
-        lookup::{Ask, Failure, Lookup, Tagging, Urgency},
+        lookup::{Ask, Lookup, LookupFailure, Tagging, Urgency},
         node::Node,
         overwrite::Part,
         problem::Event,
@@ -54,7 +54,7 @@ pub fn plan(node: &Node, tagging: Option<&Lookup<Tagging>>, tags: &Tags, now: No
     let unmarked = node.is_ours() && !node.deleting && node.label(Label::TagMarker) != Some(&tags.marker);
     // No call could reach the instance of a machine that is in none of our sites.
     let Some(id) = node.instance_id().filter(|_| unmarked && !node.is_out_of_sight) else { return plan };
-    let first_seen = node.history.first_seen;
+    let first_seen = node.timeline.first_seen;
     let Some(tagging) = tagging else {
         let fresh = plan.every(now.retry_period(first_seen), now).max(first_seen);
         if let Some(query) = node.query() {
@@ -87,7 +87,7 @@ pub fn plan(node: &Node, tagging: Option<&Lookup<Tagging>>, tags: &Tags, now: No
         plan.asks.push(Ask::Tags(id.clone(), Urgency::Lacking));
     }
     // Throttling is part of any large scale-up, and says nothing about this Node.
-    if let Some(Failure { error, since }) = &tagging.failure
+    if let Some(LookupFailure { error, since }) = &tagging.failure
         && error.kind() != ErrorKind::Throttled
     {
         report_from(&mut plan, *since + timing::REPORT_AFTER, id, error, now);

@@ -1,9 +1,7 @@
 //! What any controller is made of, whatever it controls.
 //!
-//! A controller of Kubernetes objects hears of them in an `inbox`, and takes them in turn from a `work_queue`. One that
-//! keeps a set of things in AWS as they should be runs a `sync_loop`. One whose work on an object
-//! is many calls has `workers`, which learn about AWS through a `shared_read`. All ask the `authority` before every
-//! change.
+//! A controller hears of its objects in an `inbox`, and its `workers` take them in turn from a `work_queue`. Work that
+//! needs the same listing of AWS gets it through a `shared_read`. All ask the `authority` before every change.
 
 pub mod authority;
 pub mod change_log;
@@ -14,6 +12,5 @@ pub mod owner;
 pub mod pacer;
 pub mod queue_metrics;
 pub mod shared_read;
-pub mod sync_loop;
 pub mod work_queue;
 pub mod workers;

@@ -18,7 +18,7 @@ const MAX_STRETCH: f64 = 4.0;
 
 /// How a call went, as far as the pace is concerned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum CallOutcome {
     Answered,
     Throttled,
     Failed,
@@ -36,7 +36,7 @@ pub struct Pacer {
     stretch: f64,
     backoff: Duration,
     not_before: Instant,
-    last_outcome: Outcome,
+    last_outcome: CallOutcome,
     fastest_call: Option<Duration>,
 }
 
@@ -51,7 +51,7 @@ impl Pacer {
             stretch: 1.0,
             backoff: Duration::ZERO,
             not_before: now,
-            last_outcome: Outcome::Answered,
+            last_outcome: CallOutcome::Answered,
             fastest_call: None,
         }
     }
@@ -73,21 +73,21 @@ impl Pacer {
     }
 
     /// Learns from a call. `jitter`, from 0 to 1, keeps us out of step with another client of the same bucket.
-    pub fn record(&mut self, outcome: Outcome, took: Duration, now: Instant, jitter: f64) {
+    pub fn record(&mut self, outcome: CallOutcome, took: Duration, now: Instant, jitter: f64) {
         match outcome {
-            Outcome::Answered => {
+            CallOutcome::Answered => {
                 self.speed_up(now);
                 self.allow_for_lateness(took);
             }
-            Outcome::Throttled => {
-                if self.last_outcome == Outcome::Answered {
+            CallOutcome::Throttled => {
+                if self.last_outcome == CallOutcome::Answered {
                     self.stretch = (self.stretch * STRETCH_UP).min(MAX_STRETCH);
                 }
                 // The bucket is empty, and a throttled call took nothing from it.
                 self.full_at = now + self.slack;
                 self.back_off(now, jitter);
             }
-            Outcome::Failed => self.back_off(now, jitter),
+            CallOutcome::Failed => self.back_off(now, jitter),
         }
         self.last_outcome = outcome;
     }
@@ -161,7 +161,7 @@ mod tests {
     fn slows_down_while_throttled_and_recovers_after() {
         let mut now = Instant::now();
         let mut pacer = Pacer::new(Quota { per_second: 1.0, burst: 1 }, now);
-        let outcomes = [[Outcome::Throttled; 5], [Outcome::Answered; 5]].concat();
+        let outcomes = [[CallOutcome::Throttled; 5], [CallOutcome::Answered; 5]].concat();
         let waits = outcomes.into_iter().map(|outcome| {
             let waited = wait(&mut pacer, &mut now);
             pacer.record(outcome, Duration::ZERO, now, 0.0);
@@ -180,11 +180,11 @@ mod tests {
             wait(pacer, now);
             while *now < token_at {
                 throttled += 1;
-                pacer.record(Outcome::Throttled, Duration::ZERO, *now, rng.f64());
+                pacer.record(CallOutcome::Throttled, Duration::ZERO, *now, rng.f64());
                 wait(pacer, now);
             }
             token_at = *now + refill;
-            pacer.record(Outcome::Answered, Duration::ZERO, *now, 0.0);
+            pacer.record(CallOutcome::Answered, Duration::ZERO, *now, 0.0);
         }
         (*now - start, throttled)
     }
@@ -229,7 +229,7 @@ mod tests {
                 last_arrival = Some(arrival);
                 let took = delay + Duration::from_millis(100);
                 now += took;
-                pacer.record(Outcome::Answered, took, now, 0.0);
+                pacer.record(CallOutcome::Answered, took, now, 0.0);
             }
         }
     }

@@ -1,4 +1,7 @@
 //! One reading of AWS for all who need it at about the same time.
+//!
+//! Say that ten Services are edited at 12:00:00. The first to need the subnets reads them. The other nine wait for that
+//! reading and share it, since it began after their edits.
 
 use std::sync::Arc;
 
@@ -7,10 +10,10 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::model::aws_error::AwsError;
 
 /// The latest reading of a `T`.
-pub struct SharedRead<T>(Mutex<Option<Reading<T>>>);
+pub struct SharedRead<T>(Mutex<Option<TimedValue<T>>>);
 
 /// What was read, and when the reading began.
-struct Reading<T> {
+struct TimedValue<T> {
     began: Instant,
     value: Result<Arc<T>, AwsError>,
 }
@@ -33,7 +36,7 @@ impl<T> SharedRead<T> {
             return reading.value.clone();
         }
         let began = Instant::now();
-        latest.insert(Reading { began, value: read.await.map(Arc::new) }).value.clone()
+        latest.insert(TimedValue { began, value: read.await.map(Arc::new) }).value.clone()
     }
 }
 

@@ -30,11 +30,11 @@ struct QueueKey {
 pub struct WorkQueue<K> {
     timers: Sorted<K, Instant>,
     backlog: Sorted<K, QueueKey>,
-    in_progress: BTreeMap<K, Work>,
+    in_progress: BTreeMap<K, InProgress>,
     failures: BTreeMap<K, Failures>,
 }
 
-struct Work {
+struct InProgress {
     began: Instant,
     /// Whether the object has changed meanwhile.
     has_news: bool,
@@ -109,7 +109,7 @@ impl<K: Clone + Ord> WorkQueue<K> {
     }
 
     pub fn begin(&mut self, key: K, now: Instant) {
-        self.in_progress.insert(key, Work { began: now, has_news: false });
+        self.in_progress.insert(key, InProgress { began: now, has_news: false });
     }
 
     /// How long each piece of work in progress has taken so far.

@@ -1,4 +1,8 @@
-//! Working on several objects at once, where the work on each is a long sequence of calls.
+//! The one loop in which every controller works on its objects: several at once, and none twice at once.
+//!
+//! Say that `a` and `b` have news. The [`Worker`] considers both, and finds work only for `a`, which joins the backlog.
+//! When there is room, that work starts. More news of `a` meanwhile is held back, and `a` is considered again when its
+//! work has ended. If the work has failed, the worker sets the timer for the next try.
 
 use std::{collections::BTreeSet, num::NonZeroUsize};
 
@@ -10,60 +14,124 @@ use super::{
     queue_metrics::QueueMetrics,
     work_queue::{Priority, WorkQueue},
 };
-use crate::{timing, timing::Backoff};
+use crate::timing::{self, Backoff};
 
-/// Runs `work` for every key that comes in, and never twice at once for one key. After an `Err` it runs again by that
-/// backoff, or as soon as there is news, which starts the backoff afresh. `name` is the label of the `workqueue_`
-/// metrics.
+/// How many objects are considered before other tasks get a turn, so that a large fleet delays no probe and no renewal
+/// of the Lease. It is several times what one call to EC2 takes, so calls are still full.
+const KEYS_PER_TURN: usize = 500;
+
+/// What one controller does with the objects whose keys are `K`.
+pub trait Worker<K> {
+    type Error;
+
+    /// Notes news of the object, even while it is being worked on.
+    fn hear(&mut self, _key: &K, _queue: &mut WorkQueue<K>) {}
+
+    /// Looks at an object that has news, or whose timer is due. Returns the priority of its work, if there is any.
+    fn consider(&mut self, key: &K, queue: &mut WorkQueue<K>) -> Option<Priority>;
+
+    /// Begins the object's work, unless there is none any more.
+    fn start(
+        &mut self,
+        key: &K,
+        queue: &mut WorkQueue<K>,
+    ) -> Option<impl Future<Output = Result<(), Self::Error>> + use<Self, K>>;
+
+    /// Sets the timer for another try.
+    fn fail(&mut self, key: &K, error: Self::Error, queue: &mut WorkQueue<K>);
+}
+
+/// Runs the `worker` for ever. `name` is the label of the `workqueue_` metrics.
 pub async fn run<K: Clone + Ord>(
     name: &'static str,
     inbox: &Inbox<K>,
     concurrency: NonZeroUsize,
-    priority: impl Fn(&K) -> Priority,
-    work: impl AsyncFn(&K) -> Result<(), Backoff>,
+    mut worker: impl Worker<K>,
 ) {
     let metrics = QueueMetrics::new(name);
     let mut queue = WorkQueue::<K>::default();
     let mut running = FuturesUnordered::new();
-    let work = &work;
     loop {
         while running.len() < concurrency.get()
             && let Some((key, since)) = queue.dequeue()
         {
+            let Some(work) = worker.start(&key, &mut queue) else { continue };
             let began = Instant::now();
             metrics.began(began - since);
-            queue.set_timer(&key, None);
             queue.begin(key.clone(), began);
-            running.push(async move { (work(&key).await, key, began) });
+            running.push(async move { (work.await, key, began) });
         }
         metrics.set_gauges(&queue);
         let timer = OptionFuture::from(queue.next_timer().map(|at| tokio::time::sleep_until(at)));
         let due = tokio::select! {
+            // The work goes first, so that a flood of news cannot keep it from being done.
             biased;
             Some((outcome, key, began)) = running.next() => {
                 metrics.ended(began.elapsed());
                 match outcome {
                     Ok(()) => queue.forget_failures(&key),
-                    Err(backoff) => {
+                    Err(error) => {
                         metrics.retried();
-                        queue.retry_later(&key, backoff, Instant::now());
+                        worker.fail(&key, error, &mut queue);
                     }
                 }
                 BTreeSet::from_iter(queue.end(&key).then_some(key))
             }
             Some(()) = timer => queue.take_due(Instant::now()),
             keys = inbox.take() => {
-                for key in &keys {
-                    queue.forget_failures(key);
-                }
+                keys.iter().for_each(|key| worker.hear(key, &mut queue));
                 keys
             }
             () = tokio::time::sleep(timing::GAUGE_PERIOD), if !running.is_empty() => continue,
         };
-        for key in &due {
-            if !queue.defer(key) && queue.enqueue(key, priority(key), Instant::now()) {
+        for (count, key) in (1..).zip(due) {
+            if !queue.defer(&key)
+                && let Some(priority) = worker.consider(&key, &mut queue)
+                && queue.enqueue(&key, priority, Instant::now())
+            {
                 metrics.added();
             }
+            if count % KEYS_PER_TURN == 0 {
+                tokio::task::yield_now().await;
+            }
         }
+    }
+}
+
+/// A worker that does its `work` for every key that comes in. After an `Err` it tries again by that backoff, or as
+/// soon as there is news, which starts the backoff afresh.
+pub struct ForEachKey<'a, P, W> {
+    pub priority: P,
+    pub work: &'a W,
+}
+
+impl<'a, K, P, W> Worker<K> for ForEachKey<'a, P, W>
+where
+    K: Clone + Ord,
+    P: Fn(&K) -> Priority,
+    W: AsyncFn(&K) -> Result<(), Backoff>,
+{
+    type Error = Backoff;
+
+    fn hear(&mut self, key: &K, queue: &mut WorkQueue<K>) {
+        queue.forget_failures(key);
+    }
+
+    fn consider(&mut self, key: &K, _: &mut WorkQueue<K>) -> Option<Priority> {
+        Some((self.priority)(key))
+    }
+
+    fn start(
+        &mut self,
+        key: &K,
+        queue: &mut WorkQueue<K>,
+    ) -> Option<impl Future<Output = Result<(), Backoff>> + use<'a, K, P, W>> {
+        queue.set_timer(key, None);
+        let (work, key) = (self.work, key.clone());
+        Some(async move { work(&key).await })
+    }
+
+    fn fail(&mut self, key: &K, backoff: Backoff, queue: &mut WorkQueue<K>) {
+        queue.retry_later(key, backoff, Instant::now());
     }
 }

@@ -18,6 +18,7 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+pub use routes::ServerState;
 use tokio::{
     net::{TcpListener, TcpStream},
     task::AbortHandle,
@@ -27,8 +28,6 @@ use tracing::{debug, info, warn};
 
 use self::{auth::AccessControl, client_certificate::ClientCa, tls::ServerTls};
 use crate::{config::settings::ServingSettings, timing};
-
-pub use routes::Status;
 /// How many connections stay open. Beyond that the oldest is closed, since refusing new ones would let idle clients
 /// lock the probes out.
 const MAX_CONNECTIONS: usize = 256;
@@ -36,7 +35,7 @@ const MAX_CONNECTIONS: usize = 256;
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 
 /// Binds the port, and returns the future that serves it.
-pub async fn bind(settings: &ServingSettings, status: Status) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+pub async fn bind(settings: &ServingSettings, status: ServerState) -> anyhow::Result<impl Future<Output = ()> + use<>> {
     let access = AccessControl::new(settings)?;
     let client_ca = match access.client_ca(&settings.client_ca).await? {
         Some(pem) => Some(Arc::new(ClientCa::new(&pem)?)),

@@ -18,13 +18,13 @@ use super::{
 use crate::{k8s::NodeCache, metrics::METRICS, model::allowlist::Allowlist, runtime::authority::Authority};
 
 /// What the probes and the metrics report on.
-pub struct Status {
+pub struct ServerState {
     pub nodes: Arc<NodeCache>,
     pub authority: Arc<Authority>,
     pub allowlist: Allowlist,
 }
 
-pub fn router(status: Arc<Status>, access: Arc<AccessControl>) -> Router {
+pub fn router(status: Arc<ServerState>, access: Arc<AccessControl>) -> Router {
     Router::new()
         .route("/healthz", get(live))
         .route("/livez", get(live))
@@ -56,12 +56,12 @@ fn bearer_token(request: &Request) -> Option<String> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim().to_owned())
 }
 
-async fn live(State(status): State<Arc<Status>>, uri: Uri) -> Response {
+async fn live(State(status): State<Arc<ServerState>>, uri: Uri) -> Response {
     checks(&uri, &[("leaderElection", !status.authority.has_lapsed())])
 }
 
 /// Answers `/readyz`. A standby is ready too: it is doing its job.
-async fn ready(State(status): State<Arc<Status>>, uri: Uri) -> Response {
+async fn ready(State(status): State<Arc<ServerState>>, uri: Uri) -> Response {
     checks(
         &uri,
         &[("leaderElection", !status.authority.has_lapsed()), ("nodeCache", status.nodes.freshness.is_following())],
@@ -89,7 +89,7 @@ fn checks(uri: &Uri, checks: &[(&str, bool)]) -> Response {
     }
 }
 
-async fn metrics(State(status): State<Arc<Status>>) -> Response {
+async fn metrics(State(status): State<Arc<ServerState>>) -> Response {
     const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     match METRICS.render(&status.nodes.all(), &status.allowlist) {
         Ok(page) => ([(header::CONTENT_TYPE, OPENMETRICS)], page).into_response(),

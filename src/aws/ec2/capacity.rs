@@ -31,7 +31,7 @@ impl Ec2 {
         }
         let page = async |token, cursor, size| {
             let reply =
-                self.caller.call(token, request.clone().set_next_token(cursor).max_results(size).send()).await?;
+                self.caller.read_once(token, request.clone().set_next_token(cursor).max_results(size).send()).await?;
             Ok(Page::new(reply.capacity_reservations().iter().filter_map(reservation), reply.next_token()))
         };
         let token = self.caller.token(Action::DescribeCapacityReservations).await;
@@ -46,7 +46,7 @@ impl Ec2 {
         };
         let page = async |token, cursor, size| {
             let reply =
-                self.caller.call(token, request.clone().set_next_token(cursor).max_results(size).send()).await?;
+                self.caller.read_once(token, request.clone().set_next_token(cursor).max_results(size).send()).await?;
             Ok(Page::new(reply.capacity_blocks().iter().filter_map(entry), reply.next_token()))
         };
         let token = self.caller.token(Action::DescribeCapacityBlocks).await;

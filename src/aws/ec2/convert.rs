@@ -1,12 +1,14 @@
 //! From the SDK's types, in which everything is optional, to ours.
 
-use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, Ipv6Addr},
+};
 
 use aws_sdk_ec2::types as sdk;
 use aws_smithy_types::DateTime;
 use internment::ArcIntern;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use crate::{
     model::{

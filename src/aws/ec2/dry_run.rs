@@ -36,7 +36,7 @@ impl Ec2 {
         let token = self.caller.token(action).await;
         macro_rules! dry {
             ($request:expr) => {
-                self.caller.call(token, $request.dry_run(true).send()).await.map(drop)
+                self.caller.read_once(token, $request.dry_run(true).send()).await.map(drop)
             };
         }
         let outcome = match action {

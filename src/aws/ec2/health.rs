@@ -12,7 +12,7 @@ use crate::{
     model::{
         action::Action,
         aws_error::AwsError,
-        health::{Check, InstanceStatus, Maintenance, Verdict, Verdicts},
+        health::{Check, CheckResult, InstanceStatus, Maintenance, Verdicts},
         ids::InstanceId,
     },
 };
@@ -49,7 +49,7 @@ impl Ec2 {
             let request = request.clone().set_include_managed_resources(managed);
             let page = async |token, cursor, size| {
                 let request = request.clone().set_next_token(cursor).max_results(size);
-                let reply = self.caller.call(token, request.send()).await?;
+                let reply = self.caller.read_once(token, request.send()).await?;
                 Ok(Page::new(reply.instance_statuses().iter().filter_map(instance_status), reply.next_token()))
             };
             self.caller.sized_pages(token, LARGEST_PAGE, page).await
@@ -66,7 +66,7 @@ impl Ec2 {
         };
         let page = async |token, cursor, size| {
             let request = self.sdk.describe_capacity_block_status().set_next_token(cursor).max_results(size);
-            let reply = self.caller.call(token, request.send()).await?;
+            let reply = self.caller.read_once(token, request.send()).await?;
             Ok(Page::new(reply.capacity_block_statuses().iter().filter_map(entry), reply.next_token()))
         };
         let token = self.caller.token(Action::DescribeCapacityBlockStatus).await;
@@ -80,8 +80,8 @@ pub(super) fn instance_status(status: &sdk::InstanceStatus) -> Option<(InstanceI
         let since = summary.details().iter().find_map(|detail| detail.impaired_since());
         verdict(summary.status()?.as_str(), since, None)
     };
-    let system = status.system_status().and_then(of_summary).unwrap_or(Verdict::NotRun);
-    let instance = status.instance_status().and_then(of_summary).unwrap_or(Verdict::NotRun);
+    let system = status.system_status().and_then(of_summary).unwrap_or(CheckResult::NotRun);
+    let instance = status.instance_status().and_then(of_summary).unwrap_or(CheckResult::NotRun);
     let storage = status.attached_ebs_status().and_then(|summary| {
         let since = summary.details().iter().find_map(|detail| detail.impaired_since());
         verdict(summary.status()?.as_str(), since, None)
@@ -91,8 +91,11 @@ pub(super) fn instance_status(status: &sdk::InstanceStatus) -> Option<(InstanceI
         .and_then(|summary| verdict(summary.status()?.as_str(), summary.impaired_since(), summary.remediation()));
 
     // Not every instance has the last two checks. Their absence is a pass only once the first two have run.
-    let absent =
-        if system == Verdict::NotRun || instance == Verdict::NotRun { Verdict::NotRun } else { Verdict::Passes };
+    let absent = if system == CheckResult::NotRun || instance == CheckResult::NotRun {
+        CheckResult::NotRun
+    } else {
+        CheckResult::Passes
+    };
     let verdicts = [system, instance, storage.unwrap_or(absent.clone()), accelerator.unwrap_or(absent)];
     let maintenance =
         status.events().iter().filter_map(maintenance).min_by_key(|event| (event.start, event.id.clone()));
@@ -100,16 +103,16 @@ pub(super) fn instance_status(status: &sdk::InstanceStatus) -> Option<(InstanceI
 }
 
 /// Reads the result of one check. It is `None` for a check that does not apply to the instance.
-fn verdict(status: &str, since: Option<&DateTime>, remedy: Option<&str>) -> Option<Verdict> {
+fn verdict(status: &str, since: Option<&DateTime>, remedy: Option<&str>) -> Option<CheckResult> {
     match status {
-        "ok" => Some(Verdict::Passes),
-        "impaired" => Some(Verdict::Impaired {
+        "ok" => Some(CheckResult::Passes),
+        "impaired" => Some(CheckResult::Impaired {
             since: convert::time(since),
             remedy: remedy.filter(|remedy| !remedy.is_empty()).map(convert::prose),
         }),
-        "initializing" => Some(Verdict::NotRun),
+        "initializing" => Some(CheckResult::NotRun),
         "not-applicable" => None,
-        _ => Some(Verdict::Undecided),
+        _ => Some(CheckResult::Undecided),
     }
 }
 
@@ -130,7 +133,7 @@ mod tests {
     use super::*;
 
     /// The verdict on the accelerator, where the instance's first two checks have the status `basic`.
-    fn accelerator(basic: &str, performance: Option<&str>) -> Verdict {
+    fn accelerator(basic: &str, performance: Option<&str>) -> CheckResult {
         let summary = sdk::InstanceStatusSummary::builder().status(basic.into()).build();
         let performance =
             performance.map(|status| sdk::PerformanceStatusSummary::builder().status(status.into()).build());
@@ -142,13 +145,13 @@ mod tests {
     #[test]
     fn only_a_check_that_has_run_or_does_not_apply_passes() {
         for (basic, performance, expected) in [
-            ("ok", Some("ok"), Verdict::Passes),
-            ("ok", None, Verdict::Passes),
-            ("ok", Some("not-applicable"), Verdict::Passes),
-            ("ok", Some("initializing"), Verdict::NotRun),
-            ("ok", Some("a-new-word"), Verdict::Undecided),
-            ("initializing", None, Verdict::NotRun),
-            ("not-applicable", Some("not-applicable"), Verdict::NotRun),
+            ("ok", Some("ok"), CheckResult::Passes),
+            ("ok", None, CheckResult::Passes),
+            ("ok", Some("not-applicable"), CheckResult::Passes),
+            ("ok", Some("initializing"), CheckResult::NotRun),
+            ("ok", Some("a-new-word"), CheckResult::Undecided),
+            ("initializing", None, CheckResult::NotRun),
+            ("not-applicable", Some("not-applicable"), CheckResult::NotRun),
         ] {
             assert_eq!(accelerator(basic, performance), expected, "{basic} with {performance:?}");
         }

@@ -18,13 +18,13 @@ use tokio::time::Instant;
 use super::{Ec2, LARGEST_PAGE, MAX_FILTER_VALUES, convert, filter, texts};
 use crate::{
     aws::{Token, lookup_queue::LookupQueue, paging::Page, quotas},
-    metrics::{METRICS, Source},
+    metrics::{METRICS, SyncSource},
     model::{
         action::Action::{DescribeInstanceTopology, DescribeInstances},
         aws_error::{AwsError, ErrorKind},
         ids::{ClusterId, InstanceId, NodeName, ReservationId, Zone},
         instance::Instance,
-        lookup::{Answer, Check, Finding, Lookup, Match},
+        lookup::{Answer, CompletedLookup, Finding, Lookup, Match},
         problem::{Problem, Reason},
         search::{Cluster, MatchQuality, Search},
     },
@@ -109,8 +109,8 @@ impl Ec2 {
     }
 
     async fn fetch_instance_page(&self, token: Token, request: Request) -> Result<Page<Arc<Instance>>, AwsError> {
-        let reply = self.caller.call(token, request.send()).await?;
-        METRICS.synced(Source::Instances);
+        let reply = self.caller.read_once(token, request.send()).await?;
+        METRICS.synced(SyncSource::Instances);
         let instances = reply.reservations().iter().flat_map(|reservation| reservation.instances());
         let instances = instances.filter_map(|instance| convert::instance(instance, &self.tag_labels));
         Ok(Page::new(instances.map(Arc::new), reply.next_token()))
@@ -238,7 +238,7 @@ fn record<K: Clone + Ord, Q: Clone>(
     at: Instant,
     witnessed: bool,
 ) {
-    let check = Check { at, waited: lookups.waited(key, at), witnessed };
+    let check = CompletedLookup { at, waited: lookups.waited(key, at), witnessed };
     lookups.answer(key, at, |_, previous| Finding::after(previous, found, check));
 }
 

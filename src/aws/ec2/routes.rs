@@ -9,7 +9,7 @@ use super::{Ec2, LARGEST_TABLE_PAGE, convert, filter};
 use crate::{
     aws::{Site, Token, paging::Page, retrying::unless_done_already},
     config::settings::Settings,
-    metrics::{METRICS, Source},
+    metrics::{METRICS, SyncSource},
     model::{
         action::Action,
         aws_error::AwsError,
@@ -70,14 +70,14 @@ impl Ec2 {
         let request = self.sdk.describe_route_tables().set_filters(Some(selector.filters()));
         let page = async |token, cursor, size| {
             let reply =
-                self.caller.call(token, request.clone().set_next_token(cursor).max_results(size).send()).await?;
+                self.caller.read_once(token, request.clone().set_next_token(cursor).max_results(size).send()).await?;
             let ours = reply.route_tables().iter().filter(|table| selector.accepts(table.tags()));
             Ok(Page::new(ours.filter_map(convert::route_table), reply.next_token()))
         };
         let token = self.caller.token(Action::DescribeRouteTables).await;
         let mut tables: Vec<RouteTable> = self.caller.sized_pages(token, LARGEST_TABLE_PAGE, page).await?;
         tables.sort_by(|a, b| a.id.cmp(&b.id));
-        METRICS.synced(Source::Routes);
+        METRICS.synced(SyncSource::Routes);
         Ok(tables)
     }
 
@@ -91,25 +91,25 @@ impl Ec2 {
                     (self.sdk.create_route().route_table_id(&**table).network_interface_id(&*target.interface))
                         .set_destination_cidr_block(ipv4(cidr))
                         .set_destination_ipv6_cidr_block(ipv6(cidr));
-                self.caller.mutate(token, change.describe(), request.send()).await
+                self.caller.write_once(token, &change.describe(), request.send()).await.map(drop)
             }
             RouteChange::Delete { table, cidr } => {
                 let request = (self.sdk.delete_route().route_table_id(&**table))
                     .set_destination_cidr_block(ipv4(cidr))
                     .set_destination_ipv6_cidr_block(ipv6(cidr));
                 unless_done_already(
-                    self.caller.mutate(token, change.describe(), request.send()).await,
+                    self.caller.write_once(token, &change.describe(), request.send()).await.map(drop),
                     &["InvalidRoute.NotFound"],
                 )
             }
             RouteChange::DisableSourceDestCheck { target, only_interface: true } => {
                 let request =
                     self.sdk.modify_instance_attribute().instance_id(&*target.instance).source_dest_check(off);
-                self.caller.mutate(token, change.describe(), request.send()).await
+                self.caller.write_once(token, &change.describe(), request.send()).await.map(drop)
             }
             RouteChange::DisableSourceDestCheck { target, only_interface: false } => {
                 let request = self.sdk.modify_network_interface_attribute().network_interface_id(&*target.interface);
-                self.caller.mutate(token, change.describe(), request.source_dest_check(off).send()).await
+                self.caller.write_once(token, &change.describe(), request.source_dest_check(off).send()).await.map(drop)
             }
         }
     }

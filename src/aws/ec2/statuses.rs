@@ -42,7 +42,7 @@ impl Statuses {
             let request =
                 ec2.sdk.describe_instance_status().set_instance_ids(Some(texts(ids))).include_all_instances(true);
             let page = async |token, cursor| {
-                let reply = ec2.caller.call(token, request.clone().set_next_token(cursor).send()).await?;
+                let reply = ec2.caller.read_once(token, request.clone().set_next_token(cursor).send()).await?;
                 Ok(Page::new(reply.instance_statuses().iter().filter_map(health::instance_status), reply.next_token()))
             };
             let mut found: BTreeMap<_, _> = ec2.caller.pages(token, page).await?.into_iter().collect();

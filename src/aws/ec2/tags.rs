@@ -81,7 +81,7 @@ impl Tagger {
             let names = texts(ids);
             let change = Change::new(Verb::Add, "tags", Subject::Resource(names.join(", "))).value(&self.tags);
             let request = ec2.sdk.create_tags().set_resources(Some(names)).set_tags(self.sdk_tags());
-            ec2.caller.mutate(token, change, request.send()).await?;
+            ec2.caller.write_once(token, &change, request.send()).await?;
             for id in ids {
                 self.lookups.answer(id, at, |(), _| Tagging::Done);
             }
@@ -117,7 +117,7 @@ impl Tagger {
             }
             let change = Change::new(Verb::Remove, "tags", Subject::Resource(names.join(", "))).old(&self.tags);
             let request = ec2.sdk.delete_tags().set_resources(Some(names)).set_tags(self.sdk_tags());
-            ec2.caller.mutate(token, change, request.send()).await
+            ec2.caller.write_once(token, &change, request.send()).await.map(drop)
         };
         let mut failures = self.exclusively(&ids, ec2.caller.bisect_on_bad_id(token, ids.clone(), call)).await;
         // An instance that EC2 does not know needs no untagging.

@@ -15,17 +15,17 @@ use super::{Ec2, convert, filter, texts};
 use crate::{
     aws::{Token, lookup_queue::LookupQueue, paging::Page},
     config::settings::TopologySettings,
-    metrics::{METRICS, NegativeCache, Source},
+    metrics::{METRICS, NegativeCache, SyncSource},
     model::{
         action::Action::DescribeInstanceTopology,
         allowlist::Allowlist,
         aws_error::{AwsError, ErrorKind},
         ids::{InstanceId, InstanceType, NodeName},
-        topology::{AskedState, Outcome, Refusal, Topology, TopologyAnswer},
+        topology::{AskedState, Topology, TopologyAnswer, TopologyOutcome, TopologyRefusal},
     },
     plan::lookup::{
         bisection::FailedBatch,
-        listing::{Listing, Strategy},
+        listing::{FilteredListing, Strategy},
         spacing::RoutineChecks,
         write_off,
     },
@@ -45,7 +45,7 @@ pub struct Topologies {
     /// The types that have no topology, each with the time until which we go by that.
     unsupported_types: Mutex<BTreeMap<InstanceType, Instant>>,
     /// EC2's latest refusal of the whole action.
-    refusal: Mutex<Option<Refusal>>,
+    refusal: Mutex<Option<TopologyRefusal>>,
     /// How long we go by a lack of support. A type or a region gains it rarely.
     unsupported_ttl: Duration,
     /// How long we go by a denial. Somebody is likely to be fixing IAM right now.
@@ -72,14 +72,16 @@ impl Topologies {
         }
     }
 
-    pub fn refusal(&self) -> Option<Refusal> {
+    /// The refusal that is in force, if any. Each use counts as a hit of the cache.
+    pub fn recall_refusal(&self) -> Option<TopologyRefusal> {
         let refusal = self.refusal.lock().clone().filter(|refusal| Instant::now() < refusal.until)?;
         let is_denial = refusal.error.kind() == ErrorKind::Unauthorized;
         count_hit(if is_denial { NegativeCache::Denied } else { NegativeCache::UnsupportedRegion });
         Some(refusal)
     }
 
-    pub fn is_unsupported(&self, instance_type: &InstanceType) -> bool {
+    /// Whether the type is known to have no topology. Each such answer counts as a hit of the cache.
+    pub fn recall_lack_of_support(&self, instance_type: &InstanceType) -> bool {
         let is_unsupported =
             self.unsupported_types.lock().get(instance_type).is_some_and(|&until| Instant::now() < until);
         if is_unsupported {
@@ -139,7 +141,7 @@ impl Topologies {
         };
         for FailedBatch { ids, error } in ec2.caller.bisect_on_bad_id(token, self.lookups.take(most), call).await {
             if error.is_about_an_id() {
-                let outcome = Outcome::Rejected(Arc::new(error));
+                let outcome = TopologyOutcome::Rejected(Arc::new(error));
                 for id in &ids {
                     self.lookups.reject(id, started, |asked| TopologyAnswer { asked, outcome: outcome.clone() });
                 }
@@ -150,7 +152,7 @@ impl Topologies {
     }
 
     /// A listing only ever adds layers. That an instance has none is for a call by ID to say.
-    async fn list(&self, ec2: &Ec2, token: Token, listing: Listing) {
+    async fn list(&self, ec2: &Ec2, token: Token, listing: FilteredListing) {
         let at = Instant::now();
         let filters =
             vec![filter("instance-type", &listing.instance_types), filter("availability-zone", &listing.zones)];
@@ -174,7 +176,7 @@ impl Topologies {
         for (id, topology) in found {
             let was_open = self.lookups.answer(&id, at, |asked, _| {
                 self.prove(asked.instance_type.clone());
-                TopologyAnswer { asked, outcome: Outcome::Layers(topology.into()) }
+                TopologyAnswer { asked, outcome: TopologyOutcome::Layers(topology.into()) }
             });
             answered += usize::from(was_open);
         }
@@ -188,7 +190,7 @@ impl Topologies {
                 if write_off::follows_from_empty_answer(&asked, &self.allowlist, &self.proven_types.lock()) {
                     written_off.insert(asked.instance_type.clone());
                 }
-                TopologyAnswer { asked, outcome: Outcome::Nothing { received: Instant::now() } }
+                TopologyAnswer { asked, outcome: TopologyOutcome::Nothing { received: Instant::now() } }
             });
         }
         for instance_type in written_off {
@@ -204,13 +206,13 @@ impl Topologies {
             ErrorKind::Unsupported => self.unsupported_ttl,
             _ => return self.lookups.fail(ids, at, &error),
         };
-        *self.refusal.lock() = Some(Refusal { error: Arc::new(error), until: Instant::now() + ttl });
+        *self.refusal.lock() = Some(TopologyRefusal { error: Arc::new(error), until: Instant::now() + ttl });
         self.lookups.dismiss(|_| true);
     }
 }
 
 async fn fetch_page(ec2: &Ec2, token: Token, request: Request) -> Result<Page<(InstanceId, Topology)>, AwsError> {
-    let reply = ec2.caller.call(token, request.send()).await?;
-    METRICS.synced(Source::Topology);
+    let reply = ec2.caller.read_once(token, request.send()).await?;
+    METRICS.synced(SyncSource::Topology);
     Ok(Page::new(reply.instances().iter().filter_map(convert::topology), reply.next_token()))
 }

@@ -31,7 +31,7 @@ impl Zones {
         let question = self.lookups.take(1);
         let at = Instant::now();
         let request = ec2.sdk.describe_availability_zones().all_availability_zones(true);
-        match ec2.caller.call(token, request.send()).await {
+        match ec2.caller.read_once(token, request.send()).await {
             Ok(reply) => {
                 let ids = reply.availability_zones().iter().filter_map(convert::zone_id).collect();
                 self.lookups.answer(&(), at, |(), _| Arc::new(ids));

@@ -22,7 +22,7 @@ use crate::{
     k8s::{self, Connection},
     model::{
         aws_error::AwsError,
-        health::{Check, Verdict},
+        health::{Check, CheckResult},
         ids::InstanceId,
         node::Node,
         scope::Scope,
@@ -80,7 +80,10 @@ async fn holdings_in(site: &Site, nodes: &[Node], availability: &Availability<'_
     for check in Check::iter().filter(|&check| has_blocks || check != Check::Interconnect) {
         let verdicts = or_empty(ec2.verdicts(check).await, &mut failures);
         impaired.extend(
-            verdicts.into_iter().filter(|(_, verdict)| matches!(verdict, Verdict::Impaired { .. })).map(|(id, _)| id),
+            verdicts
+                .into_iter()
+                .filter(|(_, verdict)| matches!(verdict, CheckResult::Impaired { .. }))
+                .map(|(id, _)| id),
         );
     }
     for failure in failures {

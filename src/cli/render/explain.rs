@@ -1,6 +1,6 @@
 //! A diagnosis, for a terminal.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::health;
 use crate::{

@@ -1,12 +1,12 @@
 //! The history, for a terminal.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::table::{self, or_dash};
 use crate::{
     history::{
         record::{Record, RecordKind},
-        tally::{Group, GroupBy},
+        tally::{GroupBy, Tally},
     },
     model::time,
     text,
@@ -33,7 +33,7 @@ pub fn render_records(records: &[Record]) -> String {
     table::render(&rows)
 }
 
-pub fn render_groups(groups: &[Group<'_>], by: GroupBy, now: Timestamp) -> String {
+pub fn render_groups(groups: &[Tally<'_>], by: GroupBy, now: Timestamp) -> String {
     if groups.is_empty() {
         return "No fault is on record for that time.\n".into();
     }

@@ -3,7 +3,7 @@
 use std::{num::NonZeroUsize, time::Duration};
 
 use insta::assert_snapshot;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{at_risk, explain, history, omissions, svg, tree};
@@ -13,7 +13,7 @@ use crate::{
         diagnosis::{Diagnosis, Evidence, directory::Directory, names},
         exports::{
             self,
-            affinity::{self, Admits},
+            affinity::{self, AffinityScope},
             objects::{self, SplitBy},
             slurm,
         },
@@ -120,11 +120,23 @@ fn renderings_of_a_fleet_of_mixed_depths() {
     let chosen = fleet.only(|member| ["c1", "u1"].contains(&&*member.name));
     let needs = Needs { length: Some(Duration::ZERO), ..Needs::starting(now()) };
     let fit = fit.unwrap();
-    let by_switches =
-        affinity::pod_spec(&fit, &chosen, &fleet, Admits::AnyUnderItsSwitches, &"team=ml".parse().unwrap(), &needs);
+    let by_switches = affinity::pod_spec(
+        &fit,
+        &chosen,
+        &fleet,
+        AffinityScope::AnyUnderItsSwitches,
+        &"team=ml".parse().unwrap(),
+        &needs,
+    );
     let with_spare = fit::Fit { spares: vec!["u1".into()], ..fit };
-    let by_name =
-        affinity::pod_spec(&with_spare, &chosen, &fleet, Admits::OnlyItsNodes, &Default::default(), &Needs::default());
+    let by_name = affinity::pod_spec(
+        &with_spare,
+        &chosen,
+        &fleet,
+        AffinityScope::OnlyItsNodes,
+        &Default::default(),
+        &Needs::default(),
+    );
     assert_snapshot!("affinity", yaml(&[by_switches, by_name]));
 }
 

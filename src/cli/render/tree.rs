@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anstyle::{AnsiColor, Style};
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{health, omissions, short_name, table};
 use crate::{

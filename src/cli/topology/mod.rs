@@ -6,7 +6,7 @@ mod watch;
 use std::{num::NonZeroUsize, time::Duration};
 
 use anyhow::{Context, ensure};
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{ClusterOptions, namespace_name, note, print, read};
 use crate::{

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, bail, ensure};
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Format, Options};
@@ -16,7 +16,7 @@ use crate::{
         availability::{Availability, Needs},
         exports::{
             self,
-            affinity::{self, Admits},
+            affinity::{self, AffinityScope},
             objects, slurm,
         },
         fit::{self, Fit},
@@ -42,7 +42,7 @@ pub struct View<'a> {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct JsonReport<'a> {
     #[serde(flatten)]
     fleet: &'a Fleet,
     fit: Option<&'a Fit>,
@@ -105,7 +105,7 @@ impl<'a> View<'a> {
 
     pub fn render(&self) -> anyhow::Result<String> {
         self.check_fit()?;
-        let report = Report { fleet: &self.fleet, fit: self.fit.as_ref(), job: self.job.as_ref() };
+        let report = JsonReport { fleet: &self.fleet, fit: self.fit.as_ref(), job: self.job.as_ref() };
         Ok(match self.options.output {
             Format::Tree => self.tree(),
             Format::Json => serde_json::to_string_pretty(&report)? + "\n",
@@ -128,7 +128,11 @@ impl<'a> View<'a> {
 
     fn pod_spec(&self) -> anyhow::Result<serde_json::Value> {
         let fit = self.fit.as_ref().context("-o affinity needs --fit")?;
-        let admits = if self.options.segment.is_some() { Admits::OnlyItsNodes } else { Admits::AnyUnderItsSwitches };
+        let admits = if self.options.segment.is_some() {
+            AffinityScope::OnlyItsNodes
+        } else {
+            AffinityScope::AnyUnderItsSwitches
+        };
         Ok(affinity::pod_spec(fit, &self.exported()?, &self.fleet, admits, &self.options.selector, &self.needs))
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::bail;
 
 use crate::{
-    config::{flags::HealthFlags, settings::List},
+    config::{flags::HealthFlags, go_values::List},
     plan::node::health::{self, taints},
 };
 

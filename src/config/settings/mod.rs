@@ -8,17 +8,16 @@ mod nodes;
 mod serving;
 mod tagging;
 
+use std::{collections::BTreeSet, path::PathBuf};
+
+use anyhow::ensure;
 pub use api_server::ApiServerSettings;
 pub use load_balancers::BalancerSettings;
 pub use network::RouteSettings;
 pub use nodes::{NodeSettings, TopologySettings};
 pub use serving::{Certificate, CertificateFiles, ClientCaSource, ServingSettings};
-pub use tagging::TaggingSettings;
-
-use std::{collections::BTreeSet, path::PathBuf};
-
-use anyhow::ensure;
 use strum::IntoEnumIterator;
+pub use tagging::TaggingSettings;
 
 use super::{
     cloud::CloudConfig,

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use crate::{
     config::flags::{NetworkFlags, given},
     model::{controller::Controller, family::Family},
-    plan::network::ipam::{Allocator, Pool},
+    plan::network::ipam::{Allocator, CidrPool},
 };
 
 const MASK_FLAG: &str = "--node-cidr-mask-size";
@@ -51,7 +51,7 @@ pub(super) fn allocator(flags: &NetworkFlags) -> anyhow::Result<Allocator> {
             (None, Family::Ipv4) => (IPV4_MASK_FLAG, ipv4_size.unwrap_or(24)),
             (None, Family::Ipv6) => (IPV6_MASK_FLAG, ipv6_size.unwrap_or(64)),
         };
-        pools.push(Pool::new(cidr, size).context(flag)?);
+        pools.push(CidrPool::new(cidr, size).context(flag)?);
     }
     Ok(Allocator::new(pools, &ranges("--service-cluster-ip-range", &flags.service_cluster_ip_range)?))
 }

@@ -7,9 +7,10 @@ use clap::ValueEnum;
 
 use crate::{
     config::{
-        cloud::{CloudConfig, Sourced},
+        cloud::CloudConfig,
         flags::{Flags, TopologyFlags, given},
         go_values::List,
+        keys::Sourced,
     },
     model::{allowlist::Allowlist, family::Family, quota::Quota, selector::Selector, tag_labels::TagLabelKeys},
     plan::node::{

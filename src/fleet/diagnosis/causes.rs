@@ -1,6 +1,6 @@
 //! Why a Node is as it is. The cause may stand on the Node, in an event, or in a Lease.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{Cause, Evidence, RecordedEvent};
 use crate::{
@@ -166,7 +166,7 @@ fn why_nobody_acts(controller: Controller, has_reported: bool, evidence: &Eviden
     }
 
     if let Some(LeaseStatus { name, holder: Some(holder), .. }) = held.iter().find(|lease| lease.leader.is_none()) {
-        let cause = format!("The Lease {name} is held by {holder}, which is another CCM or an older aws-ccm.");
+        let cause = format!("The Lease {name} is held by {holder}, which is another CCM.");
         return (!has_reported).then(|| Cause::new("OtherLeader", cause, "Look at that controller's log."));
     }
     if let Some(lease) = lapsed.first() {
@@ -235,6 +235,8 @@ fn by_default(node: &Node, awaited: Option<Controller>) -> Option<Cause> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use serde_json::json;
 
     use super::*;
@@ -243,7 +245,6 @@ mod tests {
         model::{leader::Leader, node::UNINITIALIZED},
         testing,
     };
-    use std::time::Duration;
 
     const NOW: Timestamp = Timestamp::constant(100_000, 0);
 

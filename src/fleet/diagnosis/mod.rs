@@ -8,7 +8,7 @@ pub mod service;
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use internment::ArcIntern;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use self::directory::Directory;
@@ -16,18 +16,20 @@ use super::{
     availability::{Availability, Obstacle},
     ultra_server::{UltraServer, UltraServers},
 };
-use crate::history::record::Record;
-use crate::model::{
-    allowlist::Allowlist,
-    ids::{InstanceId, NodeName, SiteName},
-    label::Label,
-    leader::LeaseStatus,
-    node::{Node, SHUTDOWN, Taint, UNINITIALIZED},
-    pod::{Pod, Workload},
-    problem::DELETING_NODE,
-    time,
+use crate::{
+    history::record::Record,
+    model::{
+        allowlist::Allowlist,
+        ids::{InstanceId, NodeName, SiteName},
+        label::Label,
+        leader::LeaseStatus,
+        node::{Node, SHUTDOWN, Taint, UNINITIALIZED},
+        pod::{Pod, Workload},
+        problem::DELETING_NODE,
+        time,
+    },
+    timing,
 };
-use crate::timing;
 
 /// What is known of the cluster. A user may be unable to read events or Leases, and still gets an answer.
 pub struct Evidence<'a> {

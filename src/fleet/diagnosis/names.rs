@@ -1,8 +1,10 @@
 //! Which Node a person means.
 
 use super::RecordedEvent;
-use crate::history::record::{Record, RecordKind};
-use crate::model::{ids::InstanceId, node::Node, provider_id::ProviderId};
+use crate::{
+    history::record::{Record, RecordKind},
+    model::{ids::InstanceId, node::Node, provider_id::ProviderId},
+};
 
 /// The text in lower case, without `node/`, and no longer than a name can be.
 pub(super) fn tidy(text: &str) -> String {

@@ -25,7 +25,7 @@ pub struct ServiceDiagnosis {
     pub load_balancer_name: BalancerName,
     pub hostname: Option<String>,
     /// The load balancer that the Service asks for. It is `None` unless we serve the Service, and that parses.
-    pub asks_for: Option<Request>,
+    pub asks_for: Option<RequestedBalancer>,
     /// How many Nodes are targets, unless their instances lack the cluster's tag or are in another VPC.
     pub targets: usize,
     /// How many Nodes are no targets, by the reason.
@@ -39,7 +39,7 @@ pub struct ServiceDiagnosis {
 /// What a Service asks for, in words.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Request {
+pub struct RequestedBalancer {
     pub kind: String,
     pub internal: bool,
     pub dual_stack: bool,
@@ -119,7 +119,7 @@ impl ServiceDiagnosis {
                     )
                 });
                 let limits = source_ranges.0.iter().filter(|_| source_ranges != SourceRanges::anywhere());
-                self.asks_for = Some(Request {
+                self.asks_for = Some(RequestedBalancer {
                     kind: spec::kind_of(service).to_string(),
                     internal: is_internal,
                     dual_stack: families.is_dual_stack,

@@ -17,14 +17,14 @@ use crate::{
 
 /// What the Nodes of one term have in common. A term cannot say "this label or that one".
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Shape<'a> {
+struct TermShape<'a> {
     zone_id: Option<&'a str>,
     vpc: Option<&'a str>,
     depth: usize,
     server_label: Option<&'a str>,
 }
 
-impl<'a> Shape<'a> {
+impl<'a> TermShape<'a> {
     fn of(member: &'a Member) -> Self {
         Self {
             zone_id: member.has_zone_id.then_some(&member.zone),
@@ -37,7 +37,7 @@ impl<'a> Shape<'a> {
 
 /// Which Nodes an affinity admits.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Admits {
+pub enum AffinityScope {
     /// The affinity admits any fit Node under the chosen switches, so that a job outlives the loss of one Node.
     AnyUnderItsSwitches,
     /// The affinity admits only the fit's own Nodes and spares, since the scheduler would not keep segments equal among
@@ -46,10 +46,17 @@ pub enum Admits {
 }
 
 /// A pod's `affinity` and `tolerations`. `chosen` has the fit's Nodes and spares, and `whole` all selected Nodes.
-pub fn pod_spec(fit: &Fit, chosen: &Fleet, whole: &Fleet, admits: Admits, selector: &Selector, needs: &Needs) -> Value {
+pub fn pod_spec(
+    fit: &Fit,
+    chosen: &Fleet,
+    whole: &Fleet,
+    admits: AffinityScope,
+    selector: &Selector,
+    needs: &Needs,
+) -> Value {
     let places = match admits {
-        Admits::AnyUnderItsSwitches => by_switches(chosen, whole),
-        Admits::OnlyItsNodes => {
+        AffinityScope::AnyUnderItsSwitches => by_switches(chosen, whole),
+        AffinityScope::OnlyItsNodes => {
             chosen.members().map(|member| (Vec::new(), vec![by_name(Operator::In, &member.name)])).collect()
         }
     };
@@ -85,14 +92,14 @@ fn by_name(operator: Operator, name: &NodeName) -> Requirement {
 
 /// Gives, for each shape of Node among the `chosen`, what its labels must be and which Nodes are ruled out by name.
 fn by_switches(chosen: &Fleet, whole: &Fleet) -> Vec<(Vec<Requirement>, Vec<Requirement>)> {
-    let mut by_shape: BTreeMap<Shape<'_>, Vec<&Member>> = BTreeMap::new();
+    let mut by_shape: BTreeMap<TermShape<'_>, Vec<&Member>> = BTreeMap::new();
     for member in chosen.members() {
-        by_shape.entry(Shape::of(member)).or_default().push(member);
+        by_shape.entry(TermShape::of(member)).or_default().push(member);
     }
     by_shape.iter().map(|(shape, members)| (requirements(shape, members), exclusions(members, whole))).collect()
 }
 
-fn requirements(shape: &Shape<'_>, members: &[&Member]) -> Vec<Requirement> {
+fn requirements(shape: &TermShape<'_>, members: &[&Member]) -> Vec<Requirement> {
     let switches: BTreeSet<&String> = members.iter().filter_map(|member| member.layers.last()).collect();
     let types: BTreeSet<&str> = members.iter().map(|member| &*member.instance_type).collect();
     let mut all = vec![Requirement::new(layer_key(shape.depth), Operator::In, switches)];

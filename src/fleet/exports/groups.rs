@@ -16,11 +16,11 @@ pub struct Names {
 }
 
 impl Names {
-    pub fn claim(&mut self, wish: &str) -> String {
-        self.claim_up_to(LONGEST_NAME, wish)
+    pub fn take(&mut self, wish: &str) -> String {
+        self.take_up_to(LONGEST_NAME, wish)
     }
 
-    pub fn claim_up_to(&mut self, length: usize, wish: &str) -> String {
+    pub fn take_up_to(&mut self, length: usize, wish: &str) -> String {
         let legal = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
         let plain: String = wish.chars().map(legal).take(length).collect();
         let base = match plain.trim_matches('-') {
@@ -40,7 +40,7 @@ impl Names {
 }
 
 /// One switch of an export, with either the Nodes or the groups below it.
-pub struct Group<'a> {
+pub struct ExportedSwitch<'a> {
     pub name: String,
     /// The group's height, counted upward from 1.
     pub tier: usize,
@@ -51,21 +51,21 @@ pub struct Group<'a> {
 /// All groups of an export. Each comes after the groups below it.
 #[derive(Default)]
 pub struct Groups<'a> {
-    pub all: Vec<Group<'a>>,
+    pub all: Vec<ExportedSwitch<'a>>,
     names: Names,
 }
 
 impl<'a> Groups<'a> {
     /// Adds `switch` and all below it. Returns its name and its tier.
     pub fn add(&mut self, switch: &'a Switch) -> (String, usize) {
-        let name = self.names.claim(&switch.name);
+        let name = self.names.take(&switch.name);
         let mut below: Vec<_> = switch.switches.iter().map(|child| self.add(child)).collect();
         let nodes: Vec<_> = switch.nodes.iter().map(|member| &member.name).collect();
         if below.is_empty() {
             return self.push(name, nodes, below);
         }
         if !nodes.is_empty() {
-            let leaf = self.names.claim(&format!("{name}-nodes"));
+            let leaf = self.names.take(&format!("{name}-nodes"));
             below.push(self.push(leaf, nodes, Vec::new()));
         }
         self.push(name, Vec::new(), below)
@@ -73,13 +73,13 @@ impl<'a> Groups<'a> {
 
     /// Adds a group above those given.
     pub fn add_root(&mut self, below: Vec<(String, usize)>) {
-        let name = self.names.claim("root");
+        let name = self.names.take("root");
         self.push(name, Vec::new(), below);
     }
 
     fn push(&mut self, name: String, nodes: Vec<&'a NodeName>, below: Vec<(String, usize)>) -> (String, usize) {
         let tier = below.iter().map(|&(_, tier)| tier).max().unwrap_or(0) + 1;
-        self.all.push(Group {
+        self.all.push(ExportedSwitch {
             name: name.clone(),
             tier,
             nodes,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::{
-    groups::{Group, Groups, Names},
+    groups::{ExportedSwitch, Groups, Names},
     layer_key,
 };
 use crate::{
@@ -113,7 +113,7 @@ pub fn kueue(fleet: &Fleet, split_by: Option<SplitBy>) -> Vec<Value> {
             spec["tolerations"] = json!(tolerations);
         }
         let stem = Vec::from_iter(labels.iter().map(|&(_, value)| value)).join("-");
-        let name = names.claim_up_to(LONGEST_FLAVOR_NAME, &format!("{stem}-{}", levels.suffix()));
+        let name = names.take_up_to(LONGEST_FLAVOR_NAME, &format!("{stem}-{}", levels.suffix()));
         objects.push(object(KUEUE, "ResourceFlavor", &name, spec));
     }
     objects
@@ -126,7 +126,7 @@ pub fn volcano(fleet: &Fleet) -> Vec<Value> {
         groups.add(switch);
     }
     let member = |kind: &str, name: &str| json!({ "type": kind, "selector": { "exactMatch": { "name": name } } });
-    let hypernode = |Group { name, tier, nodes, groups }: &Group<'_>| {
+    let hypernode = |ExportedSwitch { name, tier, nodes, groups }: &ExportedSwitch<'_>| {
         let mut members: Vec<_> = nodes.iter().map(|node| member("Node", node)).collect();
         members.extend(groups.iter().map(|group| member("HyperNode", group)));
         object("topology.volcano.sh/v1alpha1", "HyperNode", name, json!({ "tier": tier, "members": members }))

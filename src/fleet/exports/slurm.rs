@@ -131,7 +131,7 @@ impl<'a> Servers<'a> {
         let mut names = Names::default();
         let large_enough = self.all.iter().filter(|(_, nodes)| nodes.len() >= self.base_size);
         let blocks: Vec<Block> = large_enough
-            .map(|(server, nodes)| Block { block: names.claim(&server.name), nodes: host_list(nodes) })
+            .map(|(server, nodes)| Block { block: names.take(&server.name), nodes: host_list(nodes) })
             .collect();
         let doublings = blocks.len().checked_ilog2()?;
         Some(Blocks { block_sizes: (0..=doublings).map(|times| self.base_size << times).collect(), blocks })

@@ -1,7 +1,7 @@
 //! Requests to the API server: each with a deadline, optionally limited in rate, and none while the server has asked
 //! for a pause.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use http::Method;
 use kube::Config;
@@ -11,10 +11,11 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
+    error::ApiError,
     request::{Payload, Ready, parse},
     session::{ClientMaker, Sessions, over_the_network},
 };
-use crate::{k8s::ApiError, model::quota::Quota, runtime::pacer::SharedPacer, timing};
+use crate::{model::quota::Quota, runtime::pacer::SharedPacer, timing};
 
 /// How often a request is sent again after the pause that its refusal asked for. kubectl has the same number.
 const MAX_RETRIES: usize = 10;
@@ -46,34 +47,23 @@ impl Connection {
         Self { limiter: Some(SharedPacer::new(quota)), ..self }
     }
 
-    /// Acts as a ServiceAccount in `kube-system`, whose tokens `issuer` obtains.
-    pub fn acting_as(self, account: &'static str, issuer: Arc<Self>) -> Self {
-        Self { sessions: self.sessions.acting_as(account, issuer), ..self }
-    }
-
     /// The host and the port.
     pub fn server(&self) -> &str {
         &self.server
     }
 
-    /// Waits until a request may be sent. Apart from sending, so that a writer can check its Lease in between.
+    /// Waits until a request may be sent. That is apart from sending, so that a writer can check its Lease in
+    /// between.
     pub async fn ready(&self) -> Result<Ready<'_>, ApiError> {
         if let Some(limiter) = &self.limiter {
             limiter.take_token().await;
         }
-        while let Some(until) = self.pause() {
+        let pause = || self.paused_until.lock().filter(|&until| Instant::now() < until);
+        while let Some(until) = pause() {
             tokio::time::sleep_until(until).await;
         }
-        Ok(Ready { connection: self, session: self.sessions.current().await? })
-    }
-
-    pub(super) fn pause_for(&self, pause: Duration) {
-        let mut paused_until = self.paused_until.lock();
-        *paused_until = (*paused_until).max(Some(Instant::now() + pause));
-    }
-
-    fn pause(&self) -> Option<Instant> {
-        self.paused_until.lock().filter(|&until| Instant::now() < until)
+        let Self { sessions, server, paused_until, .. } = self;
+        Ok(Ready { server, paused_until, sessions, session: sessions.current().await? })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {

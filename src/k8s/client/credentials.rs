@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, io::IsTerminal, process::Stdio, sync::Arc};
 
 use anyhow::{Context, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use kube::{
     Config,
     config::{AuthInfo, ExecConfig, ExecInteractiveMode},

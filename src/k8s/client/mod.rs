@@ -1,5 +1,6 @@
 //! Reaching the API server. A `kubeconfig` gives the address and the user, and `credentials` turns that user into a
-//! token or a certificate for a `session`. A `connection` says when each `request` may be sent.
+//! token or a certificate for a `session`. A `connection` says when each `request` may be sent. `paging` and
+//! `service_account` are built on a connection, and no module here uses one that is named after it.
 
 pub mod connection;
 mod credentials;
@@ -8,4 +9,5 @@ pub mod kubeconfig;
 mod kubeconfig_file;
 mod paging;
 pub mod request;
+mod service_account;
 pub mod session;

@@ -3,10 +3,8 @@
 use http::Method;
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{
-    k8s::{ApiError, Connection, client::request::parse},
-    timing,
-};
+use super::{connection::Connection, error::ApiError, request::parse};
+use crate::timing;
 
 /// A page is held in memory whole, and a Node with its images and managed fields can weigh from 2 kB to 100 kB.
 const PAGE_BYTES: usize = 1 << 20;

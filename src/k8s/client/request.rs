@@ -4,19 +4,26 @@ use std::time::Duration;
 
 use http::{Method, header::CONTENT_TYPE};
 use kube::client::Body;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{connection::Connection, session::Session};
-use crate::{k8s::ApiError, metrics::METRICS, timing};
+use super::{
+    error::ApiError,
+    session::{Session, Sessions},
+};
+use crate::{metrics::METRICS, timing};
 
 /// A request's content type and body.
 pub type Payload<'a> = Option<(&'a str, &'a Value)>;
 
 /// A connection whose turn has come.
 pub struct Ready<'a> {
-    pub(super) connection: &'a Connection,
+    pub(super) server: &'a str,
+    /// The end of the pause that the server has asked of the whole connection.
+    pub(super) paused_until: &'a Mutex<Option<Instant>>,
+    pub(super) sessions: &'a Sessions,
     pub(super) session: Session,
 }
 
@@ -60,7 +67,7 @@ impl Ready<'_> {
         let success = if method == Method::POST { 201 } else { 200 };
         let status = reply.as_ref().map_or_else(ApiError::status, |_| Some(success));
         let code = status.map_or("<error>".into(), |status| status.to_string());
-        let host = ("host", self.connection.server().to_owned());
+        let host = ("host", self.server.to_owned());
         METRICS.kube_requests.get_or_create(&vec![("code", code), host.clone(), ("method", method.to_string())]).inc();
         METRICS
             .kube_duration
@@ -97,9 +104,10 @@ impl Ready<'_> {
             Err(_) => ApiError::Silent(deadline),
         };
         if let Some(pause) = error.retry_after() {
-            self.connection.pause_for(pause);
+            let mut paused_until = self.paused_until.lock();
+            *paused_until = (*paused_until).max(Some(Instant::now() + pause));
         }
-        self.connection.sessions.learn_from(&error, &self.session).await;
+        self.sessions.learn_from(&error, &self.session).await;
         Err(error)
     }
 }

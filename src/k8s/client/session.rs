@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use kube::{Client, Config, config::AuthInfo};
-use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    connection::Connection,
     credentials::{Credentials, Login},
+    error::ApiError,
 };
-use crate::{k8s::ApiError, timing};
+use crate::timing;
 
 /// Makes the HTTP client for a server and one set of credentials.
 pub type ClientMaker = Arc<dyn Fn(Config) -> kube::Result<Client> + Send + Sync>;
+
+/// Obtains a new token of a ServiceAccount.
+type TokenSource = Box<dyn Fn() -> BoxFuture<'static, Result<String, ApiError>> + Send + Sync>;
 
 /// kube's own HTTP clients.
 pub fn over_the_network() -> ClientMaker {
@@ -26,8 +28,8 @@ pub struct Sessions {
     config: Config,
     make_client: ClientMaker,
     credentials: Arc<Credentials>,
-    /// A ServiceAccount in `kube-system` to act as, and the connection that obtains its tokens.
-    account: Option<(&'static str, Arc<Connection>)>,
+    /// Where the tokens come from, if the connection speaks as a ServiceAccount.
+    pub token_source: Option<TokenSource>,
     open: tokio::sync::Mutex<Option<Session>>,
 }
 
@@ -51,18 +53,14 @@ impl Sessions {
         let user_agent = http::HeaderValue::from_static(concat!("aws-ccm/", env!("CARGO_PKG_VERSION")));
         config.headers.push((http::header::USER_AGENT, user_agent));
         let credentials = Credentials::shared(&config);
-        Self { config, make_client, credentials, account: None, open: tokio::sync::Mutex::default() }
-    }
-
-    pub fn acting_as(self, account: &'static str, issuer: Arc<Connection>) -> Self {
-        Self { account: Some((account, issuer)), ..self }
+        Self { config, make_client, credentials, token_source: None, open: tokio::sync::Mutex::default() }
     }
 
     /// The open session, or a new one if its credentials have been replaced or are due.
     pub async fn current(&self) -> Result<Session, ApiError> {
         let mut open = self.open.lock().await;
-        let session = match &self.account {
-            Some((account, issuer)) => self.as_service_account(open.as_ref(), account, issuer).await?,
+        let session = match &self.token_source {
+            Some(new_token) => self.as_service_account(open.as_ref(), new_token).await?,
             None => self.as_ourselves(open.as_ref()).await?,
         };
         *open = Some(session.clone());
@@ -91,18 +89,13 @@ impl Sessions {
         Ok(Session { client, identity: Identity::Own(login) })
     }
 
-    async fn as_service_account(
-        &self,
-        open: Option<&Session>,
-        account: &str,
-        issuer: &Connection,
-    ) -> Result<Session, ApiError> {
+    async fn as_service_account(&self, open: Option<&Session>, new_token: &TokenSource) -> Result<Session, ApiError> {
         if let Some(session @ Session { identity: Identity::ServiceAccount { renew_at }, .. }) = open
             && Instant::now() < *renew_at
         {
             return Ok(session.clone());
         }
-        let user = AuthInfo { token: Some(request_token(issuer, account).await?.into()), ..AuthInfo::default() };
+        let user = AuthInfo { token: Some(new_token().await?.into()), ..AuthInfo::default() };
         let renew_at = Instant::now() + timing::SERVICE_ACCOUNT_TOKEN_LIFETIME.mul_f64(0.8);
         Ok(Session { client: self.client(user)?, identity: Identity::ServiceAccount { renew_at } })
     }
@@ -112,32 +105,9 @@ impl Sessions {
         config.auth_info = user;
         (self.make_client)(config).map_err(|error| {
             let cause = anyhow::Error::new(error).root_cause().to_string();
-            // rustls has no public name for this error.
-            if cause.contains("UnsupportedCertVersion") {
-                let cause = "the client certificate is X.509 v1, and only v3 is supported; \
-                         have it issued again with an extension, such as extendedKeyUsage=clientAuth";
-                return ApiError::Credentials(cause.into());
-            }
-            ApiError::Credentials(cause)
+            ApiError::Credentials(format!(
+                "{cause}; a client certificate must match its key, and one of X.509 v1 must be issued again as v3"
+            ))
         })
     }
-}
-
-/// Asks for the token first, because the Go Helm chart's role may not `get` ServiceAccounts.
-fn request_token<'a>(issuer: &'a Connection, account: &'a str) -> BoxFuture<'a, Result<String, ApiError>> {
-    const ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
-    Box::pin(async move {
-        let path = format!("{ACCOUNTS}/{account}/token");
-        let request = json!({ "spec": { "expirationSeconds": timing::SERVICE_ACCOUNT_TOKEN_LIFETIME.as_secs() } });
-        let granted: Value = match issuer.post(&path, &request).await {
-            Err(error) if error.status() == Some(404) => {
-                match issuer.post::<Value>(ACCOUNTS, &json!({ "metadata": { "name": account } })).await {
-                    Err(error) if error.status() != Some(409) => return Err(error),
-                    _ => issuer.post(&path, &request).await?,
-                }
-            }
-            outcome => outcome?,
-        };
-        Ok(granted["status"]["token"].as_str().unwrap_or_default().to_owned())
-    })
 }

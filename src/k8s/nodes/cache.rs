@@ -1,4 +1,8 @@
 //! The one Node cache that all controllers read.
+//!
+//! A Node's versions come from listings, from the watch and from the replies to our own writes, and in any order. Say
+//! that we untaint version 7, and the reply brings version 9. The watch then delivers version 8, which is dropped. So
+//! no controller plans on a Node as it was before a write of ours.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -6,17 +10,17 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
 use super::NODES;
 use crate::{
     k8s::{Freshness, watch::WatchSink},
-    metrics::Source,
+    metrics::SyncSource,
     model::{
         ids::{InstanceId, NodeName},
-        node::{History, Node, NodeRef},
+        node::{Node, NodeRef, Timeline},
         overwrite::Part,
         scope::Scope,
         wire::WireNode,
@@ -46,13 +50,13 @@ struct State {
     nodes: BTreeMap<NodeName, Arc<Node>>,
     /// What each Node says of its machine. Among Nodes that say the same, the oldest comes first.
     claims: BTreeSet<(Claim, Timestamp, NodeName)>,
-    listing: Option<Listing>,
+    listing: Option<ListingInProgress>,
     /// The parts of each Node that our writes in flight are changing.
     being_written: BTreeMap<NodeName, Vec<Part>>,
 }
 
 /// A listing that is being read.
-struct Listing {
+struct ListingInProgress {
     /// The Nodes that it has not shown yet.
     unlisted: BTreeSet<NodeName>,
     /// The Nodes that we have written to since it began, and so know better than it does.
@@ -89,18 +93,18 @@ impl State {
     }
 
     /// Whether `node` takes the place of what is cached under its name.
-    fn accepts(&self, node: &Node, origin: Origin) -> bool {
+    fn accepts(&self, node: &Node, origin: VersionSource) -> bool {
         let Some(cached) = self.nodes.get(&node.name).filter(|cached| cached.uid == node.uid) else {
-            return origin != Origin::Reply;
+            return origin != VersionSource::Reply;
         };
         let is_ahead_of_listing = self.listing.as_ref().is_some_and(|listing| listing.written.contains(&node.name));
-        node.version > cached.version || (origin == Origin::List && !is_ahead_of_listing)
+        node.version > cached.version || (origin == VersionSource::List && !is_ahead_of_listing)
     }
 }
 
 /// Where a version of a Node comes from decides what it may replace.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum VersionSource {
     /// Replaces even newer versions, because they go backwards when etcd is restored. But it never undoes a write
     /// that we made after the listing began.
     List,
@@ -177,7 +181,7 @@ impl NodeCache {
         }
     }
 
-    pub(super) fn store(&self, wire: WireNode, origin: Origin) -> Arc<Node> {
+    pub(super) fn store(&self, wire: WireNode, origin: VersionSource) -> Arc<Node> {
         let node = wire.into_node(&self.scope.read(), Instant::now());
         if !self.state.read().accepts(&node, origin) {
             return Arc::new(node);
@@ -192,7 +196,7 @@ impl NodeCache {
             None => node,
         });
         self.state.write().insert(&node);
-        if origin == Origin::Reply {
+        if origin == VersionSource::Reply {
             self.state.write().note_write(&node.name);
         }
 
@@ -275,15 +279,15 @@ impl NodeCache {
 /// Whether two versions differ in more than their number, and a Ready Node's heartbeat.
 fn differs(previous: &Node, node: &Node) -> bool {
     let heartbeat = if node.ready { node.heartbeat } else { previous.heartbeat };
-    let history = History { heartbeat_moved: node.history.heartbeat_moved, ..previous.history };
-    Node { version: node.version, heartbeat, history, ..previous.clone() } != *node
+    let timeline = Timeline { heartbeat_moved: node.timeline.heartbeat_moved, ..previous.timeline };
+    Node { version: node.version, heartbeat, timeline, ..previous.clone() } != *node
 }
 
 impl WatchSink for NodeCache {
     type Wire = WireNode;
     const KIND: &str = "Nodes";
     const PATH: &str = NODES;
-    const SOURCE: Source = Source::Nodes;
+    const SOURCE: SyncSource = SyncSource::Nodes;
 
     fn resource_version(node: &WireNode) -> &str {
         node.resource_version()
@@ -295,14 +299,15 @@ impl WatchSink for NodeCache {
 
     fn begin_listing(&self) {
         let mut state = self.state.write();
-        state.listing = Some(Listing { unlisted: state.nodes.keys().cloned().collect(), written: BTreeSet::new() });
+        state.listing =
+            Some(ListingInProgress { unlisted: state.nodes.keys().cloned().collect(), written: BTreeSet::new() });
     }
 
     fn listed(&self, node: WireNode) {
         if let Some(listing) = &mut self.state.write().listing {
             listing.unlisted.remove(node.name());
         }
-        self.store(node, Origin::List);
+        self.store(node, VersionSource::List);
     }
 
     fn finish_listing(&self) {
@@ -313,7 +318,7 @@ impl WatchSink for NodeCache {
     }
 
     fn changed(&self, node: WireNode) {
-        self.store(node, Origin::Watch);
+        self.store(node, VersionSource::Watch);
     }
 
     fn deleted(&self, node: WireNode) {
@@ -329,7 +334,7 @@ mod tests {
     use crate::model::label::Label;
 
     /// What observers hear of these versions of one name, all stored after a listing began.
-    fn heard(versions: &[(Origin, &str, u64, bool)]) -> Vec<String> {
+    fn heard(versions: &[(VersionSource, &str, u64, bool)]) -> Vec<String> {
         let cache = NodeCache::new(Scope::default());
         let log = Arc::new(Mutex::new(Vec::new()));
         let sink = log.clone();
@@ -354,7 +359,7 @@ mod tests {
         let [a, b, _] = [("a", 2022), ("b", 2020), ("c", 2021)].map(|(name, year)| {
             let metadata = json!({ "name": name, "creationTimestamp": format!("{year}-01-01T00:00:00Z") });
             let node = json!({ "metadata": metadata, "spec": { "providerID": "i-1" } });
-            cache.store(serde_json::from_value(node).unwrap(), Origin::Watch)
+            cache.store(serde_json::from_value(node).unwrap(), VersionSource::Watch)
         });
         let twin_of = |node| cache.twin_of(node).unwrap().name.to_string();
         assert_eq!([twin_of(&a), twin_of(&b)], ["b", "c"]);
@@ -364,13 +369,13 @@ mod tests {
 
     #[test]
     fn a_heartbeat_triggers_nothing() {
-        use Origin::*;
+        use VersionSource::*;
         assert_eq!(heard(&[(List, "a", 1, false), (Watch, "a", 2, false), (Watch, "a", 3, true)]), ["a@1", "a@3"]);
     }
 
     #[test]
     fn neither_a_late_watch_event_nor_a_slow_listing_undoes_our_write() {
-        use Origin::*;
+        use VersionSource::*;
         for late in [Watch, List] {
             assert_eq!(heard(&[(Watch, "a", 1, false), (Reply, "a", 3, true), (late, "a", 2, false)]), ["a@1", "a@3"]);
         }
@@ -392,30 +397,30 @@ mod tests {
             (&[], false, false),
         ] {
             let cache = NodeCache::new(Scope::default());
-            let before = cache.store(wire(1, "old"), Origin::Watch);
+            let before = cache.store(wire(1, "old"), VersionSource::Watch);
             cache.begin_write(&before, &[Part::Topology]);
             for (version, switch) in (2..).zip(watched) {
-                cache.store(wire(version, switch), Origin::Watch);
+                cache.store(wire(version, switch), VersionSource::Watch);
             }
-            let expected = if succeeds { cache.store(wire(2, "ours"), Origin::Reply) } else { before };
+            let expected = if succeeds { cache.store(wire(2, "ours"), VersionSource::Reply) } else { before };
             cache.end_write(&expected, &[Part::Topology]);
             let overwritten = || cache.all()[0].overwrites.of(Part::Topology).is_some();
             assert_eq!(overwritten(), is_overwritten, "{watched:?}");
 
-            cache.store(wire(9, "later"), Origin::Watch);
+            cache.store(wire(9, "later"), VersionSource::Watch);
             assert!(overwritten());
         }
     }
 
     #[test]
     fn a_listing_takes_a_node_back_to_a_restored_version() {
-        use Origin::*;
+        use VersionSource::*;
         assert_eq!(heard(&[(Watch, "a", 3, true), (List, "a", 1, false)]), ["a@3", "a@1"]);
     }
 
     #[test]
     fn a_recreated_node_ends_the_old_one_and_no_reply_brings_that_back() {
-        use Origin::*;
+        use VersionSource::*;
         assert_eq!(heard(&[(List, "a", 1, false), (List, "b", 5, false), (Reply, "a", 2, true)]), ["a@1", "-a", "b@5"]);
     }
 }

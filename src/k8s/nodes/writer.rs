@@ -7,10 +7,10 @@ use serde::de::IgnoredAny;
 use tokio::time::Instant;
 use tracing::{field::display, info, warn};
 
-use super::{NODES, cache::Origin};
+use super::{NODES, cache::VersionSource};
 use crate::{
     clock,
-    k8s::{ApiError, Connection, Events, NodeCache},
+    k8s::{ApiError, Connection, Events, NodeCache, WriteError, client::request::Ready},
     metrics::METRICS,
     model::{
         change::{Change, Importance},
@@ -19,12 +19,9 @@ use crate::{
         overwrite::Part,
         problem::{Event, NODE_WRITE_FAILED},
         time::{self, Now},
-        write::{PlannedWrite, Request, Write},
+        write::{PlannedWrite, Write, WriteRequest},
     },
-    runtime::{
-        authority::{Authority, NotLeader, Permit},
-        change_log,
-    },
+    runtime::{authority::Authority, change_log},
     text::printable,
 };
 
@@ -34,20 +31,6 @@ pub struct NodeWriter {
     pub cache: Arc<NodeCache>,
     pub authority: Arc<Authority>,
     pub events: Events,
-}
-
-/// Why a write to Kubernetes was not made.
-#[derive(Debug, thiserror::Error)]
-pub enum WriteError {
-    /// The Node changed or went after the plan was made. Plan again.
-    #[error("the Node has changed")]
-    Outdated,
-    #[error("nothing is deleted until the Nodes have been listed again")]
-    StaleCache,
-    #[error(transparent)]
-    NotLeader(#[from] NotLeader),
-    #[error(transparent)]
-    Api(#[from] ApiError),
 }
 
 /// The event for a write that keeps failing.
@@ -61,10 +44,10 @@ impl NodeWriter {
     pub async fn apply(&self, mut node: Arc<Node>, writes: Vec<PlannedWrite>) -> Result<(), WriteError> {
         for planned in writes {
             let change = planned.write.describe(&node);
-            if self.authority.permit(&change)? == Permit::Pretend {
+            let Some(ready) = self.connection.ready_for::<WriteError>(&change, &self.authority).await? else {
                 continue;
-            }
-            match self.send(&node, &planned.write, &change).await {
+            };
+            match self.send(ready, &node, &planned.write, &change).await {
                 Ok(written) => {
                     count(&planned.write, &node);
                     if planned.write.releases(&node) {
@@ -81,7 +64,7 @@ impl NodeWriter {
                 Err(WriteError::Api(error)) if matches!(error.status(), Some(404 | 409)) => {
                     // The watch brings the same news, only later, so a failure here does not matter.
                     if let Ok(current) = self.connection.get(&format!("{NODES}/{}", node.name)).await {
-                        self.cache.store(current, Origin::Reply);
+                        self.cache.store(current, VersionSource::Reply);
                     }
                     return Err(WriteError::Outdated);
                 }
@@ -99,18 +82,21 @@ impl NodeWriter {
         }
     }
 
-    async fn send(&self, node: &Arc<Node>, write: &Write, change: &Change) -> Result<Arc<Node>, WriteError> {
+    async fn send(
+        &self,
+        ready: Ready<'_>,
+        node: &Arc<Node>,
+        write: &Write,
+        change: &Change,
+    ) -> Result<Arc<Node>, WriteError> {
         const MERGE: &str = "application/merge-patch+json";
         let path = format!("{NODES}/{}", node.name);
-        let ready = self.connection.ready().await?;
-        // The rate limit or a new token may have taken longer than the Lease lasts.
-        self.authority.permit(change)?;
         let (path, content_type, patch) = match write.request(node, clock::wall()) {
-            Request::Patch(patch) => (path, MERGE, patch),
-            Request::PatchStatus(patch) => (path + "/status", MERGE, patch),
-            Request::PatchConditions(patch) => (path + "/status", "application/strategic-merge-patch+json", patch),
-            Request::Delete(_) if !self.cache.freshness.is_current() => return Err(WriteError::StaleCache),
-            Request::Delete(options) => {
+            WriteRequest::Patch(patch) => (path, MERGE, patch),
+            WriteRequest::PatchStatus(patch) => (path + "/status", MERGE, patch),
+            WriteRequest::PatchConditions(patch) => (path + "/status", "application/strategic-merge-patch+json", patch),
+            WriteRequest::Delete(_) if !self.cache.freshness.is_current() => return Err(WriteError::StaleCache),
+            WriteRequest::Delete(options) => {
                 self.cache.set_deleted_because(node, change.reason.as_deref());
                 let reply = ready.write::<IgnoredAny>(Method::DELETE, &path, "application/json", &options).await;
                 match reply.as_ref().map_err(ApiError::status) {
@@ -126,7 +112,7 @@ impl NodeWriter {
         let parts = Part::changed_by(write, node);
         self.cache.begin_write(node, &parts);
         let reply = ready.write(Method::PATCH, &path, content_type, &patch).await;
-        let written = reply.map(|reply| self.cache.store(reply, Origin::Reply));
+        let written = reply.map(|reply| self.cache.store(reply, VersionSource::Reply));
         self.cache.end_write(written.as_ref().unwrap_or(node), &parts);
         Ok(written?)
     }

@@ -6,7 +6,7 @@
 use tokio::time::Instant;
 
 use super::{Shared, listings};
-use crate::{load_balancer::account::Listing, timing};
+use crate::{load_balancer::account::ListingKind, timing};
 
 pub async fn run(shared: &Shared<'_>) {
     loop {
@@ -29,10 +29,10 @@ pub async fn run(shared: &Shared<'_>) {
 async fn refresh_shared_listings(shared: &Shared<'_>) {
     let ready = shared.states.ready();
     let Some(vpc) = shared.hosts.vpc().ok().filter(|_| !ready.is_empty()) else { return };
-    let mut wanted = vec![Listing::SecurityGroups];
+    let mut wanted = vec![ListingKind::SecurityGroups];
     shared.listings.read(|account| {
-        wanted.extend(ready.iter().any(|name| account.clbs.get(name).is_some()).then_some(Listing::Clbs));
-        wanted.extend(ready.iter().any(|name| account.nlbs.get(name).is_some()).then_some(Listing::TargetGroups));
+        wanted.extend(ready.iter().any(|name| account.clbs.get(name).is_some()).then_some(ListingKind::Clbs));
+        wanted.extend(ready.iter().any(|name| account.nlbs.get(name).is_some()).then_some(ListingKind::TargetGroups));
     });
     listings::refresh(shared, vpc, &wanted, shared.hosts.changed()).await;
 }

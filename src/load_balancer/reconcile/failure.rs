@@ -1,4 +1,4 @@
-//! Why a job, or a part of it, did not get done. The words go into an event.
+//! Why a reconcile, or a part of it, did not get done. The words go into an event.
 
 use crate::{k8s::WriteError, load_balancer::spec::Refusal, model::aws_error::AwsError};
 
@@ -15,7 +15,7 @@ const CODES_OF_LAG: [&str; 9] = [
     "ResourceInUse",
 ];
 
-/// One part of a job that has failed.
+/// One part of a reconcile that has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
     #[error(transparent)]
@@ -24,7 +24,7 @@ pub enum Failure {
     Aws(#[from] AwsError),
     #[error("Cannot write to the Service: {0}. Check that the controller may patch services/status.")]
     Write(#[from] WriteError),
-    /// The job needs something that usually comes within seconds.
+    /// The reconcile needs something that usually comes within seconds.
     #[error("Waiting for {0}.")]
     Waiting(String),
 }

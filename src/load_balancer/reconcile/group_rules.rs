@@ -1,7 +1,7 @@
 //! Adding and revoking rules. Each security group has one writer at a time, and no group waits for another.
 //!
-//! A job [`apply`]s its own Service's rules. A [`sweep`] revokes what no Service needs any more, whoever's it was. Both
-//! go by the latest copy of each Service, so that a slow job cannot open again what a later edit has closed.
+//! A reconcile [`apply`]s its own Service's rules. A [`sweep`] revokes what no Service needs any more, whoever's it was. Both
+//! go by the latest copy of each Service, so that a slow reconcile cannot open again what a later edit has closed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -205,7 +205,7 @@ async fn revoke(shared: &Shared<'_>, id: &SecurityGroupId, mut going: Vec<Revoca
         if going.len() < count {
             shared.rule_news.put(&());
         }
-        // From now on no job may count on these rules.
+        // From now on no reconcile may count on these rules.
         let mirror = account.rules.entry(id.clone()).or_default();
         going.iter().for_each(|revocation| mirror.begin_write(revocation.rule.clone()));
     });

@@ -1,4 +1,4 @@
-//! One view of all Nodes and their instances, for the jobs of all Services.
+//! One view of all Nodes and their instances, for the reconciles of all Services.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

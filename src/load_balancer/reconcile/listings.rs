@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::Shared;
 use crate::{
     load_balancer::{
-        account::{Account, Listing},
+        account::{Account, ListingKind},
         model::{security_group::SecurityGroup, service::Service},
         spec::{
             annotations::{Annotations, Key},
@@ -30,12 +30,12 @@ const MAX_GROUPS_OF_A_BALANCER: usize = 16;
 /// The account, and the readings that fill it.
 pub struct Listings {
     account: Mutex<Account>,
-    readings: BTreeMap<Listing, SharedRead<()>>,
+    readings: BTreeMap<ListingKind, SharedRead<()>>,
 }
 
 impl Default for Listings {
     fn default() -> Self {
-        let readings = Listing::iter().map(|listing| (listing, SharedRead::default())).collect();
+        let readings = ListingKind::iter().map(|listing| (listing, SharedRead::default())).collect();
         Self { account: Mutex::default(), readings }
     }
 }
@@ -54,10 +54,10 @@ impl Listings {
 pub async fn refresh(
     shared: &Shared<'_>,
     vpc: &VpcId,
-    listings: &[Listing],
+    listings: &[ListingKind],
     since: Instant,
-) -> BTreeMap<Listing, AwsError> {
-    let refresh_one = async |&listing: &Listing| {
+) -> BTreeMap<ListingKind, AwsError> {
+    let refresh_one = async |&listing: &ListingKind| {
         if shared.listings.read(|account| account.is_fresh(listing, since)) {
             return None;
         }
@@ -67,11 +67,11 @@ pub async fn refresh(
     join_all(listings.iter().map(refresh_one)).await.into_iter().flatten().collect()
 }
 
-async fn list(shared: &Shared<'_>, vpc: &VpcId, listing: Listing) -> Result<(), AwsError> {
+async fn list(shared: &Shared<'_>, vpc: &VpcId, listing: ListingKind) -> Result<(), AwsError> {
     let Shared { client, listings, lag, .. } = shared;
     let began = Instant::now();
     match listing {
-        Listing::Clbs => {
+        ListingKind::Clbs => {
             let by_name = client
                 .clbs()
                 .await?
@@ -83,7 +83,7 @@ async fn list(shared: &Shared<'_>, vpc: &VpcId, listing: Listing) -> Result<(), 
                 account.clb_members = members;
             });
         }
-        Listing::Nlbs => {
+        ListingKind::Nlbs => {
             let (nlbs, groups_on_other_types) = client.nlbs().await?;
             let nlbs = nlbs.into_iter().map(|nlb| (nlb.balancer.name.clone(), nlb)).collect();
             listings.edit(|account| {
@@ -91,19 +91,19 @@ async fn list(shared: &Shared<'_>, vpc: &VpcId, listing: Listing) -> Result<(), 
                 account.groups_on_other_types = groups_on_other_types;
             });
         }
-        Listing::TargetGroups => {
+        ListingKind::TargetGroups => {
             let groups = client.target_groups().await?.into_iter().map(|group| (group.name.clone(), group)).collect();
             listings.edit(|account| account.target_groups.take_listing(groups, began, *lag));
         }
-        Listing::SecurityGroups => {
+        ListingKind::SecurityGroups => {
             let groups = client.security_groups(vpc, groups_in_use(shared)).await?;
             listings.edit(|account| account.take_groups(groups, began, *lag));
         }
-        Listing::Subnets => {
+        ListingKind::Subnets => {
             let subnets = client.subnets(vpc).await?;
             listings.edit(|account| account.subnets = subnets);
         }
-        Listing::Layout => {
+        ListingKind::Layout => {
             let layout = client.layout(vpc).await?;
             listings.edit(|account| account.layout = layout);
         }
@@ -131,7 +131,7 @@ fn note_what_exists(shared: &Shared<'_>, account: &Account) {
         let is_for =
             |service: &Service| names::managed_group(service, &shared.config.policy.cluster_name).name == group.name;
         let is_spare = group.description == names::MANAGED_GROUP_DESCRIPTION
-            && account.has(Listing::Nlbs)
+            && account.has(ListingKind::Nlbs)
             && account.attachments_of(&group.id) == 0;
         if is_spare {
             shared.services.find_unserved(is_for)

@@ -1,7 +1,7 @@
 //! The I/O: it reads AWS and the Services, has the pure modules decide, and makes the calls.
 //!
-//! One `job` at a time works on a Service. An edit starts a `sync`, which goes through `clb` or `nlb`. A change among
-//! the hosts updates only the `targets`, and a deletion starts a `cleanup`. All jobs share the `listings`, and take
+//! One reconcile at a time works on a `service`. An edit starts a `sync`, which goes through `clb` or `nlb`. A change among
+//! the hosts updates only the `targets`, and a deletion starts a `cleanup`. All reconciles share the `listings`, and take
 //! turns at each security group through `group_rules`. `checks` look for what was changed by hand.
 
 mod checks;
@@ -10,11 +10,11 @@ mod cleanup;
 mod failure;
 mod group_rules;
 mod host_view;
-mod job;
 mod listings;
 mod nlb;
 mod own_groups;
 mod pairs;
+mod service;
 mod states;
 mod sync;
 mod target_groups;
@@ -29,8 +29,8 @@ use tracing::{Instrument, info_span};
 use self::{
     group_rules::GroupTurns,
     host_view::HostView,
-    job::{Job, ServiceMemory},
     listings::Listings,
+    service::{Reconcile, ServiceMemory},
     states::States,
 };
 use super::{
@@ -39,22 +39,25 @@ use super::{
     aws::BalancerClient,
     hosts,
     model::service::{NextAction, Service},
-    need::{Need, Usage},
+    need::{Need, UnlistedUse},
     schedule::ListingLag,
     services::{cache::ServiceCache, writer::ServiceWriter},
     spec::{names::ClusterTag, policy::BalancerPolicy},
 };
 use crate::{
-    controllers::rights,
-    controllers::{Context, NodeLoop},
-    k8s::Permission,
-    k8s::{self, Connection, NodeWriter},
+    controllers::{Context, NodeLoop, rights},
+    k8s::{self, Connection, NodeWriter, Permission},
     model::{change::Subject, controller::Controller, ids::BalancerName, node::Node},
-    runtime::{inbox::Inbox, owner::on_behalf_of, work_queue::Priority, workers},
+    runtime::{
+        inbox::Inbox,
+        owner::on_behalf_of,
+        work_queue::Priority,
+        workers::{self, ForEachKey},
+    },
     timing::{self, Backoff},
 };
 
-/// What the jobs of all Services share.
+/// What the reconciles of all Services share.
 struct Shared<'a> {
     context: &'a Context,
     config: Config,
@@ -66,8 +69,8 @@ struct Shared<'a> {
     hosts: HostView,
     listings: Listings,
     group_turns: GroupTurns,
-    usage: Mutex<BTreeMap<BalancerName, Usage>>,
-    /// A job holds the lock on its Service's memory.
+    usage: Mutex<BTreeMap<BalancerName, UnlistedUse>>,
+    /// A reconcile holds the lock on its Service's memory.
     memories: Mutex<BTreeMap<BalancerName, Arc<tokio::sync::Mutex<ServiceMemory>>>>,
     states: States,
     /// When the latest routine check began. Every Service reads AWS afresh after one.
@@ -143,13 +146,16 @@ impl<'a> Shared<'a> {
         };
         let work = async {
             self.let_predecessor_settle().await;
-            let (priority, update) = (|name: &_| self.priority(name), async |name: &_| self.follow_hosts(name).await);
+            let reconcile = async |name: &BalancerName| self.work_on(name).await;
+            let reconcile = ForEachKey { priority: |name: &_| self.priority(name), work: &reconcile };
+            let follow_hosts = async |name: &BalancerName| self.follow_hosts(name).await;
+            let follow_hosts = ForEachKey { priority: |_: &_| Priority::Normal, work: &follow_hosts };
             tokio::join!(
                 biased;
                 checks::run(self),
                 group_rules::sweep_for_ever(self),
-                workers::run("service", &self.services.news, concurrency, priority, async |name| self.work_on(name).await),
-                workers::run("node", &self.host_news, concurrency, |_| Priority::Normal, update),
+                workers::run("service", &self.services.news, concurrency, reconcile),
+                workers::run("node", &self.host_news, concurrency, follow_hosts),
             );
         };
         tokio::join!(
@@ -194,7 +200,7 @@ impl<'a> Shared<'a> {
             self.states.set(name, None);
             return Ok(());
         };
-        let outcome = for_service(&entry.service.clone(), Job::new(self, entry, &mut memory).run()).await;
+        let outcome = for_service(&entry.service.clone(), Reconcile::new(self, entry, &mut memory).run()).await;
         self.host_news.put(name);
         outcome
     }
@@ -203,10 +209,10 @@ impl<'a> Shared<'a> {
         let _work = self.context.begin_work();
         self.until_ready(name).await;
         let Some(memory) = self.memories.lock().get(name).cloned() else { return Ok(()) };
-        // A job that has the memory asks for this update again when it is done.
+        // A reconcile that has the memory asks for this update again when it is done.
         let Ok(mut memory) = memory.try_lock() else { return Ok(()) };
         if let Some(entry) = self.services.get(name).filter(|entry| entry.service.next_action() == NextAction::Serve) {
-            for_service(&entry.service.clone(), targets::follow_hosts(Job::new(self, entry, &mut memory))).await;
+            for_service(&entry.service.clone(), targets::follow_hosts(Reconcile::new(self, entry, &mut memory))).await;
         }
         Ok(())
     }

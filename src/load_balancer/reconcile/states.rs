@@ -1,4 +1,4 @@
-//! The metric of how each Service's latest job went.
+//! The metric of how each Service's latest reconcile went.
 
 use std::collections::BTreeMap;
 
@@ -8,27 +8,27 @@ use strum::IntoEnumIterator;
 
 use crate::{metrics::METRICS, model::ids::BalancerName};
 
-/// How a Service's latest job went.
+/// How a Service's latest reconcile went.
 #[derive(Clone, Copy, PartialEq, strum::EnumIter, strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum State {
+pub enum ServiceState {
     Ready,
     Failing,
     Deleting,
 }
 
 /// The state of each Service that has one.
-pub struct States(Mutex<BTreeMap<BalancerName, State>>);
+pub struct States(Mutex<BTreeMap<BalancerName, ServiceState>>);
 
 impl States {
     pub fn new() -> Self {
-        for state in State::iter() {
+        for state in ServiceState::iter() {
             gauge(state).set(0);
         }
         Self(Mutex::default())
     }
 
-    pub fn set(&self, name: &BalancerName, state: Option<State>) {
+    pub fn set(&self, name: &BalancerName, state: Option<ServiceState>) {
         let states = &mut *self.0.lock();
         if let Some(old) = states.remove(name) {
             gauge(old).dec();
@@ -41,10 +41,10 @@ impl States {
 
     /// The Services whose latest sync has succeeded.
     pub fn ready(&self) -> Vec<BalancerName> {
-        self.0.lock().iter().filter(|(_, state)| **state == State::Ready).map(|(name, _)| name.clone()).collect()
+        self.0.lock().iter().filter(|(_, state)| **state == ServiceState::Ready).map(|(name, _)| name.clone()).collect()
     }
 }
 
-fn gauge(state: State) -> Gauge {
+fn gauge(state: ServiceState) -> Gauge {
     METRICS.load_balancers.get_or_create_owned(&[("state", state.into())])
 }

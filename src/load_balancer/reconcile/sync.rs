@@ -3,10 +3,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{clb, failure::Failure, group_rules, job::Job, listings, nlb, own_groups, pairs, target_groups, targets};
+use super::{
+    clb, failure::Failure, group_rules, listings, nlb, own_groups, pairs, service::Reconcile, target_groups, targets,
+};
 use crate::{
     load_balancer::{
-        account::Listing::{self, Clbs, Layout, Nlbs, SecurityGroups, Subnets, TargetGroups},
+        account::ListingKind::{self, Clbs, Layout, Nlbs, SecurityGroups, Subnets, TargetGroups},
         assessment::Assessment,
         aws::NewBalancer,
         model::{Balancer, BalancerKind, service::ServiceWrite, subnet::Subnet},
@@ -21,122 +23,126 @@ use crate::{
 /// The reason of a warning about something that the load balancer goes without.
 pub const SETTING_IGNORED: &str = "LoadBalancerSettingIgnored";
 
-pub async fn run(job: &mut Job<'_>, is_edited: bool) -> Result<(), Failure> {
-    job.add_finalizer().await?;
+pub async fn run(work: &mut Reconcile<'_>, is_edited: bool) -> Result<(), Failure> {
+    work.add_finalizer().await?;
     if is_edited {
-        job.announce("EnsuringLoadBalancer", "Ensuring load balancer");
+        work.announce("EnsuringLoadBalancer", "Ensuring load balancer");
     }
-    let listed = read_listings(job).await;
-    let exists = job.account(|account| account.has_balancer(&job.name));
+    let listed = read_listings(work).await;
+    let exists = work.account(|account| account.has_balancer(&work.name));
     if exists || listed.is_err() {
-        apply_rules(job).await;
+        apply_rules(work).await;
     }
-    let narrowed = nlb::drop_ipv6(job).await;
-    targets::read_members(job).await;
+    let narrowed = nlb::drop_ipv6(work).await;
+    targets::read_members(work).await;
     // While an NLB has IPv6 that it must not have, a new port would be open to all of IPv6.
     let outcome = match listed.and(narrowed.map_err(Failure::Aws)) {
-        Ok(()) => change_balancer(job).await,
+        Ok(()) => change_balancer(work).await,
         Err(failure) => Err(failure),
     };
-    let is_usable = job.failures.is_empty();
-    let served = job.attempt(outcome).flatten();
-    targets::update(job).await;
+    let is_usable = work.failures.is_empty();
+    let served = work.attempt(outcome).flatten();
+    targets::update(work).await;
 
     let Some((spec, balancer)) = served else { return Ok(()) };
-    if is_usable && !job.service.has_only_hostname(&balancer.dns_name) {
+    if is_usable && !work.service.has_only_hostname(&balancer.dns_name) {
         let write = ServiceWrite::SetHostname(balancer.dns_name.clone());
-        job.attempt(job.shared.writer.apply(&job.service, &write).await);
+        work.attempt(work.shared.writer.apply(&work.service, &write).await);
     }
-    pairs::apply_extra_tags(job, &spec).await;
-    if !job.memory.schedule.has_unanswered_write() {
-        target_groups::delete_spare(job, Some(&spec)).await;
-        own_groups::delete_spare(job, &balancer).await;
+    pairs::apply_extra_tags(work, &spec).await;
+    if !work.memory.schedule.has_unanswered_write() {
+        target_groups::delete_spare(work, Some(&spec)).await;
+        own_groups::delete_spare(work, &balancer).await;
     }
     Ok(())
 }
 
 /// Fails if a listing that the sync depends on has failed. A CLB does not depend on the other API, nor an NLB on the first.
-async fn read_listings(job: &mut Job<'_>) -> Result<(), Failure> {
-    let needed = |job: &Job<'_>| -> &'static [Listing] {
-        match job.account(|account| (account.clbs.get(&job.name).is_some(), account.nlbs.get(&job.name).is_some())) {
+async fn read_listings(work: &mut Reconcile<'_>) -> Result<(), Failure> {
+    let needed = |work: &Reconcile<'_>| -> &'static [ListingKind] {
+        match work.account(|account| (account.clbs.get(&work.name).is_some(), account.nlbs.get(&work.name).is_some())) {
             (_, true) => &[SecurityGroups, Nlbs, TargetGroups, Subnets],
             (true, false) => &[SecurityGroups, Clbs],
-            _ if spec::kind_of(&job.service) == BalancerKind::Clb => &[SecurityGroups, Clbs, Nlbs, Subnets],
+            _ if spec::kind_of(&work.service) == BalancerKind::Clb => &[SecurityGroups, Clbs, Nlbs, Subnets],
             _ => &[SecurityGroups, Clbs, Nlbs, TargetGroups, Subnets],
         }
     };
-    job.refresh(&[&[Clbs, Nlbs], needed(job)].concat()).await?;
-    if let Some((_, error)) = job.refresh(needed(job)).await?.pop_first() {
+    work.refresh(&[&[Clbs, Nlbs], needed(work)].concat()).await?;
+    if let Some((_, error)) = work.refresh(needed(work)).await?.pop_first() {
         return Err(error.into());
     }
-    job.memory.schedule.note_read(job.reading);
+    work.memory.schedule.note_read(work.reading);
     Ok(())
 }
 
 /// Gives the own groups and the targets' groups the Service's rules, and revokes those that it has dropped.
-pub async fn apply_rules(job: &mut Job<'_>) {
-    job.opened_for = job.targets();
-    let mut groups = job.opened_for.group_sets.iter().flatten();
-    if job.account(|account| groups.any(|id| account.groups.get(id).is_none()))
-        && let Ok(vpc) = job.vpc()
+pub async fn apply_rules(work: &mut Reconcile<'_>) {
+    work.opened_for = work.targets();
+    let mut groups = work.opened_for.group_sets.iter().flatten();
+    if work.account(|account| groups.any(|id| account.groups.get(id).is_none()))
+        && let Ok(vpc) = work.vpc()
     {
-        let errors = listings::refresh(job.shared, vpc, &[SecurityGroups], job.shared.hosts.changed()).await;
-        job.failures.extend(errors.into_values().map(Failure::Aws));
+        let errors = listings::refresh(work.shared, vpc, &[SecurityGroups], work.shared.hosts.changed()).await;
+        work.failures.extend(errors.into_values().map(Failure::Aws));
     }
-    let errors = group_rules::apply(job.shared, &job.name).await;
-    for message in job.need(|need| need.ambiguities()) {
-        job.warn("AmbiguousSecurityGroups", message);
+    let errors = group_rules::apply(work.shared, &work.name).await;
+    for message in work.need(|need| need.ambiguities()) {
+        work.warn("AmbiguousSecurityGroups", message);
     }
-    job.failures.extend(errors.into_iter().map(Failure::Aws));
+    work.failures.extend(errors.into_iter().map(Failure::Aws));
 }
 
 /// Returns the spec and the load balancer, unless the Service is refused.
-async fn change_balancer(job: &mut Job<'_>) -> Result<Option<(Spec, Balancer)>, Failure> {
+async fn change_balancer(work: &mut Reconcile<'_>) -> Result<Option<(Spec, Balancer)>, Failure> {
     let Assessment { spec, refusal, warnings } =
-        job.account(|account| Assessment::of(&job.service, account, &job.shared.config));
+        work.account(|account| Assessment::of(&work.service, account, &work.shared.config));
     for warning in warnings {
-        job.warn(SETTING_IGNORED, warning);
+        work.warn(SETTING_IGNORED, warning);
     }
-    let is_refused = job.attempt(refusal.map_or(Ok(()), Err)).is_none();
+    let is_refused = work.attempt(refusal.map_or(Ok(()), Err)).is_none();
     let Some(spec) = spec else { return Ok(None) };
-    job.check_is_current()?;
-    if job.reading.is_in_doubt {
+    work.check_is_current()?;
+    if work.reading.is_in_doubt {
         return Err(Failure::Waiting("AWS to show whether a call without an answer has taken effect".into()));
     }
     let balancer = match &spec.kind {
-        KindSpec::Clb(wanted) if is_refused => return clb::remove_listeners(job, wanted).await.map(|()| None),
-        KindSpec::Nlb(wanted) if is_refused => return nlb::remove_listeners(job, wanted).await.map(|()| None),
-        KindSpec::Clb(wanted) => clb::ensure(job, &spec, wanted).await?,
-        KindSpec::Nlb(wanted) => nlb::ensure(job, &spec, wanted).await?,
+        KindSpec::Clb(wanted) if is_refused => return clb::remove_listeners(work, wanted).await.map(|()| None),
+        KindSpec::Nlb(wanted) if is_refused => return nlb::remove_listeners(work, wanted).await.map(|()| None),
+        KindSpec::Clb(wanted) => clb::ensure(work, &spec, wanted).await?,
+        KindSpec::Nlb(wanted) => nlb::ensure(work, &spec, wanted).await?,
     };
     Ok(Some((spec, balancer)))
 }
 
 /// Leaves the Service to the controller that serves it now. A load balancer from before may still carry traffic, so it
 /// stays.
-pub async fn hand_over(job: &mut Job<'_>) -> Result<(), Failure> {
-    job.memory.pools.clear();
-    job.memory.schedule = Default::default();
-    let is_in_status = job.service.hostname().is_some_and(|hostname| hostname.contains(&*job.name));
-    if is_in_status || job.account(|account| account.has_balancer(&job.name)) {
+pub async fn hand_over(work: &mut Reconcile<'_>) -> Result<(), Failure> {
+    work.memory.pools.clear();
+    work.memory.schedule = Default::default();
+    let is_in_status = work.service.hostname().is_some_and(|hostname| hostname.contains(&*work.name));
+    if is_in_status || work.account(|account| account.has_balancer(&work.name)) {
         let message = format!(
             "Another controller now serves the Service, and its earlier load balancer {} is no longer kept up to date. \
              Delete that once no client uses it. It also goes with the Service.",
-            job.name
+            work.name
         );
-        job.warn("LoadBalancerLeftBehind", message);
+        work.warn("LoadBalancerLeftBehind", message);
     }
-    job.add_finalizer().await
+    work.add_finalizer().await
 }
 
 /// Chooses one subnet for each zone: those that the Service names, or else discovered ones.
-pub async fn choose_subnets(job: &Job<'_>, spec: &Spec, existing: Option<&Balancer>) -> Result<Vec<Subnet>, Failure> {
-    let listings: &[Listing] = if spec.subnets.is_empty() { &[Subnets, Layout] } else { &[Subnets] };
-    if let Some((_, error)) = job.refresh(listings).await?.pop_first() {
+pub async fn choose_subnets(
+    work: &Reconcile<'_>,
+    spec: &Spec,
+    existing: Option<&Balancer>,
+) -> Result<Vec<Subnet>, Failure> {
+    let listings: &[ListingKind] = if spec.subnets.is_empty() { &[Subnets, Layout] } else { &[Subnets] };
+    if let Some((_, error)) = work.refresh(listings).await?.pop_first() {
         return Err(error.into());
     }
-    let config = &job.shared.config;
-    job.account(|account| {
+    let config = &work.shared.config;
+    work.account(|account| {
         let fallback = config.policy.fallback_subnet.as_ref();
         let discovery = Discovery {
             layout: &account.layout,
@@ -153,12 +159,17 @@ pub async fn choose_subnets(job: &Job<'_>, spec: &Spec, existing: Option<&Balanc
     })
 }
 
-pub fn new_balancer(job: &Job<'_>, spec: &Spec, subnets: &[Subnet], groups: BTreeSet<SecurityGroupId>) -> NewBalancer {
+pub fn new_balancer(
+    work: &Reconcile<'_>,
+    spec: &Spec,
+    subnets: &[Subnet],
+    groups: BTreeSet<SecurityGroupId>,
+) -> NewBalancer {
     NewBalancer {
-        name: job.name.clone(),
+        name: work.name.clone(),
         is_internal: spec.is_internal,
         subnets: subnets.iter().map(|subnet| subnet.id.clone()).collect(),
         groups,
-        tags: names::balancer_tags(&job.service, &job.shared.config.cluster, &spec.extra_tags),
+        tags: names::balancer_tags(&work.service, &work.shared.config.cluster, &spec.extra_tags),
     }
 }

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::{failure::Failure, job::Job, pairs, sync::SETTING_IGNORED, targets};
+use super::{failure::Failure, pairs, service::Reconcile, sync::SETTING_IGNORED, targets};
 use crate::{
     load_balancer::{
         members::Members,
@@ -19,7 +19,7 @@ use crate::{
 /// Changes the `fitting` group in place wherever AWS allows that, because a new one's targets take minutes to turn
 /// healthy. `old` is the group that the port forwards to now.
 pub async fn ensure(
-    job: &mut Job<'_>,
+    work: &mut Reconcile<'_>,
     spec: &Spec,
     wanted: &NlbSpec,
     port: &NlbPort,
@@ -27,7 +27,7 @@ pub async fn ensure(
     old: Option<&TargetGroup>,
 ) -> Result<TargetGroup, Failure> {
     let changed_in_place = match fitting {
-        Some(group) => match set_health_check(job, group, wanted).await {
+        Some(group) => match set_health_check(work, group, wanted).await {
             Err(Failure::Aws(error))
                 if error.code == "InvalidConfigurationRequest" && group.name != port.group_name =>
             {
@@ -40,74 +40,83 @@ pub async fn ensure(
     let group = match changed_in_place {
         Some(group) => group,
         None => {
-            let group = match job.account(|account| account.target_groups.get(&port.group_name).cloned()) {
-                Some(group) => take_over(job, &group, wanted).await?,
-                None => create(job, spec, wanted, port).await?,
+            let group = match work.account(|account| account.target_groups.get(&port.group_name).cloned()) {
+                Some(group) => take_over(work, &group, wanted).await?,
+                None => create(work, spec, wanted, port).await?,
             };
             if let Some(old) = old {
-                carry_attributes_over(job, old, &group).await?;
+                carry_attributes_over(work, old, &group).await?;
             }
             group
         }
     };
     let resource = Resource::TargetGroup(group.arn.clone());
-    pairs::ensure(job, PairKind::Attributes, resource, &wanted.target_group_attributes).await?;
+    pairs::ensure(work, PairKind::Attributes, resource, &wanted.target_group_attributes).await?;
     Ok(group)
 }
 
-async fn create(job: &mut Job<'_>, spec: &Spec, wanted: &NlbSpec, port: &NlbPort) -> Result<TargetGroup, Failure> {
-    let mut group = port.new_group(job.vpc()?, wanted);
-    let tags = names::balancer_tags(&job.service, &job.shared.config.cluster, &spec.extra_tags);
-    group.arn = job.write(job.shared.client.create_target_group(&group, &tags)).await?;
-    record(job, &group);
-    job.memory.owns_target_group.insert(group.arn.clone(), true);
-    job.memory.pools.insert(group.pool(), Members::default());
+async fn create(
+    work: &mut Reconcile<'_>,
+    spec: &Spec,
+    wanted: &NlbSpec,
+    port: &NlbPort,
+) -> Result<TargetGroup, Failure> {
+    let mut group = port.new_group(work.vpc()?, wanted);
+    let tags = names::balancer_tags(&work.service, &work.shared.config.cluster, &spec.extra_tags);
+    group.arn = work.write(work.shared.client.create_target_group(&group, &tags)).await?;
+    record(work, &group);
+    work.memory.owns_target_group.insert(group.arn.clone(), true);
+    work.memory.pools.insert(group.pool(), Members::default());
     // A dry run has no group whose attributes it could read.
-    let attributes = job.shared.writer.authority.is_dry_run().then(Default::default);
-    pairs::note_creation(job, Resource::TargetGroup(group.arn.clone()), spec, attributes);
+    let attributes = work.shared.writer.authority.is_dry_run().then(Default::default);
+    pairs::note_creation(work, Resource::TargetGroup(group.arn.clone()), spec, attributes);
     Ok(group)
 }
 
 /// Takes over a group that has the name which ours would get. It is left from an interrupted sync, or from an earlier
 /// Service.
-async fn take_over(job: &mut Job<'_>, group: &TargetGroup, wanted: &NlbSpec) -> Result<TargetGroup, Failure> {
-    if let Some(other) = group.balancer.as_ref().filter(|name| **name != job.name) {
+async fn take_over(work: &mut Reconcile<'_>, group: &TargetGroup, wanted: &NlbSpec) -> Result<TargetGroup, Failure> {
+    if let Some(other) = group.balancer.as_ref().filter(|name| **name != work.name) {
         return Err(Failure::Waiting(format!(
             "the load balancer {other} to let go of the target group {}",
             group.name
         )));
     }
-    job.memory.owns_target_group.insert(group.arn.clone(), true);
-    if !job.memory.pools.contains_key(&group.pool()) {
-        targets::read_pool(job, group).await?;
+    work.memory.owns_target_group.insert(group.arn.clone(), true);
+    if !work.memory.pools.contains_key(&group.pool()) {
+        targets::read_pool(work, group).await?;
     }
-    set_health_check(job, group, wanted).await
+    set_health_check(work, group, wanted).await
 }
 
 /// Returns the group as it is afterwards.
-async fn set_health_check(job: &mut Job<'_>, group: &TargetGroup, wanted: &NlbSpec) -> Result<TargetGroup, Failure> {
+async fn set_health_check(
+    work: &mut Reconcile<'_>,
+    group: &TargetGroup,
+    wanted: &NlbSpec,
+) -> Result<TargetGroup, Failure> {
     if group.health_check == wanted.health_check {
         return Ok(group.clone());
     }
     if group.balancer.is_some() && group.health_check.port != wanted.health_check.port {
-        targets::prepare_switch(job, &group.pool(), &group.pool()).await?;
+        targets::prepare_switch(work, &group.pool(), &group.pool()).await?;
     }
     let check_timeout =
         health_check::timeout_to_send(&wanted.health_check, group.check_timeout, wanted.annotated_timeout);
     let mut new = TargetGroup { health_check: wanted.health_check.clone(), check_timeout, ..group.clone() };
-    job.write(job.shared.client.set_health_check(group, &new)).await?;
+    work.write(work.shared.client.set_health_check(group, &new)).await?;
     new.check_timeout = check_timeout.or(group.check_timeout);
-    // An earlier port of this job may have let go of the group, or taken it.
-    new.balancer = job.account(|account| account.target_groups.get(&group.name)?.balancer.clone());
-    record(job, &new);
+    // An earlier port of this reconcile may have let go of the group, or taken it.
+    new.balancer = work.account(|account| account.target_groups.get(&group.name)?.balancer.clone());
+    record(work, &new);
     Ok(new)
 }
 
 /// Copies the old group's attributes to the new one. People set attributes by hand, and their pods may depend on those.
-async fn carry_attributes_over(job: &mut Job<'_>, old: &TargetGroup, new: &TargetGroup) -> Result<(), AwsError> {
+async fn carry_attributes_over(work: &mut Reconcile<'_>, old: &TargetGroup, new: &TargetGroup) -> Result<(), AwsError> {
     let carry = async {
-        let attributes = pairs::read(job, PairKind::Attributes, Resource::TargetGroup(old.arn.clone())).await?;
-        pairs::ensure(job, PairKind::Attributes, Resource::TargetGroup(new.arn.clone()), &attributes).await
+        let attributes = pairs::read(work, PairKind::Attributes, Resource::TargetGroup(old.arn.clone())).await?;
+        pairs::ensure(work, PairKind::Attributes, Resource::TargetGroup(new.arn.clone()), &attributes).await
     };
     match carry.await {
         Err(error)
@@ -117,66 +126,66 @@ async fn carry_attributes_over(job: &mut Job<'_>, old: &TargetGroup, new: &Targe
             let (new, old, cause) = (&new.name, &old.name, error.explanation());
             let message =
                 format!("The target group {new} replaces {old}, without any attributes that were set by hand: {cause}");
-            job.warn(SETTING_IGNORED, message);
+            work.warn(SETTING_IGNORED, message);
             Ok(())
         }
         outcome => outcome,
     }
 }
 
-fn record(job: &Job<'_>, group: &TargetGroup) {
-    job.shared
+fn record(work: &Reconcile<'_>, group: &TargetGroup) {
+    work.shared
         .listings
         .edit(|account| account.target_groups.record(group.name.clone(), Some(group.clone()), Instant::now()));
 }
 
 /// Notes that the groups which the NLB forwards to are the Service's, before they are detached.
-pub fn note_attached(job: &mut Job<'_>) {
-    let attached = job.account(|account| account.target_groups_of(&job.name).to_vec());
-    job.memory.owns_target_group.extend(attached.into_iter().map(|group| (group.arn, group.holds_instances)));
+pub fn note_attached(work: &mut Reconcile<'_>) {
+    let attached = work.account(|account| account.target_groups_of(&work.name).to_vec());
+    work.memory.owns_target_group.extend(attached.into_iter().map(|group| (group.arn, group.holds_instances)));
 }
 
 /// Deletes the Service's unattached groups, but for those that the `spec` still asks for. Without a spec the Service
 /// is ending.
-pub async fn delete_spare(job: &mut Job<'_>, spec: Option<&Spec>) {
-    let Ok(vpc) = job.vpc() else { return };
+pub async fn delete_spare(work: &mut Reconcile<'_>, spec: Option<&Spec>) {
+    let Ok(vpc) = work.vpc() else { return };
     let wanted = match spec.map(|spec| &spec.kind) {
         None => Wanted::Nothing,
-        Some(KindSpec::Nlb(nlb)) if !job.failures.is_empty() => Wanted::AttachedAnd(&nlb.ports),
+        Some(KindSpec::Nlb(nlb)) if !work.failures.is_empty() => Wanted::AttachedAnd(&nlb.ports),
         Some(_) => Wanted::AttachedAnd(&[]),
     };
     let is_candidate = |group: &&TargetGroup| {
-        group.vpc == *vpc && ownership::is_spare(group, &job.service, wanted, &job.memory.owns_target_group)
+        group.vpc == *vpc && ownership::is_spare(group, &work.service, wanted, &work.memory.owns_target_group)
     };
     let candidates: Vec<_> =
-        job.account(|account| account.target_groups.entries().values().filter(is_candidate).cloned().collect());
+        work.account(|account| account.target_groups.entries().values().filter(is_candidate).cloned().collect());
     for group in candidates {
-        let outcome = delete_if_ours(job, &group).await;
-        job.attempt(outcome);
+        let outcome = delete_if_ours(work, &group).await;
+        work.attempt(outcome);
     }
 }
 
-async fn delete_if_ours(job: &mut Job<'_>, group: &TargetGroup) -> Result<(), AwsError> {
-    let Job { shared, .. } = *job;
-    if !job.memory.owns_target_group.contains_key(&group.arn) {
+async fn delete_if_ours(work: &mut Reconcile<'_>, group: &TargetGroup) -> Result<(), AwsError> {
+    let Reconcile { shared, .. } = *work;
+    if !work.memory.owns_target_group.contains_key(&group.arn) {
         let cluster = &shared.config.cluster;
         let is_ours = match shared.client.pairs(PairKind::Tags, &Resource::TargetGroup(group.arn.clone())).await {
-            Ok(tags) => ownership::tags_prove(&tags, &job.service, cluster),
+            Ok(tags) => ownership::tags_prove(&tags, &work.service, cluster),
             Err(error) if error.kind() == ErrorKind::Unauthorized => {
-                ownership::name_proves(group, &job.service, cluster)
+                ownership::name_proves(group, &work.service, cluster)
             }
             Err(error) if error.code == "TargetGroupNotFound" => return Ok(()),
             Err(error) => return Err(error),
         };
-        job.memory.owns_target_group.insert(group.arn.clone(), is_ours);
+        work.memory.owns_target_group.insert(group.arn.clone(), is_ours);
         if !is_ours {
             return Ok(());
         }
     }
-    job.write(shared.client.delete_target_group(group)).await?;
+    work.write(shared.client.delete_target_group(group)).await?;
     shared.listings.edit(|account| account.target_groups.record(group.name.clone(), None, Instant::now()));
-    job.memory.owns_target_group.remove(&group.arn);
-    job.memory.pools.remove(&group.pool());
-    job.memory.details.pairs.retain(|(_, resource), _| *resource != Resource::TargetGroup(group.arn.clone()));
+    work.memory.owns_target_group.remove(&group.arn);
+    work.memory.pools.remove(&group.pool());
+    work.memory.details.pairs.retain(|(_, resource), _| *resource != Resource::TargetGroup(group.arn.clone()));
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::*;
 use crate::load_balancer::{
     hosts::Host,
     model::{Balancer, nlb::Nlb, security_group::Rules, service::Service, subnet::Subnet},
-    need::Usage,
+    need::UnlistedUse,
     schedule::ListingLag,
     spec::{KindSpec, SourceRanges, Spec, policy::BalancerPolicy},
     testing::{NLB, cluster, service},
@@ -52,7 +52,7 @@ impl World {
         account.take_groups(vec![(group.clone(), foreign_rules())], Instant::now(), ListingLag(Duration::ZERO));
         account.subnets =
             vec![Subnet { id: "subnet".into(), ranges: vec![SUBNET.parse().unwrap()], ..Subnet::default() }];
-        account.listed_at = Listing::iter().map(|listing| (listing, Instant::now())).collect();
+        account.listed_at = ListingKind::iter().map(|listing| (listing, Instant::now())).collect();
         let config = Config { cluster: cluster(), policy: BalancerPolicy::default() };
         Self { account, config, group: group.id, services: BTreeMap::new() }
     }
@@ -60,7 +60,7 @@ impl World {
     fn need(&self, service: &Service) -> Need<'_> {
         let host = Host { groups: Some(vec![self.group.clone()]), ..Host::default() };
         let targets = [("i-1".into(), Arc::new(host))].into_iter().collect();
-        Need::of(service, Arc::new(targets), Usage::default(), &self.account, &self.config)
+        Need::of(service, Arc::new(targets), UnlistedUse::default(), &self.account, &self.config)
     }
 
     fn rules(&self) -> &Rules {

@@ -12,7 +12,7 @@ use super::WireService;
 use crate::{
     k8s::{Freshness, SERVICES, WatchSink},
     load_balancer::model::service::{NextAction, Service, ServiceRequest},
-    metrics::Source,
+    metrics::SyncSource,
     model::ids::BalancerName,
     runtime::inbox::Inbox,
 };
@@ -28,19 +28,19 @@ pub struct ServiceCache {
 
 #[derive(Default)]
 struct State {
-    entries: BTreeMap<BalancerName, Entry>,
+    entries: BTreeMap<BalancerName, CachedService>,
     /// The Services that the listing in progress has not shown yet.
     unlisted: BTreeSet<BalancerName>,
 }
 
-/// A Service, and when it last came to need a job.
+/// A Service, and when it last came to need a reconcile.
 #[derive(Clone)]
-pub struct Entry {
+pub struct CachedService {
     pub service: Arc<Service>,
     pub changed: Instant,
 }
 
-impl Entry {
+impl CachedService {
     fn is_owed_something(&self) -> bool {
         self.service.next_action() != NextAction::Nothing
     }
@@ -48,7 +48,7 @@ impl Entry {
 
 impl ServiceCache {
     /// The Service, unless we owe it nothing.
-    pub fn get(&self, name: &BalancerName) -> Option<Entry> {
+    pub fn get(&self, name: &BalancerName) -> Option<CachedService> {
         self.state.lock().entries.get(name).filter(|entry| entry.is_owed_something()).cloned()
     }
 
@@ -61,8 +61,8 @@ impl ServiceCache {
     /// Notes that AWS has something under this name. If its Service has stopped wanting that, it is owed a cleanup.
     pub fn note_in_aws(&self, name: &BalancerName) {
         let entries = &mut self.state.lock().entries;
-        let is_abandoned = |entry: &&Entry| !entry.is_owed_something() && !entry.service.request.has_class;
-        if let Some(Entry { service, .. }) = entries.get(name).filter(is_abandoned) {
+        let is_abandoned = |entry: &&CachedService| !entry.is_owed_something() && !entry.service.request.has_class;
+        if let Some(CachedService { service, .. }) = entries.get(name).filter(is_abandoned) {
             self.replace(entries, Service { has_lost_finalizer: true, ..Service::clone(service) });
         }
     }
@@ -77,7 +77,7 @@ impl ServiceCache {
     /// Notes that the Service has been cleaned up after, and that its finalizer went in this `version`.
     pub fn note_release(&self, name: &BalancerName, version: u64) {
         let entries = &mut self.state.lock().entries;
-        let Some(Entry { service, .. }) = entries.get(name) else { return };
+        let Some(CachedService { service, .. }) = entries.get(name) else { return };
         if service.is_gone {
             entries.remove(name);
             return self.news.put(name);
@@ -91,7 +91,7 @@ impl ServiceCache {
     /// restored.
     pub(super) fn store(&self, mut service: Service, is_listed: bool) {
         let entries = &mut self.state.lock().entries;
-        if let Some(Entry { service: old, .. }) = entries.get(&service.balancer_name) {
+        if let Some(CachedService { service: old, .. }) = entries.get(&service.balancer_name) {
             if !is_listed && (old.is_gone || old.version >= service.version) {
                 return;
             }
@@ -100,7 +100,7 @@ impl ServiceCache {
         self.replace(entries, service);
     }
 
-    fn replace(&self, entries: &mut BTreeMap<BalancerName, Entry>, mut service: Service) {
+    fn replace(&self, entries: &mut BTreeMap<BalancerName, CachedService>, mut service: Service) {
         let name = service.balancer_name.clone();
         if service.next_action() == NextAction::Nothing {
             let ServiceRequest { is_load_balancer, has_class, .. } = service.request;
@@ -108,8 +108,8 @@ impl ServiceCache {
         }
         let old = entries.get(&name);
         let changed = old.filter(|old| !service.needs_sync_after(&old.service)).map(|old| old.changed);
-        let entry = Entry { service: Arc::new(service), changed: changed.unwrap_or_else(Instant::now) };
-        if changed.is_none() && (entry.is_owed_something() || old.is_some_and(Entry::is_owed_something)) {
+        let entry = CachedService { service: Arc::new(service), changed: changed.unwrap_or_else(Instant::now) };
+        if changed.is_none() && (entry.is_owed_something() || old.is_some_and(CachedService::is_owed_something)) {
             self.news.put(&name);
         }
         entries.insert(name, entry);
@@ -118,7 +118,8 @@ impl ServiceCache {
     /// A Service that may still have a load balancer stays until its cleanup.
     fn remove(&self, name: &BalancerName) {
         let entries = &mut self.state.lock().entries;
-        if let Some(Entry { service, .. }) = entries.get(name).filter(|entry| entry.service.may_have_balancer()) {
+        if let Some(CachedService { service, .. }) = entries.get(name).filter(|entry| entry.service.may_have_balancer())
+        {
             self.replace(entries, Service { is_gone: true, ..Service::clone(service) });
         } else if entries.remove(name).is_some_and(|entry| entry.is_owed_something()) {
             self.news.put(name);
@@ -130,7 +131,7 @@ impl WatchSink for ServiceCache {
     type Wire = WireService;
     const KIND: &str = "Services";
     const PATH: &str = SERVICES;
-    const SOURCE: Source = Source::Services;
+    const SOURCE: SyncSource = SyncSource::Services;
 
     fn resource_version(service: &WireService) -> &str {
         service.metadata.resource_version.as_deref().unwrap_or_default()

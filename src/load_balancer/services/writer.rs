@@ -8,10 +8,7 @@ use crate::{
     k8s::{Connection, Events, WriteError},
     load_balancer::model::service::{Service, ServiceWrite},
     model::{change::Importance, problem::Event},
-    runtime::{
-        authority::{Authority, Permit},
-        change_log,
-    },
+    runtime::{authority::Authority, change_log},
     text::printable,
 };
 
@@ -27,18 +24,15 @@ impl ServiceWriter<'_> {
     /// Returns the Service as it is afterwards, or `None` if it is gone or this is a dry run.
     pub async fn apply(&self, service: &Service, write: &ServiceWrite) -> Result<Option<Service>, WriteError> {
         let change = write.describe(service);
-        if service.is_gone || self.authority.permit(&change)? == Permit::Pretend {
+        if service.is_gone {
             return Ok(None);
         }
+        let Some(ready) = self.connection.ready_for::<WriteError>(&change, self.authority).await? else {
+            return Ok(None);
+        };
         let path = format!("/api/v1/namespaces/{}/services/{}/status", service.namespace, service.name);
-        let ready = self.connection.ready().await?;
-        // The rate limit or a new token may have taken longer than the Lease lasts.
-        self.authority.permit(&change)?;
-        let patch = write.patch(service);
-        let written = match ready
-            .write::<WireService>(Method::PATCH, &path, "application/strategic-merge-patch+json", &patch)
-            .await
-        {
+        let (kind, patch) = ("application/strategic-merge-patch+json", write.patch(service));
+        let written = match ready.write::<WireService>(Method::PATCH, &path, kind, &patch).await {
             Err(error) if error.status() == Some(404) && *write != ServiceWrite::AddFinalizer => return Ok(None),
             outcome => Service::from(outcome?),
         };

@@ -10,16 +10,18 @@ use super::{
     policy::{BalancerPolicy, SharedProbe},
     subnets::{self, Discovery},
 };
-use crate::load_balancer::{
-    families::Families,
-    model::{
-        clb::ClbChange,
-        service::ANNOTATION_PREFIX,
-        subnet::{Subnet, VpcLayout},
+use crate::{
+    load_balancer::{
+        families::Families,
+        model::{
+            clb::ClbChange,
+            service::ANNOTATION_PREFIX,
+            subnet::{Subnet, VpcLayout},
+        },
+        testing::{NLB, cluster, service},
     },
-    testing::{NLB, cluster, service},
+    model::family::Family,
 };
-use crate::model::family::Family;
 
 const CERTIFICATE: (&str, &str) = ("ssl-cert", "arn:certificate");
 

@@ -3,11 +3,10 @@
 mod describe;
 mod request;
 
-pub use request::Request;
-
 use std::collections::BTreeMap;
 
 use ipnet::IpNet;
+pub use request::WriteRequest;
 
 use super::{
     change::Importance,

@@ -1,6 +1,6 @@
 //! The request that a write is sent as.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{ALLOCATOR_ANNOTATION, Update, Write};
@@ -8,7 +8,7 @@ use crate::model::{node::Node, problem::Condition};
 
 /// The request to the API server that makes a write, with its body.
 #[derive(Debug, PartialEq)]
-pub enum Request {
+pub enum WriteRequest {
     /// A JSON merge patch of the Node.
     Patch(Value),
     /// A JSON merge patch of its status. A strategic one would merge addresses of the same type into one.
@@ -22,21 +22,21 @@ pub enum Request {
 impl Write {
     /// The request that makes this write. It names the version of the Node that it was planned for, and fails on any
     /// other.
-    pub fn request(&self, node: &Node, now: Timestamp) -> Request {
+    pub fn request(&self, node: &Node, now: Timestamp) -> WriteRequest {
         let version = node.version.to_string();
         let mut patch = json!({ "metadata": { "resourceVersion": version } });
         match self {
             Self::Addresses(addresses) => {
                 patch["status"]["addresses"] = json!(addresses);
-                Request::PatchStatus(patch)
+                WriteRequest::PatchStatus(patch)
             }
             Self::SetCondition(condition) => {
                 patch["status"]["conditions"] = json!([condition_patch(condition, node, now)]);
-                Request::PatchConditions(patch)
+                WriteRequest::PatchConditions(patch)
             }
             Self::ClearCondition(kind) => {
                 patch["status"]["conditions"] = json!([{ "type": kind.to_string(), "$patch": "delete" }]);
-                Request::PatchConditions(patch)
+                WriteRequest::PatchConditions(patch)
             }
             Self::Update(Update { provider_id, labels, tag_labels, annotations, taints }) => {
                 for (key, value) in tag_labels {
@@ -54,19 +54,19 @@ impl Write {
                 if let Some(taints) = taints {
                     patch["spec"]["taints"] = json!(taints);
                 }
-                Request::Patch(patch)
+                WriteRequest::Patch(patch)
             }
             Self::PodCidrs(cidrs) => {
                 patch["metadata"]["annotations"][ALLOCATOR_ANNOTATION] = Value::Null;
                 patch["spec"] = json!({ "podCIDR": cidrs.first(), "podCIDRs": cidrs });
-                Request::Patch(patch)
+                WriteRequest::Patch(patch)
             }
             Self::Supersede { allocator } => {
                 patch["metadata"]["annotations"][ALLOCATOR_ANNOTATION] = json!(allocator);
-                Request::Patch(patch)
+                WriteRequest::Patch(patch)
             }
             Self::Delete { .. } => {
-                Request::Delete(json!({ "preconditions": { "uid": node.uid, "resourceVersion": version } }))
+                WriteRequest::Delete(json!({ "preconditions": { "uid": node.uid, "resourceVersion": version } }))
             }
         }
     }

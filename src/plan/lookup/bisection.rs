@@ -1,4 +1,7 @@
 //! Getting a batch through although one of its IDs fails the whole call.
+//!
+//! Say that a call for `a`, `b`, `c` and `d` fails because of `c`. If the error names `c`, the next call is for the
+//! other three. If it names none, the batch is halved, and each half that fails is halved again, until `c` fails alone.
 
 use crate::model::{aws_error::AwsError, ids::InstanceId};
 

@@ -4,6 +4,10 @@
 //! its own, where batches halve with each failure and double with each success. That frees the others in a few calls,
 //! and after a general outage it is soon back at full size. The lanes take turns, and only their own failures pause
 //! them.
+//!
+//! Say that IAM denies one of eight instances. The call for all eight fails, and they become suspects. The calls for
+//! four, two and one then free seven of them. The eighth fails alone and becomes a culprit. A Node that joins meanwhile
+//! is asked about in a fresh call.
 
 use std::{collections::BTreeMap, time::Duration};
 

@@ -35,7 +35,7 @@ enum State {
     Idle,
     InFlight,
     BetweenPages {
-        listing: Listing,
+        listing: FilteredListing,
         since: Instant,
     },
     /// The last listing did not pay, so none is tried for a while.
@@ -46,7 +46,7 @@ enum State {
 
 /// A listing under way: its filters, and how many open questions its pages have answered so far.
 #[derive(Clone, Debug)]
-pub struct Listing {
+pub struct FilteredListing {
     pub instance_types: BTreeSet<InstanceType>,
     pub zones: BTreeSet<Zone>,
     pub cursor: Option<String>,
@@ -54,7 +54,7 @@ pub struct Listing {
     answered: usize,
 }
 
-impl Listing {
+impl FilteredListing {
     fn covers(&self, other: &Self) -> bool {
         self.instance_types.is_superset(&other.instance_types) && self.zones.is_superset(&other.zones)
     }
@@ -72,11 +72,11 @@ impl Strategy {
     }
 
     /// The listing to spend the next call on, if any. `backlog` is what waits, of types that have a topology.
-    pub fn next(&mut self, backlog: &[AskedState], now: Instant) -> Option<Listing> {
+    pub fn next(&mut self, backlog: &[AskedState], now: Instant) -> Option<FilteredListing> {
         if backlog.len() <= self.page_size(now)? * TRIAL_PAGES {
             return None;
         }
-        let new = Listing {
+        let new = FilteredListing {
             instance_types: distinct(backlog.iter().map(|asked| &asked.instance_type)),
             zones: distinct(backlog.iter().map(|asked| &asked.zone)),
             cursor: None,
@@ -98,7 +98,7 @@ impl Strategy {
     }
 
     /// Takes back a listing whose latest page answered that many questions.
-    pub fn listed(&mut self, mut listing: Listing, answered: usize, cursor: Option<String>, now: Instant) {
+    pub fn listed(&mut self, mut listing: FilteredListing, answered: usize, cursor: Option<String>, now: Instant) {
         listing.pages += 1;
         listing.answered += answered;
         listing.cursor = cursor;
@@ -111,7 +111,7 @@ impl Strategy {
     }
 
     /// Takes back a listing whose call was throttled, to try the same page again.
-    pub fn postpone(&mut self, listing: Listing, now: Instant) {
+    pub fn postpone(&mut self, listing: FilteredListing, now: Instant) {
         self.state = State::BetweenPages { listing, since: now };
     }
 
@@ -127,9 +127,10 @@ fn distinct<'a, T: Clone + Ord + 'a>(values: impl Iterator<Item = &'a T>) -> BTr
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::{model::instance::Instance, testing};
-    use std::time::Duration;
 
     fn backlog(count: usize, instance_type: &str, zone: &str) -> Vec<AskedState> {
         let instance = Instance { instance_type: instance_type.into(), zone: zone.into(), ..testing::instance(1) };

@@ -155,7 +155,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        model::{action::Action, aws_error::AwsError, lookup::Failure},
+        model::{action::Action, aws_error::AwsError, lookup::LookupFailure},
         testing,
     };
 
@@ -191,7 +191,7 @@ mod tests {
             let error = Arc::new(AwsError::new(Action::DescribeInstances, "Timeout", ""));
             let lookup = Lookup {
                 answer: value.map(|value| Answer { at, value }),
-                failure: has("failing").then_some(Failure { error, since: at }),
+                failure: has("failing").then_some(LookupFailure { error, since: at }),
             };
             SiteLookup { name: &names[number], lookup, names_its_account: has("role"), has_the_domain: has("domain") }
         };

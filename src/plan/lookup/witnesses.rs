@@ -1,6 +1,9 @@
 //! Telling an instance that is gone from credentials for the wrong account, to which every instance looks gone.
 //!
 //! A witness is the instance of another of the cluster's Nodes. A miss counts only if EC2 knew a witness at the time.
+//!
+//! Say that EC2 does not list `i-1`. The next call names `i-1` and five witnesses. If the reply has one of those, the
+//! account is right, and the miss counts towards deleting the Node. If the reply is empty, nothing is deleted.
 
 use std::sync::Arc;
 

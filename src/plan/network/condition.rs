@@ -15,7 +15,7 @@ use crate::{
     },
     plan::{
         Plan,
-        change_queue::{ChangeQueue, Failure},
+        network::change_queue::{ChangeQueue, FailedTries},
     },
 };
 
@@ -31,7 +31,7 @@ enum Progress<'a> {
     Done,
     Pending,
     Blackhole(String),
-    Failed(String, &'a Failure),
+    Failed(String, &'a FailedTries),
 }
 
 /// Whether a CCM has written this `NetworkUnavailable`, and not a CNI.
@@ -39,7 +39,7 @@ pub fn is_a_ccms(condition: &Condition) -> bool {
     [ROUTE_CREATED, NO_ROUTE_CREATED].contains(&&*condition.reason)
 }
 
-pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &ChangeQueue<RouteChange>) -> Plan {
+pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &ChangeQueue) -> Plan {
     let mut plan = Plan::default();
     if node.pod_cidrs.is_empty() || tables.is_empty() {
         return plan;
@@ -55,7 +55,7 @@ pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &Cha
         match progress {
             Progress::Done | Progress::Pending => {}
             Progress::Blackhole(what) => obstacle = obstacle.or(Some(what)),
-            Progress::Failed(what, Failure { error, .. }) => {
+            Progress::Failed(what, FailedTries { error, .. }) => {
                 let message = format!("{what} {}", error.explanation());
                 plan.events.push(Event::warning("FailedToCreateRoute", message));
                 obstacle = obstacle.or(Some(what));
@@ -79,12 +79,7 @@ pub fn plan(node: &Node, instance: &Instance, tables: &[RouteTable], queue: &Cha
     plan
 }
 
-fn route<'a>(
-    cidr: IpNet,
-    instance: &Instance,
-    table: &RouteTable,
-    queue: &'a ChangeQueue<RouteChange>,
-) -> Progress<'a> {
+fn route<'a>(cidr: IpNet, instance: &Instance, table: &RouteTable, queue: &'a ChangeQueue) -> Progress<'a> {
     let present = table.routes.get(&cidr);
     let what = match present {
         Some(route) if route.leads_to(instance) && route.blackhole => {
@@ -103,15 +98,15 @@ fn route<'a>(
     }
 }
 
-fn forwarding<'a>(instance: &Instance, queue: &'a ChangeQueue<RouteChange>) -> Progress<'a> {
+fn forwarding<'a>(instance: &Instance, queue: &'a ChangeQueue) -> Progress<'a> {
     match RouteChange::disable_source_dest_check(instance) {
         Some(change) => unless_passing("The source/destination check is on.".into(), queue.failure(&change)),
         None => Progress::Done,
     }
 }
 
-fn unless_passing(what: String, failure: Option<&Failure>) -> Progress<'_> {
-    let may_pass = |failure: &Failure| {
+fn unless_passing(what: String, failure: Option<&FailedTries>) -> Progress<'_> {
+    let may_pass = |failure: &FailedTries| {
         matches!(failure.error.kind(), ErrorKind::Throttled | ErrorKind::NoAccess | ErrorKind::Unavailable)
     };
     match failure {
@@ -129,7 +124,6 @@ mod tests {
     use super::*;
     use crate::{
         model::{aws_error::AwsError, route::Route, write::PlannedWrite},
-        plan::change_queue::Queued,
         testing,
     };
 

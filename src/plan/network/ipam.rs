@@ -16,7 +16,7 @@ use crate::{
 
 /// A cluster CIDR, cut into blocks of one size.
 #[derive(Clone, Debug)]
-pub struct Pool {
+pub struct CidrPool {
     cidr: IpNet,
     block_prefix: u8,
     /// How many holders overlap each block. Nodes from before a change of mask can share one.
@@ -51,7 +51,7 @@ fn number(ip: IpAddr) -> u128 {
     }
 }
 
-impl Pool {
+impl CidrPool {
     pub fn new(cidr: IpNet, block_prefix: u8) -> Result<Self, InvalidMask> {
         if !(cidr.prefix_len()..=cidr.max_prefix_len()).contains(&block_prefix) {
             return Err(InvalidMask::DoesNotFit(block_prefix, cidr));
@@ -127,14 +127,14 @@ impl Pool {
 /// Which blocks are taken, and by which Nodes.
 #[derive(Clone, Debug)]
 pub struct Allocator {
-    pub pools: Vec<Pool>,
+    pub pools: Vec<CidrPool>,
     /// What each Node has, or has been promised. A promise stands until the Node is seen with CIDRs or is gone,
     /// because a write that seemed to fail may have landed.
     held: BTreeMap<Uid, Vec<IpNet>>,
 }
 
 impl Allocator {
-    pub fn new(mut pools: Vec<Pool>, reserved: &[IpNet]) -> Self {
+    pub fn new(mut pools: Vec<CidrPool>, reserved: &[IpNet]) -> Self {
         for pool in &mut pools {
             for cidr in reserved {
                 pool.hold(cidr);
@@ -170,7 +170,7 @@ impl Allocator {
         if let Some(full) = self.pools.iter().find(|pool| pool.stats.used == pool.capacity()) {
             return Err(full.cidr);
         }
-        let cidrs: Vec<IpNet> = self.pools.iter_mut().filter_map(Pool::next_free).collect();
+        let cidrs: Vec<IpNet> = self.pools.iter_mut().filter_map(CidrPool::next_free).collect();
         self.mark(node, &cidrs);
         Ok(cidrs)
     }
@@ -216,13 +216,13 @@ mod tests {
     #[test]
     fn impossible_masks_are_refused() {
         for (cidr, prefix) in [("10.0.0.0/16", 15), ("10.0.0.0/16", 33), ("fd00::/40", 64), ("0.0.0.0/0", 32)] {
-            assert!(Pool::new(net(cidr), prefix).is_err(), "/{prefix} in {cidr}");
+            assert!(CidrPool::new(net(cidr), prefix).is_err(), "/{prefix} in {cidr}");
         }
     }
 
     #[test]
     fn marking_twice_counts_once() {
-        let mut allocator = Allocator::new(vec![Pool::new(net("10.0.0.0/22"), 24).unwrap()], &[]);
+        let mut allocator = Allocator::new(vec![CidrPool::new(net("10.0.0.0/22"), 24).unwrap()], &[]);
         for _ in 0..2 {
             allocator.mark(&"a".into(), &[net("10.0.1.0/24")]);
         }
@@ -254,7 +254,7 @@ mod tests {
         fn agrees_with_a_naive_model(steps in prop::collection::vec(step(), 0..60), v6_prefix in 62..=64u8) {
             let ranges = [(net("10.0.0.0/21"), 24), (net("fd00::/60"), v6_prefix)];
             let service = net("10.0.2.128/25");
-            let pools = ranges.map(|(cidr, prefix)| Pool::new(cidr, prefix).unwrap());
+            let pools = ranges.map(|(cidr, prefix)| CidrPool::new(cidr, prefix).unwrap());
             let mut allocator = Allocator::new(pools.into(), &[service]);
             let mut model: BTreeMap<Uid, Vec<IpNet>> = BTreeMap::new();
             let free = |model: &BTreeMap<Uid, Vec<IpNet>>| ranges.map(|(cidr, prefix)| {

@@ -4,7 +4,7 @@
 //! have them on without anybody knowing, and a new image must not begin to write them.
 
 use ipnet::IpNet;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::condition;
 use crate::{

@@ -9,9 +9,7 @@ use ipnet::IpNet;
 
 use crate::{
     model::{
-        action::Action,
-        family::Family,
-        ids::{InstanceId, RouteTableId, Uid},
+        ids::{InstanceId, Uid},
         instance::{Instance, State},
         lookup::{Ask, Finding, Lookup, Urgency},
         node::Node,
@@ -19,13 +17,12 @@ use crate::{
         route::{Route, RouteChange, RouteTable, Target},
         time::Now,
     },
-    plan::change_queue::Queued,
     timing,
 };
 
 /// A Node with pod CIDRs, and its instance if the Node is ours and EC2 has described it.
 #[derive(Clone, Debug)]
-pub struct Host {
+pub struct RoutedNode {
     pub node: Arc<Node>,
     pub instance: Option<Arc<Instance>>,
     /// Whether it is known to be in another site.
@@ -64,7 +61,7 @@ enum Fate {
     Undecided,
 }
 
-impl Host {
+impl RoutedNode {
     pub fn route_inputs(&self) -> RouteInputs {
         let instance = self.instance.as_deref();
         RouteInputs {
@@ -89,37 +86,6 @@ impl Host {
     }
 }
 
-impl Queued for RouteChange {
-    /// A table has a limit for each IP family.
-    type Container = (RouteTableId, Family);
-
-    fn action(&self) -> Action {
-        match self {
-            Self::Delete { .. } => Action::DeleteRoute,
-            Self::DisableSourceDestCheck { only_interface: true, .. } => Action::ModifyInstanceAttribute,
-            Self::DisableSourceDestCheck { only_interface: false, .. } => Action::ModifyNetworkInterfaceAttribute,
-            Self::Create { .. } => Action::CreateRoute,
-        }
-    }
-
-    fn container(&self) -> Option<Self::Container> {
-        let Self::Create { table, cidr, .. } = self else { return None };
-        Some((table.clone(), Family::of(cidr.addr())))
-    }
-
-    fn is_removal(&self) -> bool {
-        matches!(self, Self::Delete { .. })
-    }
-
-    fn collides_with(&self, other: &Self) -> bool {
-        let route = |change: &Self| match change {
-            Self::Create { table, cidr, .. } | Self::Delete { table, cidr } => Some((table.clone(), *cidr)),
-            Self::DisableSourceDestCheck { .. } => None,
-        };
-        self == other || route(self).is_some_and(|own| route(other) == Some(own))
-    }
-}
-
 /// Whether the Node's instance is needed for routes. One without a providerID has not been identified yet.
 pub fn needs_instance(node: &Node) -> bool {
     node.query().is_some() && node.provider.is_some() && !node.pod_cidrs.is_empty()
@@ -129,7 +95,7 @@ pub fn needs_instance(node: &Node) -> bool {
 pub fn instance_question(node: &Node, lookup: &Lookup<Finding>, now: Now) -> Option<Ask> {
     let is_running = lookup.found().is_some_and(|instance| instance.is_running());
     let period = if is_running { timing::RUNNING_INSTANCE_AGE } else { timing::IDLE_INSTANCE_AGE };
-    let fresh = now.slot(now.at, period).max(node.history.readiness_changed);
+    let fresh = now.slot(now.at, period).max(node.timeline.readiness_changed);
     if lookup.since(fresh).is_some() {
         return None;
     }
@@ -139,11 +105,11 @@ pub fn instance_question(node: &Node, lookup: &Lookup<Finding>, now: Now) -> Opt
 /// The changes that bring `tables` in line with `hosts`.
 ///
 /// A wrong route is deleted now and created by a later plan: existing IAM policies do not allow ReplaceRoute.
-pub fn plan(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet], membership: &Membership) -> RoutePlan {
+pub fn plan(tables: &[RouteTable], hosts: &[RoutedNode], cluster: &[IpNet], membership: &Membership) -> RoutePlan {
     if tables.is_empty() {
         return RoutePlan::default();
     }
-    let mut owners: BTreeMap<IpNet, Vec<&Host>> = BTreeMap::new();
+    let mut owners: BTreeMap<IpNet, Vec<&RoutedNode>> = BTreeMap::new();
     for host in hosts {
         for cidr in &host.node.pod_cidrs {
             owners.entry(cidr.trunc()).or_default().push(host);
@@ -175,7 +141,7 @@ pub fn plan(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet], membership
         let obsolete = table.routes.iter().filter(|(cidr, route)| matches!(fate(cidr, route), Fate::Deleted));
         changes.extend(obsolete.map(|(&cidr, _)| RouteChange::Delete { table: table.id.clone(), cidr }));
     }
-    for Host { node, instance, .. } in hosts {
+    for RoutedNode { node, instance, .. } in hosts {
         let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) else { continue };
         let Some(target) = Target::of(instance) else { continue };
         if let Some(change) = RouteChange::disable_source_dest_check(instance) {
@@ -196,7 +162,7 @@ pub fn plan(tables: &[RouteTable], hosts: &[Host], cluster: &[IpNet], membership
 /// Whether the Node was running pods before we came to it.
 pub fn was_serving(node: &Node) -> bool {
     let has_network = node.condition(NetworkUnavailable).is_none_or(|condition| !condition.holds());
-    node.is_ours() && node.ready && node.history.taint_changed.is_none() && !node.pod_cidrs.is_empty() && has_network
+    node.is_ours() && node.ready && node.timeline.taint_changed.is_none() && !node.pod_cidrs.is_empty() && has_network
 }
 
 /// A warning if we would start to route where nothing does today. Routes are on by default, and the Go CCM sits idle
@@ -220,9 +186,10 @@ pub const FIRST_ROUTES_REMEDY: &str = "If your CNI needs no VPC routes, set --co
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use proptest::{collection, option, prelude::*};
     use serde_json::json;
-    use std::time::Duration;
 
     use super::*;
     use crate::{model::lookup::Answer, testing};
@@ -243,10 +210,10 @@ mod tests {
         })
     }
 
-    fn hosts() -> impl Strategy<Value = Vec<Host>> {
+    fn hosts() -> impl Strategy<Value = Vec<RoutedNode>> {
         let state = prop::sample::select(vec![State::Running, State::Running, State::Stopped, State::Terminated]);
         collection::btree_map(cidr(), option::of(state), 0..4).prop_map(|hosts| {
-            let host = |(number, (cidr, state)): (usize, (IpNet, Option<State>))| Host {
+            let host = |(number, (cidr, state)): (usize, (IpNet, Option<State>))| RoutedNode {
                 node: Arc::new(testing::node(&json!({ "spec": { "podCIDRs": [cidr] } }))),
                 instance: state.map(|state| Arc::new(Instance { state, ..testing::instance(number) })),
                 is_elsewhere: false,
@@ -258,7 +225,7 @@ mod tests {
     #[test]
     fn an_instance_is_asked_about_sooner_while_it_is_not_running_and_when_its_node_changes_readiness() {
         let node = testing::node(&json!({}));
-        let origin = node.history.first_seen;
+        let origin = node.timeline.first_seen;
         let is_due = |node: &Node, state, seconds| {
             let instance = Arc::new(Instance { state, ..testing::instance(1) });
             let answer =
@@ -270,7 +237,7 @@ mod tests {
         assert_eq!([299, 300].map(|seconds| is_due(&node, State::Running, seconds)), [false, true]);
 
         let mut restarted = node.clone();
-        restarted.history.readiness_changed += Duration::from_secs(1);
+        restarted.timeline.readiness_changed += Duration::from_secs(1);
         assert!(is_due(&restarted, State::Running, 1));
     }
 
@@ -282,7 +249,7 @@ mod tests {
             let gateway = testing::instance(1).id;
             let route = Route { instance: Some(gateway.clone()), interface: None, blackhole, is_static: true };
             let tables = [RouteTable { id: "rtb-1".into(), routes: [(cidr, route)].into() }];
-            let hosts = [Host { node: node.clone(), instance: None, is_elsewhere }];
+            let hosts = [RoutedNode { node: node.clone(), instance: None, is_elsewhere }];
             !plan(&tables, &hosts, &[cidr], &[(gateway, true)].into()).changes.is_empty()
         };
         assert!(is_deleted(true, true));
@@ -331,7 +298,7 @@ mod tests {
             for (cidr, route) in after.iter().filter(|(cidr, route)| may_go(cidr, route)) {
                 prop_assert!(hosts.iter().any(|host| host.node.pod_cidrs.contains(cidr) && host.wants(route)));
             }
-            for Host { node, instance, .. } in &hosts {
+            for RoutedNode { node, instance, .. } in &hosts {
                 if let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) {
                     let cidr = &node.pod_cidrs[0];
                     let route = &after[&node.pod_cidrs[0]];

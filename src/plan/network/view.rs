@@ -19,7 +19,7 @@ use crate::{
 
 /// The route tables as we believe them to be.
 #[derive(Default)]
-pub struct View {
+pub struct RouteView {
     pub tables: Vec<RouteTable>,
     /// When the listing of those tables began.
     pub listed: Option<Instant>,
@@ -31,7 +31,7 @@ pub struct View {
     membership: BTreeMap<InstanceId, (bool, Instant)>,
 }
 
-impl View {
+impl RouteView {
     pub fn set_tables(&mut self, tables: Vec<RouteTable>, began: Instant) {
         self.tables = tables;
         self.listed = Some(began);

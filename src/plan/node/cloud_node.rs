@@ -58,7 +58,7 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
         }
     };
 
-    let wait = gate::Wait { since: node.history.first_seen, length: node.age(now) };
+    let wait = gate::Wait { since: node.timeline.first_seen, length: node.age(now) };
     let passed =
         if node.has_layers() { Ok(None) } else { plan.pass_gate(node, &seen, facts, &policy.topology, wait, now) };
     // The zone ID is asked for even while the gate holds the Node, so that the two waits overlap.
@@ -101,13 +101,13 @@ fn address<'a>(plan: &mut Plan, node: &Node, facts: &'a Facts, policy: &Policy) 
 fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: Now) {
     let slot = plan.every(policy.refresh_period, now);
     let valid = node.answers_count_from(Part::Identity);
-    plan.look_up(node, facts, slot.max(node.history.unsettled).max(valid));
+    plan.look_up(node, facts, slot.max(node.timeline.unsettled).max(valid));
     let Ok(seen) = identify_since(node, facts, valid) else {
         if node.provider.is_some() {
             plan.clear_condition(node, CloudInitializationBlocked);
         }
         // Untainted by hand, it still needs everything that initialization would have given it.
-        if node.history.taint_changed.is_some() || node.provider.is_none() {
+        if node.timeline.taint_changed.is_some() || node.provider.is_none() {
             retry(plan, node, facts, now);
         }
         return;
@@ -128,7 +128,7 @@ fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: No
 }
 
 fn retry(plan: &mut Plan, node: &Node, facts: &Facts, now: Now) {
-    let slot = plan.every(now.retry_period(node.history.first_seen), now);
+    let slot = plan.every(now.retry_period(node.timeline.first_seen), now);
     plan.look_up(node, facts, slot);
 }
 

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{
     identity::Seen,
-    topology_status::{Inquiry, TopologyStatus},
+    topology_status::{AnswerNeed, TopologyStatus},
 };
 use crate::{
     model::{
@@ -15,7 +15,7 @@ use crate::{
         lookup::{Answer, Facts, Urgency},
         node::Node,
         time::Now,
-        topology::{Outcome, Topology, TopologyAnswer},
+        topology::{Topology, TopologyAnswer, TopologyOutcome},
     },
     plan::{Hold, Plan},
     timing,
@@ -86,7 +86,7 @@ impl ExtraLabel {
 }
 
 /// What becomes of a Node at the gate.
-enum Verdict<'a> {
+enum Decision<'a> {
     Pass(Option<&'a Topology>),
     /// The Node passes without layers, unless they come in a moment.
     PassSoon,
@@ -94,22 +94,22 @@ enum Verdict<'a> {
 }
 
 /// The table in `docs/gate.md`, row by row. A Node that is not gated has [`Gate::None`].
-fn decide(status: TopologyStatus<'_>, gate: Gate) -> Verdict<'_> {
+fn decide(status: TopologyStatus<'_>, gate: Gate) -> Decision<'_> {
     use TopologyStatus::{Awaited, Failed, Layers, NotRunning, Nothing, Refused};
     match (status, gate) {
         // The labels and the untaint go out in one write.
-        (Layers(topology), _) => Verdict::Pass(Some(topology)),
+        (Layers(topology), _) => Decision::Pass(Some(topology)),
         // The operator would rather have an idle Node than one without layers.
-        (Nothing(problem) | Refused(problem), Gate::Labels) => Verdict::Hold(Hold::Lasting(problem)),
+        (Nothing(problem) | Refused(problem), Gate::Labels) => Decision::Hold(Hold::Lasting(problem)),
         // An empty answer and a refusal are definitive: waiting would change nothing.
-        (Nothing(_) | Refused(_), Gate::Definitive | Gate::None) => Verdict::Pass(None),
+        (Nothing(_) | Refused(_), Gate::Definitive | Gate::None) => Decision::Pass(None),
         // An instance has no topology until it runs, and an error is never an answer.
-        (NotRunning(hold) | Failed(hold), Gate::Definitive | Gate::Labels) => Verdict::Hold(hold),
+        (NotRunning(hold) | Failed(hold), Gate::Definitive | Gate::Labels) => Decision::Hold(hold),
         // The topology controller adds the layers later, if there are any.
-        (NotRunning(_) | Failed(_), Gate::None) => Verdict::Pass(None),
+        (NotRunning(_) | Failed(_), Gate::None) => Decision::Pass(None),
         // The question waits for its turn in a call.
-        (Awaited, Gate::Definitive | Gate::Labels) => Verdict::Hold(Hold::Waiting),
-        (Awaited, Gate::None) => Verdict::PassSoon,
+        (Awaited, Gate::Definitive | Gate::Labels) => Decision::Hold(Hold::Waiting),
+        (Awaited, Gate::None) => Decision::PassSoon,
     }
 }
 
@@ -129,24 +129,24 @@ impl Plan {
         let retry_slot = now.slot(now.at, retry_period);
         // Only an answer that can never release the Node is asked for again.
         let will_do = |answer: &Answer<TopologyAnswer>| match answer.value.outcome {
-            Outcome::Layers(_) => true,
-            Outcome::Nothing { .. } => policy.gate != Gate::Labels,
-            Outcome::Rejected(_) => false,
+            TopologyOutcome::Layers(_) => true,
+            TopologyOutcome::Nothing { .. } => policy.gate != Gate::Labels,
+            TopologyOutcome::Rejected(_) => false,
         };
         let asks_again = gated && facts.topology.answer.as_ref().is_some_and(|answer| !will_do(answer));
-        let inquiry = Inquiry {
+        let need = AnswerNeed {
             valid: wait.since,
             fresh: if asks_again { retry_slot } else { wait.since },
             urgency: if gated { Urgency::Blocking } else { Urgency::Lacking },
         };
-        let status = self.consult(node, seen, facts, &policy.allowlist, &inquiry);
+        let status = self.topology_status(node, seen, facts, &policy.allowlist, &need);
         let hold = match decide(status, if gated { policy.gate } else { Gate::None }) {
-            Verdict::Pass(topology) => return Ok(topology),
-            Verdict::PassSoon => {
+            Decision::Pass(topology) => return Ok(topology),
+            Decision::PassSoon => {
                 self.wait_briefly(wait.since, now)?;
                 return Ok(None);
             }
-            Verdict::Hold(hold) => hold,
+            Decision::Hold(hold) => hold,
         };
         if asks_again || !seen.instance.is_running() {
             let slot = self.every(retry_period, now);
@@ -185,8 +185,8 @@ mod tests {
             action::Action,
             aws_error::AwsError,
             instance::{Instance, State},
-            lookup::{Failure, Lookup},
-            topology::Refusal,
+            lookup::{Lookup, LookupFailure},
+            topology::TopologyRefusal,
         },
         testing,
     };
@@ -204,18 +204,18 @@ mod tests {
     /// What becomes of a Node that has been at the gate for `seconds`.
     fn outcome(says: Says, instance_type: &str, gate: Gate, seconds: u64) -> &'static str {
         let node = testing::node(&json!({}));
-        let at = node.history.first_seen;
+        let at = node.timeline.first_seen;
         let state = if let Says::Nothing(state) = says { state } else { State::Running };
         let instance = Instance { state, instance_type: instance_type.into(), ..testing::instance(1) };
         let error = |code| Arc::new(AwsError::new(Action::DescribeInstanceTopology, code, ""));
         let answer = |outcome| Some(Answer { at, value: TopologyAnswer { asked: (&instance).into(), outcome } });
         let mut facts = Facts::default();
         match says {
-            Says::Layers => facts.topology.answer = answer(Outcome::Layers(Default::default())),
-            Says::Nothing(_) => facts.topology.answer = answer(Outcome::Nothing { received: at }),
-            Says::Refusal(code) => facts.refusal = Some(Refusal { error: error(code), until: at }),
+            Says::Layers => facts.topology.answer = answer(TopologyOutcome::Layers(Default::default())),
+            Says::Nothing(_) => facts.topology.answer = answer(TopologyOutcome::Nothing { received: at }),
+            Says::Refusal(code) => facts.refusal = Some(TopologyRefusal { error: error(code), until: at }),
             Says::Error(code) => {
-                facts.topology = Lookup { answer: None, failure: Some(Failure { error: error(code), since: at }) }
+                facts.topology = Lookup { answer: None, failure: Some(LookupFailure { error: error(code), since: at }) }
             }
             Says::NotYet => {}
         }

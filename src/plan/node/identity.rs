@@ -26,15 +26,15 @@ pub(super) struct Seen<'a> {
 /// and the one look-up that it gets found nothing.
 pub(super) fn is_not_on_ec2(node: &Node, facts: &Facts) -> bool {
     let invited =
-        node.history.taint_changed.is_some() || node.condition(ConditionType::CloudInitializationBlocked).is_some();
+        node.timeline.taint_changed.is_some() || node.condition(ConditionType::CloudInitializationBlocked).is_some();
     let unmatched = |answer: &Answer<Finding>| !matches!(answer.value, Finding::Found { .. }) || facts.rival.is_some();
-    node.provider.is_none() && !invited && facts.instance.since(node.history.first_seen).is_some_and(unmatched)
+    node.provider.is_none() && !invited && facts.instance.since(node.timeline.first_seen).is_some_and(unmatched)
 }
 
 impl Plan {
     /// Asks about the Node's instance unless there is an answer as recent as `fresh`.
     pub(super) fn look_up(&mut self, node: &Node, facts: &Facts, fresh: Instant) {
-        let fresh = fresh.max(node.history.first_seen);
+        let fresh = fresh.max(node.timeline.first_seen);
         if facts.instance.since(fresh).is_none()
             && let Some(query) = node.query()
         {
@@ -47,8 +47,8 @@ impl Plan {
 /// of a Node that is not Ready is as urgent, so that it waits behind no other Node's repeats.
 fn urgency(node: &Node, facts: &Facts) -> Urgency {
     let overwritten = node.answers_count_from(Part::Identity).max(node.answers_count_from(Part::Topology));
-    let changed = node.history.unsettled.max(node.history.readiness_changed).max(overwritten);
-    let has_changed = changed > node.history.first_seen && facts.instance.since(changed).is_none();
+    let changed = node.timeline.unsettled.max(node.timeline.readiness_changed).max(overwritten);
+    let has_changed = changed > node.timeline.first_seen && facts.instance.since(changed).is_none();
     let is_missing = facts.instance.absence().is_some();
     let is_unchecked = !node.ready && facts.instance.answer.is_none();
     if node.is_uninitialized() || (node.ready && node.has_taint(SHUTDOWN)) {
@@ -61,7 +61,7 @@ fn urgency(node: &Node, facts: &Facts) -> Urgency {
 }
 
 pub(super) fn identify<'a>(node: &Node, facts: &'a Facts) -> Result<Seen<'a>, Hold> {
-    identify_since(node, facts, node.history.first_seen)
+    identify_since(node, facts, node.timeline.first_seen)
 }
 
 /// Takes no answer that is older than `fresh`.

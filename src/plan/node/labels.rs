@@ -82,7 +82,7 @@ impl<'a> Labeller<'a> {
             self.set(Label::ZoneId, Some(id));
             return false;
         }
-        let first_seen = self.node.history.first_seen;
+        let first_seen = self.node.timeline.first_seen;
         // An open question needs no timer. But a listing that lacks the zone is asked for again now and then.
         let is_due = facts.zones.answer.is_none()
             || facts.zones.failure.is_some()

@@ -55,7 +55,7 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     }
 
     // Only what EC2 has said since the kubelet's last change of state counts against the Node.
-    let unready_since = node.history.readiness_changed;
+    let unready_since = node.timeline.readiness_changed;
     let slot = plan.every(check_period(node, facts, policy), now);
     if slot >= unready_since {
         plan.look_up(node, facts, slot);
@@ -101,9 +101,9 @@ fn check_period(node: &Node, facts: &Facts, policy: &Policy) -> Duration {
         return policy.monitor_period;
     };
     let slow_period = policy.monitor_period.max(policy.missing_grace / CHECKS_PER_GRACE_PERIOD);
-    let grace_left = policy.missing_grace.saturating_sub(absence.length(node.history.readiness_changed, at));
+    let grace_left = policy.missing_grace.saturating_sub(absence.length(node.timeline.readiness_changed, at));
     let is_about_to_end = !grace_left.is_zero() && grace_left <= slow_period;
-    let is_settled = absence.is_repeated && at >= node.history.readiness_changed;
+    let is_settled = absence.is_repeated && at >= node.timeline.readiness_changed;
     if is_settled && !is_about_to_end { slow_period } else { policy.monitor_period }
 }
 
@@ -174,7 +174,7 @@ fn watch_for_absence(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Polic
 /// in another account, and its falling silent later says nothing about its instance.
 fn has_outlived_its_lookups(node: &Node, facts: &Facts, policy: &Policy) -> bool {
     let Some(Answer { value: Finding::Missing(absence), at }) = facts.instance.answer else { return false };
-    let Some(heartbeat) = node.history.heartbeat_moved.map(|moved| moved.min(at)) else { return false };
+    let Some(heartbeat) = node.timeline.heartbeat_moved.map(|moved| moved.min(at)) else { return false };
     let is_late_enough = heartbeat > absence.since && absence.length(absence.since, heartbeat) >= policy.missing_grace;
     is_late_enough && absence.witnessed && !absence.follows_termination
 }

@@ -16,11 +16,11 @@ use crate::{
         family::Family,
         instance::{Instance, State},
         label::Label,
-        lookup::{Answer, Ask, Check, Facts, Failure, Finding, Match},
+        lookup::{Answer, Ask, CompletedLookup, Facts, Finding, LookupFailure, Match},
         node::{Node, SHUTDOWN, UNINITIALIZED},
         overwrite::Part,
         time::Now,
-        topology::{Outcome, Refusal, Topology, TopologyAnswer},
+        topology::{Topology, TopologyAnswer, TopologyOutcome, TopologyRefusal},
         write::{PlannedWrite, Write},
     },
     plan::Plan,
@@ -160,7 +160,7 @@ impl World {
     fn step(&mut self, step: &Step) {
         self.now.at += Duration::from_millis(1);
         let at = self.now.at;
-        let failure = |code| Some(Failure { error: error(code), since: at });
+        let failure = |code| Some(LookupFailure { error: error(code), since: at });
         match step {
             &Step::Pass(seconds) => {
                 self.now.at += Duration::from_secs(seconds);
@@ -183,11 +183,13 @@ impl World {
             Step::TopologyFails(code) => self.facts.topology.failure = failure(code),
             Step::Layers(layers) => {
                 let layers = layers.iter().map(|layer| layer.as_str().into()).collect();
-                self.outcome(Outcome::Layers(Topology { layers, ..Topology::default() }.into()))
+                self.outcome(TopologyOutcome::Layers(Topology { layers, ..Topology::default() }.into()))
             }
-            Step::NoLayers => self.outcome(Outcome::Nothing { received: at }),
-            Step::TopologyRejects => self.outcome(Outcome::Rejected(error("InvalidInstanceID.NotFound"))),
-            Step::TopologyRefuses(code) => self.facts.refusal = Some(Refusal { error: error(code), until: at + GRACE }),
+            Step::NoLayers => self.outcome(TopologyOutcome::Nothing { received: at }),
+            Step::TopologyRejects => self.outcome(TopologyOutcome::Rejected(error("InvalidInstanceID.NotFound"))),
+            Step::TopologyRefuses(code) => {
+                self.facts.refusal = Some(TopologyRefusal { error: error(code), until: at + GRACE })
+            }
         }
         self.facts.refusal.take_if(|refusal| refusal.until <= self.now.at);
         self.reread(&[]);
@@ -207,13 +209,13 @@ impl World {
         let previous = self.facts.instance.answer.as_ref().map(|answer| &answer.value);
         let waited =
             self.facts.instance.failure.as_ref().map_or(Duration::ZERO, |failure| self.now.since(failure.since));
-        let check = Check { at: self.now.at, waited, witnessed };
+        let check = CompletedLookup { at: self.now.at, waited, witnessed };
         let value = Finding::after(previous, instance.map(|instance| Match::by_id(Arc::new(instance))), check);
         self.facts.instance.answer = Some(Answer { at: self.now.at, value });
         self.facts.instance.failure = None;
     }
 
-    fn outcome(&mut self, outcome: Outcome) {
+    fn outcome(&mut self, outcome: TopologyOutcome) {
         let mut questions =
             self.asks.drain(..).filter_map(|ask| if let Ask::Topology(_, asked, _) = ask { Some(asked) } else { None });
         if let Some(asked) = questions.next_back() {

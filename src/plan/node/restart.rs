@@ -18,7 +18,7 @@ pub(super) fn pass_gate_again(
     policy: &Policy,
     now: Now,
 ) -> Result<Update, Hold> {
-    let restarted = node.history.readiness_changed;
+    let restarted = node.timeline.readiness_changed;
     let since = restarted.max(node.answers_count_from(Part::Topology));
     let wait = Wait { since, length: now.since(restarted) };
     let mut labeller = Labeller::new(node, policy);

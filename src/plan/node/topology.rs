@@ -8,7 +8,7 @@ use super::{
     gate::Policy,
     identity::{Seen, identify, is_not_on_ec2},
     labels::{Labeller, was_resized},
-    topology_status::{Inquiry, TopologyStatus},
+    topology_status::{AnswerNeed, TopologyStatus},
 };
 use crate::{
     model::{
@@ -18,7 +18,7 @@ use crate::{
         overwrite::Part,
         problem::{ConditionType::TopologyUnavailable, Reason},
         time::Now,
-        topology::Outcome,
+        topology::TopologyOutcome,
     },
     plan::{Hold, Plan},
     timing,
@@ -46,7 +46,7 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     plan.look_up(node, facts, slot.max(answers_count_from(node)));
 
     let outcome = seen.and_then(|seen| {
-        let inquiry = Inquiry {
+        let need = AnswerNeed {
             valid: answers_count_from(node),
             // The instance is refreshed first, so that the question goes out with its present state.
             fresh: now.slot(seen.at, period),
@@ -56,7 +56,7 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
                 Urgency::Routine
             },
         };
-        relabel(&mut plan, node, &seen, facts, policy, &inquiry, now)
+        relabel(&mut plan, node, &seen, facts, policy, &need, now)
     });
     match outcome {
         // The lifecycle controller reports on a Node that it holds after a stop.
@@ -76,23 +76,23 @@ fn may_have_moved(node: &Node, facts: &Facts, now: Now) -> bool {
 
 /// How recent an answer must be. An older one may describe another host, or be what another writer has just corrected.
 fn answers_count_from(node: &Node) -> Instant {
-    node.history.unsettled.max(node.answers_count_from(Part::Topology))
+    node.timeline.unsettled.max(node.answers_count_from(Part::Topology))
 }
 
 /// Whether the latest answer is one that EC2 may soon improve on.
 fn may_lag(node: &Node, facts: &Facts, is_owed_layers: bool) -> bool {
     match facts.topology.answer.as_ref().map(|answer| &answer.value.outcome) {
-        None | Some(Outcome::Layers(_)) => false,
-        Some(Outcome::Nothing { .. }) => is_owed_layers || node.has_layers(),
-        Some(Outcome::Rejected(_)) => true,
+        None | Some(TopologyOutcome::Layers(_)) => false,
+        Some(TopologyOutcome::Nothing { .. }) => is_owed_layers || node.has_layers(),
+        Some(TopologyOutcome::Rejected(_)) => true,
     }
 }
 
 /// How soon to ask again after an empty answer. It is short for a Node that has just gone into service or restarted,
 /// and then grows.
 fn catch_up_period(node: &Node, policy: &Policy, now: Now) -> Duration {
-    let unsettled = node.history.unsettled;
-    let since = node.history.taint_changed.unwrap_or(unsettled).max(unsettled).max(now.origin);
+    let unsettled = node.timeline.unsettled;
+    let since = node.timeline.taint_changed.unwrap_or(unsettled).max(unsettled).max(now.origin);
     if now.since(since) >= timing::CATCH_UP_TIME {
         return policy.sync_period;
     }
@@ -106,13 +106,13 @@ fn relabel(
     seen: &Seen<'_>,
     facts: &Facts,
     policy: &Policy,
-    inquiry: &Inquiry,
+    need: &AnswerNeed,
     now: Now,
 ) -> Result<(), Hold> {
-    if seen.at < inquiry.valid {
+    if seen.at < need.valid {
         return Err(facts.instance.failure.as_ref().into());
     }
-    let status = plan.consult(node, seen, facts, &policy.allowlist, inquiry);
+    let status = plan.topology_status(node, seen, facts, &policy.allowlist, need);
     let topology = if let TopologyStatus::Layers(topology) = status { Some(topology) } else { None };
     let mut labeller = Labeller::new(node, policy);
     labeller.zone_id(plan, seen.instance, facts, topology, now);

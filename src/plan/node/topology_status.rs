@@ -10,7 +10,7 @@ use crate::{
         lookup::{Answer, Ask, Facts, Urgency},
         node::Node,
         problem::{Problem, Reason},
-        topology::{Outcome, Topology, TopologyAnswer},
+        topology::{Topology, TopologyAnswer, TopologyOutcome},
     },
     plan::{Hold, Plan},
 };
@@ -29,8 +29,8 @@ pub(super) enum TopologyStatus<'a> {
     Awaited,
 }
 
-/// What the caller wants of [`Plan::consult`].
-pub(super) struct Inquiry {
+/// How recent an answer about a topology must be, and how urgently a newer one is needed.
+pub(super) struct AnswerNeed {
     /// The time before which replies are ignored.
     pub valid: Instant,
     /// The time before which a reply is used, but the question is put again.
@@ -40,46 +40,46 @@ pub(super) struct Inquiry {
 
 impl Plan {
     /// Interprets the facts, and asks for those that are missing or due.
-    pub(super) fn consult<'a>(
+    pub(super) fn topology_status<'a>(
         &mut self,
         node: &Node,
         seen: &Seen<'_>,
         facts: &'a Facts,
         allowlist: &Allowlist,
-        inquiry: &Inquiry,
+        need: &AnswerNeed,
     ) -> TopologyStatus<'a> {
         let instance = seen.instance;
         let allowlisted = allowlist.covers(&instance.instance_type);
-        let answer = facts.topology.since(inquiry.valid).filter(|answer| still_applies(answer, seen));
+        let answer = facts.topology.since(need.valid).filter(|answer| still_applies(answer, seen));
         let written_off = facts.type_unsupported && !allowlisted;
         // Asking again about an instance that is still not running would spend a call on a known answer.
-        let is_due = answer.is_none_or(|answer| answer.at < inquiry.fresh && instance.is_running());
+        let is_due = answer.is_none_or(|answer| answer.at < need.fresh && instance.is_running());
         if let Some(refusal) = &facts.refusal {
             self.wake_by(refusal.until);
         } else if is_due && !written_off {
-            self.asks.push(Ask::Topology(instance.id.clone(), instance.into(), inquiry.urgency));
+            self.asks.push(Ask::Topology(instance.id.clone(), instance.into(), need.urgency));
         }
 
         match (answer.map(|answer| &answer.value.outcome), &facts.refusal) {
-            (Some(Outcome::Layers(topology)), _) => TopologyStatus::Layers(topology),
+            (Some(TopologyOutcome::Layers(topology)), _) => TopologyStatus::Layers(topology),
             (_, Some(refusal)) => TopologyStatus::Refused(Problem::from(&*refusal.error)),
             _ if written_off => TopologyStatus::Nothing(no_topology(instance)),
-            (Some(Outcome::Nothing { .. }), _) if !instance.is_running() => {
-                TopologyStatus::NotRunning(Hold::Passing(not_running(instance), inquiry.valid))
+            (Some(TopologyOutcome::Nothing { .. }), _) if !instance.is_running() => {
+                TopologyStatus::NotRunning(Hold::Passing(not_running(instance), need.valid))
             }
             // The instance may have stopped while the question waited its turn. Only seeing it running both before
             // and after makes "nothing" final.
-            (Some(&Outcome::Nothing { received }), _) if allowlisted && seen.at < received => {
+            (Some(&TopologyOutcome::Nothing { received }), _) if allowlisted && seen.at < received => {
                 self.look_up(node, facts, received);
                 TopologyStatus::NotRunning(facts.instance.failure.as_ref().into())
             }
-            (Some(Outcome::Nothing { .. }), _) => TopologyStatus::Nothing(no_topology(instance)),
-            (Some(Outcome::Rejected(error)), _) => {
-                TopologyStatus::Failed(Hold::Passing(Problem::from(&**error), inquiry.valid))
+            (Some(TopologyOutcome::Nothing { .. }), _) => TopologyStatus::Nothing(no_topology(instance)),
+            (Some(TopologyOutcome::Rejected(error)), _) => {
+                TopologyStatus::Failed(Hold::Passing(Problem::from(&**error), need.valid))
             }
             // The failure of the call is not what holds such a Node up.
             (None, _) if facts.topology.failure.is_some() && !instance.is_running() => {
-                TopologyStatus::NotRunning(Hold::Passing(not_running(instance), inquiry.valid))
+                TopologyStatus::NotRunning(Hold::Passing(not_running(instance), need.valid))
             }
             (None, _) if facts.topology.failure.is_some() => {
                 TopologyStatus::Failed(facts.topology.failure.as_ref().into())
@@ -98,7 +98,7 @@ fn still_applies(answer: &Answer<TopologyAnswer>, &Seen { instance, since, .. }:
     }
     let has_come_up = !asked.running && instance.is_running();
     let was_premature = has_come_up || answer.at < since;
-    !(was_premature && matches!(outcome, Outcome::Nothing { .. }))
+    !(was_premature && matches!(outcome, TopologyOutcome::Nothing { .. }))
 }
 
 fn no_topology(Instance { id, instance_type, .. }: &Instance) -> Problem {

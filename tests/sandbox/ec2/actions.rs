@@ -1,6 +1,6 @@
 //! What each action does, with EC2's limits and errors.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{

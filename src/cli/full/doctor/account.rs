@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::future::join_all;
 
-use super::{Check, Status, finding, instances::ReadyNodes, ok};
+use super::{Checkup, Grade, finding, instances::ReadyNodes, ok};
 use crate::{
     aws::{SampleResources, Site, Sites, TableSelector},
     clock,
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// What the checks of AWS know of the cluster.
-pub struct Cluster<'a> {
+pub struct ClusterSample<'a> {
     pub nodes: &'a [Node],
     /// Whether the leader has found that the cluster works without routes.
     pub routes_stay_off: bool,
@@ -34,7 +34,7 @@ pub struct Cluster<'a> {
 }
 
 /// The checks of a `[Site]` have its name before theirs.
-pub async fn checks_of_all(settings: &Settings, sites: &Sites, cluster: &Cluster<'_>) -> Vec<Check> {
+pub async fn checks_of_all(settings: &Settings, sites: &Sites, cluster: &ClusterSample<'_>) -> Vec<Checkup> {
     let ready = ReadyNodes::look_up(sites, cluster.nodes).await;
     let of_site = async |site: &Site| {
         let mut checks = checks(settings, site, cluster, &ready).await;
@@ -48,7 +48,7 @@ pub async fn checks_of_all(settings: &Settings, sites: &Sites, cluster: &Cluster
     join_all(sites.all().map(of_site)).await.into_iter().flatten().collect()
 }
 
-async fn checks(settings: &Settings, site: &Site, cluster: &Cluster<'_>, ready: &ReadyNodes<'_>) -> Vec<Check> {
+async fn checks(settings: &Settings, site: &Site, cluster: &ClusterSample<'_>, ready: &ReadyNodes<'_>) -> Vec<Checkup> {
     let summary = site.location.summary(settings).into_iter();
     let mut checks: Vec<_> =
         summary.map(|(name, setting)| ok(name, format!("{}, from {}", setting.value, setting.source))).collect();
@@ -60,7 +60,7 @@ async fn checks(settings: &Settings, site: &Site, cluster: &Cluster<'_>, ready: 
             return checks;
         }
         Err(error) => checks.push(finding(
-            Status::Warn,
+            Grade::Warn,
             "AWS identity",
             format!("unknown, since STS gave {}", error.code),
             "The checks below were made all the same.",
@@ -112,28 +112,25 @@ async fn checks(settings: &Settings, site: &Site, cluster: &Cluster<'_>, ready: 
     checks
 }
 
-fn route_tables(selector: &TableSelector, tables: &[RouteTable], nodes: &[&Node]) -> Vec<Check> {
+fn route_tables(selector: &TableSelector, tables: &[RouteTable], nodes: &[&Node]) -> Vec<Checkup> {
     const NAME: &str = "route tables";
     let mut checks = vec![match tables.len() {
-        0 => finding(
-            Status::Fail,
-            NAME,
-            format!("none has {selector}"),
-            "Tag the cluster's tables, or set RouteTableID.",
-        ),
+        0 => {
+            finding(Grade::Fail, NAME, format!("none has {selector}"), "Tag the cluster's tables, or set RouteTableID.")
+        }
         found => ok(NAME, format!("{found} with {selector}")),
     }];
     if let Some(warning) = first_routes_warning(tables, nodes) {
-        checks.push(finding(Status::Warn, "routes", warning, FIRST_ROUTES_REMEDY));
+        checks.push(finding(Grade::Warn, "routes", warning, FIRST_ROUTES_REMEDY));
     }
     checks
 }
 
-fn no_credentials(error: &AwsError) -> Check {
+fn no_credentials(error: &AwsError) -> Checkup {
     // The SDK lists every provider that it has tried, and the last words say the most.
     let cause = error.message.rsplit(": ").next().unwrap_or_default();
     finding(
-        Status::Fail,
+        Grade::Fail,
         "AWS credentials",
         format!("there are none that work ({cause:.200})"),
         "Set AWS_PROFILE or the access keys, check RoleARN, or run doctor in the controller's pod.",
@@ -141,7 +138,7 @@ fn no_credentials(error: &AwsError) -> Check {
 }
 
 /// Checks that some instance has the cluster's tag. All instances are searched only if `sample` lacks it.
-async fn cluster_tag(site: &Site, sample: Option<&Instance>) -> Option<Check> {
+async fn cluster_tag(site: &Site, sample: Option<&Instance>) -> Option<Checkup> {
     const NAME: &str = "cluster tag";
     let id = &site.location.cluster_id.as_ref()?.value;
     let is_carried = sample.is_some_and(|instance| instance.clusters.contains(id))
@@ -155,11 +152,11 @@ async fn cluster_tag(site: &Site, sample: Option<&Instance>) -> Option<Check> {
     {
         detail += &format!("; {} is tagged for {other}", instance.id);
     }
-    Some(finding(Status::Warn, NAME, detail, "Correct KubernetesClusterID, or tag the instances."))
+    Some(finding(Grade::Warn, NAME, detail, "Correct KubernetesClusterID, or tag the instances."))
 }
 
 /// Checks that IAM allows the action. There is no check for an action that has no DryRun.
-async fn iam(settings: &Settings, site: &Site, action: Action, samples: &SampleResources) -> Option<Check> {
+async fn iam(settings: &Settings, site: &Site, action: Action, samples: &SampleResources) -> Option<Checkup> {
     let name = action.iam_name();
     let mut outcome = site.ec2.dry_run(action, samples).await?;
     // A running controller draws on the same quota.
@@ -174,24 +171,24 @@ async fn iam(settings: &Settings, site: &Site, action: Action, samples: &SampleR
         Controller::Health.alone_calls(action) && !settings.named_controllers.contains(&Controller::Health);
     Some(match error.kind() {
         ErrorKind::Unauthorized if is_optional => {
-            finding(Status::Warn, &name, "denied, so Nodes lack the faults or dates that come from it", error.remedy())
+            finding(Grade::Warn, &name, "denied, so Nodes lack the faults or dates that come from it", error.remedy())
         }
         ErrorKind::Unauthorized if action == Action::ModifyNetworkInterfaceAttribute => {
-            finding(Status::Warn, &name, "denied, which matters for instances with several interfaces", error.remedy())
+            finding(Grade::Warn, &name, "denied, which matters for instances with several interfaces", error.remedy())
         }
-        ErrorKind::Unauthorized => finding(Status::Fail, &name, "denied", error.remedy()),
+        ErrorKind::Unauthorized => finding(Grade::Fail, &name, "denied", error.remedy()),
         ErrorKind::Unsupported if action != Action::DescribeInstanceTopology => {
-            finding(Status::Warn, &name, &error.code, error.remedy())
+            finding(Grade::Warn, &name, &error.code, error.remedy())
         }
         ErrorKind::Unsupported => {
-            finding(Status::Warn, &name, &error.code, "Nodes go into service without layers in this region.")
+            finding(Grade::Warn, &name, &error.code, "Nodes go into service without layers in this region.")
         }
         ErrorKind::NoAccess | ErrorKind::Unavailable => finding(
-            Status::Fail,
+            Grade::Fail,
             &name,
             format!("{}: {}", error.code, error.message),
             "Check the credentials and the endpoint.",
         ),
-        _ => finding(Status::Warn, &name, format!("could not be checked ({})", error.code), "Run doctor again later."),
+        _ => finding(Grade::Warn, &name, format!("could not be checked ({})", error.code), "Run doctor again later."),
     })
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::{
 };
 use kube::core::ObjectMeta;
 
-use super::{Check, Status, finding, ok};
+use super::{Checkup, Grade, finding, ok};
 use crate::{
     config::settings::Settings,
     fleet::autoscaler::Autoscaler,
@@ -32,11 +32,11 @@ const LAYERS: u8 = 4;
 type Found = BTreeMap<String, Autoscaler>;
 
 /// Makes one check for each autoscaler that the caller may see. A cluster without any gets none.
-pub async fn checks(settings: &Settings, connection: &Connection, nodes: &[Node]) -> Vec<Check> {
+pub async fn checks(settings: &Settings, connection: &Connection, nodes: &[Node]) -> Vec<Checkup> {
     let found = match find(connection).await {
         Ok(found) => found,
         Err(error) => {
-            return vec![finding(Status::Warn, NAME, format!("could not be checked: {error}"), error.remedy())];
+            return vec![finding(Grade::Warn, NAME, format!("could not be checked: {error}"), error.remedy())];
         }
     };
     let (labels, taints) = (labels_in_use(settings, nodes), taints_in_use(settings, nodes));
@@ -44,7 +44,7 @@ pub async fn checks(settings: &Settings, connection: &Connection, nodes: &[Node]
         [] => ok(NAME, format!("{name} has the flags for our labels and taints")),
         flags => {
             let detail = format!("{name} takes the marks of one Node for those of its whole group");
-            finding(Status::Warn, NAME, detail, format!("Give it these flags: {}", flags.join(" ")))
+            finding(Grade::Warn, NAME, detail, format!("Give it these flags: {}", flags.join(" ")))
         }
     };
     found.iter().map(check).collect()

@@ -1,6 +1,6 @@
 //! The checks of load balancers: who serves the Services, what IAM allows, and how full AWS's quotas are.
 
-use super::{Check, Status, finding, ok};
+use super::{Checkup, Grade, finding, ok};
 use crate::{
     aws::{Site, Sites},
     config::settings::Settings,
@@ -25,12 +25,12 @@ pub async fn checks(
     services: &Result<Vec<Service>, ApiError>,
     sites: Option<&Sites>,
     nodes: &[Node],
-) -> Vec<Check> {
+) -> Vec<Checkup> {
     let services = match services {
         Ok(services) => services,
         Err(error) => {
             return vec![finding(
-                Status::Warn,
+                Grade::Warn,
                 NAME,
                 format!("could not be checked: {error}"),
                 "Allow listing services.",
@@ -51,30 +51,30 @@ pub async fn checks(
 }
 
 /// Checks that the Services have addresses. While our controller is off, a Go CCM may well be kept to serve them.
-fn addresses(services: &[Service], is_on: bool) -> Check {
+fn addresses(services: &[Service], is_on: bool) -> Checkup {
     const SWITCH_ON: &str =
         "service-lb-controller is off: add it to --controllers, unless another CCM serves Services.";
     let such = format!("{} of type LoadBalancer with no class", count(services.len(), "Service"));
     match (services.iter().find(|service| service.ingress.is_empty()), services.first()) {
         (Some(pending), _) if is_on => {
             let remedy = format!("See aws-ccm explain -n {} service/{}", pending.namespace, pending.name);
-            finding(Status::Warn, NAME, format!("{such}, and {pending} has no address"), remedy)
+            finding(Grade::Warn, NAME, format!("{such}, and {pending} has no address"), remedy)
         }
-        (Some(pending), _) => finding(Status::Fail, NAME, format!("{such}, and {pending} has no address"), SWITCH_ON),
+        (Some(pending), _) => finding(Grade::Fail, NAME, format!("{such}, and {pending} has no address"), SWITCH_ON),
         (None, Some(_)) if is_on => ok(NAME, format!("{such}, and each has an address")),
-        (None, Some(first)) => finding(Status::Warn, NAME, format!("{such}, such as {first}"), SWITCH_ON),
+        (None, Some(first)) => finding(Grade::Warn, NAME, format!("{such}, such as {first}"), SWITCH_ON),
         (None, None) => ok(NAME, "no Service needs a cloud controller's load balancer"),
     }
 }
 
 /// Checks the rights in ELB. It has no DryRun, so only reading can be tried.
-async fn rights(client: &BalancerClient, services: &[Service]) -> Check {
+async fn rights(client: &BalancerClient, services: &[Service]) -> Checkup {
     const NAME: &str = "elasticloadbalancing";
     let has_nlb = services.iter().any(|service| spec::kind_of(service) == BalancerKind::Nlb);
     let target_groups = async { if has_nlb { client.target_groups().await } else { Ok(Vec::new()) } };
     match tokio::try_join!(client.clbs(), client.nlbs(), target_groups) {
         Ok(_) => ok(NAME, "listing is allowed; AWS offers no way to try the changes"),
-        Err(error) => finding(Status::Fail, NAME, &error, error.remedy()),
+        Err(error) => finding(Grade::Fail, NAME, &error, error.remedy()),
     }
 }
 
@@ -90,12 +90,12 @@ async fn rules(home: &Site, client: &BalancerClient, nodes: &[Node]) -> Option<V
     Some(ours.map(|(group, rules)| quotas::rules(group, rules)).collect())
 }
 
-fn fullest(name: &str, uses: impl IntoIterator<Item = QuotaUse>, remedy: &str) -> Option<Check> {
+fn fullest(name: &str, uses: impl IntoIterator<Item = QuotaUse>, remedy: &str) -> Option<Checkup> {
     let fullest = uses.into_iter().max_by_key(QuotaUse::percent)?;
     let detail = format!("{} has {}, and AWS's default quota is {}", fullest.user, fullest.used, fullest.quota);
     Some(if fullest.percent() < NEARLY_FULL_PERCENT {
         ok(name, detail)
     } else {
-        finding(Status::Warn, name, detail, format!("{remedy}, unless the account's quota has been raised."))
+        finding(Grade::Warn, name, detail, format!("{remedy}, unless the account's quota has been raised."))
     })
 }

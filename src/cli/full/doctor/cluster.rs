@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
-use super::{Check, Status, finding, ok, rbac};
+use super::{Checkup, Grade, finding, ok, rbac};
 use crate::{
     clock,
     config::settings::Settings,
@@ -17,7 +17,7 @@ use crate::{
     timing,
 };
 
-pub async fn permissions(settings: &Settings, connection: &Connection, user: Option<&str>) -> Check {
+pub async fn permissions(settings: &Settings, connection: &Connection, user: Option<&str>) -> Checkup {
     let needed = rbac::needed(settings);
     let who = user.unwrap_or("the current user");
     let mut missing = Vec::new();
@@ -34,13 +34,13 @@ pub async fn permissions(settings: &Settings, connection: &Connection, user: Opt
         permission.is_only_for_metrics()
             || (permission.is_only_for_services() && !settings.named_controllers.contains(&Controller::LoadBalancer))
     };
-    let status = if missing.iter().all(is_optional) { Status::Warn } else { Status::Fail };
+    let status = if missing.iter().all(is_optional) { Grade::Warn } else { Grade::Fail };
     match (missing.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "), unknown) {
         (list, _) if !list.is_empty() => {
             finding(status, "RBAC", format!("{who} may not {list}"), "Grant that, as manifests/base does.")
         }
         (_, Some(error)) => finding(
-            Status::Warn,
+            Grade::Warn,
             "RBAC",
             format!("could not be checked: {error}"),
             "Run doctor as a cluster administrator.",
@@ -49,10 +49,10 @@ pub async fn permissions(settings: &Settings, connection: &Connection, user: Opt
     }
 }
 
-pub async fn lease(connection: &Connection, election: &Election) -> Check {
+pub async fn lease(connection: &Connection, election: &Election) -> Checkup {
     let name = format!("{}/{}", election.namespace, election.name);
     let warn = |detail: String| {
-        finding(Status::Warn, "Lease", detail, "If the controller is deployed, look at its pods' logs.")
+        finding(Grade::Warn, "Lease", detail, "If the controller is deployed, look at its pods' logs.")
     };
     match k8s::lease_status(connection, &election.namespace, &election.name).await {
         Ok(Some(ref status @ LeaseStatus { holder: Some(ref holder), renewed: Some(renewed), .. })) => {
@@ -66,27 +66,27 @@ pub async fn lease(connection: &Connection, election: &Election) -> Check {
     }
 }
 
-pub fn ignored_nodes(census: &Census, regions: &BTreeSet<Region>) -> Check {
+pub fn ignored_nodes(census: &Census, regions: &BTreeSet<Region>) -> Checkup {
     const NAME: &str = "ignored Nodes";
     let counts: Vec<_> = census.ignored.iter().map(|(reason, count)| format!("{} ({reason})", count.all)).collect();
     let counts = if counts.is_empty() { "none".into() } else { counts.join(", ") };
     match census.concern(regions) {
         Some(concern) => {
-            let status = if concern.is_idle { Status::Fail } else { Status::Warn };
+            let status = if concern.is_idle { Grade::Fail } else { Grade::Warn };
             finding(status, NAME, format!("{counts}; {}", concern.cause), concern.remedy)
         }
         None => ok(NAME, counts),
     }
 }
 
-pub fn shared_instances(nodes: &[Node]) -> Option<Check> {
+pub fn shared_instances(nodes: &[Node]) -> Option<Checkup> {
     let mut seen = BTreeSet::new();
     let second = nodes.iter().find(|node| node.instance_id().is_some_and(|id| !seen.insert(id)))?;
     let detail = format!("several Nodes name {}", second.instance_id()?);
-    Some(finding(Status::Warn, "shared instance", detail, format!("See aws-ccm explain {}", second.name)))
+    Some(finding(Grade::Warn, "shared instance", detail, format!("See aws-ccm explain {}", second.name)))
 }
 
-pub fn stuck_nodes(nodes: &[Node], allowlist: &Allowlist, now: Timestamp) -> Vec<Check> {
+pub fn stuck_nodes(nodes: &[Node], allowlist: &Allowlist, now: Timestamp) -> Vec<Checkup> {
     let mut groups: BTreeMap<(&str, &str), Vec<&Node>> = BTreeMap::new();
     for node in nodes {
         let waiting = node.is_uninitialized();
@@ -103,7 +103,7 @@ pub fn stuck_nodes(nodes: &[Node], allowlist: &Allowlist, now: Timestamp) -> Vec
         groups.entry(group).or_default().push(node);
     }
     let check = |((name, reason), nodes): ((&str, &str), Vec<&Node>)| {
-        let status = if nodes[0].is_uninitialized() { Status::Fail } else { Status::Warn };
+        let status = if nodes[0].is_uninitialized() { Grade::Fail } else { Grade::Warn };
         finding(status, name, format!("{} ({reason})", nodes.len()), format!("See aws-ccm explain {}", nodes[0].name))
     };
     let mut checks = Vec::new();
@@ -114,8 +114,8 @@ pub fn stuck_nodes(nodes: &[Node], allowlist: &Allowlist, now: Timestamp) -> Vec
     checks
 }
 
-pub fn impaired_nodes(nodes: &[Node]) -> Option<Check> {
+pub fn impaired_nodes(nodes: &[Node]) -> Option<Checkup> {
     let impaired: Vec<_> = nodes.iter().filter(|node| node.faults().next().is_some()).collect();
     let remedy = format!("See aws-ccm at-risk, and aws-ccm explain {}", impaired.first()?.name);
-    Some(finding(Status::Warn, "impaired Nodes", impaired.len(), remedy))
+    Some(finding(Grade::Warn, "impaired Nodes", impaired.len(), remedy))
 }

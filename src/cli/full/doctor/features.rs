@@ -1,6 +1,6 @@
 //! The checks of the features that nothing else depends on: the history, and Warnings on pods.
 
-use super::{Check, Status, finding, ok, rbac};
+use super::{Checkup, Grade, finding, ok, rbac};
 use crate::{
     config::settings::Settings,
     history::store,
@@ -10,7 +10,7 @@ use crate::{
 
 /// Checks the features that nothing else depends on. `user` is whose rights to check, if not those of whoever runs the
 /// command.
-pub async fn checks(settings: &Settings, connection: &Connection, user: Option<&str>) -> Vec<Check> {
+pub async fn checks(settings: &Settings, connection: &Connection, user: Option<&str>) -> Vec<Checkup> {
     let mut checks = Vec::new();
     if settings.keeps_history() {
         const NAME: &str = "history";
@@ -18,7 +18,7 @@ pub async fn checks(settings: &Settings, connection: &Connection, user: Option<&
             Some(check) => check,
             None => match store::read(connection, &settings.namespace).await {
                 Ok(records) => ok(NAME, count(records.unwrap_or_default().len(), "record")),
-                Err(error) => finding(Status::Warn, NAME, &error, error.remedy()),
+                Err(error) => finding(Grade::Warn, NAME, &error, error.remedy()),
             },
         });
     }
@@ -41,7 +41,7 @@ async fn lack_of_rights(
     needs: &[Permission],
     connection: &Connection,
     user: Option<&str>,
-) -> Option<Check> {
+) -> Option<Checkup> {
     let mut missing = Vec::new();
     for permission in needs {
         match permission.is_granted(connection, user).await {
@@ -49,10 +49,10 @@ async fn lack_of_rights(
             Ok(false) => missing.push(permission),
             Err(error) => {
                 let detail = format!("its rights could not be checked: {error}");
-                return Some(finding(Status::Warn, name, detail, "Run doctor as a cluster administrator."));
+                return Some(finding(Grade::Warn, name, detail, "Run doctor as a cluster administrator."));
             }
         }
     }
     let detail = format!("off, since {} may not {}", user.unwrap_or("the current user"), text::list(&missing));
-    (!missing.is_empty()).then(|| finding(Status::Warn, name, detail, "Grant that, as manifests/base does."))
+    (!missing.is_empty()).then(|| finding(Grade::Warn, name, detail, "Grant that, as manifests/base does."))
 }

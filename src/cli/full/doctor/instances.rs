@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Check, Status, finding, ok};
+use super::{Checkup, Grade, finding, ok};
 use crate::{
     aws::{Site, Sites},
     model::{
@@ -27,7 +27,7 @@ impl<'a> ReadyNodes<'a> {
         let nodes: Vec<&Node> = nodes.iter().filter(|node| node.ready && node.query().is_some()).collect();
         for node in &nodes {
             if let Some(query) = node.query() {
-                sites.ask(&Ask::Instance { query, urgency: Urgency::Lacking, fresh: node.history.first_seen }, node);
+                sites.ask(&Ask::Instance { query, urgency: Urgency::Lacking, fresh: node.timeline.first_seen }, node);
             }
         }
         let is_failing = |site: &Site| {
@@ -56,7 +56,7 @@ impl<'a> ReadyNodes<'a> {
     }
 
     /// The check of the home site's account, which also counts the Nodes that no site knows.
-    pub fn check_of_all(&self) -> Option<Check> {
+    pub fn check_of_all(&self) -> Option<Checkup> {
         const NAME: &str = "account";
         // A Node that has no providerID and matches nothing may not be on EC2 at all.
         let expected = self.nodes.iter().filter(|node| node.provider.is_some() || node.is_uninitialized());
@@ -76,11 +76,11 @@ impl<'a> ReadyNodes<'a> {
                 first.name
             );
             let remedy = "Check the credentials' account and the region, and add a [Site] for each other account.";
-            return Some(finding(Status::Warn, NAME, detail, remedy));
+            return Some(finding(Grade::Warn, NAME, detail, remedy));
         }
         if unanswered > 0 {
             let detail = format!("{unanswered} of {all} could not be looked up");
-            return Some(finding(Status::Warn, NAME, detail, "See the checks of ec2:DescribeInstances."));
+            return Some(finding(Grade::Warn, NAME, detail, "See the checks of ec2:DescribeInstances."));
         }
         (!self.nodes.is_empty()).then(|| ok(NAME, format!("looked up {all}, and no instance is missing")))
     }

@@ -32,7 +32,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-enum Status {
+enum Grade {
     Ok,
     /// The finding is worth a look, but nothing is known to be broken.
     Warn,
@@ -40,24 +40,24 @@ enum Status {
 }
 
 #[derive(Serialize)]
-struct Check {
+struct Checkup {
     name: String,
-    status: Status,
+    status: Grade,
     detail: String,
     remedy: Option<String>,
 }
 
-fn ok(name: &str, detail: impl ToString) -> Check {
-    Check { name: name.into(), status: Status::Ok, detail: detail.to_string(), remedy: None }
+fn ok(name: &str, detail: impl ToString) -> Checkup {
+    Checkup { name: name.into(), status: Grade::Ok, detail: detail.to_string(), remedy: None }
 }
 
-fn finding(status: Status, name: &str, detail: impl ToString, remedy: impl ToString) -> Check {
-    Check { status, remedy: Some(remedy.to_string()), ..ok(name, detail) }
+fn finding(status: Grade, name: &str, detail: impl ToString, remedy: impl ToString) -> Checkup {
+    Checkup { status, remedy: Some(remedy.to_string()), ..ok(name, detail) }
 }
 
 pub async fn run(options: DoctorOptions) -> anyhow::Result<ExitCode> {
     let checks = examine(&options).await;
-    let healthy = checks.iter().all(|check| check.status != Status::Fail);
+    let healthy = checks.iter().all(|check| check.status != Grade::Fail);
     print(&match options.account.output {
         TextFormat::Json => {
             serde_json::to_string_pretty(&serde_json::json!({ "healthy": healthy, "checks": checks }))? + "\n"
@@ -67,9 +67,9 @@ pub async fn run(options: DoctorOptions) -> anyhow::Result<ExitCode> {
     Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn table(checks: &[Check]) -> String {
+fn table(checks: &[Checkup]) -> String {
     let width = checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
-    let line = |Check { name, status, detail, remedy }: &Check| {
+    let line = |Checkup { name, status, detail, remedy }: &Checkup| {
         let style = [AnsiColor::Green, AnsiColor::Yellow, AnsiColor::Red][*status as usize].on_default();
         let text = remedy
             .as_ref()
@@ -93,11 +93,11 @@ async fn live_leader<'a>(connection: &Connection, flags: &'a Flags) -> Option<(&
     None
 }
 
-async fn examine(options: &DoctorOptions) -> Vec<Check> {
+async fn examine(options: &DoctorOptions) -> Vec<Checkup> {
     let flags = &options.account.flags;
     let mut settings = match Settings::load(flags) {
         Ok(settings) => settings,
-        Err(error) => return vec![finding(Status::Fail, "config", format!("{error:#}"), "See docs/configuration.md.")],
+        Err(error) => return vec![finding(Grade::Fail, "config", format!("{error:#}"), "See docs/configuration.md.")],
     };
     let connection = k8s::for_tool(&settings.api_server, given(&options.account.context)).map(Connection::new);
     let leader = match &connection {
@@ -119,7 +119,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
     ];
     let warnings = settings.cloud.warnings.iter().chain(&settings.cloud.remarks).cloned();
     let warnings = warnings.chain(aws::allowlist_warning(&settings.topology.policy.allowlist));
-    checks.extend(warnings.map(|warning| finding(Status::Warn, "config", warning, "Correct or remove it.")));
+    checks.extend(warnings.map(|warning| finding(Grade::Warn, "config", warning, "Correct or remove it.")));
 
     let sites =
         async { aws::discover(&settings, &aws::Access::from_env()?, Arc::new(Authority::dry_run())).await }.await;
@@ -139,7 +139,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
     let cluster = cluster.await;
     match &sites {
         Ok(sites) => {
-            let cluster = account::Cluster {
+            let cluster = account::ClusterSample {
                 nodes: cluster.as_ref().map_or(&[], |(_, nodes, ..)| nodes),
                 has_services: matches!(&cluster, Ok((.., Ok(services))) if !services.is_empty()),
                 routes_stay_off: leader.is_some_and(|(_, leader)| leader.routes_stay_off),
@@ -147,7 +147,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
             checks.extend(account::checks_of_all(&settings, sites, &cluster).await);
         }
         Err(error) => {
-            checks.push(finding(Status::Fail, "discovery", format!("{error:#}"), "See docs/configuration.md."))
+            checks.push(finding(Grade::Fail, "discovery", format!("{error:#}"), "See docs/configuration.md."))
         }
     }
     match &cluster {
@@ -170,7 +170,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Check> {
             }
         }
         Err(error) => checks.push(finding(
-            Status::Fail,
+            Grade::Fail,
             "API server",
             format!("{error:#}"),
             "Check the kubeconfig, and that it may list nodes.",

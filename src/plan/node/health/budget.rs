@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::taints::Policy;
@@ -31,7 +31,7 @@ pub enum Rank {
 
 /// What one Node asks of the budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Need {
+pub enum TaintNeed {
     Nothing,
     Taint(Rank),
     /// The Node is on its way out, or no site knows its instance. A taint on it holds no place.
@@ -42,8 +42,8 @@ pub enum Need {
 /// longer arrive.
 #[derive(Debug, Default)]
 pub struct TaintBudget {
-    /// The needs other than [`Need::Nothing`].
-    needs: BTreeMap<Uid, Need>,
+    /// The needs other than [`TaintNeed::Nothing`].
+    needs: BTreeMap<Uid, TaintNeed>,
     granted: BTreeSet<Uid>,
     /// The Nodes that may have a taint on its way, each with when it was last granted a place.
     taint_pending: BTreeMap<Uid, Instant>,
@@ -53,8 +53,8 @@ pub struct TaintBudget {
 }
 
 impl TaintBudget {
-    pub fn note(&mut self, node: &Node, need: Need) {
-        if need == Need::Nothing {
+    pub fn note(&mut self, node: &Node, need: TaintNeed) {
+        if need == TaintNeed::Nothing {
             self.needs.remove(&node.uid);
         } else {
             self.needs.insert(node.uid.clone(), need);
@@ -81,10 +81,10 @@ impl TaintBudget {
             let need = self.needs.get(&node.uid).copied();
             needs.extend(need.map(|need| (node.uid.clone(), need)));
             match need {
-                Some(Need::Exempt) => {}
+                Some(TaintNeed::Exempt) => {}
                 _ if policy.takes_a_place(node, now.wall) => holders.push(node),
-                Some(Need::Taint(rank)) => waiting.push((rank, node)),
-                Some(Need::Nothing) | None => {}
+                Some(TaintNeed::Taint(rank)) => waiting.push((rank, node)),
+                Some(TaintNeed::Nothing) | None => {}
             }
         }
         self.needs = needs;
@@ -124,7 +124,7 @@ impl TaintBudget {
     /// The Nodes whose maintenance taint stands in the way of one of the waiting `faults`, the latest dates first.
     fn choose_yielding(&self, holders: &[&Node], faults: usize, limit: usize) -> BTreeSet<Uid> {
         let is_sick = |node: &&Node| {
-            node.has_taint(IMPAIRED) || matches!(self.needs.get(&node.uid), Some(Need::Taint(Rank::Fault(_))))
+            node.has_taint(IMPAIRED) || matches!(self.needs.get(&node.uid), Some(TaintNeed::Taint(Rank::Fault(_))))
         };
         let (sick, mut dated): (Vec<&Node>, Vec<&Node>) = holders.iter().copied().partition(is_sick);
         let room = limit.saturating_sub(sick.len());

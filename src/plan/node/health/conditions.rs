@@ -1,14 +1,14 @@
 //! The five health conditions and `MaintenancePlanned`. A healthy Node carries none of them.
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{
     Policy,
-    news::{HealthNews, News, Obstacle},
+    news::{HealthNews, News, UncheckedCause},
 };
 use crate::{
     model::{
-        health::{Check, Maintenance, Verdict},
+        health::{Check, CheckResult, Maintenance},
         problem::{Event, Status},
         write::Write,
     },
@@ -28,31 +28,31 @@ pub(super) fn writes(node: &Node, news: &HealthNews<'_>, policy: &Policy, now: N
     of_checks.chain(news.maintenance.answered().and_then(|event| of_maintenance(node, event))).collect()
 }
 
-fn of_check(node: &Node, check: Check, news: News<&Verdict>, policy: &Policy, now: Now) -> Option<PlannedWrite> {
+fn of_check(node: &Node, check: Check, news: News<&CheckResult>, policy: &Policy, now: Now) -> Option<PlannedWrite> {
     let kind = check.condition();
     let present = node.condition(kind);
     // The condition's time is when the fault began, also through a spell of doubt.
     let began = present.and_then(|condition| condition.since);
     let (reason, message) = match news {
-        News::Answered(Verdict::Passes) => return present.map(|_| Write::ClearCondition(kind).into()),
-        News::Answered(Verdict::Impaired { since, remedy }) => {
+        News::Answered(CheckResult::Passes) => return present.map(|_| Write::ClearCondition(kind).into()),
+        News::Answered(CheckResult::Impaired { since, remedy }) => {
             let message = fault_message(check, *since, remedy.as_deref());
             let condition = Condition::new(kind, Status::True, "Impaired", message);
             return announcement(node, Condition { since: since.or(began), ..condition });
         }
-        News::Answered(Verdict::Undecided) => {
+        News::Answered(CheckResult::Undecided) => {
             ("InsufficientData", "It was impaired, and EC2 now has too little data to tell. Wait for its next check.")
         }
-        News::Answered(Verdict::NotRun) => {
+        News::Answered(CheckResult::NotRun) => {
             ("NotChecked", "It was impaired, and is now stopped or starting. Wait until EC2 has checked it again.")
         }
         News::Unchecked { last_answered, .. } if !policy.is_stale(last_answered, now) => return None,
         // Another writer's `Unknown` says the same as ours would.
         News::Unchecked { .. } if !present?.holds() => return None,
-        News::Unchecked { cause: Obstacle::CallsFail, .. } => {
+        News::Unchecked { cause: UncheckedCause::CallsFail, .. } => {
             ("PollFailed", "It was impaired when EC2 last answered. The controller's log says why polls fail.")
         }
-        News::Unchecked { cause: Obstacle::NoSiteHasIt, .. } => (
+        News::Unchecked { cause: UncheckedCause::NoSiteHasIt, .. } => (
             "InstanceNotFound",
             "It was impaired, and no site has its instance now. Check the controller's credentials and its sites.",
         ),

@@ -21,7 +21,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 pub use self::conditions::is_our_maintenance;
-use self::{budget::Need, news::HealthNews};
+use self::{budget::TaintNeed, news::HealthNews};
 use super::{
     identity::{identify, is_not_on_ec2},
     marks,
@@ -99,14 +99,14 @@ pub(super) fn marks_for_release(
 }
 
 /// What the Node means to the taint budget.
-pub fn need(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Need {
+pub fn need(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> TaintNeed {
     let is_down = |state| !matches!(state, State::Pending | State::Running | State::Unknown);
     let is_instance_down = facts.instance.found().is_some_and(|instance| is_down(instance.state));
     if !node.is_ours() || node.deleting || is_instance_down || facts.instance.absence().is_some() {
-        return Need::Exempt;
+        return TaintNeed::Exempt;
     }
     let news = HealthNews::gather(&mut Plan::default(), node, facts, policy, now);
-    policy.taints.rank(node, &news, now.wall).map_or(Need::Nothing, Need::Taint)
+    policy.taints.rank(node, &news, now.wall).map_or(TaintNeed::Nothing, TaintNeed::Taint)
 }
 
 /// Whether the Node is in a Capacity Block whose end a poll may yet bring.
@@ -119,7 +119,7 @@ fn awaits_date(facts: &Facts, news: &HealthNews<'_>) -> bool {
 fn look_up(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: Now) {
     let is_running = identify(node, facts).is_ok_and(|seen| seen.instance.is_running());
     let slot = plan.every(if is_running { policy.refresh_period } else { policy.poll_period }, now);
-    plan.look_up(node, facts, slot.max(node.history.unsettled).max(node.answers_count_from(Part::Health)));
+    plan.look_up(node, facts, slot.max(node.timeline.unsettled).max(node.answers_count_from(Part::Health)));
 }
 
 fn labels_and_taints(
@@ -144,7 +144,7 @@ fn labels_and_taints(
 /// Sees to the marks of a Node that is not ours, unless another writer has shown that it keeps them.
 fn leave(plan: &mut Plan, node: &Node, policy: &Policy, now: Now) {
     let overwritten = node.overwrites.of(Part::Health);
-    if node.history.deselected.is_some_and(|deselected| overwritten <= Some(deselected)) {
+    if node.timeline.deselected.is_some_and(|deselected| overwritten <= Some(deselected)) {
         plan.writes = marks::removal(node, &[Controller::Health]);
     } else if matches!(node.ignored, Some(Ignored::OtherRegion(_))) && overwritten.is_none() {
         // The Node's site may have been taken out of the cloud config.

@@ -4,7 +4,7 @@
 //! rebooting or stopped, or the credentials may be another account's. So its site is asked about that very instance,
 //! and only the answer ends the fault. While nobody can be asked, the fault is [`News::Unchecked`].
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use strum::IntoEnumIterator;
 use tokio::time::Instant;
 
@@ -12,7 +12,7 @@ use super::{Policy, conditions::is_our_maintenance, dates};
 use crate::{
     model::{
         capacity::{Dates, Purchase},
-        health::{Check, InstanceStatus, Maintenance, Polled, Verdict},
+        health::{Check, CheckResult, InstanceStatus, Maintenance, Polled},
         ids::InstanceId,
         instance::{Instance, State},
         label::Label,
@@ -35,19 +35,19 @@ pub enum News<T> {
     /// Nothing is to change: there is nothing to ask, or an answer is on its way.
     None,
     /// EC2 cannot be asked about the instance.
-    Unchecked { last_answered: Instant, cause: Obstacle },
+    Unchecked { last_answered: Instant, cause: UncheckedCause },
 }
 
 /// Why EC2 cannot be asked about an instance.
 #[derive(Clone, Copy, Debug)]
-pub enum Obstacle {
+pub enum UncheckedCause {
     CallsFail,
     NoSiteHasIt,
 }
 
 /// All that is known of one Node's health.
 pub struct HealthNews<'a> {
-    pub checks: Vec<(Check, News<&'a Verdict>)>,
+    pub checks: Vec<(Check, News<&'a CheckResult>)>,
     /// The earliest scheduled event, if there is one.
     pub maintenance: News<Option<&'a Maintenance>>,
     /// When the termination of the Node's Capacity Block begins, if it is in one.
@@ -62,7 +62,7 @@ pub struct HealthNews<'a> {
 }
 
 /// One Node's view of the facts.
-struct Reader<'a, 'p> {
+struct NodeFacts<'a, 'p> {
     node: &'a Node,
     facts: &'a Facts,
     policy: &'p Policy,
@@ -86,7 +86,7 @@ impl Policy {
 impl<'a> HealthNews<'a> {
     /// Reads the facts, and puts into the `plan` the questions that they leave open.
     pub fn gather(plan: &mut Plan, node: &'a Node, facts: &'a Facts, policy: &Policy, now: Now) -> Self {
-        let mut reader = Reader { node, facts, policy, now, plan };
+        let mut reader = NodeFacts { node, facts, policy, now, plan };
         let purchase = reader.purchase();
         let maintenance = reader.maintenance();
         let termination = dates::termination(
@@ -117,8 +117,8 @@ impl<'a> HealthNews<'a> {
         if node.faults().next().is_some() {
             plan.every(policy.poll_period, now);
         }
-        let last_answered = node.history.first_seen.max(now.origin);
-        let unchecked = News::Unchecked { last_answered, cause: Obstacle::NoSiteHasIt };
+        let last_answered = node.timeline.first_seen.max(now.origin);
+        let unchecked = News::Unchecked { last_answered, cause: UncheckedCause::NoSiteHasIt };
         Self {
             checks: Check::iter().map(|check| (check, unchecked)).collect(),
             maintenance: News::None,
@@ -130,8 +130,8 @@ impl<'a> HealthNews<'a> {
     }
 }
 
-impl<'a> Reader<'a, '_> {
-    fn check(&mut self, check: Check, purchase: Option<&Purchase>) -> News<&'a Verdict> {
+impl<'a> NodeFacts<'a, '_> {
+    fn check(&mut self, check: Check, purchase: Option<&Purchase>) -> News<&'a CheckResult> {
         if check == Check::Interconnect {
             return self.interconnect(purchase);
         }
@@ -140,25 +140,25 @@ impl<'a> Reader<'a, '_> {
             self.facts.report.check(check),
             is_marked,
             |verdicts, id| verdicts.get(&**id),
-            |status| status.map_or(Some(&Verdict::Undecided), |status| status.verdicts.get(check as usize)),
+            |status| status.map_or(Some(&CheckResult::Undecided), |status| status.verdicts.get(check as usize)),
         )
     }
 
     /// The answer that ends one fault speaks of the other checks too. If one of those fails, its fault begins now. If one
     /// has yet to run, no fault ends, so that a Node which was sick takes no pods before every check has run.
-    fn heed_the_other_checks(&self, checks: &mut [(Check, News<&'a Verdict>)]) {
+    fn heed_the_other_checks(&self, checks: &mut [(Check, News<&'a CheckResult>)]) {
         let Some(status) = self.facts.status.answer.as_ref().and_then(|answer| answer.value.as_ref()) else { return };
-        let passes = |news: &News<&Verdict>| matches!(news, News::Answered(Verdict::Passes));
+        let passes = |news: &News<&CheckResult>| matches!(news, News::Answered(CheckResult::Passes));
         let ends_a_fault =
             |(check, news): &(Check, _)| passes(news) && self.node.condition(check.condition()).is_some();
         if !checks.iter().take(status.verdicts.len()).any(ends_a_fault) {
             return;
         }
         for ((_, news), verdict) in checks.iter_mut().zip(&status.verdicts) {
-            if matches!(verdict, Verdict::Impaired { .. }) {
+            if matches!(verdict, CheckResult::Impaired { .. }) {
                 *news = News::Answered(verdict);
-            } else if passes(news) && status.verdicts.contains(&Verdict::NotRun) {
-                *news = News::Answered(&Verdict::NotRun);
+            } else if passes(news) && status.verdicts.contains(&CheckResult::NotRun) {
+                *news = News::Answered(&CheckResult::NotRun);
             }
         }
     }
@@ -214,7 +214,7 @@ impl<'a> Reader<'a, '_> {
         }
         match (status.since(valid), &status.failure) {
             (Some(answer), _) => News::Answered(answer.value.as_ref()),
-            (None, Some(failure)) => News::Unchecked { last_answered: failure.since, cause: Obstacle::CallsFail },
+            (None, Some(failure)) => News::Unchecked { last_answered: failure.since, cause: UncheckedCause::CallsFail },
             (None, None) => News::None,
         }
     }
@@ -222,18 +222,18 @@ impl<'a> Reader<'a, '_> {
     fn passes_all(&mut self) -> bool {
         let Some(answer) = self.usable(self.facts.report.check(Check::System)) else { return false };
         let status = self.own_status(answer.at).answered().flatten();
-        status.is_some_and(|status| status.verdicts.iter().all(|verdict| *verdict == Verdict::Passes))
+        status.is_some_and(|status| status.verdicts.iter().all(|verdict| *verdict == CheckResult::Passes))
     }
 
-    fn interconnect(&self, purchase: Option<&Purchase>) -> News<&'a Verdict> {
+    fn interconnect(&self, purchase: Option<&Purchase>) -> News<&'a CheckResult> {
         let listing = self.facts.report.check(Check::Interconnect);
         match (self.instance(), purchase.map(|purchase| &purchase.block)) {
             (None, _) => self.without_instance(),
-            (Some(instance), _) if !is_up(instance) => News::Answered(&Verdict::NotRun),
+            (Some(instance), _) if !is_up(instance) => News::Answered(&CheckResult::NotRun),
             (_, None) => self.without_listing(self.facts.report.check(Check::System)),
-            (_, Some(None)) => News::Answered(&Verdict::Passes),
+            (_, Some(None)) => News::Answered(&CheckResult::Passes),
             (_, Some(Some(block))) => match self.current(listing) {
-                Some(verdicts) => News::Answered(verdicts.get(&**block).unwrap_or(&Verdict::Undecided)),
+                Some(verdicts) => News::Answered(verdicts.get(&**block).unwrap_or(&CheckResult::Undecided)),
                 None => self.without_listing(listing),
             },
         }
@@ -267,7 +267,7 @@ impl<'a> Reader<'a, '_> {
     fn without_listing<L, T>(&self, listing: &Polled<L>) -> News<T> {
         if listing.failure.is_some() {
             let last_answered = listing.answer.as_ref().map_or(self.now.origin, |answer| answer.at);
-            return News::Unchecked { last_answered, cause: Obstacle::CallsFail };
+            return News::Unchecked { last_answered, cause: UncheckedCause::CallsFail };
         }
         // The listings of a Node's site are known only once the site is.
         if self.instance().is_none() { self.without_instance() } else { News::None }
@@ -275,14 +275,14 @@ impl<'a> Reader<'a, '_> {
 
     fn without_instance<T>(&self) -> News<T> {
         let lookup = &self.facts.instance;
-        let first_asked = self.node.history.first_seen.max(self.now.origin);
+        let first_asked = self.node.timeline.first_seen.max(self.now.origin);
         let last_answered = lookup.absence().map_or(first_asked, |absence| absence.since);
         match (&lookup.answer, &lookup.failure) {
             (_, Some(failure)) => {
                 let last_answered = if lookup.answer.is_some() { last_answered } else { failure.since };
-                News::Unchecked { last_answered, cause: Obstacle::CallsFail }
+                News::Unchecked { last_answered, cause: UncheckedCause::CallsFail }
             }
-            (Some(_), None) => News::Unchecked { last_answered, cause: Obstacle::NoSiteHasIt },
+            (Some(_), None) => News::Unchecked { last_answered, cause: UncheckedCause::NoSiteHasIt },
             (None, None) => News::None,
         }
     }

@@ -7,8 +7,8 @@ use proptest::{collection::vec, prelude::*};
 use super::world::{HOUR, World, error};
 use crate::{
     model::{
-        health::{Check, Verdict},
-        lookup::Failure,
+        health::{Check, CheckResult},
+        lookup::LookupFailure,
         node::IMPAIRED,
         problem::{ConditionType, Status},
     },
@@ -77,7 +77,7 @@ proptest! {
         world.put_in_block(20, Ok(false));
         world.set_faults(&[(0, 0)]);
         world.set_events(&[(0, event_hour * HOUR)]);
-        let fault = Verdict::Impaired { since: None, remedy: None };
+        let fault = CheckResult::Impaired { since: None, remedy: None };
         world.report.check_mut(Check::Interconnect).record(world.now.at, Ok([("cb-1".into(), fault)].into()));
         world.next_poll(&[]);
         let before = world.node(0).clone();
@@ -91,7 +91,7 @@ proptest! {
                 Mishap::Reservations => drop(world.report.reservations.record(at, Err(error()))),
                 Mishap::Blocks => drop(world.report.ultraservers.record(at, Err(error()))),
                 Mishap::Instance => {
-                    world.members[0].facts.instance.failure = Some(Failure { error: Arc::new(error()), since: at });
+                    world.members[0].facts.instance.failure = Some(LookupFailure { error: Arc::new(error()), since: at });
                     world.answers_questions = false;
                 }
                 Mishap::Restart => world.restart(),
@@ -157,7 +157,7 @@ proptest! {
             for (number, member) in world.members.iter().enumerate() {
                 let has_lost_it = tainted_before.contains(&number) && !member.node.has_taint(IMPAIRED);
                 prop_assert!(!has_lost_it || was_healthy[number], "Node {} has lost its taint", number);
-                let is_healthy = member.status.verdicts[Check::System as usize] == Verdict::Passes;
+                let is_healthy = member.status.verdicts[Check::System as usize] == CheckResult::Passes;
                 let is_concerned = member.node.has_taint(IMPAIRED) || in_flight.contains_key(&number);
                 was_healthy[number] = is_healthy || (was_healthy[number] && is_concerned);
             }

@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::{
     budget::Rank,
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     model::{
-        health::{MayTaint, Verdict},
+        health::{CheckResult, MayTaint},
         node::{IMPAIRED, MAINTENANCE, Taint},
         overwrite::Part,
         problem::Status,
@@ -93,7 +93,7 @@ impl Policy {
 /// When the oldest of the faults began that EC2 reports now. Where EC2 gives no time, the condition has it.
 fn fault_start(node: &Node, news: &HealthNews<'_>, now: Timestamp) -> Option<Timestamp> {
     let starts = news.checks.iter().filter_map(|&(check, news)| {
-        let News::Answered(Verdict::Impaired { since, .. }) = news else { return None };
+        let News::Answered(CheckResult::Impaired { since, .. }) = news else { return None };
         Some(since.or_else(|| node.condition(check.condition())?.since).unwrap_or(now))
     });
     starts.min()
@@ -105,8 +105,8 @@ fn has_recovered(node: &Node, news: &HealthNews<'_>) -> bool {
     for &(check, news) in &news.checks {
         let is_marked = node.condition(check.condition()).is_some_and(|condition| condition.status != Status::False);
         match news {
-            News::Answered(Verdict::Passes) => has_passed |= is_marked,
-            News::Answered(Verdict::Impaired { .. }) => return false,
+            News::Answered(CheckResult::Passes) => has_passed |= is_marked,
+            News::Answered(CheckResult::Impaired { .. }) => return false,
             _ if is_marked => return false,
             _ => {}
         }

@@ -13,10 +13,10 @@ use crate::{
     model::{
         action::Action,
         aws_error::AwsError,
-        health::{Check, Verdict},
+        health::{Check, CheckResult},
         instance::State,
         label::Label,
-        lookup::Failure,
+        lookup::LookupFailure,
         node::{IMPAIRED, MAINTENANCE},
         problem::{ConditionType::SystemImpaired, Status},
         scope::Ignored,
@@ -64,7 +64,7 @@ fn dropping_out_of_a_listing_ends_nothing_until_the_instance_itself_is_asked() {
     assert_eq!(marks(&world), (Some(Status::True), true, true));
 
     world.answers_questions = true;
-    world.set_check(0, Check::System, Verdict::NotRun);
+    world.set_check(0, Check::System, CheckResult::NotRun);
     world.next_poll(&[]);
     assert_eq!(marks(&world), (Some(Status::Unknown), true, false));
     world.set_faults(&[]);
@@ -81,7 +81,7 @@ fn a_fault_that_nobody_can_check_after_a_restart_turns_unknown_and_nothing_is_cl
         match mishap {
             "another account" => member.instance = None,
             "a site that refuses" => {
-                member.facts.instance.failure = Some(Failure { error: Arc::new(error()), since: world.now.at });
+                member.facts.instance.failure = Some(LookupFailure { error: Arc::new(error()), since: world.now.at });
                 world.answers_questions = false;
             }
             _ => Arc::make_mut(&mut member.node).ignored = Some(Ignored::OtherRegion("eu-west-1".into())),
@@ -235,14 +235,14 @@ fn what_another_writer_has_removed_comes_back_only_if_ec2_still_says_so() {
 
 #[test]
 fn a_node_that_recovers_keeps_its_taint_while_another_check_fails_or_has_yet_to_run() {
-    for (other, condition) in [(Verdict::NotRun, SystemImpaired), (impaired(5), Check::Storage.condition())] {
+    for (other, condition) in [(CheckResult::NotRun, SystemImpaired), (impaired(5), Check::Storage.condition())] {
         let mut world = sick_and_dated();
         world.set_faults(&[]);
         world.set_check(0, Check::Storage, other);
         world.next_poll(&[Check::Storage]);
         assert!(world.node(0).has_taint(IMPAIRED));
         assert!(world.status(condition).is_some());
-        world.set_check(0, Check::Storage, Verdict::Passes);
+        world.set_check(0, Check::Storage, CheckResult::Passes);
         world.next_poll(&[]);
         assert!(!world.node(0).has_taint(IMPAIRED));
     }
@@ -251,9 +251,9 @@ fn a_node_that_recovers_keeps_its_taint_while_another_check_fails_or_has_yet_to_
 #[test]
 fn a_taint_without_its_condition_goes_only_once_every_check_passes() {
     let mut world = World::new(1, 1);
-    world.set_check(0, Check::Accelerator, Verdict::NotRun);
+    world.set_check(0, Check::Accelerator, CheckResult::NotRun);
     world.edit(|node| node["spec"]["taints"] = json!([{ "key": IMPAIRED }]));
-    for (verdict, is_tainted) in [(Verdict::NotRun, true), (Verdict::Passes, false)] {
+    for (verdict, is_tainted) in [(CheckResult::NotRun, true), (CheckResult::Passes, false)] {
         world.set_check(0, Check::Accelerator, verdict);
         world.next_poll(&[]);
         assert_eq!(world.node(0).has_taint(IMPAIRED), is_tainted);

@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 use strum::IntoEnumIterator;
 use tokio::time::Instant;
@@ -19,7 +19,7 @@ use crate::{
         action::Action,
         aws_error::AwsError,
         capacity::{CapacityType, Purchase, Reservation},
-        health::{Check, InstanceStatus, Maintenance, Report, Verdict},
+        health::{Check, CheckResult, InstanceStatus, Maintenance, Report},
         instance::Instance,
         lookup::{self, Answer, Ask, Facts, Finding, Match},
         node::Node,
@@ -42,8 +42,8 @@ pub fn error() -> AwsError {
     AwsError::new(Action::DescribeInstanceStatus, "InternalError", "")
 }
 
-pub fn impaired(since: i64) -> Verdict {
-    Verdict::Impaired { since: Some(second(since)), remedy: None }
+pub fn impaired(since: i64) -> CheckResult {
+    CheckResult::Impaired { since: Some(second(since)), remedy: None }
 }
 
 pub struct Member {
@@ -81,7 +81,7 @@ impl World {
                 json,
                 facts: Facts::default(),
                 instance: Some(testing::instance(number)),
-                status: InstanceStatus { verdicts: [const { Verdict::Passes }; 4], maintenance: None },
+                status: InstanceStatus { verdicts: [const { CheckResult::Passes }; 4], maintenance: None },
             }
         };
         let taints = taints::Policy {
@@ -110,7 +110,7 @@ impl World {
         self.now.wall += Duration::from_secs(seconds);
     }
 
-    pub fn set_check(&mut self, number: usize, check: Check, verdict: Verdict) {
+    pub fn set_check(&mut self, number: usize, check: Check, verdict: CheckResult) {
         self.members[number].status.verdicts[check as usize] = verdict;
     }
 
@@ -118,7 +118,7 @@ impl World {
     pub fn set_faults(&mut self, faults: &[(usize, i64)]) {
         for number in 0..self.members.len() {
             let since = faults.iter().find(|&&(sick, _)| sick == number).map(|&(_, since)| since);
-            self.set_check(number, Check::System, since.map_or(Verdict::Passes, impaired));
+            self.set_check(number, Check::System, since.map_or(CheckResult::Passes, impaired));
         }
     }
 
@@ -151,8 +151,8 @@ impl World {
         let visible = || self.members.iter().filter_map(|member| Some((&member.instance.as_ref()?.id, &member.status)));
         for check in Check::OF_AN_INSTANCE {
             let verdicts = visible().map(|(id, status)| (id.to_string(), status.verdicts[check as usize].clone()));
-            let listed =
-                verdicts.filter(|(_, verdict)| matches!(verdict, Verdict::Impaired { .. } | Verdict::Undecided));
+            let listed = verdicts
+                .filter(|(_, verdict)| matches!(verdict, CheckResult::Impaired { .. } | CheckResult::Undecided));
             let outcome = if failing.contains(&check) { Err(error()) } else { Ok(listed.collect()) };
             self.report.check_mut(check).record(self.now.at, outcome);
         }
@@ -172,7 +172,8 @@ impl World {
         let at = self.now.at;
         let previous = facts.instance.answer.as_ref().map(|answer| &answer.value);
         let found = instance.clone().map(|instance| Match::by_id(Arc::new(instance)));
-        let value = Finding::after(previous, found, lookup::Check { at, waited: Duration::ZERO, witnessed: true });
+        let value =
+            Finding::after(previous, found, lookup::CompletedLookup { at, waited: Duration::ZERO, witnessed: true });
         facts.instance = lookup::Lookup { answer: Some(Answer { at, value }), failure: None };
     }
 

@@ -15,7 +15,7 @@ use crate::{
 
 /// A spell of failures of one action, in which each error code is logged once.
 #[derive(Default)]
-pub struct Trouble {
+pub struct ErrorLog {
     /// The error of the latest call, if that failed.
     pub latest: Option<AwsError>,
     logged_codes: BTreeSet<String>,
@@ -23,7 +23,7 @@ pub struct Trouble {
     lasts_until: Option<Instant>,
 }
 
-impl Trouble {
+impl ErrorLog {
     pub fn log_failure(&mut self, error: &AwsError, now: Instant) {
         // An unknown ID, a refused request and a denied optional action are everyday replies. The caller reports them
         // if they matter.

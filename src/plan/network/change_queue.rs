@@ -1,4 +1,4 @@
-//! Which change to make in AWS next, so that those that keep failing neither hold up others nor drain the quota.
+//! Which change of a route to make next, so that changes which keep failing neither hold up others nor drain the quota.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,77 +8,49 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    model::{action::Action, aws_error::AwsError},
+    model::{action::Action, aws_error::AwsError, family::Family, ids::RouteTableId, route::RouteChange},
     timing,
 };
 
-/// A change that takes one call.
-pub trait Queued: Clone + Ord {
-    /// Something that holds only so many entries, such as a route table.
-    type Container: Ord;
-
-    fn action(&self) -> Action;
-
-    /// Where the change needs room, if it adds an entry.
-    fn container(&self) -> Option<Self::Container>;
-
-    /// Whether it takes something away, and so may cut traffic.
-    fn is_removal(&self) -> bool;
-
-    /// Whether the two changes are to the same entry. Their replies could come in the wrong order.
-    fn collides_with(&self, other: &Self) -> bool;
-}
-
 /// The changes that are wanted, and how the tries of each have gone.
-pub struct ChangeQueue<C: Queued> {
-    wanted: Vec<C>,
-    in_flight: BTreeSet<C>,
-    failures: BTreeMap<C, Failure>,
-    /// What has been found full since AWS was last read.
-    full: BTreeSet<C::Container>,
+#[derive(Default)]
+pub struct ChangeQueue {
+    wanted: Vec<RouteChange>,
+    in_flight: BTreeSet<RouteChange>,
+    failures: BTreeMap<RouteChange, FailedTries>,
+    /// The tables that have been found full since AWS was last read. A table has a limit for each IP family.
+    full: BTreeSet<(RouteTableId, Family)>,
     retries_paused_until: BTreeMap<Action, Instant>,
 }
 
 /// A run of failed tries of one change.
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct FailedTries {
     pub error: AwsError,
     pub tries: u32,
     at: Instant,
     delay: Duration,
 }
 
-impl<C: Queued> Default for ChangeQueue<C> {
-    fn default() -> Self {
-        Self {
-            wanted: Vec::new(),
-            in_flight: BTreeSet::new(),
-            failures: BTreeMap::new(),
-            full: BTreeSet::new(),
-            retries_paused_until: BTreeMap::new(),
-        }
-    }
-}
-
-impl<C: Queued> ChangeQueue<C> {
+impl ChangeQueue {
     /// Replaces the changes to make. Those that have never failed are tried in this order.
-    pub fn set_wanted(&mut self, wanted: Vec<C>) {
+    pub fn set_wanted(&mut self, wanted: Vec<RouteChange>) {
         self.failures = wanted.iter().filter_map(|change| self.failures.remove_entry(change)).collect();
         self.wanted = wanted;
     }
 
-    /// Lets each full container be tried once more. One try is enough to find out whether there is room by now.
-    pub fn forget_full_containers(&mut self) {
+    /// Lets each full table be tried once more. One try is enough to find out whether there is room by now.
+    pub fn forget_full_tables(&mut self) {
         self.full.clear();
     }
 
-    pub fn failure(&self, change: &C) -> Option<&Failure> {
+    pub fn failure(&self, change: &RouteChange) -> Option<&FailedTries> {
         self.failures.get(change)
     }
 
     /// The next change of this action, and when it can be taken.
-    pub fn next(&self, action: Action, now: Instant) -> Option<(Instant, &C)> {
-        let is_free = |change: &C| !self.in_flight.iter().any(|out| out.collides_with(change));
+    pub fn next(&self, action: Action, now: Instant) -> Option<(Instant, &RouteChange)> {
+        let is_free = |change: &RouteChange| !self.in_flight.iter().any(|out| out.collides_with(change));
         let waiting = || self.wanted.iter().filter(|change| change.action() == action && is_free(change));
         if let Some(untried) = waiting().find(|change| !self.failures.contains_key(change)) {
             return Some((now, untried));
@@ -94,7 +66,7 @@ impl<C: Queued> ChangeQueue<C> {
     }
 
     /// Takes the action's next change that is due. It must be passed to `succeed` or `fail`.
-    pub fn take(&mut self, action: Action, now: Instant) -> Option<C> {
+    pub fn take(&mut self, action: Action, now: Instant) -> Option<RouteChange> {
         let (due, change) = self.next(action, now)?;
         if due > now {
             return None;
@@ -104,18 +76,18 @@ impl<C: Queued> ChangeQueue<C> {
         Some(change)
     }
 
-    pub fn succeed(&mut self, change: &C) {
+    pub fn succeed(&mut self, change: &RouteChange) {
         self.in_flight.remove(change);
         self.failures.remove(change);
         self.wanted.retain(|wanted| wanted != change);
     }
 
-    pub fn fail(&mut self, change: &C, error: AwsError, now: Instant) -> &Failure {
+    pub fn fail(&mut self, change: &RouteChange, error: AwsError, now: Instant) -> &FailedTries {
         self.in_flight.remove(change);
         if error.is_for_lack_of_room()
-            && let Some(container) = change.container()
+            && let Some(table) = change.needs_room_in()
         {
-            self.full.insert(container);
+            self.full.insert(table);
         }
         let (tries, delay) = match self.failures.get(change) {
             Some(earlier) => {
@@ -124,16 +96,16 @@ impl<C: Queued> ChangeQueue<C> {
             }
             None => (1, timing::CHANGE_BACKOFF.first),
         };
-        self.failures.entry(change.clone()).insert_entry(Failure { error, tries, at: now, delay }).into_mut()
+        self.failures.entry(change.clone()).insert_entry(FailedTries { error, tries, at: now, delay }).into_mut()
     }
 
     /// When the change may be tried again. It is `None` while the change waits for room.
-    fn retry_at(&self, change: &C) -> Option<Instant> {
+    fn retry_at(&self, change: &RouteChange) -> Option<Instant> {
         let failure = self.failures.get(change)?;
         if !failure.error.is_for_lack_of_room() {
             return Some(failure.at + failure.delay);
         }
-        let is_full = change.container().is_some_and(|container| self.full.contains(&container));
+        let is_full = change.needs_room_in().is_some_and(|table| self.full.contains(&table));
         if is_full { None } else { Some(failure.at) }
     }
 }
@@ -141,7 +113,7 @@ impl<C: Queued> ChangeQueue<C> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::route::{RouteChange, Target};
+    use crate::model::route::Target;
 
     fn create(table: &str, number: u8) -> RouteChange {
         let cidr = format!("10.0.{number}.0/24").parse().unwrap();
@@ -153,7 +125,7 @@ mod tests {
     }
 
     /// Fails every change that is due, and returns those.
-    fn fail_all(queue: &mut ChangeQueue<RouteChange>, code: &str, now: Instant) -> Vec<RouteChange> {
+    fn fail_all(queue: &mut ChangeQueue, code: &str, now: Instant) -> Vec<RouteChange> {
         let mut tried = Vec::new();
         while let Some(change) = queue.take(Action::CreateRoute, now) {
             queue.fail(&change, AwsError::new(Action::CreateRoute, code, ""), now);
@@ -197,7 +169,7 @@ mod tests {
         fail_all(&mut queue, "RouteLimitExceeded", now);
         assert_eq!(queue.next(Action::CreateRoute, now), None);
 
-        queue.forget_full_containers();
+        queue.forget_full_tables();
         assert_eq!(fail_all(&mut queue, "RouteLimitExceeded", now), [create("full", 1)]);
         for number in [1, 2] {
             let change = queue.take(Action::CreateRoute, now + timing::CHANGE_RETRY_PAUSE).unwrap();

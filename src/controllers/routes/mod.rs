@@ -1,54 +1,54 @@
 //! `node-route-controller`: a VPC route for each pod CIDR, in each of the cluster's route tables.
 //!
-//! A sync loop keeps the tables right. Beside it, a Node loop tells each Node as soon as its own changes are done.
+//! `changes` keeps the tables right. Beside it, a Node loop tells each Node as soon as its own changes are done.
+
+mod changes;
 
 use std::{sync::Arc, time::Duration};
 
 use ipnet::IpNet;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::Notify, time::Instant};
 use tracing::{info, warn};
 
 use super::{Context, node_loop::NodeLoop};
 use crate::{
-    aws::{TableSelector, Token},
+    aws::TableSelector,
     k8s::NodeWriter,
     metrics::METRICS,
     model::{
-        action::Action,
         aws_error::AwsError,
-        change::{Change, Subject},
         controller::Controller,
         ids::{ClusterId, InstanceId, NodeName},
         instance::Instance,
         node::Node,
         overwrite::Part,
-        route::{RouteChange, RouteTable},
+        route::RouteTable,
     },
     plan::{
         Plan,
         network::{
+            change_queue::ChangeQueue,
             condition, need,
-            routes::{self, FIRST_ROUTES_REMEDY, Host, RouteInputs},
-            view::View,
+            routes::{self, FIRST_ROUTES_REMEDY, RoutedNode},
+            view::RouteView,
         },
     },
-    runtime::{
-        inbox::Inbox,
-        owner::on_behalf_of,
-        sync_loop::{SyncLoop, Synced},
-    },
+    runtime::inbox::Inbox,
     timing,
 };
 
-/// What the sync loop and the Node loop share.
+/// What the loops of this controller share.
 struct Router<'a> {
     context: &'a Context,
     selector: TableSelector,
     cluster_id: ClusterId,
     cluster_cidrs: &'a [IpNet],
-    sync: SyncLoop<RouteChange>,
-    view: Mutex<View>,
+    queue: Mutex<ChangeQueue>,
+    /// Wakes all who wait for the queue to change.
+    queue_changed: Notify,
+    pass_wanted: Notify,
+    view: Mutex<RouteView>,
     /// The Nodes that may need other routes.
     news: Arc<Inbox<NodeName>>,
     /// The Nodes whose condition may have to change.
@@ -74,7 +74,9 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
         selector,
         cluster_id: cluster.id,
         cluster_cidrs: &settings.cluster_cidrs,
-        sync: SyncLoop::default(),
+        queue: Mutex::default(),
+        queue_changed: Notify::new(),
+        pass_wanted: Notify::new(),
         view: Mutex::default(),
         news: context.inbox(),
         to_report: context.inbox(),
@@ -82,7 +84,7 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
     };
     let reporter = NodeLoop::new("node-route", context, writer, |node: &Node, _| router.report(node));
     tokio::join!(
-        router.sync.run(&router, settings.period, context.settings.topology.denied_ttl),
+        router.keep_tables_right(settings.period),
         router.check_membership(),
         reporter.run_on(&router.to_report, context.settings.nodes.concurrency),
     );
@@ -122,26 +124,8 @@ fn warn_of_no_table(selector: &TableSelector) {
     warn!(remedy, "no route table has {selector}");
 }
 
-impl Synced for Router<'_> {
-    type Change = RouteChange;
-    type Inputs = Vec<RouteInputs>;
-    type Token = Token;
-    const ACTIONS: &'static [Action] = &[
-        Action::DeleteRoute,
-        Action::ModifyInstanceAttribute,
-        Action::ModifyNetworkInterfaceAttribute,
-        Action::CreateRoute,
-    ];
-
-    fn inputs(&self) -> Vec<RouteInputs> {
-        self.hosts().iter().map(Host::route_inputs).collect()
-    }
-
-    async fn until_news(&self) {
-        self.news.take().await;
-    }
-
-    async fn observe(&self) -> Result<(), AwsError> {
+impl Router<'_> {
+    async fn read_tables(&self) -> Result<(), AwsError> {
         METRICS.route_syncs.inc();
         let began = Instant::now();
         let tables = self.context.sites.home.ec2.route_tables(&self.selector).await?;
@@ -154,42 +138,17 @@ impl Synced for Router<'_> {
         Ok(())
     }
 
-    fn diff(&self) -> Vec<RouteChange> {
+    /// Works out the changes again, without reading AWS.
+    fn plan_changes(&self) {
         let hosts = self.hosts();
         let now = Instant::now();
         let mut view = self.view.lock();
         let plan = routes::plan(&view.tables, &hosts, self.cluster_cidrs, &view.membership(now));
         *self.to_check.lock() = view.due_for_check(&plan.to_check, now);
-        plan.changes
+        self.queue.lock().set_wanted(plan.changes);
+        self.queue_changed.notify_waiters();
     }
 
-    fn is_fresh(&self) -> bool {
-        self.view.lock().is_fresh(Instant::now()) && self.context.nodes.freshness.is_current()
-    }
-
-    async fn token(&self, action: Action) -> Token {
-        self.context.sites.home.ec2.caller.token_for_change(action).await
-    }
-
-    async fn apply(&self, token: Token, change: &RouteChange) -> Result<(), AwsError> {
-        let node = change.instance().and_then(|instance| self.context.nodes.holder_of(instance));
-        let owner = node.as_ref().map(|node| Subject::Node(node.name.clone(), None));
-        let outcome = on_behalf_of(owner, self.context.sites.home.ec2.change_route(token, change)).await;
-        if outcome.is_ok() {
-            self.view.lock().note_change(change.clone(), Instant::now());
-        }
-        if let Some(node) = node {
-            self.to_report.put(&node.name);
-        }
-        outcome
-    }
-
-    fn describe(change: &RouteChange) -> Change {
-        change.describe()
-    }
-}
-
-impl Router<'_> {
     /// Every Node with pod CIDRs, ours or not, the newest first so that a new one does not queue behind a backlog.
     fn nodes(&self) -> Vec<Arc<Node>> {
         let mut nodes = self.context.nodes.all();
@@ -198,9 +157,9 @@ impl Router<'_> {
         nodes
     }
 
-    fn hosts(&self) -> Vec<Host> {
-        let host = |node: Arc<Node>| Host {
-            instance: self.instance(&node),
+    fn hosts(&self) -> Vec<RoutedNode> {
+        let host = |node: Arc<Node>| RoutedNode {
+            instance: self.look_up_instance(&node),
             is_elsewhere: self.context.sites.site_of(&node).is_some_and(|site| !site.location.is_home()),
             node,
         };
@@ -208,7 +167,7 @@ impl Router<'_> {
     }
 
     /// The Node's instance, if it is in the home site. It is asked for again if what is known is too old.
-    fn instance(&self, node: &Node) -> Option<Arc<Instance>> {
+    fn look_up_instance(&self, node: &Node) -> Option<Arc<Instance>> {
         if !routes::needs_instance(node) {
             return None;
         }
@@ -222,13 +181,13 @@ impl Router<'_> {
     }
 
     fn report(&self, node: &Node) -> Plan {
-        let Some(instance) = self.instance(node) else { return Plan::default() };
+        let Some(instance) = self.look_up_instance(node) else { return Plan::default() };
         let view = self.view.lock();
         // The next listing has every Node planned again.
         if view.listed < node.overwrites.of(Part::Network) {
             return Plan::default();
         }
-        condition::plan(node, &instance, &view.tables, &self.sync.queue())
+        condition::plan(node, &instance, &view.tables, &self.queue.lock())
     }
 
     /// Logs what is new and odd about a listing.
@@ -252,7 +211,7 @@ impl Router<'_> {
         loop {
             let due = std::mem::take(&mut *self.to_check.lock());
             if due.is_empty() {
-                self.sync.until_diffed().await;
+                self.queue_changed.notified().await;
                 continue;
             }
             let at = Instant::now();
@@ -260,7 +219,7 @@ impl Router<'_> {
                 Ok(found) => self.view.lock().note_membership(&due, &found, &self.cluster_id, at),
                 Err(_) => tokio::time::sleep(timing::SYNC_RETRY).await,
             }
-            self.sync.diff_again(self);
+            self.plan_changes();
         }
     }
 }

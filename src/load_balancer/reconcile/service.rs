@@ -6,12 +6,12 @@ use std::{
 };
 
 use tokio::time::Instant;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::{Shared, cleanup, failure::Failure, listings, states::State, sync};
+use super::{Shared, cleanup, failure::Failure, listings, states::ServiceState, sync};
 use crate::{
-    controllers::Work,
     load_balancer::{
-        account::{Account, Listing},
+        account::{Account, ListingKind},
         hosts::Targets,
         members::Members,
         mirror::WriteOutcome,
@@ -21,10 +21,10 @@ use crate::{
             nlb::NlbListener,
             service::{NextAction, Service, ServiceWrite},
         },
-        need::{Need, Usage},
+        need::{Need, UnlistedUse},
         ownership::TargetGroupOwnership,
         schedule::{Ending, Reading, Schedule},
-        services::cache::Entry,
+        services::cache::CachedService,
     },
     model::{
         aws_error::AwsError,
@@ -34,7 +34,7 @@ use crate::{
     timing::{self, Backoff},
 };
 
-/// What is remembered of a Service between its jobs. A new leader starts without it, and reads AWS instead.
+/// What is remembered of a Service between its reconciles. A new leader starts without it, and reads AWS instead.
 #[derive(Default)]
 pub struct ServiceMemory {
     pub schedule: Schedule,
@@ -54,12 +54,12 @@ pub struct ServiceMemory {
     pub applied_tags: Option<Pairs>,
     /// How often AWS has refused each listener since the last edit, and why. Each try closes the port for a moment.
     pub refused_listeners: BTreeMap<ClbListener, (u32, AwsError)>,
-    /// Whether its events have told of a job, and not yet of that job's success.
+    /// Whether its events have told of a reconcile, and not yet of that reconcile's success.
     is_announced: bool,
-    /// When the Service had last changed, at the latest job.
+    /// When the Service had last changed, at the latest reconcile.
     changed: Option<Instant>,
-    /// Keeps a preview from ending while the jobs wait.
-    waiting: Option<Work>,
+    /// Keeps a preview from ending while the reconciles wait.
+    waiting: Option<TaskTrackerToken>,
 }
 
 /// What no shared listing shows of a load balancer. It is read when it is first needed, and follows our writes.
@@ -69,29 +69,33 @@ pub struct Details {
     pub pairs: BTreeMap<(PairKind, Resource), Pairs>,
 }
 
-/// The state of one job.
-pub struct Job<'a> {
+/// The state of one reconcile.
+pub struct Reconcile<'a> {
     pub shared: &'a Shared<'a>,
     pub service: Arc<Service>,
     pub name: BalancerName,
     pub memory: &'a mut ServiceMemory,
     pub reading: Reading,
-    /// The failures of the parts that the job went on without.
+    /// The failures of the parts that the reconcile went on without.
     pub failures: Vec<Failure>,
     /// The targets whose groups were last given the Service's rules. A Node with other groups can join at any time.
     pub opened_for: Arc<Targets>,
     changed: Instant,
 }
 
-impl<'a> Job<'a> {
-    pub fn new(shared: &'a Shared<'a>, Entry { service, changed }: Entry, memory: &'a mut ServiceMemory) -> Self {
+impl<'a> Reconcile<'a> {
+    pub fn new(
+        shared: &'a Shared<'a>,
+        CachedService { service, changed }: CachedService,
+        memory: &'a mut ServiceMemory,
+    ) -> Self {
         let cause = changed.max(*shared.routine_check.lock());
         let reading = memory.schedule.begin(cause, Instant::now(), shared.lag);
         let (name, opened_for) = (service.balancer_name.clone(), memory.targets.clone().unwrap_or_default());
         Self { shared, name, service, memory, reading, failures: Vec::new(), opened_for, changed }
     }
 
-    /// An `Err` says when to run the next job.
+    /// An `Err` says when to run the next reconcile.
     pub async fn run(mut self) -> Result<(), Backoff> {
         let is_edited = self.memory.changed.replace(self.changed) != Some(self.changed);
         if is_edited {
@@ -111,7 +115,9 @@ impl<'a> Job<'a> {
         };
         self.attempt(outcome);
         if !self.memory.schedule.has_unanswered_write() {
-            self.edit_usage(|usage| *usage = Usage { member_groups: usage.member_groups.take(), ..Usage::default() });
+            self.edit_usage(|usage| {
+                *usage = UnlistedUse { member_groups: usage.member_groups.take(), ..UnlistedUse::default() }
+            });
         }
         if action == NextAction::Serve && (may_free_rules || self.has_written_lately()) {
             self.shared.rule_news.put(&());
@@ -122,16 +128,16 @@ impl<'a> Job<'a> {
     fn end(self, action: NextAction) -> Result<(), Backoff> {
         let (reason, state, backoff) = match action {
             NextAction::CleanUp if self.service.is_gone => {
-                ("DeleteLoadBalancerFailed", State::Deleting, timing::CLEANUP_BACKOFF)
+                ("DeleteLoadBalancerFailed", ServiceState::Deleting, timing::CLEANUP_BACKOFF)
             }
-            NextAction::CleanUp => ("SyncLoadBalancerFailed", State::Deleting, timing::CLEANUP_BACKOFF),
-            _ => ("SyncLoadBalancerFailed", State::Failing, timing::SERVICE_BACKOFF),
+            NextAction::CleanUp => ("SyncLoadBalancerFailed", ServiceState::Deleting, timing::CLEANUP_BACKOFF),
+            _ => ("SyncLoadBalancerFailed", ServiceState::Failing, timing::SERVICE_BACKOFF),
         };
         let Shared { states, writer, context, lag, .. } = self.shared;
         let retry = self.memory.schedule.end(self.ending(), backoff, Instant::now(), *lag);
         self.memory.waiting = retry.filter(|retry| !retry.is_reported).map(|_| context.begin_work());
         let Some(retry) = retry else {
-            states.set(&self.name, (action == NextAction::Serve).then_some(State::Ready));
+            states.set(&self.name, (action == NextAction::Serve).then_some(ServiceState::Ready));
             if std::mem::take(&mut self.memory.is_announced) && action == NextAction::Serve {
                 writer.report(&self.service, "EnsuredLoadBalancer", "Ensured load balancer");
             }
@@ -173,7 +179,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Keeps the failure of one part, so that the job can go on with the others.
+    /// Keeps the failure of one part, so that the reconcile can go on with the others.
     pub fn attempt<T>(&mut self, outcome: Result<T, impl Into<Failure>>) -> Option<T> {
         outcome.map_err(|failure| self.failures.push(failure.into())).ok()
     }
@@ -182,8 +188,8 @@ impl<'a> Job<'a> {
         Ok(self.shared.hosts.vpc()?)
     }
 
-    /// Returns the errors of the listings that could not be made fresh enough for this job.
-    pub async fn refresh(&self, listings: &[Listing]) -> Result<BTreeMap<Listing, AwsError>, Failure> {
+    /// Returns the errors of the listings that could not be made fresh enough for this reconcile.
+    pub async fn refresh(&self, listings: &[ListingKind]) -> Result<BTreeMap<ListingKind, AwsError>, Failure> {
         Ok(listings::refresh(self.shared, self.vpc()?, listings, self.reading.since).await)
     }
 
@@ -196,16 +202,16 @@ impl<'a> Job<'a> {
         self.shared.listings.read(look)
     }
 
-    /// Asks about the need of this job's copy of the Service.
+    /// Asks about the need of this reconcile's copy of the Service.
     pub fn need<T>(&self, ask: impl FnOnce(&Need<'_>) -> T) -> T {
         self.account(|account| ask(&self.shared.need(&self.service, account)))
     }
 
-    pub fn edit_usage(&self, edit: impl FnOnce(&mut Usage)) {
+    pub fn edit_usage(&self, edit: impl FnOnce(&mut UnlistedUse)) {
         edit(self.shared.usage.lock().entry(self.name.clone()).or_default());
     }
 
-    /// Fails if the Service has changed since the job began. The job for that change is on its way.
+    /// Fails if the Service has changed since the reconcile began. The reconcile for that change is on its way.
     pub fn check_is_current(&self) -> Result<(), Failure> {
         match self.shared.services.get(&self.name) {
             Some(entry) if !entry.service.needs_sync_after(&self.service) => Ok(()),
