@@ -17,11 +17,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{
     account::{Account, ListingKind},
     assessment::Config,
-    model::security_group::{Rule, SecurityGroup, Traffic},
+    model::{
+        nlb::TargetGroup,
+        security_group::{Rule, SecurityGroup, Traffic},
+    },
     need::{Demand, Need, missing},
     spec::names::{self, RulePurpose},
 };
-use crate::model::ids::{BalancerName, SecurityGroupId};
+use crate::model::{
+    family::Family,
+    ids::{BalancerName, SecurityGroupId},
+};
 
 /// The listings that must be fresh before a rule of each kind goes, beside that of the rule itself. A client rule
 /// rests on no other, so that nothing which fails elsewhere keeps a port open.
@@ -243,8 +249,7 @@ impl<'a> RulePlanner<'a> {
     /// Whether an NLB that states no demand, such as another cluster's, has clients on the group and needs the rule.
     fn lets_in_checks_of_an_unserved_nlb(&self, rule: &Rule, group: &SecurityGroupId) -> bool {
         self.account.nlbs.entries().iter().any(|(name, nlb)| {
-            let checks = |port| rule.traffic == Traffic::Tcp(port);
-            self.account.target_groups_of(name).iter().any(|target_group| checks(target_group.checked_port()))
+            self.account.target_groups_of(name).iter().any(|target_group| lets_in_checks(rule, target_group))
                 && self.needs.get(name).is_none_or(Need::pins_its_nlb_rules)
                 && self.account.client_rules_of(name).contains_key(group)
                 && (self.account.subnet_ranges(&nlb.balancer))
@@ -279,6 +284,12 @@ impl<'a> RulePlanner<'a> {
         }
         leftovers
     }
+}
+
+/// Whether the rule is for the port that the target group checks, and for the family in which it does.
+fn lets_in_checks(rule: &Rule, target_group: &TargetGroup) -> bool {
+    let is_of_its_family = rule.range().is_some_and(|range| Family::of(range.addr()) == target_group.family);
+    rule.traffic == Traffic::Tcp(target_group.checked_port()) && is_of_its_family
 }
 
 fn revocation(rule: &Rule, owner: Option<&Need<'_>>, rests_on: &'static [ListingKind]) -> Revocation {

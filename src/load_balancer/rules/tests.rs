@@ -190,3 +190,18 @@ fn an_ipv6_rule_stays_for_as_long_as_the_service_admits_its_range() {
         assert_eq!(world.rules().contains_key(&tcp(30000, "::/0")), stays);
     }
 }
+
+#[test]
+fn another_clusters_nlb_keeps_a_health_rule_only_in_the_family_of_its_targets() {
+    const IPV6_SUBNET: &str = "2001:db8::/64";
+    let mut world = World::new();
+    world.account.subnets[0].ranges.push(IPV6_SUBNET.parse().unwrap());
+    world.edit(0, &[], "10256");
+    world.sync(0, true);
+    world.services.clear();
+    for range in [SUBNET, IPV6_SUBNET] {
+        world.set_rule(tcp(10256, range), Some(RulePurpose::Health(&format!("a{:031}", 9)).description()));
+    }
+    world.sweep();
+    assert_eq!([SUBNET, IPV6_SUBNET].map(|range| world.rules().contains_key(&tcp(10256, range))), [true, false]);
+}
