@@ -1,4 +1,4 @@
-//! A Kubernetes cloud-controller-manager for AWS. `docs/architecture.md` is the map of this code.
+//! A Kubernetes cloud-controller-manager for AWS. `docs/development/architecture.md` is the map of this code.
 //!
 //! **This is no public API.** The library exists for the `aws-ccm` program, the simulation, the fuzz targets and
 //! `cargo doc --document-private-items`, and any release may change it.

@@ -112,7 +112,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations: {summary: No aws-ccm replica is running its controllers. Look at the pods' logs.}
-  # The two queries of docs/pods.md.
+  # The two queries of docs/concepts/pods.md.
   - interval: 1m
     input_series:
       - {series: 'kube_pod_info{pod="sick-job", node="a", created_by_kind="Job"}', values: 1x1}

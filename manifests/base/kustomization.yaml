@@ -4,6 +4,6 @@ resources:
   - rbac.yaml
   - deployment.yaml
 images:
-  # No image is published. Build one as docs/deployment.md describes, push it, and set newName here or in an overlay.
+  # No image is published. Build one as docs/guides/deployment.md describes, push it, and set newName here or in an overlay.
   - name: aws-ccm
     newTag: 0.2.0

@@ -1,4 +1,4 @@
-//! The tables of `docs/flags.md`, made from the flags' own help.
+//! The tables of `docs/reference/flags.md`, made from the flags' own help.
 
 use clap::{Arg, Command};
 
@@ -39,5 +39,5 @@ fn the_flag_reference_is_made_from_the_code() {
     for heading in headings {
         text += &format!("## {}\n\n{}\n", heading.unwrap_or("General"), table(&command, heading));
     }
-    testing::assert_generated("docs/flags.md", &text);
+    testing::assert_generated("docs/reference/flags.md", &text);
 }

@@ -139,7 +139,7 @@ pub struct NodeFlags {
     /// How many Nodes each controller writes to at once
     #[arg(long, value_name = "N", default_value = "16", value_parser = go::natural::<NonZeroUsize>)]
     pub concurrent_node_syncs: NonZeroUsize,
-    /// The same for refreshing Nodes in service; 0 for the value above
+    /// How many Nodes in service are refreshed at once; 0 for --concurrent-node-syncs
     #[arg(long, value_name = "N", default_value = "0", value_parser = go::integer)]
     pub concurrent_node_status_updates: i64,
 }
@@ -285,7 +285,7 @@ pub struct ServingFlags {
     /// The serving certificate [default: self-signed]
     #[arg(long, value_name = "FILE")]
     pub tls_cert_file: Option<String>,
-    /// Its private key
+    /// The private key of --tls-cert-file
     #[arg(long, value_name = "FILE")]
     pub tls_private_key_file: Option<String>,
     /// Where to keep the self-signed certificate [default: in memory]

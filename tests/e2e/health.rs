@@ -205,8 +205,10 @@ fn a_pod_with_the_documented_affinity_avoids_a_node_that_ends_too_soon() {
     await_date(&sandbox, &gpus[1], Some(late));
     sandbox.reported(&gpus[3].dns, "EC2AcceleratorImpaired", "True");
 
-    let example =
-        include_str!("../../docs/health.md").split("```yaml\n").find(|block| block.starts_with("affinity:")).unwrap();
+    let example = include_str!("../../docs/concepts/health.md")
+        .split("```yaml\n")
+        .find(|block| block.starts_with("affinity:"))
+        .unwrap();
     let documented =
         example.split("```").next().unwrap().replace("1798761600", &from_now(DAY * 3).as_second().to_string());
     let fitted = stdout_of(sandbox.command().args(["topology", "--fit=2", "--for=72h", "-o", "affinity"]));

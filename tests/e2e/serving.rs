@@ -231,7 +231,7 @@ fn metrics_start_at_zero_and_follow_the_nodes() {
         assert_queries_what_exists(query["expr"].as_str().unwrap(), &page);
     }
     for family in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert_has(include_str!("../../docs/metrics.md"), &[family]);
+        assert_has(include_str!("../../docs/reference/metrics.md"), &[family]);
     }
 }
 

@@ -1,4 +1,4 @@
-//! The annotations that we read. `docs/annotations.md` is made from [`Key`].
+//! The annotations that we read. `docs/reference/annotations.md` is made from [`Key`].
 
 use std::collections::BTreeMap;
 
@@ -222,6 +222,6 @@ mod tests {
                 key.get_documentation().unwrap().trim().replace('\n', " ")
             );
         }
-        crate::testing::assert_generated("docs/annotations.md", &(text + "\n"));
+        crate::testing::assert_generated("docs/reference/annotations.md", &(text + "\n"));
     }
 }

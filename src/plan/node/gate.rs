@@ -93,7 +93,7 @@ enum Decision<'a> {
     Hold(Hold),
 }
 
-/// The table in `docs/gate.md`, row by row. A Node that is not gated has [`Gate::None`].
+/// Applies the rules of `docs/concepts/gate.md`. A Node that is not gated has [`Gate::None`].
 fn decide(status: TopologyStatus<'_>, gate: Gate) -> Decision<'_> {
     use TopologyStatus::{Awaited, Failed, Layers, NotRunning, Nothing, Refused};
     match (status, gate) {

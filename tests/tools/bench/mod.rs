@@ -1,4 +1,4 @@
-//! A scale-up, timed. `docs/performance.md` has the method.
+//! A scale-up, timed. `docs/reference/performance.md` has the method.
 
 mod arrivals;
 mod bad_day;

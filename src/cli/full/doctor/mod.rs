@@ -97,7 +97,9 @@ async fn examine(options: &DoctorOptions) -> Vec<Checkup> {
     let flags = &options.account.flags;
     let mut settings = match Settings::load(flags) {
         Ok(settings) => settings,
-        Err(error) => return vec![finding(Grade::Fail, "config", format!("{error:#}"), "See docs/configuration.md.")],
+        Err(error) => {
+            return vec![finding(Grade::Fail, "config", format!("{error:#}"), "See docs/reference/configuration.md.")];
+        }
     };
     let connection = k8s::for_tool(&settings.api_server, given(&options.account.context)).map(Connection::new);
     let leader = match &connection {
@@ -147,7 +149,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Checkup> {
             checks.extend(account::checks_of_all(&settings, sites, &cluster).await);
         }
         Err(error) => {
-            checks.push(finding(Grade::Fail, "discovery", format!("{error:#}"), "See docs/configuration.md."))
+            checks.push(finding(Grade::Fail, "discovery", format!("{error:#}"), "See docs/reference/configuration.md."))
         }
     }
     match &cluster {
