@@ -72,6 +72,13 @@ pub struct Interface {
     pub ipv6: Vec<Ipv6Addr>,
 }
 
+impl State {
+    /// Whether the instance is on its way out or gone, and can never run again.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::ShuttingDown | Self::Terminated)
+    }
+}
+
 impl Instance {
     pub fn is_running(&self) -> bool {
         self.state == State::Running

@@ -8,7 +8,7 @@ use super::{
     aws_error::AwsError,
     health::{InstanceStatus, MayTaint, Report},
     ids::{InstanceId, NodeName, Zone},
-    instance::{Instance, State},
+    instance::Instance,
     problem::Problem,
     search::{MatchQuality, Search},
     topology::{AskedState, TopologyAnswer, TopologyRefusal},
@@ -167,8 +167,8 @@ impl Finding {
                 Self::Missing(Absence { unchecked: run.unchecked + waited, witnessed, is_repeated: true, ..run })
             }
             (None, _) => {
-                let follows_termination = matches!(previous, Some(Self::Found { instance, .. })
-                    if matches!(instance.state, State::ShuttingDown | State::Terminated));
+                let follows_termination =
+                    matches!(previous, Some(Self::Found { instance, .. }) if instance.state.is_final());
                 Self::Missing(Absence {
                     since: at,
                     unchecked: Duration::ZERO,

@@ -91,7 +91,7 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
 /// Addresses go out at once, so that they are in place before the untaint and their write overlaps the wait.
 fn address<'a>(plan: &mut Plan, node: &Node, facts: &'a Facts, policy: &Policy) -> Result<Seen<'a>, Hold> {
     let seen = identify(node, facts)?;
-    if seen.instance.state == State::Terminated {
+    if seen.instance.state.is_final() {
         return Err(Hold::Lasting(not_running(seen.instance)));
     }
     write_addresses(plan, node, seen.instance, policy).map_err(Hold::Lasting)?;

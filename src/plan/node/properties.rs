@@ -253,6 +253,15 @@ fn a_node_released_without_layers_is_asked_about_again_soon_however_long_it_wait
 }
 
 #[test]
+fn no_node_is_released_onto_an_instance_that_can_never_run_again() {
+    for (state, is_released) in [(State::Stopping, true), (State::ShuttingDown, false), (State::Terminated, false)] {
+        let mut world = World::new("m5.large", &[]);
+        world.run(&[Step::InstanceIs(state), Step::Pass(5)]);
+        assert_eq!(!world.node.is_uninitialized(), is_released, "{state}");
+    }
+}
+
+#[test]
 fn an_empty_answer_from_a_moment_when_ec2_had_lost_the_instance_is_void() {
     let mut world = World::new("p5.48xlarge", &[]);
     let running = || Step::InstanceIs(State::Running);

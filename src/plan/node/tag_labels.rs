@@ -1,15 +1,15 @@
 //! Making a Node's labels follow its instance's tags.
 //!
-//! Say that `--tag-labels=team,pool` is given, the instance has the tag `team=ml`, and the kubelet has set `pool=a`. The
-//! Node gets the label `team=ml`, and in the same write an annotation that records it as ours. When the tag goes, so do
-//! the label and the record. `pool=a` is not on record, so it stays.
+//! Say that `--tag-labels=team,pool` is given, the instance has the tag `team=ml`, and the kubelet has set `pool=a`.
+//! The Node gets the label `team=ml`, and in the same write an annotation that records it as ours. When the tag goes,
+//! so do the label and the record. `pool=a` is not on record, so it stays.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use super::identity::{identify_since, is_not_on_ec2};
 use crate::{
     model::{
-        instance::{Instance, State},
+        instance::Instance,
         label,
         lookup::Facts,
         node::Node,
@@ -42,7 +42,7 @@ pub fn plan(node: &Node, facts: &Facts, keys: &TagLabelKeys, period: Duration, n
 /// Returns the changes that the tags call for. A tag that cannot be copied gets an event in `plan`.
 pub(super) fn follow(plan: &mut Plan, node: &Node, instance: &Instance, keys: &TagLabelKeys) -> Update {
     // EC2 drops the tags of an instance that is ending.
-    if keys.is_empty() || matches!(instance.state, State::ShuttingDown | State::Terminated) {
+    if keys.is_empty() || instance.state.is_final() {
         return Update::default();
     }
     let labels = &node.tag_labels;
