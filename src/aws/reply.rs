@@ -3,8 +3,6 @@
 //! Left to itself it waits for ever, holds a reply of any size in memory, and reads a document that just stops as if it
 //! had ended there. Every instance after the cut would then look missing.
 
-use std::io;
-
 use aws_smithy_runtime_api::client::{
     http::{
         HttpClient, HttpConnector, HttpConnectorFuture, HttpConnectorSettings, SharedHttpClient, SharedHttpConnector,
@@ -13,10 +11,8 @@ use aws_smithy_runtime_api::client::{
     result::ConnectorError,
     runtime_components::RuntimeComponents,
 };
-use futures::TryStreamExt;
+use futures::StreamExt;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use quick_xml::events::Event;
-use tokio_util::io::StreamReader;
 
 use super::trimming::Trimmed;
 use crate::{model::tag_labels::TagLabelKeys, timing};
@@ -64,23 +60,51 @@ impl HttpConnector for WholeReplies<SharedHttpConnector> {
 
 async fn read_whole(head: HttpConnectorFuture, mut trimmed: Trimmed) -> Result<HttpResponse, NoReply> {
     let mut response = head.await.map_err(NoReply::Unreachable)?;
-    let body = Limited::new(response.take_body(), MAX_REPLY_MIB << 20).into_data_stream().map_err(io::Error::other);
-    let mut reader = quick_xml::Reader::from_reader(StreamReader::new(body));
-    reader.config_mut().allow_dangling_amp = true;
+    let mut chunks = Limited::new(response.take_body(), MAX_REPLY_MIB << 20).into_data_stream();
     let mut whole = None;
-    let mut buffer = Vec::new();
-    // It is read to its very end, so that the connection can be used again.
-    loop {
-        match reader.read_event_into_async(&mut buffer).await {
-            Ok(Event::Eof) => break,
-            Ok(event) => whole = whole.or_else(|| trimmed.add(event)),
-            Err(quick_xml::Error::Io(error)) if error.get_ref().is_some_and(|cause| cause.is::<LengthLimitError>()) => {
-                return Err(NoReply::TooLarge);
-            }
+    // The body is read to its very end, so that the connection can be used again.
+    while let Some(chunk) = chunks.next().await {
+        match chunk {
+            Ok(chunk) => whole = whole.or_else(|| trimmed.feed(&chunk)),
+            Err(error) if error.is::<LengthLimitError>() => return Err(NoReply::TooLarge),
             Err(_) => break,
         }
-        buffer.clear();
     }
     *response.body_mut() = whole.ok_or(NoReply::Incomplete(response.status().as_u16()))?.into();
     Ok(response)
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_sdk_ec2::config::{BehaviorVersion, Builder, Credentials, Region};
+    use aws_smithy_runtime_api::client::http::http_client_fn;
+
+    use super::*;
+    use crate::aws::ec2::convert;
+
+    /// A server whose one reply has the fields that EC2 sends for an instance.
+    #[derive(Debug)]
+    struct Server;
+
+    impl HttpConnector for Server {
+        fn call(&self, _: HttpRequest) -> HttpConnectorFuture {
+            let body = include_str!("../../tests/replies/describe-instances.xml");
+            HttpConnectorFuture::ready(Ok(HttpResponse::new(200.try_into().unwrap(), body.into())))
+        }
+    }
+
+    /// It fails when `convert` comes to read a field that trimming drops.
+    #[tokio::test]
+    async fn a_trimmed_instance_converts_as_the_whole_one_does() {
+        let tag_labels = TagLabelKeys::parse(&["team"]).unwrap();
+        let convert_through = async |http: SharedHttpClient| {
+            let config = Builder::new().behavior_version(BehaviorVersion::latest()).region(Region::new("us-west-2"));
+            let config = config.credentials_provider(Credentials::new("a", "b", None, None, "test")).http_client(http);
+            let reply = aws_sdk_ec2::Client::from_conf(config.build()).describe_instances().send().await.unwrap();
+            convert::instance(&reply.reservations()[0].instances()[0], &tag_labels).unwrap()
+        };
+        let transport = http_client_fn(|_, _| SharedHttpConnector::new(Server));
+        let trimming = WholeReplies { transport: transport.clone(), tag_labels: tag_labels.clone() };
+        assert_eq!(convert_through(SharedHttpClient::new(trimming)).await, convert_through(transport).await);
+    }
 }

@@ -3,12 +3,14 @@
 //! EC2 describes a p5 in 40 KB, nearly all of it about 32 interfaces. The SDK would hold a batch of those in memory
 //! whole, and parse it in one go on the thread that also renews the Lease. What `ec2::convert` reads must be kept here.
 
-use quick_xml::{Writer, events::Event};
+use quick_xml::{Reader, Writer, events::Event};
 
 use crate::model::{ids::ClusterId, tag_labels::TagLabelKeys};
 
-/// An XML document that is given event by event. Any other reply stays as it is, but for its indentation.
+/// An XML document that is given chunk by chunk. Any other reply stays as it is, but for its indentation.
 pub struct Trimmed {
+    /// The bytes that have come, and do not make a whole piece of markup yet.
+    unread: Vec<u8>,
     kept: Writer<Vec<u8>>,
     /// The elements that enclose the present position, from the root down.
     open: Vec<Open>,
@@ -63,11 +65,41 @@ impl Element {
 
 impl Trimmed {
     pub fn new(tag_labels: TagLabelKeys) -> Self {
-        Self { kept: Writer::new(Vec::new()), open: Vec::new(), tag_labels }
+        Self { unread: Vec::new(), kept: Writer::new(Vec::new()), open: Vec::new(), tag_labels }
     }
 
-    /// Returns the document once its root has closed.
-    pub fn add(&mut self, event: Event<'_>) -> Option<Vec<u8>> {
+    /// Reads the next bytes, and returns the document once its root has closed.
+    ///
+    /// Each chunk is parsed as a slice, up to its last `>`. That takes a fraction of the time of quick-xml's
+    /// asynchronous reader.
+    pub fn feed(&mut self, chunk: &[u8]) -> Option<Vec<u8>> {
+        let length_before = self.unread.len();
+        self.unread.extend_from_slice(chunk);
+        let end = length_before + chunk.iter().rposition(|&byte| byte == b'>')? + 1;
+        let bytes = std::mem::take(&mut self.unread);
+        let mut reader = Reader::from_reader(&bytes[..end]);
+        // An element may have begun in an earlier chunk. The SDK checks the names of what is kept.
+        let config = reader.config_mut();
+        (config.allow_dangling_amp, config.allow_unmatched_ends, config.check_end_names) = (true, true, false);
+        loop {
+            let position = end - reader.get_ref().len();
+            match reader.read_event() {
+                // After an error the `>` was within markup, such as a comment, whose rest is yet to come.
+                Ok(Event::Eof) | Err(_) => {
+                    let markup_start = bytes[..position].ends_with(b"<");
+                    self.unread = bytes[position - usize::from(markup_start)..].to_vec();
+                    return None;
+                }
+                Ok(event) => {
+                    if let Some(whole) = self.add(event) {
+                        return Some(whole);
+                    }
+                }
+            }
+        }
+    }
+
+    fn add(&mut self, event: Event<'_>) -> Option<Vec<u8>> {
         let parent = self.open.last().map(|open| open.part);
         let part = match &event {
             Event::Start(element) | Event::Empty(element) => Element::of(parent, element.name().as_ref()),
@@ -90,10 +122,10 @@ impl Trimmed {
     /// Takes an element back if its content has shown it to be of no use.
     fn close(&mut self) {
         let Some(Open { part, start }) = self.open.pop() else { return };
-        let content = || String::from_utf8_lossy(&self.kept.get_ref()[start..]);
+        let content = || str::from_utf8(&self.kept.get_ref()[start..]).unwrap_or_default();
         let has = |wanted: &[&str]| wanted.iter().any(|text| content().contains(text));
         let is_of_use = match (part, self.open.last_mut().map(|parent| &mut parent.part)) {
-            (Element::Tag, _) => is_wanted_tag(&content(), &self.tag_labels),
+            (Element::Tag, _) => is_wanted_tag(content(), &self.tag_labels),
             (Element::Interface, _) if has(&["<privateIpAddress>", "<ipv6Address>"]) => true,
             // One stays, because routes need to know whether the primary interface is the only one.
             (Element::Interface, Some(Element::Interfaces { has_one_without_address })) => {
@@ -123,20 +155,19 @@ fn is_indentation(text: &[u8]) -> bool {
 mod tests {
     use super::*;
 
+    /// Trims the document, and checks that it makes no difference where its chunks end.
     fn trim(document: &str) -> Option<String> {
-        let mut reader = quick_xml::Reader::from_str(document);
-        let mut trimmed = Trimmed::new(TagLabelKeys::parse(&["team"]).unwrap());
-        loop {
-            let event = reader.read_event().ok().filter(|event| *event != Event::Eof)?;
-            if let Some(whole) = trimmed.add(event) {
-                return String::from_utf8(whole).ok();
-            }
-        }
+        let [whole, others @ ..] = [usize::MAX, 1, 7].map(|size| {
+            let mut trimmed = Trimmed::new(TagLabelKeys::parse(&["team"]).unwrap());
+            document.as_bytes().chunks(size).find_map(|chunk| trimmed.feed(chunk))
+        });
+        assert!(others.iter().all(|other| *other == whole), "{document}");
+        String::from_utf8(whole?).ok()
     }
 
     #[test]
     fn a_document_is_whole_only_with_its_last_byte() {
-        let root = "<AResponse xmlns=\"x\"><tagSet><item>a &amp; &lt;b</item><none/></tagSet></AResponse>";
+        let root = "<AResponse xmlns=\"x>\"><tagSet>c<!-- > --><item>a &amp; &lt;b></item><none/></tagSet></AResponse>";
         let whole = format!("<?xml version=\"1.0\"?>\n{root}");
         for length in 0..whole.len() {
             assert_eq!(trim(&whole[..length]), None, "{}", &whole[..length]);

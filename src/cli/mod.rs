@@ -166,7 +166,7 @@ fn namespace_name(text: &str) -> Result<String, &'static str> {
 }
 
 /// Runs the program with these arguments, of which the first is its name.
-pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
+pub fn run(args: Vec<OsString>) -> ExitCode {
     let outcome = match parse(args) {
         Ok((cli, ignored)) => run_on_one_thread(dispatch(cli, &ignored)),
         Err(help) if !help.use_stderr() => print(&help.render().ansi().to_string()).map(|()| ExitCode::SUCCESS),
