@@ -19,7 +19,8 @@ impl Caller {
         self.until_not_throttled(self.token(action).await, async |token| self.read_once(token, send()).await).await
     }
 
-    /// Reads a listing. `send` asks for the page at a cursor, with a size of up to `largest`. `page` takes a reply apart.
+    /// Reads a listing. `send` asks for the page at a cursor, with a size of up to `largest`. `page` takes a reply
+    /// apart.
     pub async fn read_all<T, R, F: SdkRequest<R>>(
         &self,
         action: Action,

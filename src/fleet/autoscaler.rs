@@ -1,8 +1,8 @@
 //! The flags that Cluster Autoscaler needs beside aws-ccm.
 //!
 //! It copies one Node of each group as a template for the group's next Nodes. With `--balance-similar-node-groups` it
-//! spreads a scale-up only over groups whose templates have equal labels, and our labels differ from Node to Node. A taint
-//! on the copied Node makes it believe that every new Node of the group would have that taint.
+//! spreads a scale-up only over groups whose templates have equal labels, and our labels differ from Node to Node. A
+//! taint on the copied Node makes it believe that every new Node of the group would have that taint.
 
 use std::collections::BTreeSet;
 

@@ -317,7 +317,11 @@ mod tests {
 
     #[test]
     fn a_taint_counts_from_the_driver_or_from_a_rule_unless_it_only_informs() {
-        let rule = |selector: Value, effect| json!([{ "spec": { "deviceSelector": selector, "taint": { "effect": effect } } }]);
+        let rule = |selector: Value, effect| {
+            json!([{ "spec": {
+            "deviceSelector": selector, "taint": { "effect": effect },
+        } }])
+        };
         for (own_effect, rules, is_tainted) in [
             ("NoSchedule", json!([]), true),
             ("NoExecute", json!([]), true),

@@ -30,7 +30,8 @@ pub fn add_pod(usages: &mut Usages, pod: &Pod) {
 }
 
 impl Usage {
-    /// The Node's accelerators. A device plugin's offer stands for the Node, since DRA may offer the same hardware again.
+    /// The Node's accelerators. A device plugin's offer stands for the Node, since DRA may offer the same hardware
+    /// again.
     pub fn offer(&self, node: &Node) -> Devices {
         if node.devices.count() > 0 { node.devices.accelerators() } else { self.offered_by_dra.accelerators() }
     }

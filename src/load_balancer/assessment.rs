@@ -103,7 +103,8 @@ fn check_scheme(spec: &Spec, existing: Option<&Balancer>, warnings: &mut Vec<Str
     Ok(())
 }
 
-/// A group of the user's that admits more than the source ranges is never attached. If it is attached already, it stays.
+/// A group of the user's that admits more than the source ranges is never attached. If it is attached already, it
+/// stays.
 fn check_users_groups(
     spec: &Spec,
     groups: &[SecurityGroupId],

@@ -74,7 +74,8 @@ pub fn missing_group_tags(group: &SecurityGroup, extra: &Pairs, cluster: &Cluste
 }
 
 /// Whether a cleanup can do without the listing of target groups, which a role that was cut down to CLBs may not read.
-/// `kind` is that of the load balancer that the Service was last seen to have, and `owned` is what is known of its groups.
+/// `kind` is that of the load balancer that the Service was last seen to have, and `owned` is what is known of its
+/// groups.
 pub fn has_made_no_target_group(service: &Service, kind: Option<BalancerKind>, owned: &TargetGroupOwnership) -> bool {
     let asked_kind = service.request.is_load_balancer.then(|| spec::kind_of(service));
     kind.or(asked_kind) == Some(BalancerKind::Clb) && owned.is_empty()

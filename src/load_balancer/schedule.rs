@@ -1,8 +1,9 @@
 //! Which listing is fresh enough for a Service, and when to try again.
 //!
-//! Say that a Service is edited at 12:00:00. Its reconcile takes any listing that began from then on, so Services that are
-//! edited together share one. The reconcile changes a listener, and gets no answer. Nothing is known of that listener until
-//! the lag has passed, so the next reconcile comes ten seconds later, and takes only a listing that began no sooner.
+//! Say that a Service is edited at 12:00:00. Its reconcile takes any listing that began from then on, so Services that
+//! are edited together share one. The reconcile changes a listener, and gets no answer. Nothing is known of that
+//! listener until the lag has passed, so the next reconcile comes ten seconds later, and takes only a listing that
+//! began no sooner.
 
 use std::time::Duration;
 

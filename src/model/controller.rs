@@ -4,8 +4,7 @@
 
 use strum::IntoEnumIterator;
 
-use super::action::Action;
-use crate::model::action::ElbAction;
+use super::action::{Action, Api};
 
 /// One of the controllers that `--controllers` switches on and off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
@@ -32,7 +31,8 @@ pub struct Descriptor {
     pub service_account: &'static str,
     /// What it writes in Kubernetes, other than events.
     pub rbac: &'static [Right],
-    pub iam: &'static [Action],
+    /// The actions of EC2 that it calls.
+    ec2_actions: &'static [Action],
     /// Whether it must tell the cluster's instances or route tables from others.
     pub needs_cluster_id: bool,
     /// True if the controller works in every site, and false if only in the home site.
@@ -58,7 +58,7 @@ const CLOUD_NODE: Descriptor = Descriptor {
     is_default: true,
     service_account: "node-controller",
     rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
-    iam: &[Action::DescribeInstances, Action::DescribeInstanceTopology, Action::DescribeAvailabilityZones],
+    ec2_actions: &[Action::DescribeInstances, Action::DescribeInstanceTopology, Action::DescribeAvailabilityZones],
     needs_cluster_id: true,
     works_in_every_site: true,
 };
@@ -69,7 +69,7 @@ const LIFECYCLE: Descriptor = Descriptor {
     is_default: true,
     service_account: "node-controller",
     rbac: &[PATCH_NODES, DELETE_NODES],
-    iam: &[Action::DescribeInstances],
+    ec2_actions: &[Action::DescribeInstances],
     needs_cluster_id: true,
     works_in_every_site: true,
 };
@@ -80,7 +80,7 @@ const TOPOLOGY: Descriptor = Descriptor {
     is_default: true,
     service_account: "node-controller",
     rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
-    iam: &[Action::DescribeInstances, Action::DescribeInstanceTopology, Action::DescribeAvailabilityZones],
+    ec2_actions: &[Action::DescribeInstances, Action::DescribeInstanceTopology, Action::DescribeAvailabilityZones],
     needs_cluster_id: false,
     works_in_every_site: true,
 };
@@ -91,7 +91,7 @@ const HEALTH: Descriptor = Descriptor {
     is_default: true,
     service_account: "node-controller",
     rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
-    iam: &[
+    ec2_actions: &[
         Action::DescribeInstances,
         Action::DescribeInstanceStatus,
         Action::DescribeCapacityReservations,
@@ -108,7 +108,7 @@ const ROUTE: Descriptor = Descriptor {
     is_default: true,
     service_account: "route-controller",
     rbac: &[PATCH_NODE_STATUS],
-    iam: &[
+    ec2_actions: &[
         Action::DescribeInstances,
         Action::DescribeRouteTables,
         Action::CreateRoute,
@@ -126,7 +126,7 @@ const IPAM: Descriptor = Descriptor {
     is_default: false,
     service_account: "node-controller",
     rbac: &[PATCH_NODES, PATCH_NODE_STATUS],
-    iam: &[],
+    ec2_actions: &[],
     needs_cluster_id: false,
     works_in_every_site: true,
 };
@@ -138,7 +138,7 @@ const TAGGING: Descriptor = Descriptor {
     service_account: "tagging-controller",
     rbac: &[PATCH_NODES],
     // With several sites, a look-up says which of them has the instance.
-    iam: &[Action::DescribeInstances, Action::CreateTags, Action::DeleteTags],
+    ec2_actions: &[Action::DescribeInstances, Action::CreateTags, Action::DeleteTags],
     needs_cluster_id: false,
     works_in_every_site: true,
 };
@@ -149,7 +149,7 @@ const LOAD_BALANCER: Descriptor = Descriptor {
     is_default: true,
     service_account: "service-controller",
     rbac: &[PATCH_SERVICE_STATUS],
-    iam: &[
+    ec2_actions: &[
         Action::DescribeInstances,
         Action::DescribeAvailabilityZones,
         Action::DescribeRouteTables,
@@ -160,47 +160,6 @@ const LOAD_BALANCER: Descriptor = Descriptor {
         Action::AuthorizeSecurityGroupIngress,
         Action::RevokeSecurityGroupIngress,
         Action::CreateTags,
-        Action::Clb(ElbAction::DescribeLoadBalancers),
-        Action::Clb(ElbAction::CreateLoadBalancer),
-        Action::Clb(ElbAction::DeleteLoadBalancer),
-        Action::Clb(ElbAction::DescribeLoadBalancerAttributes),
-        Action::Clb(ElbAction::ModifyLoadBalancerAttributes),
-        Action::Clb(ElbAction::DescribeTags),
-        Action::Clb(ElbAction::AddTags),
-        Action::Clb(ElbAction::CreateLoadBalancerListeners),
-        Action::Clb(ElbAction::DeleteLoadBalancerListeners),
-        Action::Clb(ElbAction::SetListenerCertificate),
-        Action::Clb(ElbAction::ConfigureHealthCheck),
-        Action::Clb(ElbAction::RegisterInstancesWithLoadBalancer),
-        Action::Clb(ElbAction::DeregisterInstancesFromLoadBalancer),
-        Action::Clb(ElbAction::AttachLoadBalancerToSubnets),
-        Action::Clb(ElbAction::DetachLoadBalancerFromSubnets),
-        Action::Clb(ElbAction::ApplySecurityGroupsToLoadBalancer),
-        Action::Clb(ElbAction::CreateLoadBalancerPolicy),
-        Action::Clb(ElbAction::SetLoadBalancerPoliciesOfListener),
-        Action::Clb(ElbAction::SetLoadBalancerPoliciesForBackendServer),
-        Action::Nlb(ElbAction::DescribeLoadBalancers),
-        Action::Nlb(ElbAction::CreateLoadBalancer),
-        Action::Nlb(ElbAction::DeleteLoadBalancer),
-        Action::Nlb(ElbAction::DescribeLoadBalancerAttributes),
-        Action::Nlb(ElbAction::ModifyLoadBalancerAttributes),
-        Action::Nlb(ElbAction::DescribeTags),
-        Action::Nlb(ElbAction::AddTags),
-        Action::Nlb(ElbAction::SetSecurityGroups),
-        Action::Nlb(ElbAction::SetIpAddressType),
-        Action::Nlb(ElbAction::DescribeListeners),
-        Action::Nlb(ElbAction::CreateListener),
-        Action::Nlb(ElbAction::ModifyListener),
-        Action::Nlb(ElbAction::DeleteListener),
-        Action::Nlb(ElbAction::DescribeTargetGroups),
-        Action::Nlb(ElbAction::CreateTargetGroup),
-        Action::Nlb(ElbAction::ModifyTargetGroup),
-        Action::Nlb(ElbAction::DeleteTargetGroup),
-        Action::Nlb(ElbAction::DescribeTargetGroupAttributes),
-        Action::Nlb(ElbAction::ModifyTargetGroupAttributes),
-        Action::Nlb(ElbAction::DescribeTargetHealth),
-        Action::Nlb(ElbAction::RegisterTargets),
-        Action::Nlb(ElbAction::DeregisterTargets),
     ],
     needs_cluster_id: true,
     works_in_every_site: false,
@@ -212,7 +171,7 @@ const POD_INFO: Descriptor = Descriptor {
     is_default: false,
     service_account: "node-controller",
     rbac: &[PATCH_POD_STATUS],
-    iam: &[],
+    ec2_actions: &[],
     needs_cluster_id: false,
     works_in_every_site: true,
 };
@@ -236,14 +195,20 @@ impl Controller {
         self.descriptor().name
     }
 
-    /// The Go CCM's events about Services come from another name than the controller's.
+    /// The source of its events. The Go CCM's events about Services come from another name than the controller's.
     pub fn event_source(self) -> &'static str {
         if self == Self::LoadBalancer { self.descriptor().service_account } else { self.name() }
     }
 
+    /// All actions of AWS that it calls. Every action of ELB is the load balancer controller's.
+    pub fn actions(self) -> impl Iterator<Item = Action> {
+        let of_elb = Action::all().filter(|action| matches!(action.api(), Api::Clb | Api::Nlb));
+        self.descriptor().ec2_actions.iter().copied().chain(of_elb.filter(move |_| self == Self::LoadBalancer))
+    }
+
     /// Whether this controller needs the action, and no other does.
     pub fn alone_calls(self, action: Action) -> bool {
-        Self::iter().all(|controller| controller.descriptor().iam.contains(&action) == (controller == self))
+        Self::iter().all(|controller| controller.actions().any(|other| other == action) == (controller == self))
     }
 
     pub fn alias(self) -> &'static str {
@@ -269,17 +234,15 @@ mod tests {
 
     #[test]
     fn each_iam_policy_allows_just_what_its_controller_calls() {
-        for Descriptor { name, iam, .. } in Controller::iter().map(Controller::descriptor) {
-            if iam.is_empty() {
-                continue;
-            }
+        for controller in Controller::iter().filter(|controller| controller.actions().next().is_some()) {
+            let name = controller.name();
             let path = format!("{}/config/iam/{name}.json", env!("CARGO_MANIFEST_DIR"));
             let policy: serde_json::Value = serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
             let statements = policy["Statement"].as_array().unwrap();
             let actions = statements.iter().filter_map(|statement| statement["Action"].as_array()).flatten();
             let mut allowed: BTreeSet<String> = actions.map(|action| action.as_str().unwrap().into()).collect();
             allowed.retain(|action| !CALLED_BY_ELB.contains(&action.as_str()));
-            assert_eq!(allowed, iam.iter().map(|action| action.iam_name()).collect(), "{name}");
+            assert_eq!(allowed, controller.actions().map(Action::iam_name).collect(), "{name}");
         }
     }
 }

@@ -10,7 +10,6 @@ pub mod inbox;
 pub mod observed;
 pub mod owner;
 pub mod pacer;
-pub mod queue_metrics;
 pub mod shared_read;
 pub mod work_queue;
 pub mod workers;

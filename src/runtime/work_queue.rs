@@ -113,8 +113,8 @@ impl<K: Clone + Ord> WorkQueue<K> {
     }
 
     /// How long each piece of work in progress has taken so far.
-    pub fn in_progress(&self, now: Instant) -> Vec<Duration> {
-        self.in_progress.values().map(|work| now.saturating_duration_since(work.began)).collect()
+    pub fn in_progress(&self, now: Instant) -> impl Iterator<Item = Duration> {
+        self.in_progress.values().map(move |work| now.saturating_duration_since(work.began))
     }
 
     /// Returns whether there was news meanwhile.

@@ -11,10 +11,12 @@ use tokio::time::Instant;
 
 use super::{
     inbox::Inbox,
-    queue_metrics::QueueMetrics,
     work_queue::{Priority, WorkQueue},
 };
-use crate::timing::{self, Backoff};
+use crate::{
+    metrics::METRICS,
+    timing::{self, Backoff},
+};
 
 /// How many objects are considered before other tasks get a turn, so that a large fleet delays no probe and no renewal
 /// of the Lease. It is several times what one call to EC2 takes, so calls are still full.
@@ -48,7 +50,9 @@ pub async fn run<K: Clone + Ord>(
     concurrency: NonZeroUsize,
     mut worker: impl Worker<K>,
 ) {
-    let metrics = QueueMetrics::new(name);
+    let labels = [("name", name)];
+    let adds = METRICS.queue_adds.get_or_create_owned(&labels);
+    let retries = METRICS.queue_retries.get_or_create_owned(&labels);
     let mut queue = WorkQueue::<K>::default();
     let mut running = FuturesUnordered::new();
     loop {
@@ -57,21 +61,24 @@ pub async fn run<K: Clone + Ord>(
         {
             let Some(work) = worker.start(&key, &mut queue) else { continue };
             let began = Instant::now();
-            metrics.began(began - since);
+            METRICS.queue_duration.get_or_create(&labels).observe((began - since).as_secs_f64());
             queue.begin(key.clone(), began);
             running.push(async move { (work.await, key, began) });
         }
-        metrics.set_gauges(&queue);
+        let seconds = || queue.in_progress(Instant::now()).map(|duration| duration.as_secs_f64());
+        METRICS.longest_work.get_or_create(&labels).set(seconds().fold(0.0, f64::max));
+        METRICS.unfinished_work.get_or_create(&labels).set(seconds().fold(0.0, |total, more| total + more));
+        METRICS.queue_depth.get_or_create(&labels).set(queue.depth().try_into().unwrap_or(i64::MAX));
         let timer = OptionFuture::from(queue.next_timer().map(|at| tokio::time::sleep_until(at)));
         let due = tokio::select! {
             // The work goes first, so that a flood of news cannot keep it from being done.
             biased;
             Some((outcome, key, began)) = running.next() => {
-                metrics.ended(began.elapsed());
+                METRICS.work_duration.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
                 match outcome {
                     Ok(()) => queue.forget_failures(&key),
                     Err(error) => {
-                        metrics.retried();
+                        retries.inc();
                         worker.fail(&key, error, &mut queue);
                     }
                 }
@@ -89,7 +96,7 @@ pub async fn run<K: Clone + Ord>(
                 && let Some(priority) = worker.consider(&key, &mut queue)
                 && queue.enqueue(&key, priority, Instant::now())
             {
-                metrics.added();
+                adds.inc();
             }
             if count % KEYS_PER_TURN == 0 {
                 tokio::task::yield_now().await;

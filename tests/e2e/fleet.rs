@@ -257,7 +257,11 @@ fn a_jobs_hostfile_has_a_slot_for_each_claimed_gpu_and_names_its_impaired_hosts(
     let request = json!({ "name": "all", "exactly": { "deviceClassName": "gpu.nvidia.com", "count": 4 } });
     let claim = json!({ "metadata": { "name": "gpus" }, "spec": { "devices": { "requests": [request] } } });
     sandbox.api.must("POST", claims, &claim);
-    let held = |number| json!({ "request": "all", "driver": "gpu.nvidia.com", "pool": "dra", "device": format!("gpu-{number}") });
+    let held = |number| {
+        json!({
+            "request": "all", "driver": "gpu.nvidia.com", "pool": "dra", "device": format!("gpu-{number}"),
+        })
+    };
     let status = json!({
         "reservedFor": [{ "resource": "pods", "name": metadata["name"], "uid": metadata["uid"] }],
         "allocation": { "devices": { "results": Vec::from_iter((0..4).map(held)) } },
@@ -283,7 +287,8 @@ fn applying_an_export_with_prune_removes_the_hypernode_of_a_switch_that_is_gone_
     let definition = json!({
         "metadata": { "name": "hypernodes.topology.volcano.sh" },
         "spec": {
-            "group": "topology.volcano.sh", "scope": "Cluster", "names": { "kind": "HyperNode", "plural": "hypernodes" },
+            "group": "topology.volcano.sh", "scope": "Cluster",
+            "names": { "kind": "HyperNode", "plural": "hypernodes" },
             "versions": [{ "name": "v1alpha1", "served": true, "storage": true, "schema": schema }],
         },
     });

@@ -157,7 +157,8 @@ fn doctor_prints_the_flags_that_cluster_autoscaler_lacks_until_it_has_them() {
         let labels = json!({ "app": "scaler" });
         let container = json!({ "name": "main", "image": "example.com/cluster-autoscaler:v1", "args": flags });
         let template = json!({ "metadata": { "labels": labels }, "spec": { "containers": [container] } });
-        json!({ "metadata": { "name": "scaler" }, "spec": { "selector": { "matchLabels": labels }, "template": template } })
+        let spec = json!({ "selector": { "matchLabels": labels }, "template": template });
+        json!({ "metadata": { "name": "scaler" }, "spec": spec })
     };
     let mut flags = vec!["--balance-similar-node-groups"];
     sandbox.api.must("POST", DEPLOYMENTS, &deployment(&flags));

@@ -9,7 +9,8 @@
 //! ```
 //!
 //! A script is a random `storm`, a fixed one with `crash_points`, a tour of the shipped `rights`, or one of the
-//! `scenarios`. When its faults stop, the `ending` checks that all comes to rest. `docs/development/simulation.md` says more.
+//! `scenarios`. When its faults stop, the `ending` checks that all comes to rest. `docs/development/simulation.md` says
+//! more.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 

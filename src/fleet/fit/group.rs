@@ -65,7 +65,8 @@ fn place<'a>(members: &[&'a Member]) -> Vec<Placed<'a>> {
 impl<'a> Group<'a> {
     /// The root, with the costs for this request worked out.
     pub fn of_all(free: &[&'a Member], request: Request) -> Self {
-        // Beside UltraServers, a Node that is in none counts as one. Without them that would be the same for any choice.
+        // Beside UltraServers, a Node that is in none counts as one. Without them that would be the same for any
+        // choice.
         let has_servers = free.iter().any(|member| member.ultra_server.is_some());
         let loose_segment = Cost { servers: if has_servers { request.segment.get() } else { 0 }, ..Cost::default() };
         Self::new(None, 0, place(free), loose_segment, request)
@@ -157,8 +158,8 @@ impl<'a> Group<'a> {
         attached.chain(shares.into_values().flatten()).collect()
     }
 
-    /// The `count` other Nodes of this group that are closest to the `chosen` ones. Among equals they are taken in turns,
-    /// so that each switch or UltraServer of the fit gets its share.
+    /// The `count` other Nodes of this group that are closest to the `chosen` ones. Among equals they are taken in
+    /// turns, so that each switch or UltraServer of the fit gets its share.
     pub fn nearest_to(&self, chosen: &[&Member], count: usize) -> Vec<&'a Member> {
         let chosen: BTreeSet<&NodeName> = chosen.iter().map(|member| &member.name).collect();
         let mut others = Vec::new();

@@ -301,17 +301,18 @@ proptest! {
         may_spread in prop::bool::weighted(0.3),
         hours in prop::option::of(Just(72)),
     ) {
-        let request = Request { segment: NonZeroUsize::new(segment).unwrap(), spares, may_spread, ..request(segment * segments) };
+        let size = |size| NonZeroUsize::new(size).unwrap();
+        let request = Request { segment: size(segment), spares, may_spread, ..request(segment * segments) };
         let needs = Needs { length: hours.map(Duration::from_hours), ..Needs::default() };
-        let free_of = |instance_type: &str| {
-            Vec::from_iter(machines.iter().filter(|machine| machine.instance_type == instance_type && machine.is_usable(&needs)))
-        };
+        let free = || machines.iter().filter(|machine| machine.is_usable(&needs));
+        let free_of = |kind: &str| Vec::from_iter(free().filter(|machine| machine.instance_type == kind));
         let fleet = fleet_of(&machines, &needs);
-        let is_possible = |request| ["p5.48xlarge", "p6.48xlarge"].iter().any(|kind| best_rank(&free_of(kind), request).is_some());
+        let kinds = ["p5.48xlarge", "p6.48xlarge"];
+        let is_possible = |request| kinds.iter().any(|kind| best_rank(&free_of(kind), request).is_some());
         let Some(fit) = best(&fleet, request) else {
             prop_assert!(!is_possible(request));
             let smaller = (1..segments).rev().map(|segments| segments * segment);
-            let mut possible = smaller.filter(|&size| is_possible(Request { nodes: NonZeroUsize::new(size).unwrap(), ..request }));
+            let mut possible = smaller.filter(|&nodes| is_possible(Request { nodes: size(nodes), ..request }));
             prop_assert_eq!(largest(&fleet, request).map(|(size, _)| size), possible.next());
             return Ok(());
         };

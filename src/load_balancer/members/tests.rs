@@ -92,7 +92,8 @@ proptest! {
         let sizes = balancer.sizes();
         prop_assert_eq!(sizes.iter().sum::<usize>(), quota.min(targets.hosts.len() * (pools + 1)));
         prop_assert!(sizes.iter().max().unwrap() - sizes.iter().min().unwrap() <= 1, "{:?}", sizes);
-        prop_assert!(balancer.pools.values().flat_map(|members| members.entries().keys()).all(|id| targets.hosts.contains_key(id)));
+        let mut all_members = balancer.pools.values().flat_map(|members| members.entries().keys());
+        prop_assert!(all_members.all(|id| targets.hosts.contains_key(id)));
         let settled: Vec<_> = balancer.pools.values().map(|members| members.entries().clone()).collect();
         balancer.follow(&targets);
         prop_assert!(balancer.pools.values().map(Members::entries).eq(&settled));

@@ -1,7 +1,8 @@
 //! Adding and revoking rules. Each security group has one writer at a time, and no group waits for another.
 //!
-//! A reconcile [`apply`]s its own Service's rules. A [`sweep`] revokes what no Service needs any more, whoever's it was. Both
-//! go by the latest copy of each Service, so that a slow reconcile cannot open again what a later edit has closed.
+//! A reconcile [`apply`]s its own Service's rules. A [`sweep`] revokes what no Service needs any more, whoever's it
+//! was. Both go by the latest copy of each Service, so that a slow reconcile cannot open again what a later edit has
+//! closed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

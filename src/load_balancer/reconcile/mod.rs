@@ -1,8 +1,8 @@
 //! The I/O: it reads AWS and the Services, has the pure modules decide, and makes the calls.
 //!
-//! One reconcile at a time works on a `service`. An edit starts a `sync`, which goes through `clb` or `nlb`. A change among
-//! the hosts updates only the `targets`, and a deletion starts a `cleanup`. All reconciles share the `listings`, and take
-//! turns at each security group through `group_rules`. `checks` look for what was changed by hand.
+//! One reconcile at a time works on a `service`. An edit starts a `sync`, which goes through `clb` or `nlb`. A change
+//! among the hosts updates only the `targets`, and a deletion starts a `cleanup`. All reconciles share the `listings`,
+//! and take turns at each security group through `group_rules`. `checks` look for what was changed by hand.
 
 mod checks;
 mod clb;
@@ -111,7 +111,7 @@ impl<'a> Shared<'a> {
         let cluster = home.location.cluster()?;
         let fallback_subnet = settings.policy.fallback_subnet.clone().or(home.location.own_subnet.clone());
         let NodeWriter { connection, authority, events, .. } = writer;
-        home.ec2.caller.metrics.show(Controller::LoadBalancer.descriptor().iam.iter().copied());
+        home.ec2.caller.metrics.show(Controller::LoadBalancer.actions());
         Some(Self {
             context,
             config: Config {

@@ -101,7 +101,8 @@ async fn prepare_groups(
     Ok(groups)
 }
 
-/// Switches between the user's groups and the managed one. A group that was attached by hand beside the managed one stays.
+/// Switches between the user's groups and the managed one. A group that was attached by hand beside the managed one
+/// stays.
 async fn switch_groups(work: &mut Reconcile<'_>, spec: &Spec, wanted: &NlbSpec, nlb: &mut Nlb) -> Result<(), Failure> {
     if !wanted.decides_groups_of(Some(nlb)) {
         return Ok(());

@@ -57,7 +57,8 @@ pub async fn run(work: &mut Reconcile<'_>, is_edited: bool) -> Result<(), Failur
     Ok(())
 }
 
-/// Fails if a listing that the sync depends on has failed. A CLB does not depend on the other API, nor an NLB on the first.
+/// Fails if a listing that the sync depends on has failed. A CLB does not depend on the other API, nor an NLB on the
+/// first.
 async fn read_listings(work: &mut Reconcile<'_>) -> Result<(), Failure> {
     let needed = |work: &Reconcile<'_>| -> &'static [ListingKind] {
         match work.account(|account| (account.clbs.get(&work.name).is_some(), account.nlbs.get(&work.name).is_some())) {

@@ -53,9 +53,9 @@ impl SiteLookup<'_> {
         }
     }
 
-    /// Whether the site's miss proves nothing. Its listings may lag, its credentials may lead to another account, or the
-    /// instance may have been there and be gone. Only a kubelet that reports after the right account has long missed
-    /// the instance shows that the machine is somewhere else.
+    /// Whether the site's miss proves nothing. Its listings may lag, its credentials may lead to another account, or
+    /// the instance may have been there and be gone. Only a kubelet that reports after the right account has long
+    /// missed the instance shows that the machine is somewhere else.
     fn may_have_had_it(&self, kubelet_reports: bool) -> bool {
         let Some((answer, absence)) = self.lookup.answer.as_ref().zip(self.absence()) else { return false };
         let has_long_missed_it = absence.length(absence.since, answer.at) >= timing::NEW_INSTANCE_LAG;

@@ -29,7 +29,8 @@ pub struct Policy {
     pub wait_timeout: Option<Duration>,
     pub sync_period: Duration,
     pub extra_labels: Vec<ExtraLabel>,
-    /// Whether Nodes with layers get their VPC as a label. With several sites, two Nodes under one switch can differ in it.
+    /// Whether Nodes with layers get their VPC as a label. With several sites, two Nodes under one switch can differ in
+    /// it.
     pub labels_vpc: bool,
     /// The name of the Slurm topology whose path we keep on each Node.
     pub slinky_topology: Option<String>,

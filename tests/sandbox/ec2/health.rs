@@ -173,7 +173,8 @@ impl Cloud {
             };
             json!({
             "capacityReservationId": id, "capacityBlockId": reservation.block, "state": state,
-            "instanceType": reservation.instance_type, "availabilityZone": reservation.zone, "startDate": reservation.start,
+            "instanceType": reservation.instance_type, "availabilityZone": reservation.zone,
+            "startDate": reservation.start,
             "reservationType": if reservation.block.is_some() { "capacity-block" } else { "default" },
             "totalInstanceCount": reservation.size, "endDate": reservation.end, "endDateType": "limited",
             })

@@ -254,7 +254,8 @@ fn merged_permissions(group: &Group) -> Value {
         let Rule { protocol, ports, .. } = same[0].0;
         json!({
             "ipProtocol": protocol, "fromPort": ports.map(|(from, _)| from), "toPort": ports.map(|(_, to)| to),
-            "ipRanges": sources("cidrIp", "."), "ipv6Ranges": sources("cidrIpv6", ":"), "groups": sources("groupId", "sg-"),
+            "ipRanges": sources("cidrIp", "."), "ipv6Ranges": sources("cidrIpv6", ":"),
+            "groups": sources("groupId", "sg-"),
         })
     };
     rules.chunk_by(|(a, _), (b, _)| (&a.protocol, a.ports) == (&b.protocol, b.ports)).map(entry).collect()

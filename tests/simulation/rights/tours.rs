@@ -24,7 +24,8 @@ use crate::{
     },
 };
 
-/// The HTTPS server and `explain` need these rights, and the simulation runs neither. `tests/e2e/manifests.rs` tests them.
+/// The HTTPS server and `explain` need these rights, and the simulation runs neither. `tests/e2e/manifests.rs` tests
+/// them.
 const USED_ELSEWHERE: [&str; 6] = [
     "create tokenreviews",
     "create subjectaccessreviews",

@@ -1,4 +1,5 @@
-//! Another cluster in the same VPC. Its Services have our Services' names, and some of its Nodes share a group with ours.
+//! Another cluster in the same VPC. Its Services have our Services' names, and some of its Nodes share a group with
+//! ours.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,5 @@
-//! Many Services get their load balancers at once, and then one more Node joins them all. ELB has its published buckets.
+//! Many Services get their load balancers at once, and then one more Node joins them all. ELB has its published
+//! buckets.
 
 use std::time::Duration;
 

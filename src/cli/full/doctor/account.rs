@@ -106,8 +106,8 @@ async fn checks(settings: &Settings, site: &Site, cluster: &ClusterSample<'_>, r
             checks.extend(route_tables(&selector, &tables, &nodes));
         }
     }
-    let actions: BTreeSet<_> = controllers.iter().flat_map(|controller| controller.descriptor().iam).collect();
-    let rights = join_all(actions.into_iter().map(|&action| iam(settings, site, action, &samples))).await;
+    let actions: BTreeSet<_> = controllers.iter().flat_map(|controller| controller.actions()).collect();
+    let rights = join_all(actions.into_iter().map(|action| iam(settings, site, action, &samples))).await;
     checks.extend(rights.into_iter().flatten());
     checks
 }

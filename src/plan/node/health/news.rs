@@ -144,8 +144,8 @@ impl<'a> NodeFacts<'a, '_> {
         )
     }
 
-    /// The answer that ends one fault speaks of the other checks too. If one of those fails, its fault begins now. If one
-    /// has yet to run, no fault ends, so that a Node which was sick takes no pods before every check has run.
+    /// The answer that ends one fault speaks of the other checks too. If one of those fails, its fault begins now. If
+    /// one has yet to run, no fault ends, so that a Node which was sick takes no pods before every check has run.
     fn heed_the_other_checks(&self, checks: &mut [(Check, News<&'a CheckResult>)]) {
         let Some(status) = self.facts.status.answer.as_ref().and_then(|answer| answer.value.as_ref()) else { return };
         let passes = |news: &News<&CheckResult>| matches!(news, News::Answered(CheckResult::Passes));

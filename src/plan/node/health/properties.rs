@@ -91,7 +91,8 @@ proptest! {
                 Mishap::Reservations => drop(world.report.reservations.record(at, Err(error()))),
                 Mishap::Blocks => drop(world.report.ultraservers.record(at, Err(error()))),
                 Mishap::Instance => {
-                    world.members[0].facts.instance.failure = Some(LookupFailure { error: Arc::new(error()), since: at });
+                    let failure = LookupFailure { error: Arc::new(error()), since: at };
+                    world.members[0].facts.instance.failure = Some(failure);
                     world.answers_questions = false;
                 }
                 Mishap::Restart => world.restart(),

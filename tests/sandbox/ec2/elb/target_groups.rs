@@ -86,7 +86,8 @@ impl Resources {
             "HealthCheckProtocol": check.protocol, "HealthCheckPort": check.port, "HealthCheckPath": check.path,
             "HealthCheckIntervalSeconds": check.interval,
             "HealthyThresholdCount": check.healthy_threshold, "UnhealthyThresholdCount": check.unhealthy_threshold,
-            "LoadBalancerArns": self.users_of(name).chain(former_user).map(|user| network::arn(user)).collect::<Value>(),
+            "LoadBalancerArns":
+                self.users_of(name).chain(former_user).map(|user| network::arn(user)).collect::<Value>(),
         })
     }
 
