@@ -61,7 +61,7 @@ impl Devices {
         of_kind.map(|&(_, count)| count).fold(0, u32::saturating_add)
     }
 
-    /// These devices without EFA, and without the names that have none.
+    /// The accelerators among the devices, without the names that have none.
     pub fn accelerators(&self) -> Self {
         Self(
             self.0

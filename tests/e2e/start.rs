@@ -37,7 +37,7 @@ fn the_go_charts_two_arguments_are_enough() {
     let command = || {
         let mut command = with_metadata(sandbox.command());
         command.args(["--v=2", "--cloud-provider=aws"]);
-        // These stand in for running in a pod.
+        // The two flags stand in for running in a pod.
         command.args(["--secure-port=0", "--kubeconfig", &sandbox.plane.kubeconfig_for(sandbox.plane.port, "ccm")]);
         command
     };

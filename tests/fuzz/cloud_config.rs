@@ -4,7 +4,7 @@
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match aws_ccm::CloudConfig::parse(bytes) {
-        // These go into HTTP headers and host names.
+        // The values go into HTTP headers and host names.
         Ok(config) => {
             let role = config.role.map(|role| role.value.account + &role.value.source_arn.unwrap_or_default());
             let texts = [role, config.region.map(|region| region.value.to_string())];

@@ -183,7 +183,7 @@ pub struct RouteTable {
     pub tags: Tags,
     /// Destinations, and the IDs of their interfaces or gateways.
     pub routes: BTreeMap<String, String>,
-    /// Those that are associated with it.
+    /// The subnets that are associated with the table.
     pub subnets: Vec<String>,
 }
 

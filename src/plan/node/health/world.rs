@@ -46,6 +46,7 @@ pub fn impaired(since: i64) -> CheckResult {
     CheckResult::Impaired { since: Some(second(since)), remedy: None }
 }
 
+/// One Node of the [`World`], with the truth about its instance.
 pub struct Member {
     pub json: Value,
     pub node: Arc<Node>,
@@ -55,6 +56,7 @@ pub struct Member {
     pub status: InstanceStatus,
 }
 
+/// Some Nodes, EC2's polls and the taint budget, as the tests of health play them.
 pub struct World {
     pub members: Vec<Member>,
     pub report: Report,

@@ -63,9 +63,9 @@ enum Category {
 /// All that is made or changed for Services.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resources {
-    /// By ID.
+    /// The security groups, by their IDs.
     pub groups: BTreeMap<String, Group>,
-    /// These by name.
+    /// The Classic Load Balancers. Like all below, they are kept by name.
     pub classics: BTreeMap<String, classic::Classic>,
     pub networks: BTreeMap<String, network::Network>,
     pub target_groups: BTreeMap<String, target_groups::TargetGroup>,

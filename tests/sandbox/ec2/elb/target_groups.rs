@@ -24,7 +24,7 @@ pub struct TargetGroup {
     pub attributes: Tags,
     pub tags: Tags,
     pub targets: BTreeSet<String>,
-    /// Those that were deregistered. They stay in the listing.
+    /// The targets that were deregistered. They stay in the listing.
     pub draining: BTreeSet<String>,
     /// The deleted load balancer that last forwarded to it. AWS does not say how soon the listing forgets that.
     pub former_user: Option<String>,
