@@ -67,10 +67,12 @@ impl BalancerClient {
 }
 
 fn subnet(subnet: &sdk::Subnet) -> Option<Subnet> {
-    // EC2 goes on listing a block for a while after it has been taken off the subnet.
+    // EC2 lists a block before it is ready, and for a while after it has been taken off the subnet. A state that we do
+    // not know is no reason to refuse a Service, since ELB checks the subnets too.
     let is_in_use = |block: &&sdk::SubnetIpv6CidrBlockAssociation| {
+        use sdk::SubnetCidrBlockStateCode::{Associating, Disassociated, Disassociating, Failed, Failing};
         let state = block.ipv6_cidr_block_state().and_then(|state| state.state());
-        state.is_none_or(|state| *state == sdk::SubnetCidrBlockStateCode::Associated)
+        !matches!(state, Some(Associating | Disassociating | Disassociated | Failing | Failed))
     };
     let ipv6 =
         subnet.ipv6_cidr_block_association_set().iter().filter(is_in_use).filter_map(|block| block.ipv6_cidr_block());
@@ -81,4 +83,25 @@ fn subnet(subnet: &sdk::Subnet) -> Option<Subnet> {
         is_on_an_outpost: subnet.outpost_arn().is_some_and(|arn| !arn.is_empty()),
         tags: convert::tags(subnet.tags()),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::family::Family;
+
+    #[test]
+    fn an_ipv6_block_counts_unless_ec2_says_that_it_is_not_in_use() {
+        let has_ipv6 = |state: &str| {
+            let state = sdk::SubnetCidrBlockState::builder().state(state.into()).build();
+            let block = sdk::SubnetIpv6CidrBlockAssociation::builder().ipv6_cidr_block("fd00::/64");
+            let listed = sdk::Subnet::builder().subnet_id("subnet-1").availability_zone("us-west-2a");
+            let listed = listed.ipv6_cidr_block_association_set(block.ipv6_cidr_block_state(state).build());
+            subnet(&listed.build()).unwrap().has(Family::Ipv6)
+        };
+        assert_eq!(
+            ["associated", "unheard-of", "associating", "disassociated"].map(has_ipv6),
+            [true, true, false, false]
+        );
+    }
 }
