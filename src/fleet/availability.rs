@@ -140,7 +140,7 @@ impl<'a> Availability<'a> {
         let says_nothing_new = |key: &str| key == UNINITIALIZED || (key == IMPAIRED && fault_of_ec2(node).is_some());
         let untolerated =
             taints::repelling(node).filter(|taint| !says_nothing_new(&taint.key) && !self.tolerates(node, taint));
-        all.extend(untolerated.map(|taint| Obstacle::Tainted(taint.key.clone())));
+        all.extend(untolerated.map(|taint| Obstacle::Tainted(taint.key.to_string())));
         all.extend(self.lack_of_time(node));
         all
     }
@@ -155,7 +155,7 @@ impl<'a> Availability<'a> {
             Meaning::Passing => false,
             Meaning::Accelerator => true,
             Meaning::Trouble | Meaning::Custom => {
-                self.needs.tolerated.contains(&taint.key)
+                self.needs.tolerated.iter().any(|key| **key == *taint.key)
                     || self.norm(node).pool_taints.contains(&Toleration::of(taint))
             }
         }

@@ -76,12 +76,12 @@ pub struct Toleration {
 
 impl Toleration {
     pub fn of(taint: &Taint) -> Self {
-        let value = taint.value.clone().filter(|value| !value.is_empty());
+        let value = taint.value.as_deref().map(String::from).filter(|value| !value.is_empty());
         Self {
-            key: taint.key.clone(),
+            key: taint.key.to_string(),
             operator: if value.is_some() { "Equal" } else { "Exists" },
             value,
-            effect: taint.effect.clone(),
+            effect: taint.effect.to_string(),
         }
     }
 }

@@ -10,12 +10,12 @@
 
 use std::collections::BTreeMap;
 
-use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::record::{self, Deleter, Record, RecordKind};
+use crate::model::ids::CommonText;
 
 const VERSION: u32 = 1;
 const VERSION_KEY: &str = "version";
@@ -38,7 +38,7 @@ pub enum Unreadable {
 /// The value of the key `records`.
 #[derive(Default, Serialize, Deserialize)]
 struct Table {
-    texts: Vec<ArcIntern<str>>,
+    texts: Vec<CommonText>,
     rows: Vec<Row>,
 }
 
@@ -82,7 +82,7 @@ pub fn decode(data: &Data) -> Result<Vec<Record>, Unreadable> {
     Ok(records)
 }
 
-fn record_of(row: Row, texts: &[ArcIntern<str>]) -> Option<Record> {
+fn record_of(row: Row, texts: &[CommonText]) -> Option<Record> {
     let Row(id, kind, seconds, node, instance, instance_type, zone, layers, reservation, deleted_by, reason, faults) =
         row;
     let text = |position: Text| texts.get(position).cloned();
@@ -129,7 +129,7 @@ fn bytes_of(value: &impl Serialize) -> usize {
 }
 
 /// Adds the record's texts to `texts`, unless `positions` has them already.
-fn row_of<'a>(record: &'a Record, texts: &mut Vec<ArcIntern<str>>, positions: &mut BTreeMap<&'a str, Text>) -> Row {
+fn row_of<'a>(record: &'a Record, texts: &mut Vec<CommonText>, positions: &mut BTreeMap<&'a str, Text>) -> Row {
     let mut position = |text: &'a str| {
         *positions.entry(text).or_insert_with(|| {
             texts.push(text.into());
@@ -165,7 +165,7 @@ mod tests {
 
     /// A later `number` is a newer record. Its name is among EC2's longest, and it shares no last switch.
     fn departure(number: u32, has_fault: bool) -> Record {
-        let id = |prefix: &str, number: u32| ArcIntern::<str>::from(format!("{prefix}-{number:017x}"));
+        let id = |prefix: &str, number: u32| CommonText::from(format!("{prefix}-{number:017x}"));
         Record {
             id: u64::MAX - u64::from(number),
             kind: RecordKind::Departure,

@@ -2,13 +2,12 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
     health::Check,
-    ids::{self, InstanceId, NodeName},
+    ids::{self, CommonText, InstanceId, NodeName},
     label::Label,
     node::Node,
     problem::Condition,
@@ -31,15 +30,15 @@ pub struct Record {
     pub time: Timestamp,
     pub node: NodeName,
     pub instance_id: Option<InstanceId>,
-    pub instance_type: Option<ArcIntern<str>>,
-    pub zone: Option<ArcIntern<str>>,
-    pub layers: Vec<ArcIntern<str>>,
-    pub reservation_id: Option<ArcIntern<str>>,
+    pub instance_type: Option<CommonText>,
+    pub zone: Option<CommonText>,
+    pub layers: Vec<CommonText>,
+    pub reservation_id: Option<CommonText>,
     /// Who deleted the Node. It is `None` for a fault, and for a departure that no leader has spoken for.
     pub deleted_by: Option<Deleter>,
-    pub reason: ArcIntern<str>,
+    pub reason: CommonText,
     /// The types of the conditions: of the one fault, or of all that the departed Node had.
-    pub faults: Vec<ArcIntern<str>>,
+    pub faults: Vec<CommonText>,
 }
 
 /// What a record is about.
@@ -80,7 +79,7 @@ impl Record {
             reservation_id: node.label(Label::Reservation).map(Into::into),
             deleted_by,
             reason: reason.into(),
-            faults: node.uncleared_fault_types().into_iter().map(ArcIntern::from).collect(),
+            faults: node.uncleared_fault_types().into_iter().map(CommonText::from).collect(),
         }
     }
 

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use internment::ArcIntern;
+use super::ids::CommonText;
 
 /// How many devices there are under each resource name. Kubernetes has several names for the same hardware, and
 /// counts each apart. The names are sorted, and those of other resources are left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
 #[serde(from = "BTreeMap<String, String>")]
-pub struct Devices(Box<[(ArcIntern<str>, u32)]>);
+pub struct Devices(Box<[(CommonText, u32)]>);
 
 /// What a resource name stands for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,7 +48,7 @@ impl Devices {
     const WHOLE_BY_DRA: &str = "(DRA)";
     const CUT_BY_DRA: &str = "(DRA, in cuts)";
 
-    fn new(counts: BTreeMap<ArcIntern<str>, u32>) -> Self {
+    fn new(counts: BTreeMap<CommonText, u32>) -> Self {
         Self(counts.into_iter().collect())
     }
 
@@ -100,7 +100,7 @@ impl Devices {
 
     /// Combines the counts under each name.
     pub fn zip_with(&self, other: &Self, combine: impl Fn(u32, u32) -> u32) -> Self {
-        let mut counts: BTreeMap<ArcIntern<str>, u32> = self.0.iter().cloned().collect();
+        let mut counts: BTreeMap<CommonText, u32> = self.0.iter().cloned().collect();
         for (name, count) in &other.0 {
             counts.entry(name.clone()).and_modify(|own| *own = combine(*own, *count)).or_insert(*count);
         }

@@ -1,4 +1,6 @@
 //! Names that must not be mistaken for one another. Each text is kept once, however many objects have it.
+//!
+//! The text is boxed so that a name is one word wide. A Node's name is a key in a dozen maps.
 
 use std::fmt;
 
@@ -19,11 +21,11 @@ macro_rules! names {
     ($($(#[$doc:meta])* $name:ident;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
-        pub struct $name(ArcIntern<str>);
+        pub struct $name(ArcIntern<Box<str>>);
 
         impl From<&str> for $name {
             fn from(text: &str) -> Self {
-                Self(text.into())
+                Self(ArcIntern::from_ref(text))
             }
         }
 
@@ -43,6 +45,8 @@ macro_rules! names {
 }
 
 names! {
+    /// Any other text that many objects have, such as a label's value or a taint's key.
+    CommonText;
     NodeName;
     /// Tells an object from an earlier one of the same name.
     Uid;
@@ -67,6 +71,18 @@ names! {
     SiteName;
     /// The name of an Availability Zone, such as `us-west-2a`.
     Zone;
+}
+
+impl PartialEq<&str> for CommonText {
+    fn eq(&self, text: &&str) -> bool {
+        &**self == *text
+    }
+}
+
+impl From<String> for CommonText {
+    fn from(text: String) -> Self {
+        Self(ArcIntern::new(text.into()))
+    }
 }
 
 impl InstanceId {

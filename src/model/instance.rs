@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use internment::ArcIntern;
 use jiff::Timestamp;
 
-use super::ids::{ClusterId, InstanceId, InstanceType, InterfaceId, VpcId, Zone};
+use super::ids::{ClusterId, CommonText, InstanceId, InstanceType, InterfaceId, VpcId, Zone};
 use crate::model::{
     capacity::Purchase,
     ids::{SecurityGroupId, SubnetId},
@@ -23,17 +23,17 @@ pub struct Instance {
     /// The latest start. It changes when the instance may have moved to another host.
     pub launched: Option<Timestamp>,
     pub zone: Zone,
-    pub zone_id: Option<ArcIntern<str>>,
+    pub zone_id: Option<CommonText>,
     pub vpc: Option<VpcId>,
     pub subnet: Option<SubnetId>,
     /// The groups of its primary interface, in the order of their IDs.
     pub security_groups: ArcIntern<Vec<SecurityGroupId>>,
-    pub placement_group: Option<ArcIntern<str>>,
+    pub placement_group: Option<CommonText>,
     /// The instance's partition, if its placement group has partitions.
     pub partition: Option<i32>,
     pub purchase: Purchase,
-    pub private_dns: Option<ArcIntern<str>>,
-    pub public_dns: Option<ArcIntern<str>>,
+    pub private_dns: Option<CommonText>,
+    pub public_dns: Option<CommonText>,
     pub public_ip: Option<IpAddr>,
     /// The interfaces in use, by network card and then device, so the primary one is first. At most one of them has
     /// no address.

@@ -5,6 +5,8 @@ use std::{borrow::Cow, collections::BTreeMap, fmt, sync::LazyLock};
 use internment::ArcIntern;
 use strum::IntoEnumIterator;
 
+use super::ids::CommonText;
+
 /// The key of a label that some decision depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::EnumIter)]
 pub enum Label {
@@ -37,7 +39,7 @@ pub enum Label {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(ArcIntern<Box<[Entry]>>);
 
-type Entry = (Label, ArcIntern<str>);
+type Entry = (Label, CommonText);
 
 const LAYER_PREFIX: &str = "topology.k8s.aws/network-node-layer-";
 

@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
-use internment::ArcIntern;
 use ipnet::IpNet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     allowlist::Allowlist,
-    ids::{InstanceId, NodeName, Uid},
+    ids::{CommonText, InstanceId, NodeName, Uid},
     label::{Label, Labels},
     lookup::Query,
     overwrite::{Overwrites, Part},
@@ -52,11 +51,11 @@ pub struct Node {
     pub created: Timestamp,
     pub deleting: bool,
     /// Why this process has asked for the Node's deletion, unless it has not or that was refused.
-    pub deleted_because: Option<Arc<str>>,
+    pub deleted_because: Option<CommonText>,
     pub ignored: Option<Ignored>,
     pub region: Option<Region>,
     pub provider: Option<Result<ProviderId, InvalidProviderId>>,
-    pub node_ip: Option<ArcIntern<str>>,
+    pub node_ip: Option<CommonText>,
     pub labels: Labels,
     pub tag_labels: TagLabels,
     /// Every label of the Node. It is `None` unless the [`Scope`](super::scope::Scope) keeps them.
@@ -84,7 +83,7 @@ pub struct Node {
     pub agent_fault: Option<&'static str>,
     /// The allocatable devices.
     pub devices: Devices,
-    pub slinky_spec: Option<Box<str>>,
+    pub slinky_spec: Option<CommonText>,
     pub timeline: Timeline,
     pub overwrites: Overwrites,
 }
@@ -117,12 +116,12 @@ pub struct NodeRef {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Taint {
-    pub key: String,
+    pub key: CommonText,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub value: Option<String>,
-    pub effect: String,
+    pub value: Option<CommonText>,
+    pub effect: CommonText,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub time_added: Option<String>,
+    pub time_added: Option<CommonText>,
 }
 
 /// One entry of a Node's `status.addresses`.
@@ -131,7 +130,7 @@ pub struct Taint {
 pub struct Address {
     #[serde(rename = "type")]
     pub kind: AddressType,
-    pub address: ArcIntern<str>,
+    pub address: CommonText,
 }
 
 /// The kinds of address that a Node has.

@@ -78,7 +78,7 @@ impl Part {
     }
 
     fn of_taint(taint: &Taint) -> Option<Self> {
-        match taint.key.as_str() {
+        match &*taint.key {
             SHUTDOWN | OUT_OF_SERVICE => Some(Self::Power),
             IMPAIRED | MAINTENANCE => Some(Self::Health),
             _ => None,

@@ -9,7 +9,10 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 use anyhow::{bail, ensure};
 use internment::ArcIntern;
 
-use super::label::{self, Label};
+use super::{
+    ids::CommonText,
+    label::{self, Label},
+};
 
 /// The annotation that lists the labels which we have copied from tags, as a [`LabelList`].
 pub const RECORD_ANNOTATION: &str = "aws-ccm.k8s.aws/tag-labels";
@@ -25,11 +28,11 @@ const RESTRICTED_PREFIX: &str = "node-restriction.kubernetes.io/";
 pub struct TagLabelKeys(Arc<[String]>);
 
 /// The labels that an instance's tags ask for, by their keys. A value may be one that no label can hold.
-pub type WantedLabels = ArcIntern<Vec<(ArcIntern<str>, ArcIntern<str>)>>;
+pub type WantedLabels = ArcIntern<Vec<(CommonText, CommonText)>>;
 
 /// Labels as one text, such as `pool=a,team=ml`. All Nodes with the same labels share one copy of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct LabelList(ArcIntern<str>);
+pub struct LabelList(CommonText);
 
 /// What one Node has of the labels that tags can set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     aws_error::AwsError,
-    ids::{InstanceType, Zone},
+    ids::{CommonText, InstanceType, Zone},
     instance::Instance,
 };
 use crate::model::ids::BlockId;
@@ -17,10 +17,10 @@ use crate::model::ids::BlockId;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Topology {
     /// The switches from the top of the network down to the one that the instance hangs on. The list is never empty.
-    pub layers: Vec<ArcIntern<str>>,
-    pub zone_id: Option<ArcIntern<str>>,
+    pub layers: Vec<CommonText>,
+    pub zone_id: Option<CommonText>,
     pub capacity_block: Option<BlockId>,
-    pub placement_group: Option<ArcIntern<str>>,
+    pub placement_group: Option<CommonText>,
 }
 
 /// How the instance looked when we asked. An empty answer means something only in this light.

@@ -2,13 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::{
-    ids::{NodeName, Uid},
+    ids::{CommonText, NodeName, Uid},
     label::Label,
     node::{Address, Node, Taint, Timeline, UNINITIALIZED},
     overwrite::Overwrites,
@@ -46,7 +45,7 @@ struct Metadata {
 #[derive(Clone, Default, Deserialize)]
 struct Annotations {
     #[serde(rename = "alpha.kubernetes.io/provided-node-ip")]
-    node_ip: Option<ArcIntern<str>>,
+    node_ip: Option<CommonText>,
     #[serde(rename = "aws-ccm.k8s.aws/resized-from")]
     resized_from: Option<String>,
     #[serde(rename = "aws-ccm.k8s.aws/out-of-sight-since")]
@@ -56,7 +55,7 @@ struct Annotations {
     #[serde(rename = "aws-ccm.k8s.aws/tag-labels")]
     tag_labels: Option<String>,
     #[serde(rename = "topology.slinky.slurm.net/spec")]
-    slinky_spec: Option<Box<str>>,
+    slinky_spec: Option<CommonText>,
     #[serde(rename = "aws-ccm.k8s.aws/maintenance-start")]
     maintenance_start: Option<String>,
     #[serde(rename = "aws-ccm.k8s.aws/termination-start")]

@@ -115,7 +115,7 @@ impl Pacer {
     fn allow_for_lateness(&mut self, took: Duration) {
         if self.slack.is_zero() {
             let late = took.saturating_sub(self.fastest_call.unwrap_or_default());
-            self.full_at += (late + self.interval / 50).min(self.interval / 4);
+            self.full_at += (late + self.interval / 100).min(self.interval / 4);
         }
         self.fastest_call = Some(self.fastest_call.map_or(took, |fastest| fastest.min(took)));
     }

@@ -154,12 +154,13 @@ impl<K: Clone + Ord> WorkQueue<K> {
 /// Keys with one value each, which can also be taken in the order of their values.
 struct Sorted<K, V> {
     by_key: BTreeMap<K, V>,
-    by_value: BTreeSet<(V, K)>,
+    /// No set is empty. Most keys of a large fleet share a value, since routine checks fall due together.
+    by_value: BTreeMap<V, BTreeSet<K>>,
 }
 
 impl<K: Clone + Ord, V: Copy + Ord> Sorted<K, V> {
     fn new() -> Self {
-        Self { by_key: BTreeMap::new(), by_value: BTreeSet::new() }
+        Self { by_key: BTreeMap::new(), by_value: BTreeMap::new() }
     }
 
     fn get(&self, key: &K) -> Option<V> {
@@ -167,24 +168,30 @@ impl<K: Clone + Ord, V: Copy + Ord> Sorted<K, V> {
     }
 
     fn insert(&mut self, key: &K, value: V) {
-        self.remove(key);
-        self.by_key.insert(key.clone(), value);
-        self.by_value.insert((value, key.clone()));
+        if self.get(key) != Some(value) {
+            self.remove(key);
+            self.by_key.insert(key.clone(), value);
+            self.by_value.entry(value).or_default().insert(key.clone());
+        }
     }
 
     fn remove(&mut self, key: &K) {
-        if let Some((key, value)) = self.by_key.remove_entry(key) {
-            self.by_value.remove(&(value, key));
+        let Some(value) = self.by_key.remove(key) else { return };
+        let keys = self.by_value.entry(value).or_default();
+        keys.remove(key);
+        if keys.is_empty() {
+            self.by_value.remove(&value);
         }
     }
 
     fn first(&self) -> Option<V> {
-        self.by_value.first().map(|&(value, _)| value)
+        self.by_value.keys().next().copied()
     }
 
     fn pop_first(&mut self) -> Option<(K, V)> {
-        let (value, key) = self.by_value.pop_first()?;
-        self.by_key.remove(&key);
+        let (&value, keys) = self.by_value.first_key_value()?;
+        let key = keys.first()?.clone();
+        self.remove(&key);
         Some((key, value))
     }
 }

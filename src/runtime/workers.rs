@@ -91,10 +91,11 @@ pub async fn run<K: Clone + Ord>(
             }
             () = tokio::time::sleep(timing::GAUGE_PERIOD), if !running.is_empty() => continue,
         };
+        let now = Instant::now();
         for (count, key) in (1..).zip(due) {
             if !queue.defer(&key)
                 && let Some(priority) = worker.consider(&key, &mut queue)
-                && queue.enqueue(&key, priority, Instant::now())
+                && queue.enqueue(&key, priority, now)
             {
                 adds.inc();
             }

@@ -7,13 +7,12 @@ use std::{
 
 use aws_sdk_ec2::types as sdk;
 use aws_smithy_types::DateTime;
-use internment::ArcIntern;
 use jiff::Timestamp;
 
 use crate::{
     model::{
         capacity::{CapacityType, Purchase},
-        ids::{BlockId, ClusterId, InstanceId, SecurityGroupId, Zone},
+        ids::{BlockId, ClusterId, CommonText, InstanceId, SecurityGroupId, Zone},
         instance::{Instance, Interface},
         route::{Route, RouteTable},
         tag_labels::TagLabelKeys,
@@ -26,7 +25,7 @@ pub fn text(value: Option<&str>) -> Option<String> {
     value.filter(|value| !value.is_empty()).map(str::to_owned)
 }
 
-fn shared_text(value: Option<&str>) -> Option<ArcIntern<str>> {
+fn shared_text(value: Option<&str>) -> Option<CommonText> {
     value.filter(|value| !value.is_empty()).map(Into::into)
 }
 

@@ -7,7 +7,6 @@ pub mod service;
 
 use std::{cmp::Reverse, collections::BTreeSet};
 
-use internment::ArcIntern;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -20,7 +19,7 @@ use crate::{
     history::record::Record,
     model::{
         allowlist::Allowlist,
-        ids::{InstanceId, NodeName, SiteName},
+        ids::{CommonText, InstanceId, NodeName, SiteName},
         label::Label,
         leader::LeaseStatus,
         node::{Node, SHUTDOWN, Taint, UNINITIALIZED},
@@ -139,8 +138,8 @@ impl Diagnosis {
         events.sort_by_key(|event| Reverse(event.time));
         let label = |label| node.label(label).map(String::from);
         let taint = |taint: &Taint| DatedTaint {
-            key: taint.key.clone(),
-            effect: taint.effect.clone(),
+            key: taint.key.to_string(),
+            effect: taint.effect.to_string(),
             since: if taint.key == UNINITIALIZED {
                 Some(node.created)
             } else {
@@ -173,14 +172,14 @@ impl Diagnosis {
 
     /// Diagnoses a Node that is gone, from the history's record of its departure.
     pub fn of_departed(departure: &Record) -> Self {
-        let text = |text: &Option<ArcIntern<str>>| text.as_deref().map(String::from);
+        let text = |text: &Option<CommonText>| text.as_deref().map(String::from);
         let deletion = Cause {
             reason: DELETING_NODE.into(),
             condition: None,
             cause: format!("{}.", departure.reason),
             remedy: None,
         };
-        let fault = |condition: &ArcIntern<str>| Cause {
+        let fault = |condition: &CommonText| Cause {
             reason: "Impaired".into(),
             condition: Some(condition.to_string()),
             cause: "It had a fault when it left.".into(),

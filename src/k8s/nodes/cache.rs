@@ -256,7 +256,7 @@ impl NodeCache {
 
     /// Notes why we are asking for the Node's deletion, since the watch may show that before the reply does.
     pub(super) fn set_deleted_because(&self, node: &Node, why: Option<&str>) {
-        self.edit(node, |cached| cached.deleted_because = why.map(Arc::from));
+        self.edit(node, |cached| cached.deleted_because = why.map(Into::into));
     }
 
     /// Notes a deletion of ours before the watch shows it, so that it is not planned twice.

@@ -238,7 +238,7 @@ fn stopped_taints(node: &Node, policy: &Policy, now: Now) -> Vec<Taint> {
             key: OUT_OF_SERVICE.into(),
             value: Some(OUT_OF_SERVICE_VALUE.into()),
             effect: "NoExecute".into(),
-            time_added: Some(format!("{:.0}", now.wall)),
+            time_added: Some(format!("{:.0}", now.wall).into()),
         });
     }
     taints

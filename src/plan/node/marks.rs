@@ -56,7 +56,7 @@ fn owner_of_label(label: Label) -> Option<Controller> {
 }
 
 fn owner_of_taint(taint: &Taint) -> Option<Controller> {
-    match taint.key.as_str() {
+    match &*taint.key {
         IMPAIRED | MAINTENANCE => Some(Controller::Health),
         _ => lifecycle::is_our_out_of_service(taint).then_some(Controller::Lifecycle),
     }

@@ -284,7 +284,8 @@ fn release(world: &mut World) -> Option<String> {
     let update =
         marks_for_release(&mut Plan::default(), world.node(0), &facts, since, &world.policy, world.now).ok()?;
     let labels = update.labels.keys().map(ToString::to_string);
-    let keys: Vec<String> = labels.chain(update.taints.into_iter().flatten().map(|taint| taint.key)).collect();
+    let keys: Vec<String> =
+        labels.chain(update.taints.into_iter().flatten().map(|taint| taint.key.to_string())).collect();
     Some(keys.join(" ").replace("aws-ccm.k8s.aws/", ""))
 }
 
