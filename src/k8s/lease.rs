@@ -13,11 +13,11 @@ use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use tokio::{sync::Notify, time::Instant};
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use super::{
     ApiError, Connection, Freshness,
-    watch::{Heard, watch_once, watch_path},
+    watch::{ANY_VERSION, Heard, watch_once, watch_path},
 };
 use crate::{
     clock,
@@ -72,8 +72,8 @@ pub async fn lease_statuses(
 /// Tells `changed` whenever the Lease changes.
 async fn announce_changes(connection: Arc<Connection>, election: Election, changed: &Notify) -> Infallible {
     let selector = format!("metadata.name={}", election.name);
-    let path = watch_path(&leases(&election.namespace), &[("fieldSelector", &selector)], "");
-    let mut has_reported_denial = false;
+    let path = watch_path(&leases(&election.namespace), &[("fieldSelector", &selector)], ANY_VERSION);
+    let mut has_reported_failure = false;
     loop {
         let hear = |heard: Heard<IgnoredAny>| {
             if let Heard::Changed(_) | Heard::Deleted(_) = heard {
@@ -81,12 +81,10 @@ async fn announce_changes(connection: Arc<Connection>, election: Election, chang
             }
         };
         let Err(error) = watch_once(&connection, &path, hear).await else { continue };
-        let is_denied = error.status() == Some(403);
-        if is_denied && !has_reported_denial {
-            info!("the Lease may not be watched, so a change of leader takes up to one retry period longer");
-            has_reported_denial = true;
+        if !std::mem::replace(&mut has_reported_failure, true) {
+            info!(%error, "cannot watch the Lease, so a change of leader may take one retry period longer");
         }
-        debug!(%error, "cannot watch the Lease");
+        let is_denied = error.status() == Some(403);
         tokio::time::sleep(if is_denied { timing::RIGHTS_BACKOFF.max } else { timing::WATCH_BACKOFF.max }).await;
     }
 }

@@ -14,9 +14,8 @@ use tokio_util::{
 };
 use tracing::{Instrument, debug, info_span, warn};
 
-use super::{ApiError, Connection, Freshness};
+use super::{ApiError, Connection, Freshness, client::request::parse};
 use crate::{
-    k8s::client::request::parse,
     metrics::{METRICS, SyncSource},
     timing,
 };
@@ -129,7 +128,11 @@ pub(super) enum Heard<T> {
     Bookmark(String),
 }
 
-/// The request for a watch that begins after `version`, or at the present if that is empty.
+/// The version for a watch that may begin wherever the server's cache is. An empty version would demand the very
+/// latest, and a server with an older etcd refuses that.
+pub(super) const ANY_VERSION: &str = "0";
+
+/// The request for a watch that begins after `version`.
 pub(super) fn watch_path(collection: &str, selectors: &[(&str, &str)], version: &str) -> String {
     let query = url::form_urlencoded::Serializer::new(String::new())
         .extend_pairs([("watch", "true"), ("allowWatchBookmarks", "true")])

@@ -35,6 +35,18 @@ fn sigterm_releases_the_lease_so_that_nobody_waits_for_it() {
     sandbox.see_one_through();
 }
 
+#[test]
+fn a_standby_that_may_watch_the_lease_does_not_wait_for_its_next_try() {
+    let sandbox = Sandbox::default();
+    sandbox.plane.grant_shipped_rights();
+    let timings = ["lease-duration=3h", "renew-deadline=2h", "retry-period=1h"];
+    let timings = timings.map(|timing| format!("--leader-elect-{timing}"));
+    let (leader, standby) = leader_and_standby(&sandbox, &["--leader-elect", &timings[0], &timings[1], &timings[2]]);
+    wait::holds(1, "it stands by", || !standby.log().contains("leading"));
+    leader.signal(Signal::TERM);
+    wait::until("the takeover", || standby.log().contains("leading"));
+}
+
 /// The pause comes between two calls of one batch: the first is logged, and the log is a pipe that has filled up. On
 /// waking, the second leaves before any timer can fire, so only the clock check in `Authority` can stop it.
 #[test]

@@ -27,7 +27,6 @@ pub type Reply = Result<Arc<Value>, Refusal>;
 pub struct Refusal(pub u16, pub String);
 
 /// The stored objects, and their history.
-#[derive(Default)]
 pub struct MemoryApi {
     resources: BTreeMap<String, Resource>,
     /// The version of the latest change to anything.
@@ -84,9 +83,24 @@ fn now() -> Value {
     json!(format!("{:.0}", aws_ccm::clock::wall()))
 }
 
+impl Default for MemoryApi {
+    /// Versions begin at 1, because a client that names version 0 means any version.
+    fn default() -> Self {
+        Self { resources: BTreeMap::new(), version: 1, compacted: 0 }
+    }
+}
+
 impl MemoryApi {
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    /// The version after which a watch begins.
+    pub fn start_of(&self, watch: &Request) -> u64 {
+        let named = watch.number("resourceVersion");
+        // A real API server refuses such a watch if its etcd cannot report progress.
+        let named = named.expect("a watch that names a version");
+        if named == 0 { self.version } else { named }
     }
 
     pub fn get(&self, resource: &str, namespace: &str, name: &str) -> Option<&Arc<Value>> {

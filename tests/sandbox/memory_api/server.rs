@@ -63,7 +63,7 @@ async fn respond(
 
 fn watch(api: Arc<Mutex<MemoryApi>>, request: Request) -> Body {
     let end = Instant::now() + Duration::from_secs(request.number("timeoutSeconds").unwrap());
-    let first = request.number("resourceVersion").unwrap_or_else(|| api.lock().version());
+    let first = api.lock().start_of(&request);
     // The state is the version that has been delivered, and `None` after the last lines.
     let next_lines = move |version: Option<u64>| {
         let (api, request) = (api.clone(), request.clone());

@@ -97,7 +97,7 @@ fn respond(sim: &Sim, process: Arc<Process>, request: Request, fault: Option<Fau
         Some(Fault::ApiError) => refuse(500),
         Some(Fault::ApiDenial) => refuse(403),
         _ if request.verb == "watch" => {
-            let version = request.number("resourceVersion").unwrap_or(world.api.version());
+            let version = world.api.start_of(&request);
             return Ok(http::Response::new(Watch::open(sim, process, &request, version)));
         }
         _ if request.resource == OWN_ACCESS_REVIEWS => Ok(review(&process, &request)),
