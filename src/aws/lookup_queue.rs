@@ -186,7 +186,7 @@ impl<K: Clone + Ord, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         fetch: impl Fn(Token) -> F,
     ) {
         let mut calls = FuturesUnordered::new();
-        let mut spacing = Spacing::new(self.routine);
+        let mut spacing = Spacing::new(self.routine, Instant::now());
         loop {
             let token = async {
                 self.worth_a_call(caller, full, &spacing).await;

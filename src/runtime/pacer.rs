@@ -200,7 +200,7 @@ mod tests {
 
             fifty_answers(&mut pacer, &mut now, Duration::from_secs(1));
             let (took, throttled) = fifty_answers(&mut pacer, &mut now, Duration::from_secs(1));
-            assert_eq!((took.as_secs(), throttled), (51, 0), "{share}");
+            assert_eq!((took.as_millis(), throttled), (50_500, 0), "{share}");
         }
     }
 

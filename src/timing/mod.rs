@@ -179,6 +179,9 @@ pub const RECOVERY_TIME: Duration = Duration::from_secs(90);
 pub const REJECTED_PARAMETER_MEMORY: Duration = Duration::from_hours(1);
 /// How long we go by what EC2 has shown about the size of its pages. It covers one large scale-up.
 pub const PAGING_MEMORY: Duration = Duration::from_mins(10);
+/// How long a new leader leaves the first call of a scarce action to the Nodes that wait. They need their instances
+/// looked up first, and a routine check that took the token meanwhile would cost them a whole interval.
+pub const FIRST_ROUTINE_CALL: Duration = Duration::from_secs(1);
 /// The longest time between two calls for routine checks, however small a quota is set.
 pub const MAX_ROUTINE_GAP: Duration = Duration::from_hours(24);
 /// How long after a topology listing that did not pay the next may be tried. Each try costs two calls.

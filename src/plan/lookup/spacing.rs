@@ -50,6 +50,8 @@ impl RoutineChecks {
 /// The calls that one queue has made.
 pub struct Spacing {
     rule: RoutineChecks,
+    /// When the queue began to make calls.
+    began: Instant,
     main: Calls,
     /// Routine calls, if they are kept apart.
     apart: Calls,
@@ -81,8 +83,8 @@ impl Calls {
 }
 
 impl Spacing {
-    pub fn new(rule: RoutineChecks) -> Self {
-        Self { rule, main: Calls::default(), apart: Calls::default() }
+    pub fn new(rule: RoutineChecks, began: Instant) -> Self {
+        Self { rule, began, main: Calls::default(), apart: Calls::default() }
     }
 
     /// The earliest time for the next call, if there is one. The end of a call may bring it forward.
@@ -93,7 +95,10 @@ impl Spacing {
                 let last_chance = next.follower_at.and_then(|at| self.main.last_chance(at, now));
                 collect_until.map(|until| until.min(last_chance.unwrap_or(until)))
             }
-            (Purpose::Routine, RoutineChecks::FillRoom { gap }) => collect_until.max(self.main.after(gap)),
+            (Purpose::Routine, RoutineChecks::FillRoom { gap }) => {
+                let for_the_first = self.began + gap.min(timing::FIRST_ROUTINE_CALL);
+                collect_until.max(self.main.after(gap).or(Some(for_the_first)))
+            }
             (Purpose::Routine, RoutineChecks::KeepApart { gap, .. }) => {
                 self.apart.collect_until().max(self.apart.after(gap))
             }
@@ -136,10 +141,17 @@ mod tests {
     }
 
     #[test]
-    fn questions_collect_while_a_call_is_out_unless_they_fill_the_next() {
-        let mut spacing = Spacing::new(RoutineChecks::FillRoom { gap: GAP });
+    fn the_first_scarce_call_is_left_to_a_waiting_node_for_a_while() {
         let now = Instant::now();
-        assert_eq!(spacing.not_before(partial(Routine), now), None);
+        let spacing = Spacing::new(RoutineChecks::FillRoom { gap: Duration::from_hours(1) }, now);
+        assert_eq!(spacing.not_before(partial(Urgent), now), None);
+        assert_eq!(spacing.not_before(full(Routine), now), Some(now + timing::FIRST_ROUTINE_CALL));
+    }
+
+    #[test]
+    fn questions_collect_while_a_call_is_out_unless_they_fill_the_next() {
+        let now = Instant::now();
+        let mut spacing = Spacing::new(RoutineChecks::FillRoom { gap: GAP }, now);
         spacing.begin(Urgent, now);
         assert_eq!(spacing.not_before(partial(Urgent), now), Some(now + timing::MAX_COLLECTING));
         assert_eq!(spacing.not_before(full(Urgent), now), None);
@@ -150,8 +162,8 @@ mod tests {
 
     #[test]
     fn questions_do_not_collect_when_that_would_make_them_miss_the_call_that_follows() {
-        let mut spacing = Spacing::new(RoutineChecks::UNLIMITED);
         let now = Instant::now();
+        let mut spacing = Spacing::new(RoutineChecks::UNLIMITED, now);
         spacing.begin(Urgent, now);
         spacing.end(Urgent, TOOK);
         spacing.begin(Urgent, now);
@@ -167,8 +179,8 @@ mod tests {
 
     #[test]
     fn calls_that_are_kept_apart_wait_only_for_their_own_kind() {
-        let mut spacing = Spacing::new(RoutineChecks::KeepApart { gap: GAP, batch: 100 });
         let now = Instant::now();
+        let mut spacing = Spacing::new(RoutineChecks::KeepApart { gap: GAP, batch: 100 }, now);
         spacing.begin(Routine, now);
         assert_eq!(spacing.not_before(partial(Urgent), now), None);
         assert_eq!(spacing.not_before(full(Routine), now), Some(now + timing::MAX_COLLECTING));
