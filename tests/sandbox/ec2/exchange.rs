@@ -2,6 +2,7 @@
 
 use http::StatusCode;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     CUT, Call, Cloud, DENIED, FLOOD, HANG, LOST, THROTTLED,
@@ -16,6 +17,8 @@ pub struct Request {
     /// The signature's key, region and service.
     pub signed: [String; 3],
     source_account: Option<String>,
+    /// The buckets go by this time. Calls are served one at a time here, but in AWS none waits for another.
+    pub arrived: Instant,
 }
 
 /// What the caller gets.
@@ -35,6 +38,7 @@ impl Request {
             query: Query(url::form_urlencoded::parse(body).into_owned().collect()),
             signed: [0, 2, 3].map(|part| scope[part].into()),
             source_account: header("x-amz-source-account").map(Into::into),
+            arrived: Instant::now(),
         }
     }
 
@@ -83,7 +87,7 @@ impl Cloud {
     /// Carries the request out, unless a bucket or a fault stands in its way, and logs the call.
     pub fn serve(&mut self, request: &Request) -> Answer {
         let (action, query) = (request.action(), &request.query);
-        let outcome = match self.admit(action, query) {
+        let outcome = match self.admit(action, query, request.arrived) {
             Ok(()) => self.perform(action, query),
             Err((LOST, message)) => self.perform(action, query).and(refuse("InternalError", message)),
             Err(refusal) => Err(refusal),
@@ -109,13 +113,13 @@ impl Cloud {
         Ok(answer)
     }
 
-    fn admit(&mut self, action: &str, query: &Query) -> Result<(), Refusal> {
+    fn admit(&mut self, action: &str, query: &Query, arrived: Instant) -> Result<(), Refusal> {
         let dry_run = query.get("DryRun") == Some("true");
         let spends = !dry_run || self.quirks.dry_run_spends_token;
-        if spends && self.buckets.get_mut(action).is_some_and(|bucket| !bucket.take()) {
+        if spends && self.buckets.get_mut(action).is_some_and(|bucket| !bucket.take(arrived)) {
             return refuse(if query.is_for_elb() { elb::THROTTLED } else { THROTTLED }, "Request limit exceeded.");
         }
-        if query.is_for_elb() && !self.elb.take_tokens(action, query) {
+        if query.is_for_elb() && !self.elb.take_tokens(action, query, arrived) {
             return refuse(elb::THROTTLED, "Rate exceeded");
         }
         if let Some((fault, left @ 1..)) = self.faults.get_mut(action) {

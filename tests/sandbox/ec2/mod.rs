@@ -216,14 +216,15 @@ impl Bucket {
         Self { size, per_second, rival_per_second: 0.0, tokens: size, at: Instant::now() }
     }
 
-    fn has_token(&mut self) -> bool {
-        let elapsed = std::mem::replace(&mut self.at, Instant::now()).elapsed().as_secs_f64();
+    fn has_token(&mut self, at: Instant) -> bool {
+        let elapsed = at.saturating_duration_since(self.at).as_secs_f64();
+        self.at = self.at.max(at);
         self.tokens = (self.tokens + elapsed * (self.per_second - self.rival_per_second)).clamp(0.0, self.size);
         self.tokens >= 1.0
     }
 
-    fn take(&mut self) -> bool {
-        let has_token = self.has_token();
+    fn take(&mut self, at: Instant) -> bool {
+        let has_token = self.has_token(at);
         self.tokens -= f64::from(has_token);
         has_token
     }

@@ -31,11 +31,11 @@ pub(super) fn start(sites: Sites) -> (String, AbortOnDropHandle<()>) {
 async fn query(State(sites): State<Sites>, headers: HeaderMap, body: String) -> (StatusCode, Body) {
     let request = Request::parse(|name| headers.get(name)?.to_str().ok(), body.as_bytes());
     // The answer is made on arrival and delayed afterwards, so it can be out of date by the time it is read.
-    let (answer, latency) = {
+    let (answer, latency) = tokio::task::block_in_place(|| {
         let cloud = sites.addressed_by(&request);
         let mut cloud = cloud.lock();
         (cloud.serve(&request), if request.action() == "AssumeRole" { cloud.sts_latency } else { cloud.latency })
-    };
+    });
     tokio::time::sleep(latency).await;
     match request.reply(answer) {
         Reply::Body(status, body) => (status, body.into()),

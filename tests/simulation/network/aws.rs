@@ -48,7 +48,7 @@ impl HttpConnector for Connector {
             return HttpConnectorFuture::new(std::future::pending());
         }
         let body = http.body().bytes().unwrap();
-        let request = Request::parse(|name| http.headers().get(name), body);
+        let mut request = Request::parse(|name| http.headers().get(name), body);
 
         let mut world = self.sim.world();
         world.trace.call((&process.hostname, &request.signed, body));
@@ -68,6 +68,7 @@ impl HttpConnector for Connector {
         let sim = self.sim.clone();
         let reply = self.sim.carry(async move {
             sleep(way_there).await;
+            request.arrived = tokio::time::Instant::now();
             let reply = sim.world().serve_aws(&process, &ec2, &request, fault);
             sleep(way_back).await;
             reply

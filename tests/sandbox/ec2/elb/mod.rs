@@ -115,7 +115,7 @@ impl Elb {
     }
 
     /// Takes a token from both buckets of the call, unless one of them is empty.
-    pub(super) fn take_tokens(&mut self, action: &str, query: &Query) -> bool {
+    pub(super) fn take_tokens(&mut self, action: &str, query: &Query, at: Instant) -> bool {
         let category = match action {
             "CreateLoadBalancer" => Category::CreatingBalancers,
             _ if action.starts_with("Describe") => Category::Describing,
@@ -127,7 +127,7 @@ impl Elb {
         };
         let mut buckets: Vec<&mut Bucket> =
             self.buckets.iter_mut().filter(|(key, _)| applies(key)).map(|(_, bucket)| bucket).collect();
-        buckets.iter_mut().all(|bucket| bucket.has_token()) && buckets.into_iter().all(Bucket::take)
+        buckets.iter_mut().all(|bucket| bucket.has_token(at)) && buckets.into_iter().all(|bucket| bucket.take(at))
     }
 
     /// Every state within the lag, the oldest first.
