@@ -1,14 +1,15 @@
 //! Reads and writes that wait out throttling, for work that is a sequence of steps. Starting such work over would cost
 //! more calls. A queue, which retries by itself, uses the single tries in `caller` that these are made of.
 
-use super::{errors::SdkRequest, paging::Page};
-use crate::{
-    aws::caller::{Caller, Token},
-    model::{
-        action::Action,
-        aws_error::{AwsError, ErrorKind},
-        change::Change,
-    },
+use super::{
+    caller::{Caller, Token},
+    errors::SdkRequest,
+    paging::Page,
+};
+use crate::model::{
+    action::Action,
+    aws_error::{AwsError, ErrorKind},
+    change::Change,
 };
 
 /// How often a throttled call is tried. With the pacer's backoff, that takes some 15 seconds.

@@ -1,7 +1,9 @@
 //! How a call to AWS fails, and what an operator can do about it.
 
-use super::{action::Action, ids::InstanceId};
-use crate::model::ids::SiteName;
+use super::{
+    action::Action,
+    ids::{InstanceId, SiteName},
+};
 
 /// How the codes of [`ErrorKind::Rejected`] begin.
 const REJECTION_PREFIXES: [&str; 5] =

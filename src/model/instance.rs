@@ -5,10 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use internment::ArcIntern;
 use jiff::Timestamp;
 
-use super::ids::{ClusterId, CommonText, InstanceId, InstanceType, InterfaceId, VpcId, Zone};
-use crate::model::{
+use super::{
     capacity::Purchase,
-    ids::{SecurityGroupId, SubnetId},
+    ids::{ClusterId, CommonText, InstanceId, InstanceType, InterfaceId, SecurityGroupId, SubnetId, VpcId, Zone},
     tag_labels::WantedLabels,
 };
 

@@ -7,13 +7,12 @@ use tokio::time::Instant;
 use super::{
     aws_error::AwsError,
     health::{InstanceStatus, MayTaint, Report},
-    ids::{InstanceId, NodeName, Zone},
+    ids::{InstanceId, NodeName, Region, SiteName, Zone},
     instance::Instance,
     problem::Problem,
     search::{MatchQuality, Search},
     topology::{AskedState, TopologyAnswer, TopologyRefusal},
 };
-use crate::model::ids::{Region, SiteName};
 
 /// A question that a plan has for EC2.
 #[derive(Clone, Debug, PartialEq, Eq)]

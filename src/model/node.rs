@@ -10,7 +10,10 @@ use tokio::time::Instant;
 
 use super::{
     allowlist::Allowlist,
-    ids::{CommonText, InstanceId, NodeName, Uid},
+    capacity::Dates,
+    devices::Devices,
+    health::Check,
+    ids::{CommonText, InstanceId, NodeName, Region, Uid},
     label::{Label, Labels},
     lookup::Query,
     overwrite::{Overwrites, Part},
@@ -21,10 +24,7 @@ use super::{
     tag_labels::{RECORD_ANNOTATION, TagLabels},
     time::{self, Now},
 };
-use crate::{
-    model::{capacity::Dates, devices::Devices, health::Check, ids::Region},
-    timing,
-};
+use crate::timing;
 
 pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 pub const SHUTDOWN: &str = "node.cloudprovider.kubernetes.io/shutdown";

@@ -8,10 +8,9 @@ use tokio::time::Instant;
 
 use super::{
     aws_error::AwsError,
-    ids::{CommonText, InstanceType, Zone},
+    ids::{BlockId, CommonText, InstanceType, Zone},
     instance::Instance,
 };
-use crate::model::ids::BlockId;
 
 /// Where an instance is. All instances under one switch share one copy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

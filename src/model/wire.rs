@@ -7,16 +7,18 @@ use serde::Deserialize;
 use tokio::time::Instant;
 
 use super::{
+    capacity::Dates,
+    devices::Devices,
     ids::{CommonText, NodeName, Uid},
     label::Label,
     node::{Address, Node, Taint, Timeline, UNINITIALIZED},
     overwrite::Overwrites,
+    problem,
     problem::Condition,
     provider_id::ProviderId,
-    scope::Scope,
+    scope::{Scope, region_of},
     tag_labels::TagLabels,
 };
-use crate::model::{capacity::Dates, devices::Devices, problem, scope::region_of};
 
 /// The conditions of EKS's node monitoring agent that bear on a GPU job. Each is `False` for a fault.
 const AGENT_CONDITIONS: [&str; 2] = ["AcceleratedHardwareReady", "NetworkingReady"];

@@ -18,13 +18,10 @@ use aws_sdk_ec2::types::Filter;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{caller::Caller, sdk::Sdk};
-use crate::{
-    aws::signing::SignedAs,
-    model::{
-        action::{Action, Api},
-        tag_labels::TagLabelKeys,
-    },
+use super::{caller::Caller, sdk::Sdk, signing::SignedAs};
+use crate::model::{
+    action::{Action, Api},
+    tag_labels::TagLabelKeys,
 };
 
 /// The largest page that most of EC2's listings allow.
