@@ -17,7 +17,7 @@ use tracing::{info, warn};
 
 use super::{
     ApiError, Connection, Freshness,
-    watch::{ANY_VERSION, Heard, watch_once, watch_path},
+    watch::{Heard, WatchStart, watch_once, watch_path},
 };
 use crate::{
     clock,
@@ -72,7 +72,7 @@ pub async fn lease_statuses(
 /// Tells `changed` whenever the Lease changes.
 async fn announce_changes(connection: Arc<Connection>, election: Election, changed: &Notify) -> Infallible {
     let selector = format!("metadata.name={}", election.name);
-    let path = watch_path(&leases(&election.namespace), &[("fieldSelector", &selector)], ANY_VERSION);
+    let path = watch_path(&leases(&election.namespace), &[("fieldSelector", &selector)], WatchStart::Anywhere);
     let mut has_reported_failure = false;
     loop {
         let hear = |heard: Heard<IgnoredAny>| {

@@ -102,7 +102,7 @@ async fn list<S: WatchSink>(connection: &Connection, sink: &S, version: &mut Str
 }
 
 async fn watch<S: WatchSink>(connection: &Connection, sink: &S, version: &mut String) -> Result<(), ApiError> {
-    let path = watch_path(S::PATH, S::SELECTORS, version);
+    let path = watch_path(S::PATH, S::SELECTORS, WatchStart::After(version));
     let hear = |heard: Heard<S::Wire>| match heard {
         Heard::Opened => sink.freshness().watch_opened(),
         Heard::Changed(object) => {
@@ -128,16 +128,24 @@ pub(super) enum Heard<T> {
     Bookmark(String),
 }
 
-/// The version for a watch that may begin wherever the server's cache is. An empty version would demand the very
-/// latest, and a server with an older etcd refuses that.
-pub(super) const ANY_VERSION: &str = "0";
+/// Where a watch begins.
+#[derive(Clone, Copy)]
+pub(super) enum WatchStart<'a> {
+    /// After this version. The watch gets bookmarks, from which the next one can go on.
+    After(&'a str),
+    /// Wherever the server's cache is. The watch gets no bookmarks: asking for them would turn it into a streamed
+    /// listing, which a server with an older etcd refuses.
+    Anywhere,
+}
 
-/// The request for a watch that begins after `version`.
-pub(super) fn watch_path(collection: &str, selectors: &[(&str, &str)], version: &str) -> String {
+pub(super) fn watch_path(collection: &str, selectors: &[(&str, &str)], start: WatchStart<'_>) -> String {
+    let (version, wants_bookmarks) = match start {
+        WatchStart::After(version) => (version, "true"),
+        WatchStart::Anywhere => ("0", "false"),
+    };
     let query = url::form_urlencoded::Serializer::new(String::new())
-        .extend_pairs([("watch", "true"), ("allowWatchBookmarks", "true")])
+        .extend_pairs([("watch", "true"), ("allowWatchBookmarks", wants_bookmarks), ("resourceVersion", version)])
         .append_pair("timeoutSeconds", &timing::WATCH_LENGTH.as_secs().to_string())
-        .append_pair("resourceVersion", version)
         .extend_pairs(selectors)
         .finish();
     format!("{collection}?{query}")

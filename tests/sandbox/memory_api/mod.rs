@@ -97,10 +97,12 @@ impl MemoryApi {
 
     /// The version after which a watch begins.
     pub fn start_of(&self, watch: &Request) -> u64 {
-        let named = watch.number("resourceVersion");
-        // A real API server refuses such a watch if its etcd cannot report progress.
-        let named = named.expect("a watch that names a version");
-        if named == 0 { self.version } else { named }
+        if let Some(version @ 1..) = watch.number("resourceVersion") {
+            return version;
+        }
+        let wants_bookmarks = watch.parameters.get("allowWatchBookmarks").is_some_and(|value| value == "true");
+        assert!(!wants_bookmarks, "an API server with an older etcd refuses bookmarks on a watch from any version");
+        self.version
     }
 
     pub fn get(&self, resource: &str, namespace: &str, name: &str) -> Option<&Arc<Value>> {
