@@ -1,4 +1,4 @@
-//! The only wiring: clients, the Lease, the tasks, and shutting down.
+//! The one place that puts the program together: the clients, the Lease, the tasks, and shutting down.
 
 use std::{collections::BTreeSet, pin::pin, sync::Arc};
 
@@ -50,7 +50,7 @@ struct App {
     history: Option<Keeper>,
 }
 
-/// Runs until `stop` ends, or until the Lease is lost. Must be called within a `LocalSet`.
+/// Runs one replica until `stop` ends, or until the Lease is lost. Must be called within a `LocalSet`.
 pub async fn run(settings: Settings, outside: Outside, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
     let mut stop = pin!(async {
         stop.await;
@@ -244,7 +244,7 @@ impl App {
         }
     }
 
-    /// A connection with the controller's identity, and a rate limit that it shares with no other.
+    /// Makes a connection with the controller's identity, and with a rate limit that no other connection shares.
     fn connect_as(&self, controller: Controller, quota: Option<Quota>) -> Arc<Connection> {
         let mut connection = self.connect();
         if let Some(quota) = quota {
@@ -276,6 +276,7 @@ impl App {
     }
 }
 
+/// What this replica says about itself on its Lease.
 fn introduction(settings: &Settings, sites: &Sites) -> Leader {
     Leader {
         controllers: settings.controllers.iter().map(|controller| controller.alias().into()).collect(),

@@ -13,7 +13,7 @@ pub struct Askers {
 }
 
 impl Askers {
-    /// Returns whether the Node is new in the set.
+    /// Adds the Node, and returns whether it is new in the set.
     pub fn insert(&mut self, asker: &NodeRef) -> bool {
         let is_known =
             self.first.as_ref() == Some(asker) || self.others.as_ref().is_some_and(|others| others.contains(asker));

@@ -10,7 +10,7 @@ use aws_sdk_sts::error::ProvideErrorMetadata;
 
 use crate::config::keys::Role;
 
-/// The SDK caches what this provides, and asks again some minutes before it expires.
+/// The credentials of an assumed role. The SDK caches them, and asks again some minutes before it expires.
 #[derive(Debug)]
 pub struct AssumedRole {
     pub sts: aws_sdk_sts::Client,
@@ -22,7 +22,7 @@ impl AssumedRole {
         let Role { arn, account, source_arn } = self.role.clone();
         let request = self.sts.assume_role().role_arn(arn).role_session_name("aws-ccm").duration_seconds(900);
         let request = request.customize().mutate_request(move |request| {
-            // Both were checked to be plain ASCII when the cloud config was read.
+            // The account and the ARN were checked to be plain ASCII when the cloud config was read.
             request.headers_mut().insert("x-amz-source-account", account.clone());
             if let Some(source_arn) = &source_arn {
                 request.headers_mut().insert("x-amz-source-arn", source_arn.clone());

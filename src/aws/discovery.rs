@@ -110,7 +110,8 @@ impl Location {
     }
 }
 
-/// Calls no site but the home one, so that none that is down can keep us from starting.
+/// Finds the region and the cluster, and connects to each site. It calls only the home site, so that another site which
+/// is down cannot keep us from starting.
 pub async fn discover(settings: &Settings, access: &Access, authority: Arc<Authority>) -> anyhow::Result<Sites> {
     let cloud = &settings.cloud;
     let region = region(cloud, access).await?;
@@ -161,7 +162,8 @@ pub async fn discover(settings: &Settings, access: &Access, authority: Arc<Autho
     Ok(Sites::new(Site::new(home, home_ec2, &home_sdk, settings, &answered), others, answered))
 }
 
-/// Says what the allowlist names in vain. A type may be newer than the SDK, so that is no error.
+/// A warning if a part of the allowlist matches no known instance type. A type may be newer than the SDK, so that is no
+/// error.
 pub fn allowlist_warning(allowlist: &Allowlist) -> Option<String> {
     let unmatched = allowlist.unmatched_parts(InstanceType::values());
     if unmatched.is_empty() {

@@ -27,7 +27,7 @@ use crate::{
     runtime::inbox::Subscribers,
 };
 
-/// Calls in flight for one queue.
+/// The most calls that one queue has in flight.
 const MAX_CALLS: usize = 4;
 
 /// Questions about a `K`, each with a detail `Q`, whose answer is a `V`.
@@ -41,7 +41,7 @@ pub struct LookupQueue<K, Q, V> {
 
 struct State<K, Q, V> {
     entries: BTreeMap<K, Box<Entry<Q, V>>>,
-    /// Holds the key of every open question.
+    /// The keys of all open questions, in the order in which they go into calls.
     lanes: Lanes<K>,
     /// What fails every call at present, whatever it asks.
     general_failure: Option<LookupFailure>,
@@ -51,7 +51,7 @@ struct State<K, Q, V> {
 /// All that is kept for one key.
 struct Entry<Q, V> {
     answer: Option<Answer<V>>,
-    /// Whether that answer was an error about this very key.
+    /// Whether the latest answer was an error about this very key.
     was_rejected: bool,
     /// The open question. It is boxed because most entries have none.
     question: Option<Box<Question<Q>>>,
@@ -287,7 +287,8 @@ impl<K: Clone + Ord, Q: Clone, V: Clone> LookupQueue<K, Q, V> {
         }
     }
 
-    /// Queues the questions of a call that was sent `at` again, and says why.
+    /// Puts the questions of a failed call back in the queue, and tells their askers why. The call was sent `at` that
+    /// time.
     pub(super) fn fail(&self, keys: &[K], at: Instant, error: &AwsError) {
         self.report(keys, at, error);
         self.state.lock().lanes.fail(keys, error, Instant::now());

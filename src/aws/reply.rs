@@ -1,7 +1,7 @@
 //! Letting the SDK see only whole replies.
 //!
-//! Left to itself it waits for ever, holds a reply of any size in memory, and reads a document that just stops as if it
-//! had ended there. Every instance after the cut would then look missing.
+//! Left to itself the SDK waits for ever, holds a reply of any size in memory, and reads a document that just stops as
+//! if it had ended there. Every instance after the cut would then look missing.
 
 use aws_smithy_runtime_api::client::{
     http::{

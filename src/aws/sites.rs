@@ -26,7 +26,7 @@ use crate::{
 pub struct Sites {
     pub home: Site,
     others: Vec<Site>,
-    /// Hears the name of each Node for which there is an answer, or a new failure.
+    /// The inboxes that get the name of each Node for which there is an answer, or a new failure.
     pub answered: Arc<Subscribers<NodeName>>,
 }
 
@@ -96,7 +96,7 @@ impl Sites {
     pub fn ask(&self, ask: &Ask, node: &Node) {
         let sites = self.site_of(node).map_or_else(|| self.candidates(node), |site| vec![site]);
         for site in sites {
-            // One that has answered is not asked again and again while another keeps us waiting.
+            // A site that has answered is not asked again and again while another keeps us waiting.
             let has_answered =
                 matches!(ask, &Ask::Instance { fresh, .. } if site.instance(node).since(fresh).is_some());
             if !has_answered {

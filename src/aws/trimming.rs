@@ -20,7 +20,7 @@ pub struct Trimmed {
 /// An element whose end has yet to come.
 struct Open {
     part: Element,
-    /// Where it begins in what is kept.
+    /// Where the element begins in what is kept.
     start: usize,
 }
 
@@ -30,7 +30,7 @@ enum Element {
     /// The element is kept, with all that is in it.
     Needed,
     Unused,
-    /// The reply or an instance, or anything else in them.
+    /// The element is kept, and its children are looked at one by one. The reply and each instance are such elements.
     Outline,
     Interfaces {
         has_one_without_address: bool,
@@ -127,7 +127,8 @@ impl Trimmed {
         let is_of_use = match (part, self.open.last_mut().map(|parent| &mut parent.part)) {
             (Element::Tag, _) => is_wanted_tag(content(), &self.tag_labels),
             (Element::Interface, _) if has(&["<privateIpAddress>", "<ipv6Address>"]) => true,
-            // One stays, because routes need to know whether the primary interface is the only one.
+            // One interface without an address stays, because routes need to know whether the primary interface is the
+            // only one.
             (Element::Interface, Some(Element::Interfaces { has_one_without_address })) => {
                 let is_the_first = !*has_one_without_address;
                 *has_one_without_address = true;

@@ -35,8 +35,7 @@ pub struct Options {
 
 pub async fn run(options: &Options) -> anyhow::Result<()> {
     let connection = options.kubeconfig.connect()?;
-    let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
-    let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
+    let nodes = read::nodes(&connection, &Scope::default()).await?;
     let now = clock::wall();
     let survey = Survey::new(&nodes, &read::offers(&connection).await?.unwrap_or_default(), now, options.within);
     let has_none_at_risk = survey.nodes_at_risk().is_empty();

@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use strum::IntoEnumIterator;
 
-use super::{KubeconfigOptions, LeaseOptions, note, print};
+use super::{KubeconfigOptions, LeaseOptions, note, print, read};
 use crate::{
     clock,
     k8s::{self, ApiError, Connection, Events, MarkedObject, NodeCache, NodeWriter, WriteError},
@@ -86,8 +86,7 @@ fn all_controllers() -> Vec<Controller> {
 
 /// The EC2 Nodes that have a mark of ours, by name. Others, such as HyperPod's, get like labels from their provider.
 async fn marked_nodes(connection: &Connection) -> anyhow::Result<Vec<Node>> {
-    let nodes = k8s::list_nodes(connection, &Scope::default(), "").await;
-    let mut nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
+    let mut nodes = read::nodes(connection, &Scope::default()).await?;
     nodes.retain(|node| node.is_ours() && !marks::removal(node, &all_controllers()).is_empty());
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(nodes)

@@ -44,15 +44,14 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let connection = options.cluster.connect()?;
+    let connection = options.cluster.kubeconfig.connect()?;
     let leases = options.lease.read(&connection).await.ok();
     let now = clock::wall();
     // Only the leader knows which Nodes it ignores.
     let leader = leases.iter().flatten().find_map(|lease| lease.live_leader(now));
     let keeps_all_labels = options.names.iter().any(|name| service_name(name).is_some());
     let scope = Scope { keeps_all_labels, ..leader.map(Leader::scope).unwrap_or_default() };
-    let nodes = k8s::list_nodes(&connection, &scope, "").await;
-    let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
+    let nodes = read::nodes(&connection, &scope).await?;
     let mut reader = Reader::new(&connection, &options.lease.leader_elect_resource_namespace);
     let offers = reader.keep("DRA's devices", read::offers(&connection).await).flatten();
     let (knows_dra, usages, needs) = (offers.is_some(), offers.unwrap_or_default(), Needs::starting(now));

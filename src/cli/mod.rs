@@ -118,12 +118,6 @@ struct ClusterOptions {
     topology_instance_types: Allowlist,
 }
 
-impl ClusterOptions {
-    fn connect(&self) -> anyhow::Result<Connection> {
-        self.kubeconfig.connect()
-    }
-}
-
 /// How a command finds the cluster.
 #[derive(Args)]
 struct KubeconfigOptions {
@@ -234,7 +228,8 @@ fn fail(message: &str, code: u8) -> ExitCode {
     ExitCode::from(code)
 }
 
-/// Drops colour unless it is wanted, and takes a closed pipe for a reader that has seen enough.
+/// Writes to standard output. It drops colour unless that is wanted, and takes a closed pipe for a reader that has seen
+/// enough.
 fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = anstream::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -243,7 +238,7 @@ fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-/// A remark on standard error, which leaves the output fit for a pipe.
+/// Writes a remark to standard error, which leaves the output fit for a pipe.
 fn note(text: &str) {
     // With standard error closed, the output is still worth having.
     let _ = writeln!(std::io::stderr(), "{}", printable(text));

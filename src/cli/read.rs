@@ -1,4 +1,4 @@
-//! Reading what the subcommands need beside the Nodes: pods, and DRA's objects.
+//! Reading what the subcommands need: Nodes, pods, and DRA's objects.
 
 use std::collections::BTreeSet;
 
@@ -11,13 +11,19 @@ use crate::{
         dra::{self, Dra},
         usage::{self, Usages},
     },
-    k8s::{ApiError, Connection, PODS},
-    model::{pod::Pod, selector::Selector},
+    k8s::{self, ApiError, Connection, PODS},
+    model::{node::Node, pod::Pod, scope::Scope, selector::Selector},
     text,
 };
 
 /// The versions of DRA's API, the newest first. The oldest has only DeviceTaintRules.
 const DRA_VERSIONS: [&str; 4] = ["v1", "v1beta2", "v1beta1", "v1alpha3"];
+
+pub async fn nodes(connection: &Connection, scope: &Scope) -> anyhow::Result<Vec<Node>> {
+    k8s::list_nodes(connection, scope)
+        .await
+        .with_context(|| format!("cannot list the Nodes at {}", connection.server()))
+}
 
 /// What DRA offers on each Node. It is `None` for a user who may not know, which most users may not.
 pub async fn offers(connection: &Connection) -> anyhow::Result<Option<Usages>> {

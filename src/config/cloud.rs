@@ -175,7 +175,7 @@ impl CloudConfig {
         }
     }
 
-    /// A copied section, or a header that was commented out, gives one key two values.
+    /// Reports a key that has two values, as a copied section or a header that was commented out leaves behind.
     fn check_repeated(&mut self, earlier: &Entry, entry: &Entry) -> Result<(), LineError> {
         if earlier.value == entry.value {
             return Ok(());

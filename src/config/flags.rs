@@ -204,7 +204,7 @@ pub struct BalancerFlags {
     pub cluster_name: String,
 }
 
-/// The flags of `tagging-controller`.
+/// The flags of the controller `tagging`.
 #[derive(Args, Clone, Debug)]
 pub struct TaggingFlags {
     /// The tags for every Node's instance

@@ -15,7 +15,7 @@ pub struct ProxyRules {
     exemptions: Vec<Exemption>,
 }
 
-/// The URL is not shown, because it may hold a password.
+/// The error for a proxy's address that is no URL. The address is not shown, because it may hold a password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the proxy's address is no URL; give HTTPS_PROXY, HTTP_PROXY or proxy-url as http://HOST:PORT")]
 pub struct InvalidProxy;

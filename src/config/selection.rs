@@ -15,7 +15,7 @@ pub struct Selection {
     pub named: BTreeSet<Controller>,
 }
 
-/// `name` or `-name`.
+/// One entry of the list: `name` or `-name`.
 struct Entry<'a> {
     name: &'a str,
     is_on: bool,
@@ -34,7 +34,8 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// The first entry that names a controller decides; `*` covers those that no entry names.
+/// Reads the list. The first entry that names a controller decides, and `*` covers the default controllers that no
+/// entry names.
 pub fn select(list: &[&str]) -> anyhow::Result<Selection> {
     let has_star = list.contains(&"*");
     let entries: Vec<Entry<'_>> = list.iter().filter(|text| **text != "*").map(|text| Entry::parse(text)).collect();

@@ -81,7 +81,7 @@ fn known_region(text: &str) -> Result<Region, &'static str> {
     region.ok_or("that is no AWS region; use a name such as eu-west-1")
 }
 
-/// Deletions rely on this account, so the ARN is held to its exact form.
+/// The account of a site's role. Deletions rely on this account, so the ARN is held to its exact form.
 fn role_account(arn: &str) -> Result<&str, &'static str> {
     let account = account(arn)?;
     let is_a_number = account.len() == 12 && account.bytes().all(|byte| byte.is_ascii_digit());

@@ -34,7 +34,7 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
     );
 }
 
-/// Sums up a scale-up that takes a while, whenever it has moved on.
+/// Logs how many Nodes wait to be initialized, once they have waited for a while and whenever that changes.
 async fn log_backlog(context: &Context) {
     let mut logged = Backlog::default();
     loop {

@@ -21,7 +21,7 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
     take_over(context, writer, concurrency).await;
     let allocator = Arc::new(Mutex::new(allocator));
     let marker = allocator.clone();
-    // As an observer this hears of a Node's CIDRs as they are cached, and so before any further block is handed out.
+    // An observer hears of a Node's CIDRs as they are cached, and so before any further block is handed out.
     context.nodes.observe(move |event| {
         let allocator = &mut marker.lock();
         match event {
@@ -43,8 +43,8 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
 
 /// Makes sure that we know of every block that an earlier allocator has handed out, or ever will.
 ///
-/// Its last writes may still be on their way. Each is guarded by a Node's resourceVersion, so writing to every Node
-/// that lacks CIDRs either defeats such a write or loses to it, and then we see its blocks.
+/// That allocator's last writes may still be on their way. Each is guarded by a Node's resourceVersion, so writing to
+/// every Node that lacks CIDRs either defeats such a write or loses to it, and then we see its blocks.
 async fn take_over(context: &Context, writer: &NodeWriter, concurrency: NonZeroUsize) {
     context.nodes.freshness.refresh().await;
     let allocator = ids::random_uuid().to_string();

@@ -36,7 +36,7 @@ use crate::{
     timing,
 };
 
-/// Runs one controller for ever. Its settings are there, since it is enabled. `reader` has the process's own identity.
+/// Runs one enabled controller for ever. `writer` has the controller's identity, and `reader` the process's own.
 pub async fn run(controller: Controller, context: &Context, writer: &NodeWriter, reader: &Connection) {
     match controller {
         Controller::CloudNode => cloud_node::run(context, writer).await,
@@ -62,7 +62,7 @@ pub struct Context {
     leader: Arc<Mutex<Leader>>,
     /// The controllers whose work is left to another install for now.
     standing_down: Mutex<BTreeSet<Controller>>,
-    /// The health controller hands out the places, and a new Node's release uses them too.
+    /// Which Nodes may be tainted. The health controller decides that, and a new Node's release goes by it too.
     taint_budget: Mutex<TaintBudget>,
     /// Why each controller that lacks its rights does nothing.
     idle: Mutex<BTreeMap<Controller, String>>,
@@ -145,6 +145,7 @@ impl Context {
         inbox
     }
 
+    /// All that is known of the Node besides the Node itself: AWS's answers, and its rivals among the other Nodes.
     fn facts(&self, node: &Node) -> Facts {
         let mut facts = self.sites.facts(node);
         if let Some(instance) = facts.instance.found() {

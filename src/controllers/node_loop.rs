@@ -1,4 +1,4 @@
-//! The worker that most controllers are: it plans every Node that has news, and makes the writes a few at a time.
+//! The loop that most controllers run: it plans every Node that has news, and makes the writes a few at a time.
 //!
 //! Planning takes microseconds and never waits, so all questions for EC2 are asked together, however slow the writes.
 
@@ -47,7 +47,8 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> NodeLoop<'a, P> {
         workers::run(self.name, inbox, concurrency, self).await;
     }
 
-    /// Plans the Node and acts on all but the writes. If there are any, it returns them with the Node's version.
+    /// Plans the Node, and carries out all of the plan but its writes. Any writes are returned, with the version of the
+    /// Node that they were planned on.
     fn plan(&mut self, name: &NodeName, queue: &mut Queue) -> Option<(Arc<Node>, Vec<PlannedWrite>)> {
         let Some(node) = self.context.nodes.get(name) else {
             queue.set_timer(name, None);
@@ -94,7 +95,7 @@ impl<'a, P: FnMut(&Node, Now) -> Plan> Worker<NodeName> for NodeLoop<'a, P> {
         Some(async move { writer.apply(node.clone(), writes).await.map_err(|error| (node, error)) })
     }
 
-    /// The Node is planned again at once. Only its writes wait for the backoff.
+    /// Has the Node planned again at once. Only its writes wait for the backoff.
     fn fail(&mut self, name: &NodeName, (node, error): Self::Error, queue: &mut Queue) {
         queue.set_timer(name, Some(Instant::now()));
         let failures = queue.fail(name, timing::WRITE_BACKOFF, Instant::now());

@@ -36,7 +36,7 @@ pub async fn run(context: &Context, writer: &NodeWriter, reader: &Connection) {
     let observer = pods.clone();
     context.nodes.observe(move |event| {
         if let CacheEvent::Present(node) = event {
-            observer.announce_those_on(&node.name);
+            observer.announce_pods_on(&node.name);
         }
     });
     let failures = Mutex::new(FailureLog::new(Feature::PodInfo));
@@ -71,8 +71,8 @@ fn change_for(context: &Context, pods: &PodCache, pod: &ObjectRef) -> Option<(No
     (info != wanted).then_some((info, wanted))
 }
 
-/// Goes through the pod's status, so that it takes no right to change a pod's spec. The patch sets all three
-/// annotations, and the watch shows any that lands late, so it needs no resourceVersion.
+/// Writes the annotations through the pod's status, which needs no right to change a pod's spec. The patch sets all
+/// three annotations, and the watch shows any that lands late, so it needs no resourceVersion.
 async fn annotate(writer: &NodeWriter, pod: &ObjectRef, old: &NodeInfo, new: &NodeInfo) -> Result<(), WriteError> {
     let change = Change::new(Verb::Set, "annotations", pod.subject()).old(old).value(new);
     let Some(ready) = writer.connection.ready_for::<WriteError>(&change, &writer.authority).await? else {

@@ -51,7 +51,8 @@ pub async fn run(context: &Context, collected: &Mutex<BTreeSet<PreviewedChange>>
     }
     let mut remarks: Vec<String> = harmless.iter().map(AwsError::explanation).collect();
     for (controller, why) in context.idle.lock().clone() {
-        if context.settings.named_controllers.contains(&controller) { &mut failures } else { &mut remarks }.push(why);
+        let is_named = context.settings.named_controllers.contains(&controller);
+        if is_named { failures.push(why) } else { remarks.push(why) }
     }
     Preview { changes: collected.lock().clone(), failures, remarks }
 }

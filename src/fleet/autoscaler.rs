@@ -1,8 +1,9 @@
 //! The flags that Cluster Autoscaler needs beside aws-ccm.
 //!
-//! It copies one Node of each group as a template for the group's next Nodes. With `--balance-similar-node-groups` it
-//! spreads a scale-up only over groups whose templates have equal labels, and our labels differ from Node to Node. A
-//! taint on the copied Node makes it believe that every new Node of the group would have that taint.
+//! The autoscaler copies one Node of each group as a template for the group's next Nodes. With
+//! `--balance-similar-node-groups` it spreads a scale-up only over groups whose templates have equal labels, and our
+//! labels differ from Node to Node. A taint on the copied Node makes it believe that every new Node of the group would
+//! have that taint.
 
 use std::collections::BTreeSet;
 
@@ -28,7 +29,7 @@ impl Autoscaler {
         (repository.ends_with(PROGRAM) || words.first().is_some_and(is_the_program)).then_some(Self(words))
     }
 
-    /// The flags that it lacks, if Nodes can have these `labels` and `taints` of ours.
+    /// The flags that the autoscaler lacks, if Nodes can have these `labels` and `taints` of ours.
     pub fn lacking_flags(&self, labels: &BTreeSet<Label>, taints: &BTreeSet<&str>) -> Vec<String> {
         let mut needed: Vec<(&str, String)> = taints.iter().map(|&key| ("status-taint", key.into())).collect();
         // With `--balancing-label` it compares just the labels given there, and refuses `--balancing-ignore-label`.

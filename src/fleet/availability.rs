@@ -23,10 +23,10 @@ use crate::{
 /// What the user has said about the job.
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
-    /// The keys of the taints that it tolerates.
+    /// The keys of the taints that the job tolerates.
     pub tolerated: Vec<String>,
     pub start: Timestamp,
-    /// How long it runs, if the user has said so.
+    /// How long the job runs, if the user has said so.
     pub length: Option<Duration>,
 }
 
@@ -85,7 +85,7 @@ impl serde::Serialize for Obstacle {
 }
 
 impl Obstacle {
-    /// Whether it says that the hardware is faulty, which endangers a job that runs there already.
+    /// Whether the obstacle says that the hardware is faulty, which endangers a job that runs there already.
     pub fn is_a_fault(&self) -> bool {
         matches!(self, Self::Impaired | Self::FaultUnchecked | Self::AgentFault(_) | Self::TaintedDevice)
     }

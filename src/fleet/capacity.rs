@@ -17,6 +17,7 @@ use crate::model::{
     label::Label,
     lookup::Query,
     node::Node,
+    search::host,
 };
 
 /// What Kubernetes and EC2 have said.
@@ -109,7 +110,8 @@ pub fn live_blocks(all: &BTreeMap<ReservationId, Reservation>) -> impl Iterator<
     all.iter().filter(|(_, reservation)| reservation.is_block && reservation.stage != Stage::Over)
 }
 
-/// Takes out the reservations that have as many Nodes as they were bought for. Nobody needs to ask EC2 about those.
+/// Takes out the reservations that have as many Nodes as they were bought for, since nobody needs to ask EC2 for their
+/// instances.
 pub fn drop_fully_joined(reservations: &mut BTreeMap<ReservationId, Reservation>, nodes: &[&Node]) {
     let mut joined: BTreeMap<&str, usize> = BTreeMap::new();
     for reservation in nodes.iter().filter_map(|node| node.label(Label::Reservation)) {
@@ -156,8 +158,7 @@ impl<'a> NodeIndex<'a> {
     /// of another.
     fn node_of(&self, instance: &Instance, inventory: &Inventory<'_>) -> Option<&'a Node> {
         let dns = instance.private_dns.as_deref().unwrap_or_default();
-        let by_name =
-            || [dns, dns.split('.').next().unwrap_or(dns)].into_iter().find_map(|name| self.by_name.get(name));
+        let by_name = || [dns, host(dns)].into_iter().find_map(|name| self.by_name.get(name));
         let by_ip = || instance.private_ips().find_map(|ip| self.by_ip.get(&ip));
         let by_search = || by_name().or_else(by_ip).filter(|_| !inventory.is_of_another_cluster(instance));
         self.by_instance.get(&instance.id).or_else(by_search).copied()

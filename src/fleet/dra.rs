@@ -94,12 +94,12 @@ pub struct DeviceTaintRule {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct RuleSpec {
-    /// A rule without one taints nothing.
+    /// The devices that get the taint. A rule without a selector taints nothing.
     device_selector: Option<DeviceSelector>,
     taint: DeviceTaint,
 }
 
-/// A field that is absent matches every device.
+/// Which devices a rule taints. A field that is absent matches every device.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct DeviceSelector {
@@ -149,7 +149,7 @@ struct AllocatedDevice {
     driver: String,
     pool: String,
     device: String,
-    /// A monitor's claim, which leaves the device to others.
+    /// True for a monitor's claim, which leaves the device to others.
     admin_access: bool,
 }
 

@@ -42,7 +42,7 @@ pub struct JobNode {
     pub pods: u32,
     /// The accelerators that the job has there, or else its pods.
     pub slots: u32,
-    /// What says that its hardware is faulty, if anything does.
+    /// What says that the Node's hardware is faulty, if anything does.
     pub fault: Option<Obstacle>,
 }
 

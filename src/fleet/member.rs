@@ -33,13 +33,14 @@ pub struct Member {
     pub reservation_id: Option<String>,
     #[serde(skip)]
     pub has_zone_id: bool,
-    /// What a scheduler can select its UltraServer by. It differs from `ultra_server` while the clique label is late.
+    /// The label by which a scheduler can select the Node's UltraServer. It differs from `ultra_server` while the
+    /// clique label is late.
     #[serde(skip)]
     pub own_server_label: Option<UltraServer>,
-    /// Whether EC2 may take it away at short notice, which no date can tell of.
+    /// Whether EC2 may take the Node away at short notice, which no date can tell of.
     #[serde(skip)]
     pub is_interruptible: bool,
-    /// Whether it is not free, but a scheduler may put a job there all the same.
+    /// Whether the Node is not free, but a scheduler may put a job there all the same.
     #[serde(skip)]
     pub misleads_scheduler: bool,
 }
@@ -100,12 +101,12 @@ impl Member {
         }
     }
 
-    /// The label that says which zone it is in.
+    /// The label that says which zone the Node is in.
     pub fn zone_label(&self) -> Label {
         if self.has_zone_id { Label::ZoneId } else { Label::Zone }
     }
 
-    /// Whether it is in one of its block's several UltraServers, and has yet to say in which.
+    /// Whether the Node is in one of its block's several UltraServers, and has yet to say in which.
     pub fn awaits_its_clique(&self) -> bool {
         self.ultra_server.is_none() && self.own_server_label.is_some()
     }

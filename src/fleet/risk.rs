@@ -26,7 +26,7 @@ use crate::model::{
 pub struct NodeAtRisk {
     pub name: NodeName,
     pub instance_id: Option<InstanceId>,
-    /// The types of the conditions that report its faults, and then `DeviceTainted`, `MaintenancePlanned` or
+    /// The types of the conditions that report the Node's faults, and then `DeviceTainted`, `MaintenancePlanned` or
     /// `CapacityBlockEnding`.
     pub causes: Vec<String>,
     /// True if EC2 or EKS's agent reports a fault now. A fault that is `Unknown` is no ground for replacing a Node.
@@ -35,7 +35,7 @@ pub struct NodeAtRisk {
     pub available_until: Option<Timestamp>,
     #[serde(skip)]
     pub has_an_unchecked_fault: bool,
-    /// When its trouble begins: its date, or the earliest time there is if it has a fault.
+    /// When the Node's trouble begins: its date, or the earliest time there is if it has a fault.
     #[serde(skip)]
     troubled_from: Timestamp,
 }
@@ -45,7 +45,7 @@ pub struct NodeAtRisk {
 pub struct WorkloadAtRisk {
     #[serde(flatten)]
     pub workload: Workload,
-    /// How many of its pods are on those Nodes.
+    /// How many of the workload's pods are on Nodes at risk.
     pub pods: usize,
     pub nodes: Vec<NodeAtRisk>,
 }

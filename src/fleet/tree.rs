@@ -16,9 +16,9 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct Fleet {
     pub zones: Vec<Switch>,
-    /// The Nodes that should have layers.
+    /// The Nodes that should have layers, and have none.
     pub nodes_without_layers: Vec<Lacking>,
-    /// How many have none and are not expected to.
+    /// How many Nodes have no layers, and are not expected to have any.
     pub other_nodes: usize,
 }
 

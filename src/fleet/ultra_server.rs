@@ -48,7 +48,8 @@ impl UltraServers {
         Self(cliques)
     }
 
-    /// A Node whose clique label is late is in its block's clique. If the block has several, nobody can say in which.
+    /// The Node's UltraServer. A Node whose clique label is late is in its block's clique. If the block has several,
+    /// nobody can say in which.
     pub fn of(&self, node: &Node) -> Option<UltraServer> {
         let own = UltraServer::on_labels_of(node)?;
         match self.0.get(&own) {

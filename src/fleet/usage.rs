@@ -7,14 +7,14 @@ use crate::model::{devices::Devices, ids::NodeName, node::Node, pod::Pod};
 /// All that a Node's own object does not say about it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
-    /// What its pods ask for by resource names.
+    /// What the Node's pods ask for by resource names.
     pub requested: Devices,
     /// How many pods the Node has, other than DaemonSets' and static pods, which are on every Node.
     pub workloads: u32,
     pub offered_by_dra: Devices,
-    /// How many of its accelerators DRA's claims hold, whole or in part.
+    /// How many of the Node's accelerators DRA's claims hold, whole or in part.
     pub claimed_by_dra: u32,
-    /// Whether one of its DRA devices has a taint that keeps pods off.
+    /// Whether one of the Node's DRA devices has a taint that keeps pods off.
     pub has_a_tainted_device: bool,
 }
 

@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use super::record::{self, Record, RecordId};
 use crate::model::{ids::Uid, node::Node};
 
-/// A standby writes nothing for days, and so must let records go. This is about as many as the history holds.
+/// The most unwritten records that are kept, which is about as many as the history holds. A standby writes nothing for
+/// days, and so must let records go.
 const MAX_UNWRITTEN: usize = 4000;
-/// How many are left after that, so that the records are not sorted again for each new one.
+/// How many records are left when there were too many. The margin spares sorting them again for each new one.
 const LEFT_AFTER_TRIM: usize = 3000;
 
 /// A record's ID and its detail. A record is noted again when its Node has got more labels.

@@ -34,7 +34,7 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    /// Takes notes from now on, whether or not this replica ever leads.
+    /// Makes the keeper, which takes notes from now on, whether or not this replica ever leads.
     pub fn new(nodes: &NodeCache, connection: Connection, authority: Arc<Authority>, namespace: String) -> Self {
         let journal = Arc::<Observed<Journal>>::default();
         let observer = journal.clone();
@@ -88,7 +88,7 @@ impl Keeper {
         warn!(cause, "cannot write the last records to the history; a standby may have them");
     }
 
-    /// Returns whether the ConfigMap was written to.
+    /// Merges the unwritten records into the history, and returns whether the ConfigMap was written to.
     async fn write(&self, context: &Context) -> Result<bool, StoreError> {
         let news = self.journal.read(|journal| journal.unwritten().to_vec());
         // An install that stands down leaves the history to the leader on the main Lease.

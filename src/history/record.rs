@@ -26,7 +26,7 @@ pub struct Record {
     #[serde(skip)]
     pub id: RecordId,
     pub kind: RecordKind,
-    /// When it happened, in whole seconds.
+    /// When the Node left or the fault began, in whole seconds.
     pub time: Timestamp,
     pub node: NodeName,
     pub instance_id: Option<InstanceId>,
@@ -96,7 +96,7 @@ impl Record {
         }
     }
 
-    /// How much it knows of its Node's place. A Node that joins sick gets its condition just before its labels.
+    /// How much the record knows of its Node's place. A Node that joins sick gets its condition just before its labels.
     pub fn detail(&self) -> usize {
         usize::from(!self.layers.is_empty())
             + usize::from(self.instance_type.is_some())

@@ -29,7 +29,7 @@ pub struct Tally<'a> {
     /// The switch, type or reservation that the Nodes share. It is `None` for the Nodes that have none.
     pub key: Option<&'a str>,
     pub faults: usize,
-    /// How many machines had them. One machine that keeps failing is no sign of a bad rack.
+    /// How many machines had the faults. One machine that keeps failing is no sign of a bad rack.
     pub instances: usize,
     /// How many faults there were of each condition type.
     pub conditions: BTreeMap<&'a str, usize>,

@@ -57,7 +57,7 @@ pub struct EventPoster {
 }
 
 impl Events {
-    /// The future writes the events, and ends when the queue is dropped.
+    /// Makes the recorder, and the future that posts its events. The future ends when the queue is dropped.
     pub fn new(
         component: String,
         connection: Arc<Connection>,
@@ -147,10 +147,10 @@ impl EventPoster {
         }
     }
 
-    /// Posts the event. One that this process may not write is done with.
+    /// Posts the event. An event that this process may not write is dropped, with no error.
     async fn post(&self, pending: &Pending) -> Result<(), ApiError> {
         let Pending { object, event, .. } = pending;
-        // That is where kubectl looks for the events of an object that has no namespace.
+        // kubectl looks in `default` for the events of an object that has no namespace.
         let path = format!("/api/v1/namespaces/{}/events", object.namespace.as_deref().unwrap_or("default"));
         let change = Change::new(Verb::Record, "event", object.subject()).value(&event.message).reason(&event.reason);
         let ready = match self.connection.ready_for(&change, &self.authority).await {

@@ -14,7 +14,7 @@ const OUR_PREFIX: &str = "aws-ccm.k8s.aws/";
 
 /// A Service or a pod with the keys of our annotations on it.
 pub struct MarkedObject {
-    /// The path of its status.
+    /// The path of the object's status.
     path: String,
     /// The object's kind and name, such as `Service shop/web`.
     pub title: String,
@@ -54,7 +54,8 @@ async fn marked(
 }
 
 impl MarkedObject {
-    /// Goes through the object's status, as the controllers do, and so needs no further right.
+    /// Removes our annotations through the object's status, as the controllers write them, and so needs no further
+    /// right.
     pub async fn unmark(&self, connection: &Connection) -> Result<(), ApiError> {
         let mut patch = json!({});
         for key in &self.annotations {

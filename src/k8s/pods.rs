@@ -75,7 +75,7 @@ impl PodCache {
     }
 
     /// Has the pods of one Node looked at again.
-    pub fn announce_those_on(&self, node: &NodeName) {
+    pub fn announce_pods_on(&self, node: &NodeName) {
         for pod in self.state.lock().by_node.get(node).into_iter().flatten() {
             self.changed.put(pod);
         }

@@ -48,7 +48,7 @@ pub trait WatchSink {
     fn deleted(&self, object: Self::Wire);
 }
 
-/// Runs for ever.
+/// Keeps the `sink` current, for ever.
 pub async fn follow<S: WatchSink>(connection: &Connection, sink: &S) {
     list_and_watch(connection, sink).instrument(info_span!("watch", kind = %S::KIND)).await;
 }

@@ -55,7 +55,7 @@ pub struct Account {
     index: OnceLock<Index>,
 }
 
-/// What would otherwise take a scan of the account for each Service.
+/// Ways into the account that would otherwise take a scan for each Service.
 #[derive(Default)]
 struct Index {
     groups_by_name: BTreeMap<String, SecurityGroupId>,

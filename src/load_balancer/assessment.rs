@@ -23,7 +23,7 @@ use super::{
 };
 use crate::model::{family::Family, ids::SecurityGroupId};
 
-/// What is the same for all Services.
+/// The settings that are the same for all Services.
 #[derive(Clone, Debug)]
 pub struct Config {
     pub cluster: ClusterTag,
@@ -103,8 +103,8 @@ fn check_scheme(spec: &Spec, existing: Option<&Balancer>, warnings: &mut Vec<Str
     Ok(())
 }
 
-/// A group of the user's that admits more than the source ranges is never attached. If it is attached already, it
-/// stays.
+/// Checks the user's own groups. One that admits more than the source ranges is never attached, but stays if it is
+/// attached already.
 fn check_users_groups(
     spec: &Spec,
     groups: &[SecurityGroupId],
@@ -133,8 +133,8 @@ fn check_users_groups(
     Ok(())
 }
 
-/// Checks that the NLB can have all that its Service asks for. None is created that would lack something. One that
-/// exists is served without, since the Go CCM has ignored such requests.
+/// Checks that the NLB can have all that its Service asks for. No NLB is created that would lack something. An NLB that
+/// exists gets a warning and is served, since the Go CCM has ignored such requests.
 fn check_nlb(
     service: &Service,
     spec: &Spec,

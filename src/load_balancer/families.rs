@@ -57,7 +57,8 @@ impl Families {
         }
     }
 
-    /// The subnets and the targets of a new load balancer are checked once they have been chosen.
+    /// The families for a load balancer that does not exist yet. Its subnets and its targets are checked later, once
+    /// they have been chosen.
     pub fn of_new_balancer(service: &Service) -> Self {
         let is_wanted = spec::kind_of(service) == BalancerKind::Nlb && asks_for_dual_stack(service) == Some(true);
         let obstacle = lack_of_udp(service).filter(|_| is_wanted);
@@ -120,7 +121,8 @@ fn lack_of_a_group(nlb: &Nlb, ranges: &SourceRanges) -> Option<String> {
     })
 }
 
-/// A rule for IPv6 lets nobody in until the NLB has IPv6, so it may have gone unnoticed.
+/// Names a group of the NLB that would let in more of IPv6 than the source ranges. A rule for IPv6 lets nobody in until
+/// the NLB has IPv6, so it may have gone unnoticed.
 fn group_that_admits_more(service: &Service, nlb: &Nlb, ranges: &SourceRanges, account: &Account) -> Option<String> {
     let traffic: BTreeSet<Traffic> = service.request.ports.iter().map(|port| Traffic::Tcp(port.port)).collect();
     let message = |id: &SecurityGroupId| {

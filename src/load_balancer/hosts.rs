@@ -44,8 +44,8 @@ pub struct Host {
     pub has_primary_ipv6: bool,
     /// The security groups of the Node's instance. They are `None` while the instance is not known.
     pub groups: Option<GroupSet>,
-    /// True while its instance may be at work without our knowing it: EC2 has not answered, or has missed the instance
-    /// without proof that the credentials lead to the right account.
+    /// True while the Node's instance may be at work without our knowing it: EC2 has not answered, or has missed the
+    /// instance without proof that the credentials lead to the right account.
     pub is_pending: bool,
 }
 

@@ -64,7 +64,8 @@ impl Round {
         Self { capacity, batch_size, full_zones: BTreeSet::new(), bad_ids: BTreeSet::new(), failed: BTreeSet::new() }
     }
 
-    /// Targets are registered before others leave, and members that are targets leave only to share a short quota.
+    /// The next call to make, if any. Targets are registered before other members leave, and members that are targets
+    /// leave only to share a short quota.
     pub fn next_change(&self, pools: &Pools<'_>, targets: &Targets, admits: Admits<'_>) -> Option<PoolChange> {
         (self.next_registration(pools, targets))
             .or_else(|| self.next_departure(pools, targets, admits))
@@ -123,7 +124,8 @@ impl Round {
         })
     }
 
-    /// Members that are no targets leave once a target works in their place. In a full pool they have to go first.
+    /// The call that removes members which are no targets. They leave once a target works in their place. In a full
+    /// pool they have to go first.
     fn next_departure(&self, pools: &Pools<'_>, targets: &Targets, admits: Admits<'_>) -> Option<PoolChange> {
         let mut open =
             pools.iter().filter(|(pool, _)| !self.failed.contains(&(Direction::Deregister, (**pool).clone())));

@@ -77,6 +77,7 @@ pub struct Need<'a> {
     account: &'a Account,
     config: &'a Config,
     spec: Option<Spec>,
+    /// Whether the Service may have all that it asks for. Otherwise it can only narrow access.
     is_approved: bool,
     source_ranges: SourceRanges,
     targets: Arc<Targets>,
@@ -126,7 +127,8 @@ impl<'a> Need<'a> {
         }
     }
 
-    /// Whether the rules that are named after it must all stay, because we cannot tell or may not decide what it needs.
+    /// Whether the rules that are named after the Service's NLB must all stay, because we cannot tell or may not decide
+    /// what the NLB needs.
     pub fn pins_its_nlb_rules(&self) -> bool {
         if self.account.nlbs.get(&self.name).is_some() {
             return self.nlb_ranges.is_none();
@@ -141,19 +143,19 @@ impl<'a> Need<'a> {
             || self.targets.group_sets.iter().any(|set| set.contains(group))
     }
 
-    /// Whether its load balancer is to get the group, or may just have got it.
+    /// Whether the Service's load balancer is to get the group, or may just have got it.
     pub fn is_attaching(&self, group: &SecurityGroupId) -> bool {
         self.usage.attached_groups.contains(group) || self.wanted_clb_groups().contains(group)
     }
 
-    /// Whether the traffic is for one of its NLB's nodePorts.
+    /// Whether the traffic is for a nodePort of the Service's NLB.
     pub fn has_node_traffic(&self, traffic: &Traffic) -> bool {
         let forwards = |group: &TargetGroup| [Traffic::Tcp(group.port), Traffic::Udp(group.port)].contains(traffic);
         self.nlb_spec().is_some_and(|nlb| nlb.node_traffic().contains(traffic))
             || self.account.target_groups_of(&self.name).iter().any(forwards)
     }
 
-    /// The groups that must get its rules.
+    /// The groups that must get the Service's rules.
     pub fn groups_to_open(&self) -> BTreeSet<SecurityGroupId> {
         let own = self.own_groups.all().map(|group| &group.id);
         let chosen = self.targets.group_sets.iter().filter_map(|set| self.choose(set).group).map(|group| &group.id);
@@ -162,6 +164,7 @@ impl<'a> Need<'a> {
         own.chain(node_groups).filter(|_| self.is_served).cloned().collect()
     }
 
+    /// What the Service needs on one group, which is an own group or a Node group.
     pub fn demand_on(&self, group: &SecurityGroupId) -> Demand {
         if self.own_groups.all().any(|own| own.id == *group) {
             return self.demand_on_own_group(group);
@@ -195,8 +198,8 @@ impl<'a> Need<'a> {
         needed.keys().filter(|rule| rule.traffic != Traffic::PathMtu).all(is_covered)
     }
 
-    /// Whether those of the `groups` that are its own let all its clients in. A group that is not `attached` yet must
-    /// also let in nobody else.
+    /// Whether each own group among the `groups` lets in all the Service's clients. A group that is not `attached` yet
+    /// must also let in nobody else.
     pub fn own_groups_are_ready(
         &self,
         groups: &BTreeSet<SecurityGroupId>,
@@ -258,7 +261,7 @@ impl<'a> Need<'a> {
         self.is_approved && self.spec.as_ref().is_some_and(|spec| spec.families.is_dual_stack)
     }
 
-    /// The families in which its NLB reaches the Nodes, or is about to.
+    /// The families in which the Service's NLB reaches the Nodes, or is about to.
     fn node_families(&self) -> BTreeSet<Family> {
         let attached = self.account.target_groups_of(&self.name).iter().map(|group| group.family);
         let wanted = self.spec.as_ref().map(|spec| spec.families.of_targets);
@@ -276,6 +279,7 @@ impl<'a> Need<'a> {
         })
     }
 
+    /// What the Service's NLB needs on one Node group. It is `None` unless we serve an NLB whose subnets are known.
     fn nlb_demand(&self, group: &SecurityGroupId) -> Option<Demand> {
         let subnets = self.nlb_ranges.as_ref()?;
         let by_group = self.account.client_rules_of(&self.name);
@@ -387,7 +391,7 @@ impl<'a> Need<'a> {
         if let KindSpec::Nlb(nlb) = &self.spec.as_ref()?.kind { Some(nlb) } else { None }
     }
 
-    /// The groups that its CLB is to have. The first is the one that the Nodes let in.
+    /// The groups that the Service's CLB is to have. The first is the one that the Nodes let in.
     pub fn wanted_clb_groups(&self) -> Vec<SecurityGroupId> {
         let Some(KindSpec::Clb(clb)) = self.spec.as_ref().filter(|_| self.is_approved).map(|spec| &spec.kind) else {
             return Vec::new();
@@ -397,7 +401,7 @@ impl<'a> Need<'a> {
         primary.map(|primary| [primary].into_iter().chain(others).cloned().collect()).unwrap_or_default()
     }
 
-    /// The groups that its CLB has. The first is the one that the Nodes most likely let in.
+    /// The groups that the Service's CLB has. The first is the one that the Nodes most likely let in.
     fn attached_clb_groups(&self) -> Vec<SecurityGroupId> {
         let clb = self.account.clbs.get(&self.name).filter(|_| self.is_served);
         let mut attached: Vec<_> = clb.into_iter().flat_map(|clb| clb.balancer.groups.iter().cloned()).collect();

@@ -117,7 +117,8 @@ pub fn name_proves(group: &TargetGroup, service: &Service, cluster: &ClusterTag)
     if !group.name.starts_with(&names::prefix(service)) {
         return false;
     }
-    // The hash has the check as it was at first, which is a default unless it is as it is now.
+    // The hash has the health check that the group was created with. That is today's check, or else one of the
+    // defaults.
     let defaults = [(Protocol::Tcp, 30), (Protocol::Http, 10), (Protocol::Http, 30)];
     let mut checks = vec![group.health_check.clone()];
     checks.extend(defaults.map(|(protocol, interval)| HealthCheck { protocol, interval, ..checks[0].clone() }));

@@ -57,7 +57,7 @@ impl Revocation {
     }
 }
 
-/// All that decides about rules.
+/// Decides which rules may go, from the account and the needs of all Services.
 pub struct RulePlanner<'a> {
     account: &'a Account,
     config: &'a Config,
@@ -206,8 +206,8 @@ impl<'a> RulePlanner<'a> {
         }
         // A rule keeps its name when another Service comes to need it. That Service has the nodePort now.
         if is_for_clients {
-            let heir = self.needs.values().find(|need| need.has_node_traffic(&rule.traffic))?;
-            return Some(revocation(rule, Some(heir), FOR_ORPHANS));
+            let next_owner = self.needs.values().find(|need| need.has_node_traffic(&rule.traffic))?;
+            return Some(revocation(rule, Some(next_owner), FOR_ORPHANS));
         }
         let is_from_a_subnet =
             self.account.subnets.iter().any(|subnet| subnet.ranges.iter().any(|&range| rule.range() == Some(range)));

@@ -10,7 +10,7 @@ use crate::model::{
     ids::SiteName,
 };
 
-/// Adds the label `site`, unless there is only one.
+/// Records the calls of one site. Each series has the label `site`, unless the cluster has only one.
 #[derive(Clone, Debug)]
 pub struct SiteMetrics {
     pub site: Option<SiteName>,

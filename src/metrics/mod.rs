@@ -216,7 +216,7 @@ pub enum NegativeCache {
 }
 
 impl Metrics {
-    /// An alert on a series that appears only with the first failure misses that failure.
+    /// Creates the series at zero. An alert on a series that appears only with the first failure misses that failure.
     fn with_zeros(self) -> Self {
         // Services and pods are followed only if their controller is on.
         for source in SyncSource::iter().filter(|source| !matches!(source, SyncSource::Services | SyncSource::Pods)) {

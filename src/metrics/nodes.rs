@@ -74,7 +74,8 @@ impl Metrics {
         }
     }
 
-    /// A Node that is well and has no date gets no series. The label `node` is the one that `kube_pod_info` has.
+    /// Sets the series that name single Nodes. A Node that is well and has no date gets none. The label `node` is the
+    /// one that `kube_pod_info` has.
     fn name_affected_nodes(&self, nodes: &[&Node]) {
         self.node_faults.clear();
         self.node_dates.clear();

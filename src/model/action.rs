@@ -132,7 +132,7 @@ impl Action {
         format!("{}:{self}", self.api().iam_prefix())
     }
 
-    /// Whether nothing but load balancers needs it.
+    /// Whether nothing but load balancers needs the action.
     pub fn is_for_load_balancers(self) -> bool {
         matches!(
             self,
@@ -147,7 +147,7 @@ impl Action {
         )
     }
 
-    /// Whether the Go CCM's IAM policies lack it, so that being denied it is no trouble.
+    /// Whether the Go CCM's IAM policies lack the action, so that we must work without it.
     pub fn is_optional(self) -> bool {
         use ElbAction::*;
         let (Self::Clb(action) | Self::Nlb(action)) = self else { return false };

@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 use regex::Regex;
 
-/// Written as a regular expression, or as a list with commas, such as `p5.48xlarge, g6e, hpc`.
+/// A set of instance types. It is written as a regular expression, or as a list with commas, such as `p5.48xlarge, g6e,
+/// hpc`.
 #[derive(Clone, Debug)]
 pub struct Allowlist {
     text: String,

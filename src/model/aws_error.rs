@@ -21,7 +21,7 @@ pub struct AwsError {
     pub site: Option<SiteName>,
 }
 
-/// AWS promises nothing of HTTP statuses, so errors are told apart by code alone.
+/// What an error means for the caller. AWS promises nothing of HTTP statuses, so errors are told apart by code alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
     Throttled,
@@ -108,7 +108,7 @@ impl AwsError {
         self.message.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').any(|word| word == &**id)
     }
 
-    /// Whether something has to be removed before this can be created.
+    /// Whether a quota is full, so that something has to be removed before the request can succeed.
     pub fn is_for_lack_of_room(&self) -> bool {
         matches!(&*self.code, "RouteLimitExceeded" | "RulesPerSecurityGroupLimitExceeded" | "TooManyTargets")
     }

@@ -10,7 +10,7 @@ use super::{node::Node, problem::ConditionType, time};
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Backlog {
     pub nodes: usize,
-    /// How many of them report each reason.
+    /// How many of the Nodes report each reason for being blocked.
     pub blocked: BTreeMap<String, usize>,
     oldest: Option<Timestamp>,
 }

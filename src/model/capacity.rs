@@ -23,12 +23,12 @@ pub enum CapacityType {
     CapacityBlock,
 }
 
-/// What an instance runs on.
+/// How an instance was bought, and the reservation that it runs in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Purchase {
     pub capacity_type: CapacityType,
     pub reservation: Option<ReservationId>,
-    /// An UltraServer, or for other types just a group of instances.
+    /// The instance's Capacity Block. That is an UltraServer, or for other types just a group of instances.
     pub block: Option<BlockId>,
 }
 
@@ -43,7 +43,7 @@ impl Purchase {
 pub struct Reservation {
     pub instance_type: InstanceType,
     pub zone: Zone,
-    /// How many instances it was bought for.
+    /// How many instances the reservation was bought for.
     pub size: usize,
     pub stage: Stage,
     pub start: Option<Timestamp>,
@@ -75,7 +75,7 @@ pub fn termination_start(end: Timestamp, is_ultraserver: bool) -> Timestamp {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Dates {
     pub maintenance: Option<Timestamp>,
-    /// When the instances of its Capacity Block begin to be terminated.
+    /// When EC2 begins to terminate the instances of the Node's Capacity Block.
     pub termination: Option<Timestamp>,
 }
 

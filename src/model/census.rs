@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{ids::Region, label::Label, node::Node, problem::ConditionType, scope::Ignored};
 use crate::text;
 
-/// The `reason` label of the metrics.
+/// Why a Node is ignored. This is the `reason` label of the metrics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumIter, strum::IntoStaticStr)]
 pub enum IgnoredReason {
     OtherProvider,

@@ -4,17 +4,18 @@ use std::fmt;
 
 use super::ids::{InstanceId, NodeName};
 
-/// Reads as "deleted route", or "would delete route". The other fields say which.
+/// One change in words. The verb and the noun read as "deleted route", or "would delete route". The other fields say
+/// which route.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Change {
     pub verb: Verb,
     pub noun: &'static str,
     pub subject: Subject,
-    /// What it replaces or removes.
+    /// The value that the change replaces or removes.
     pub old: Option<String>,
     pub value: Option<String>,
     pub reason: Option<String>,
-    /// Whether it deletes, revokes or taints something. A preview puts such changes first.
+    /// Whether the change deletes, revokes or taints something. A preview puts such changes first.
     pub is_disruptive: bool,
 }
 

@@ -25,15 +25,15 @@ pub struct Descriptor {
     pub name: &'static str,
     /// The shorter name that `--controllers` takes too.
     pub alias: &'static str,
-    /// Whether `*` switches it on. Such a controller must do no harm under a role that lacks its rights.
+    /// Whether `*` switches the controller on. Such a controller must do no harm under a role that lacks its rights.
     pub is_default: bool,
     /// The ServiceAccount that the controller writes as under `--use-service-account-credentials`.
     pub service_account: &'static str,
-    /// What it writes in Kubernetes, other than events.
+    /// What the controller writes in Kubernetes, other than events.
     pub rbac: &'static [Right],
-    /// The actions of EC2 that it calls.
+    /// The actions of EC2 that the controller calls.
     ec2_actions: &'static [Action],
-    /// Whether it must tell the cluster's instances or route tables from others.
+    /// Whether the controller must tell the cluster's instances or route tables from others.
     pub needs_cluster_id: bool,
     /// True if the controller works in every site, and false if only in the home site.
     pub works_in_every_site: bool,
@@ -195,12 +195,13 @@ impl Controller {
         self.descriptor().name
     }
 
-    /// The source of its events. The Go CCM's events about Services come from another name than the controller's.
+    /// The source of the controller's events. The Go CCM's events about Services come from another name than the
+    /// controller's.
     pub fn event_source(self) -> &'static str {
         if self == Self::LoadBalancer { self.descriptor().service_account } else { self.name() }
     }
 
-    /// All actions of AWS that it calls. Every action of ELB is the load balancer controller's.
+    /// All actions of AWS that the controller calls. Every action of ELB is the load balancer controller's.
     pub fn actions(self) -> impl Iterator<Item = Action> {
         let of_elb = Action::all().filter(|action| matches!(action.api(), Api::Clb | Api::Nlb));
         self.descriptor().ec2_actions.iter().copied().chain(of_elb.filter(move |_| self == Self::LoadBalancer))

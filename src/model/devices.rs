@@ -72,7 +72,7 @@ impl Devices {
         )
     }
 
-    /// How many accelerators that is, with no silicon counted twice.
+    /// How many accelerators the devices are, with no silicon counted twice.
     pub fn count(&self) -> u32 {
         let neurons = Some(self.total(DeviceKind::NeuronDevice)).filter(|&devices| devices > 0);
         self.gpus().saturating_add(neurons.unwrap_or_else(|| self.total(DeviceKind::NeuronCore)))

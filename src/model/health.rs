@@ -20,7 +20,7 @@ use crate::model::{
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum Check {
-    /// The host, its power and its network.
+    /// The check of the instance's host, its power and its network.
     System,
     /// The check of the instance's operating system.
     Instance,
@@ -28,7 +28,7 @@ pub enum Check {
     Storage,
     /// The check of the instance's accelerators, which EC2 calls the performance check.
     Accelerator,
-    /// The links within its UltraServer.
+    /// The check of the links within the instance's UltraServer.
     Interconnect,
 }
 
@@ -61,15 +61,15 @@ pub enum CheckResult {
     NotRun,
 }
 
-/// The verdicts that a listing has for one check, by the ID of the instance or, for the interconnect, of the Capacity
+/// The results that a listing has for one check, by the ID of the instance or, for the interconnect, of the Capacity
 /// Block. A listing proves nothing about what it leaves out.
-pub type Verdicts = BTreeMap<String, CheckResult>;
+pub type CheckResults = BTreeMap<String, CheckResult>;
 
 /// What EC2 says when it is asked about one instance by its ID. Nothing else ends a fault or a maintenance date.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InstanceStatus {
     /// The result of each of [`Check::OF_AN_INSTANCE`], in its order.
-    pub verdicts: [CheckResult; 4],
+    pub results: [CheckResult; 4],
     /// The earliest of the instance's scheduled events.
     pub maintenance: Option<Maintenance>,
 }
@@ -118,7 +118,7 @@ pub struct Polled<T> {
 #[derive(Clone, Debug)]
 pub struct FailedPolls {
     pub count: u32,
-    /// When the latest of them began.
+    /// When the latest failed poll began.
     pub at: Instant,
     pub error: AwsError,
 }
@@ -165,7 +165,8 @@ impl<T> Polled<T> {
         self.failure.as_ref().is_none_or(|failure| !failure.error.is_ruled_out() || now >= failure.at + denied_ttl)
     }
 
-    /// Leaves out the failures of a listing that the region does not offer, which nobody can mend.
+    /// How many polls in a row have failed. A listing that the region does not offer counts as none, since nobody can
+    /// mend that.
     fn mendable_failures(&self) -> u32 {
         let is_mendable = |error: &AwsError| error.kind() != ErrorKind::Unsupported && !error.is_about_a_parameter();
         self.failure.as_ref().filter(|failure| is_mendable(&failure.error)).map_or(0, |failure| failure.count)
@@ -176,7 +177,7 @@ impl<T> Polled<T> {
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// The polls of each [`Check`], in its order.
-    checks: [Polled<Verdicts>; 5],
+    checks: [Polled<CheckResults>; 5],
     /// The earliest event of each instance that has one.
     pub maintenance: Polled<BTreeMap<InstanceId, Maintenance>>,
     pub reservations: Polled<BTreeMap<ReservationId, Reservation>>,
@@ -185,11 +186,11 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn check(&self, check: Check) -> &Polled<Verdicts> {
+    pub fn check(&self, check: Check) -> &Polled<CheckResults> {
         &self.checks[check as usize]
     }
 
-    pub fn check_mut(&mut self, check: Check) -> &mut Polled<Verdicts> {
+    pub fn check_mut(&mut self, check: Check) -> &mut Polled<CheckResults> {
         &mut self.checks[check as usize]
     }
 

@@ -17,7 +17,7 @@ pub struct Instance {
     pub id: InstanceId,
     pub instance_type: InstanceType,
     pub state: State,
-    /// Why it was stopped or terminated, such as `Server.SpotInstanceTermination: ...`.
+    /// Why the instance was stopped or terminated, such as `Server.SpotInstanceTermination: ...`.
     pub state_reason: Option<Box<str>>,
     /// The latest start. It changes when the instance may have moved to another host.
     pub launched: Option<Timestamp>,
@@ -25,7 +25,7 @@ pub struct Instance {
     pub zone_id: Option<CommonText>,
     pub vpc: Option<VpcId>,
     pub subnet: Option<SubnetId>,
-    /// The groups of its primary interface, in the order of their IDs.
+    /// The groups of the instance's primary interface, in the order of their IDs.
     pub security_groups: ArcIntern<Vec<SecurityGroupId>>,
     pub placement_group: Option<CommonText>,
     /// The instance's partition, if its placement group has partitions.
@@ -37,13 +37,13 @@ pub struct Instance {
     /// The interfaces in use, by network card and then device, so the primary one is first. At most one of them has
     /// no address.
     pub interfaces: Vec<Interface>,
-    /// Whether its primary interface has a primary IPv6 address, as a target of IPv6 traffic must.
+    /// Whether the instance's primary interface has a primary IPv6 address, as a target of IPv6 traffic must.
     pub has_primary_ipv6: bool,
     pub checks_source_dest: bool,
-    /// The clusters that its tags name.
+    /// The clusters that the instance's tags name.
     pub clusters: ArcIntern<Vec<ClusterId>>,
     pub has_legacy_cluster_tag: bool,
-    /// The labels that its tags ask for. No other tag is kept.
+    /// The labels that the instance's tags ask for. No other tag is kept.
     pub tag_labels: WantedLabels,
 }
 

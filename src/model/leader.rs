@@ -19,17 +19,18 @@ pub const ANNOTATION: &str = "aws-ccm.k8s.aws/leader";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Leader {
-    /// A Go replica that takes the Lease over leaves the annotation there. So it counts only while this is the holder.
+    /// The leader's name as the Lease's holder. A Go replica that takes the Lease over leaves the annotation there, so
+    /// the annotation counts only while this name is the holder's.
     pub identity: String,
-    /// The aliases of the controllers that it runs.
+    /// The aliases of the controllers that the leader runs.
     pub controllers: Vec<String>,
-    /// The sites that it serves, each with its region. The home site is first.
+    /// The sites that the leader serves, each with its region. The home site is first.
     pub sites: Vec<(SiteName, Region)>,
     pub node_selector: String,
     /// An earlier leader that ran the health controller, while this one does not and has yet to remove its marks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health_marks_left_by: Option<Box<Leader>>,
-    /// Whether the cluster has been found to work without routes. It still does once all its Nodes are new.
+    /// Whether the cluster has been found to work without routes. That still holds once all its Nodes are new.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub routes_stay_off: bool,
 }
@@ -77,7 +78,8 @@ pub struct LeaseStatus {
 }
 
 impl LeaseStatus {
-    /// Allows a second duration for the difference between the holder's clock and ours.
+    /// Whether somebody holds the Lease now. It counts as held for twice its duration, to allow for the difference
+    /// between the holder's clock and ours.
     pub fn is_held(&self, now: Timestamp) -> bool {
         self.holder.is_some() && self.renewed.is_some_and(|renewed| time::between(renewed, now) <= 2 * self.duration)
     }

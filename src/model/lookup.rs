@@ -17,7 +17,7 @@ use super::{
 /// A question that a plan has for EC2.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ask {
-    /// An answer from `fresh` on will do.
+    /// Asks for the Node's instance. An answer from `fresh` on will do.
     Instance {
         query: Query,
         urgency: Urgency,
@@ -140,7 +140,7 @@ impl Absence {
 #[derive(Clone, Copy, Debug)]
 pub struct CompletedLookup {
     pub at: Instant,
-    /// How long its question had been open by then.
+    /// How long the question had been open when the call left.
     pub waited: Duration,
     pub witnessed: bool,
 }
@@ -197,7 +197,7 @@ pub struct Facts {
     pub instance: Lookup<Finding>,
     /// The region of the site that knows the instance.
     pub region: Region,
-    /// Where it is looked for, while none of several sites knows it.
+    /// Where the instance is looked for, while none of several sites knows it.
     pub sought_in: Vec<SoughtIn>,
     /// Another Node with a better claim to the instance that a search found by IP alone.
     pub rival: Option<NodeName>,

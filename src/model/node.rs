@@ -60,7 +60,7 @@ pub struct Node {
     pub tag_labels: TagLabels,
     /// Every label of the Node. It is `None` unless the [`Scope`](super::scope::Scope) keeps them.
     pub all_labels: Option<Arc<BTreeMap<String, String>>>,
-    /// Whether its [`BALANCER_EXCLUSION_LABEL`] keeps it out of all load balancers.
+    /// Whether the Node's [`BALANCER_EXCLUSION_LABEL`] keeps it out of all load balancers.
     pub is_excluded_from_balancers: bool,
     pub taints: Vec<Taint>,
     pub cordoned: bool,
@@ -70,16 +70,17 @@ pub struct Node {
     pub ready_since: Option<Timestamp>,
     /// When the kubelet last reported, Ready or not. It is `None` once the Ready condition has turned `Unknown`.
     pub heartbeat: Option<Timestamp>,
-    /// Whether it has the [`RESIZED_ANNOTATION`].
+    /// Whether the Node has the [`RESIZED_ANNOTATION`].
     pub resized: bool,
-    /// Whether it has the [`OUT_OF_SIGHT_ANNOTATION`].
+    /// Whether the Node has the [`OUT_OF_SIGHT_ANNOTATION`].
     pub is_out_of_sight: bool,
-    /// Whether it has the [`ALLOCATOR_ANNOTATION`].
+    /// Whether the Node has the [`ALLOCATOR_ANNOTATION`].
     pub names_an_allocator: bool,
     pub dates: Dates,
     pub addresses: Vec<Address>,
     pub conditions: Vec<Condition>,
-    /// The type of a condition by which EKS's node monitoring agent reports a fault of its accelerators or its network.
+    /// The type of a condition by which EKS's node monitoring agent reports a fault of the Node's accelerators or
+    /// network.
     pub agent_fault: Option<&'static str>,
     /// The allocatable devices.
     pub devices: Devices,
@@ -94,8 +95,8 @@ pub struct Timeline {
     pub first_seen: Instant,
     /// When the Ready condition last changed between `True`, `False` and `Unknown`.
     pub readiness_changed: Instant,
-    /// The last time it turned Ready, lost a topology label or came out of maintenance: earlier answers may describe
-    /// another host.
+    /// The last time that the Node turned Ready, lost a topology label or came out of maintenance: earlier answers may
+    /// describe another host.
     pub unsettled: Instant,
     /// When the uninitialized taint last came or went. `None` if we have never seen it.
     pub taint_changed: Option<Instant>,
@@ -203,7 +204,7 @@ impl Node {
         self.layers().next().is_some()
     }
 
-    /// Whether it has no layers although its instance type label is on the allowlist.
+    /// Whether the Node has no layers although its instance type label is on the allowlist.
     pub fn lacks_layers(&self, allowlist: &Allowlist) -> bool {
         !self.has_layers() && self.instance_type().is_some_and(|instance_type| allowlist.covers(instance_type))
     }
@@ -220,14 +221,14 @@ impl Node {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
 
-    /// Whether it has a condition that says the same, since whenever.
+    /// Whether the Node has a condition that says the same as `wanted`, whatever its time.
     pub fn has_condition(&self, wanted: &Condition) -> bool {
         self.condition(wanted.kind).is_some_and(|present| {
             (present.status, &present.reason, &present.message) == (wanted.status, &wanted.reason, &wanted.message)
         })
     }
 
-    /// The checks that its conditions say are failing.
+    /// The checks that the Node's conditions say are failing.
     pub fn faults(&self) -> impl Iterator<Item = Check> {
         Check::iter().filter(|check| self.condition(check.condition()).is_some_and(Condition::holds))
     }
@@ -238,14 +239,14 @@ impl Node {
         faults.filter(|(_, condition)| condition.status != Status::False)
     }
 
-    /// The condition types of its uncleared faults, in alphabetical order.
+    /// The condition types of the Node's uncleared faults, in alphabetical order.
     pub fn uncleared_fault_types(&self) -> Vec<String> {
         let mut types: Vec<String> = self.uncleared_faults().map(|(_, condition)| condition.kind.to_string()).collect();
         types.sort_unstable();
         types
     }
 
-    /// When EC2 may take it away.
+    /// When EC2 may take the Node away.
     pub fn available_until(&self) -> Option<Timestamp> {
         Timestamp::from_second(self.label(Label::AvailableUntil)?.parse().ok()?).ok()
     }

@@ -136,7 +136,7 @@ impl Pod {
         self.is_owned_by("DaemonSet")
     }
 
-    /// Whether it is a DaemonSet's pod or a static one. Such a pod belongs to its Node, and keeps no Node busy.
+    /// Whether the pod is a DaemonSet's or a static one. Such a pod belongs to its Node, and keeps no Node busy.
     pub fn is_per_node(&self) -> bool {
         self.is_of_a_daemon_set() || self.is_owned_by("Node")
     }
@@ -180,7 +180,8 @@ impl Pod {
     }
 }
 
-/// A Deployment names each of its ReplicaSets after itself and the hash of the pods' template.
+/// The Deployment behind a pod's owner, if there is one. A Deployment names each of its ReplicaSets after itself and
+/// the hash of the pods' template.
 fn deployment_of<'a>(owner: &'a Owner, labels: &WorkloadLabels) -> Option<&'a str> {
     let hash = labels.template_hash.as_deref().filter(|_| owner.kind == "ReplicaSet")?;
     owner.name.strip_suffix(hash)?.strip_suffix('-')

@@ -26,12 +26,12 @@ pub struct Route {
     pub instance: Option<InstanceId>,
     pub interface: Option<InterfaceId>,
     pub blackhole: bool,
-    /// Whether CreateRoute has made it, and not the table's creation or propagation.
+    /// Whether CreateRoute has made the route, and not the table's creation or propagation.
     pub is_static: bool,
 }
 
 impl Route {
-    /// Whether it leads to the instance's primary interface.
+    /// Whether the route leads to the instance's primary interface.
     pub fn leads_to(&self, instance: &Instance) -> bool {
         let Some(primary) = instance.interfaces.first() else { return false };
         match &self.interface {

@@ -10,13 +10,14 @@ use super::{
     tag_labels::TagLabelKeys,
 };
 
-/// The default takes every EC2 Node.
+/// Which Nodes we work on, and how much of each we keep. The default takes every EC2 Node.
 #[derive(Clone, Debug, Default)]
 pub struct Scope {
     /// The regions of our sites. An empty set stands for any region.
     pub regions: BTreeSet<Region>,
     pub selector: Selector,
-    /// A Service can choose its targets by any label. Nothing else needs more than the few that we know.
+    /// Whether every label of a Node is kept. A Service can choose its targets by any label, and nothing else needs
+    /// more than the few that we know.
     pub keeps_all_labels: bool,
     /// The labels that tags can set, which are kept too.
     pub tag_labels: TagLabelKeys,

@@ -36,7 +36,8 @@ pub struct Cluster {
     pub vpc: Option<VpcId>,
 }
 
-fn host(name: &str) -> &str {
+/// A DNS name without its domain.
+pub fn host(name: &str) -> &str {
     name.split('.').next().unwrap_or(name)
 }
 

@@ -44,7 +44,7 @@ pub struct TagLabels {
 }
 
 impl TagLabelKeys {
-    /// Refuses a pattern that could never set a label.
+    /// Reads the flag's patterns, and refuses one that could never set a label.
     pub fn parse(patterns: &[&str]) -> anyhow::Result<Self> {
         let keys = Self(patterns.iter().map(|&pattern| pattern.into()).collect());
         for pattern in patterns {
@@ -143,7 +143,7 @@ impl fmt::Display for LabelList {
 }
 
 impl TagLabels {
-    /// Reads them from a Node's `labels` and its [`RECORD_ANNOTATION`].
+    /// Reads the labels from tags out of a Node's `labels` and its [`RECORD_ANNOTATION`].
     pub fn of(labels: &BTreeMap<String, String>, record: Option<&str>, keys: &TagLabelKeys) -> Self {
         if record.is_none() && keys.is_empty() {
             return Self::default();

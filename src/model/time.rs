@@ -25,8 +25,8 @@ impl Now {
         instant - Duration::from_nanos_u128(into_slot)
     }
 
-    /// The period for retrying what began at `start`: it grows with the wait, from one second on.
-    /// Powers of two, so that the grids of old and new waiters coincide.
+    /// The period for retrying what began at `start`. It grows with the wait, from one second on. The periods are
+    /// powers of two, so that the grids of old and new waiters coincide.
     pub fn retry_period(self, start: Instant) -> Duration {
         let quarter_of_wait = self.since(start).as_secs() / 4;
         Duration::from_secs(quarter_of_wait.next_power_of_two()).min(timing::MAX_RETRY_PERIOD)

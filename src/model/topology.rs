@@ -60,7 +60,7 @@ pub enum TopologyOutcome {
     Rejected(Arc<AwsError>),
 }
 
-/// EC2 will answer for no instance at all, so no call is made for a while.
+/// EC2's refusal to give the topology of any instance. No call is made until it has run out.
 #[derive(Clone, Debug)]
 pub struct TopologyRefusal {
     pub error: Arc<AwsError>,

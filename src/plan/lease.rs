@@ -14,8 +14,9 @@ use crate::model::leader::{self, Leader, LeaseStatus};
 
 /// The default Lease, which is the Go CCM's too.
 pub const MAIN: &str = "cloud-controller-manager";
-/// The default Leases beside another CCM.
+/// The default Lease of the topology labeler, which runs beside another CCM.
 pub const TOPOLOGY: &str = "aws-ccm-topology";
+/// The default Lease of an install that runs health beside another CCM.
 pub const HEALTH: &str = "aws-ccm-health";
 /// The default Lease of an install that runs `pod-info-controller` alone.
 pub const POD_INFO: &str = "aws-ccm-pod-info";
@@ -51,13 +52,13 @@ impl SeenLease {
         }
     }
 
-    /// When it runs out, unless it changes before.
+    /// When the Lease runs out, unless it changes before.
     pub fn expiry(&self) -> Instant {
         let seconds = self.lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds).unwrap_or(0);
         self.unchanged_since + Duration::from_secs(seconds.try_into().unwrap_or(0))
     }
 
-    /// Whether `identity` may take or renew it.
+    /// Whether `identity` may take or renew the Lease.
     pub fn is_open_to(&self, identity: &str, now: Instant) -> bool {
         now >= self.expiry() || holder(&self.lease).is_none_or(|holder| holder == identity)
     }
@@ -88,7 +89,7 @@ pub fn status(lease: &Lease) -> LeaseStatus {
     }
 }
 
-/// `lease`, renewed or taken over by `identity`.
+/// Returns `lease` as it is once `identity` has renewed it or taken it over.
 pub fn held_from_now_on(mut lease: Lease, identity: &str, duration: Duration, now: Timestamp) -> Lease {
     let is_renewal = holder(&lease) == Some(identity);
     let is_takeover = lease.spec.is_some() && !is_renewal;

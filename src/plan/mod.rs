@@ -30,9 +30,10 @@ use crate::{
 pub struct Plan {
     /// The writes, in order. The first that fails ends the attempt.
     pub writes: Vec<PlannedWrite>,
-    /// The Node is planned again when an answer, or a new kind of failure, arrives.
+    /// The questions for AWS. The Node is planned again when an answer, or a new kind of failure, arrives.
     pub asks: Vec<Ask>,
-    /// The events that hold now. Each is recorded once however often it is planned, and renewed for as long as it is.
+    /// The events that hold now. Each is recorded once however often it is planned, and renewed for as long as it stays
+    /// planned.
     pub events: Vec<Event>,
     /// When to plan again even if nothing happens.
     pub wake: Option<Instant>,
@@ -43,8 +44,9 @@ pub struct Plan {
 enum Hold {
     /// An answer is on its way.
     Waiting,
-    /// The problem may pass by itself, so it is reported only once it has lasted for a while, counted from that time.
+    /// A problem that may pass by itself, and when it began. It is reported only once it has lasted for a while.
     Passing(Problem, Instant),
+    /// A problem that will not pass by itself. It is reported at once.
     Lasting(Problem),
 }
 
@@ -69,7 +71,7 @@ impl Plan {
         slot
     }
 
-    /// Adds all that `other` plans. An update of each becomes one write.
+    /// Adds all that `other` plans. If both plans have an update, the two become one write.
     pub fn merge(&mut self, other: Self) {
         for planned in other.writes {
             let own_update = self.writes.iter_mut().find_map(|own| match &mut own.write {

@@ -19,7 +19,8 @@ pub enum Authority {
     /// The process competes for a Lease, and may write until the instant inside. Checking the clock here, and not a
     /// flag that the election task sets, is what stops a process that wakes from a pause: that task may well run last.
     Leased(Mutex<Option<Instant>>),
-    /// Remembers what it has logged, because a change that is never made is planned again and again.
+    /// A dry run. It remembers the changes that it has logged, because a change that is never made is planned again and
+    /// again.
     DryRun(Cache<Change, ()>),
     /// A dry run that collects the changes, to print them at its end.
     Preview(Mutex<BTreeSet<PreviewedChange>>),

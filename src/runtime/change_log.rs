@@ -4,7 +4,7 @@ use tracing::{Level, field::display};
 
 use crate::model::change::{Change, Importance, Subject};
 
-/// A macro, because tracing wants the level as a constant.
+/// Logs one change. It is a macro because tracing wants the level as a constant.
 macro_rules! log {
     ($level:expr, $change:expr, $error:expr, $($phrase:tt)*) => {{
         let (node, instance, resource) = match &$change.subject {

@@ -10,8 +10,9 @@ use tokio::time::Instant;
 
 use crate::{model::quota::Quota, timing};
 
-/// What a run of throttled calls, and what a success, multiplies the stretch by. It is steady at four successes a run.
+/// What a run of throttled calls multiplies the stretch by. Four successes undo it.
 const STRETCH_UP: f64 = 1.5;
+/// What a success multiplies the stretch by.
 const STRETCH_DOWN: f64 = 0.9;
 /// The most by which throttling stretches the time between calls. From there, 14 successes restore the full pace.
 const MAX_STRETCH: f64 = 4.0;
@@ -110,8 +111,8 @@ impl Pacer {
         self.not_before = self.not_before.min(now + self.backoff);
     }
 
-    /// A bucket of one forgives nothing: if this call reached EC2 late, the next one on time is early. It was late by
-    /// no more than it was slow.
+    /// Delays the next call after a slow one, where the bucket holds only one token. If this call reached EC2 late, the
+    /// next would come too soon after it. It was late by no more than it was slower than the fastest call.
     fn allow_for_lateness(&mut self, took: Duration) {
         if self.slack.is_zero() {
             let late = took.saturating_sub(self.fastest_call.unwrap_or_default());

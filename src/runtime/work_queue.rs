@@ -44,7 +44,7 @@ struct InProgress {
 pub struct Failures {
     pub count: u32,
     pub since: Instant,
-    /// How it was reported, once it has been.
+    /// The event that has reported the failures, once one has.
     pub event: Option<Event>,
     not_before: Instant,
     delay: Duration,
@@ -117,7 +117,7 @@ impl<K: Clone + Ord> WorkQueue<K> {
         self.in_progress.values().map(move |work| now.saturating_duration_since(work.began))
     }
 
-    /// Returns whether there was news meanwhile.
+    /// Ends the work on the object, and returns whether there was news of it meanwhile.
     pub fn end(&mut self, key: &K) -> bool {
         self.in_progress.remove(key).is_some_and(|work| work.has_news)
     }
@@ -154,7 +154,8 @@ impl<K: Clone + Ord> WorkQueue<K> {
 /// Keys with one value each, which can also be taken in the order of their values.
 struct Sorted<K, V> {
     by_key: BTreeMap<K, V>,
-    /// No set is empty. Most keys of a large fleet share a value, since routine checks fall due together.
+    /// The keys of each value, with no empty set. Most keys of a large fleet share a value, since routine checks fall
+    /// due together.
     by_value: BTreeMap<V, BTreeSet<K>>,
 }
 

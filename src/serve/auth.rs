@@ -18,7 +18,7 @@ use crate::{
     text::{self, printable},
 };
 
-/// Reviews in flight. Further requests that need one are turned away; probes never need one.
+/// The most reviews in flight. Further requests that need one are turned away; probes never need one.
 const MAX_REVIEWS: usize = 16;
 /// The pace of the reviews. Anybody who can reach the port can cause one, and must not be able to flood the API server
 /// with them.

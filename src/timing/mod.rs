@@ -18,7 +18,8 @@ pub const REPORT_AFTER: Duration = Duration::from_secs(5);
 pub const MAX_RETRY_PERIOD: Duration = Duration::from_secs(16);
 /// How long after a Node goes into service or restarts an empty answer may only mean that EC2 is catching up.
 pub const CATCH_UP_TIME: Duration = Duration::from_mins(2);
-/// The shortest time between topology questions during that time, so that they leave the quota to waiting Nodes.
+/// The shortest time between a Node's topology questions during [`CATCH_UP_TIME`], so that they leave the quota to
+/// waiting Nodes.
 pub const MIN_RECHECK: Duration = Duration::from_secs(4);
 /// How long an instance may go unlisted before that is worth an event. EC2 can take minutes to list a new one.
 pub const NEW_INSTANCE_LAG: Duration = Duration::from_mins(5);
@@ -27,7 +28,8 @@ pub const NEW_INSTANCE_LAG: Duration = Duration::from_mins(5);
 pub const WHOLE_NAME_WAIT: Duration = Duration::from_secs(2);
 /// How often the missing instance of a Ready Node is looked up, so that the grace period is measured to the minute.
 pub const ABSENCE_RECHECK: Duration = Duration::from_mins(1);
-/// A kubelet posts its status every five minutes even if nothing has changed, so this allows for one lost heartbeat.
+/// How old a heartbeat may be for its kubelet to count as reporting. A kubelet posts its status every five minutes even
+/// if nothing has changed, so this allows for one lost heartbeat.
 pub const HEARTBEAT_LIMIT: Duration = Duration::from_mins(10);
 /// When `doctor` calls an uninitialized Node stuck. 20,000 Nodes pass the gate sooner at the default quota.
 pub const STUCK_AFTER: Duration = Duration::from_mins(5);
@@ -38,7 +40,8 @@ pub const STUCK_AFTER: Duration = Duration::from_mins(5);
 pub const FAULT_BEFORE_TAINT: Duration = Duration::from_mins(2);
 /// How often the places under the taint limit are handed out. It takes a look at every Node.
 pub const TAINT_PERIOD: Duration = Duration::from_secs(5);
-/// How long after the start of a poll that happens, so that the answers of all its listings are ranked together.
+/// How long after the start of a poll the places are handed out, so that the answers of all its listings are ranked
+/// together.
 pub const RANKING_DELAY: Duration = Duration::from_millis(500);
 /// How long a new Node waits for the end of its Capacity Block, or for a place under the taint limit.
 pub const MAX_WAIT_FOR_MARKS: Duration = Duration::from_secs(10);
@@ -49,8 +52,9 @@ pub const TAINT_PENDING_TIME: Duration = Duration::from_secs(15);
 pub const NEW_BLOCK_DELAY: Duration = Duration::from_millis(500);
 /// The pauses between tries to remove the marks that an earlier leader's health controller has left.
 pub const LEFT_MARKS_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_mins(5) };
-/// How long before a Capacity Block's end EC2 begins to terminate its instances. Both are documented.
+/// How long before a Capacity Block's end EC2 begins to terminate its instances, as AWS documents it.
 pub const BLOCK_TERMINATION_LEAD: Duration = Duration::from_mins(30);
+/// How long before its Capacity Block's end EC2 begins to terminate an UltraServer, as AWS documents it.
 pub const ULTRASERVER_TERMINATION_LEAD: Duration = Duration::from_hours(1);
 
 // ---- Pods and the history
@@ -122,7 +126,8 @@ pub const BALANCER_CHECK_PERIOD: Duration = Duration::from_mins(9);
 /// The least time between two checks of the load balancers, so that a long scale-up does not list the VPC's groups for
 /// each Node.
 pub const MIN_BALANCER_CHECK_GAP: Duration = Duration::from_secs(10);
-/// Lets the jobs of many Services share one sweep of the rules. It is shorter than [`PREVIEW_QUIET`].
+/// The pause before a sweep of the rules, so that the reconciles of many Services share one. It is shorter than
+/// [`PREVIEW_QUIET`].
 pub const SWEEP_DEBOUNCE: Duration = Duration::from_secs(1);
 /// How long the first syncs wait for the Nodes' instances, so that each load balancer gets its targets in one go.
 pub const MAX_WAIT_FOR_HOSTS: Duration = Duration::from_secs(10);
@@ -143,7 +148,7 @@ pub const CHANGE_RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// The pause before the route tables are read again after a failure or a change. Several changes then share one
 /// reading.
 pub const SYNC_RETRY: Duration = Duration::from_secs(2);
-/// Lets a burst of changes in the cluster share one pass of a sync loop.
+/// The pause before a pass of a sync loop, so that a burst of changes in the cluster shares one.
 pub const SYNC_DEBOUNCE: Duration = Duration::from_millis(100);
 /// How often the work queue's gauges are set while a write hangs, so that a scrape sees the hang.
 pub const GAUGE_PERIOD: Duration = Duration::from_millis(500);
@@ -188,7 +193,7 @@ pub const MAX_ROUTINE_GAP: Duration = Duration::from_hours(24);
 pub const LISTING_COOLDOWN: Duration = Duration::from_mins(1);
 /// A topology listing that has paused for longer is begun again: its pages lack the instances launched since.
 pub const LISTING_RESUME_LIMIT: Duration = Duration::from_secs(10);
-/// The metadata service answers in milliseconds or, past its hop limit, never.
+/// How long the metadata service may take. It answers in milliseconds or, past its hop limit, never.
 pub const METADATA_DEADLINE: Duration = Duration::from_secs(3);
 /// The pause between tries to find this machine's own instance, which may be too new for EC2 to list.
 pub const OWN_INSTANCE_RETRY: Duration = Duration::from_secs(1);
@@ -204,7 +209,8 @@ pub const API_DEADLINE: Duration = Duration::from_secs(10);
 pub const API_PAGE_DEADLINE: Duration = Duration::from_secs(20);
 /// The pause after a 429 that names no time. It is what the API server usually names.
 pub const MIN_API_PAUSE: Duration = Duration::from_secs(1);
-/// The API server asks for pauses of seconds. Whatever asks for hours must not stop us for that long.
+/// The longest pause that we make when asked to. The API server asks for pauses of seconds. Whatever asks for hours
+/// must not stop us for that long.
 pub const MAX_API_PAUSE: Duration = Duration::from_mins(1);
 /// After how long we ask the server to end each watch, because nothing else tells a quiet watch from a dead one.
 pub const WATCH_LENGTH: Duration = Duration::from_secs(35);
@@ -212,7 +218,8 @@ pub const WATCH_LENGTH: Duration = Duration::from_secs(35);
 pub const WATCH_DEADLINE: Duration = Duration::from_secs(40);
 /// The pauses after a watch or a listing has failed. The limit is low, because no controller works meanwhile.
 pub const WATCH_BACKOFF: Backoff = Backoff { first: Duration::from_millis(250), max: Duration::from_secs(5) };
-/// A leader that cannot see Nodes does nothing, and keeps others from doing it. After this long it makes way.
+/// How long a leader may be unable to see Nodes before it makes way. It does nothing meanwhile, and keeps others from
+/// doing anything.
 pub const MAX_TIME_WITHOUT_NODES: Duration = Duration::from_mins(2);
 /// The least time that a request for the Lease gets, as in a Go replica.
 pub const MIN_LEASE_DEADLINE: Duration = Duration::from_secs(1);
@@ -222,7 +229,7 @@ pub const MAIN_LEASE_PERIOD: Duration = Duration::from_secs(2);
 pub const MAIN_LEASE_HANDOVER: Duration = Duration::from_secs(5);
 /// An event that still holds after this long is recorded again. The API server keeps one for an hour by default.
 pub const EVENT_RENEWAL: Duration = Duration::from_mins(30);
-/// How often an object with such an event is planned at least, so that the renewal comes in time.
+/// How often at least an object with an event that holds is planned, so that the event's renewal comes in time.
 pub const EVENT_CHECK_PERIOD: Duration = Duration::from_mins(10);
 /// The pauses between tries to post one event. Nothing waits for an event, so the limit is high.
 pub const EVENT_BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_mins(2) };
@@ -232,7 +239,8 @@ pub const EVENT_PAUSE: Duration = Duration::from_millis(100);
 pub const SERVICE_ACCOUNT_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
 /// How often token and certificate files are read again. They are replaced long before they expire.
 pub const FILE_RELOAD_PERIOD: Duration = Duration::from_mins(1);
-/// Keeps an exec plugin from running for every request while what it gives is refused, or has expired already.
+/// The least time for which a token or a certificate is used. This keeps an exec plugin from running for every request
+/// while what it gives is refused, or has expired already.
 pub const MIN_LOGIN_LIFETIME: Duration = Duration::from_secs(1);
 
 // ---- The commands
@@ -252,7 +260,7 @@ pub const PREVIEW_TICK: Duration = Duration::from_millis(100);
 pub const DOCTOR_LOOKUP_TIME: Duration = Duration::from_mins(2);
 /// How often `topology --watch` draws, at most.
 pub const REDRAW_PERIOD: Duration = Duration::from_secs(1);
-/// How often it lists all pods, which is heavy in a large cluster.
+/// How often `topology --watch` lists all pods, which is heavy in a large cluster.
 pub const WATCHED_PODS_PERIOD: Duration = Duration::from_secs(30);
 /// How long a job is taken to run if the user has not said. A Node that ends sooner is no place to start one.
 pub const SHORTEST_JOB: Duration = Duration::from_hours(1);

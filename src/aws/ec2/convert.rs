@@ -25,7 +25,7 @@ pub fn text(value: Option<&str>) -> Option<String> {
     value.filter(|value| !value.is_empty()).map(str::to_owned)
 }
 
-fn shared_text(value: Option<&str>) -> Option<CommonText> {
+fn common_text(value: Option<&str>) -> Option<CommonText> {
     value.filter(|value| !value.is_empty()).map(Into::into)
 }
 
@@ -54,15 +54,15 @@ pub fn instance(instance: &sdk::Instance, tag_labels: &TagLabelKeys) -> Option<I
         state_reason: instance.state_reason().and_then(state_reason),
         launched: time(instance.launch_time()),
         zone: placement.and_then(|placement| placement.availability_zone()).unwrap_or_default().into(),
-        zone_id: shared_text(placement.and_then(|placement| placement.availability_zone_id())),
+        zone_id: common_text(placement.and_then(|placement| placement.availability_zone_id())),
         vpc: instance.vpc_id().map(Into::into),
         subnet: instance.subnet_id().map(Into::into),
         security_groups: security_groups(instance).into(),
-        placement_group: shared_text(placement.and_then(|placement| placement.group_name())),
+        placement_group: common_text(placement.and_then(|placement| placement.group_name())),
         partition: placement.and_then(|placement| placement.partition_number()).filter(|&number| number > 0),
         purchase: purchase(instance),
-        private_dns: shared_text(instance.private_dns_name()),
-        public_dns: shared_text(instance.public_dns_name()),
+        private_dns: common_text(instance.private_dns_name()),
+        public_dns: common_text(instance.public_dns_name()),
         public_ip: instance.public_ip_address().and_then(|ip| ip.parse().ok()),
         interfaces: interfaces(instance.network_interfaces()),
         has_primary_ipv6: instance.network_interfaces().iter().any(is_primary_with_primary_ipv6),
@@ -154,16 +154,16 @@ fn interface(eni: &sdk::InstanceNetworkInterface) -> Interface {
     }
 }
 
-/// An entry without layers says no more than a missing entry.
+/// Converts an instance's topology. An entry without layers says no more than a missing entry, and is left out.
 pub fn topology(entry: &sdk::InstanceTopology) -> Option<(InstanceId, Topology)> {
     if entry.network_nodes().is_empty() {
         return None;
     }
     let topology = Topology {
         layers: entry.network_nodes().iter().map(|layer| layer.as_str().into()).collect(),
-        zone_id: shared_text(entry.zone_id()),
+        zone_id: common_text(entry.zone_id()),
         capacity_block: block_id(entry.capacity_block_id()),
-        placement_group: shared_text(entry.group_name()),
+        placement_group: common_text(entry.group_name()),
     };
     Some((entry.instance_id()?.into(), topology))
 }

@@ -12,7 +12,7 @@ use crate::{
     model::{
         action::Action,
         aws_error::AwsError,
-        health::{Check, CheckResult, InstanceStatus, Maintenance, Verdicts},
+        health::{Check, CheckResult, CheckResults, InstanceStatus, Maintenance},
         ids::InstanceId,
     },
 };
@@ -21,17 +21,17 @@ use crate::{
 const LISTED: [&str; 2] = ["impaired", "insufficient-data"];
 
 impl Ec2 {
-    pub async fn verdicts(&self, check: Check) -> Result<Verdicts, AwsError> {
+    pub async fn check_results(&self, check: Check) -> Result<CheckResults, AwsError> {
         let name = match check {
             Check::System => "system-status.status",
             Check::Instance => "instance-status.status",
             Check::Storage => "attached-ebs-status.status",
             Check::Accelerator => "performance-status.status",
-            Check::Interconnect => return self.interconnect_verdicts().await,
+            Check::Interconnect => return self.interconnect_results().await,
         };
         let statuses = self.list_statuses(filter(name, LISTED)).await?;
         let entry = |(id, status): (InstanceId, InstanceStatus)| {
-            Some((id.to_string(), status.verdicts.into_iter().nth(check as usize)?))
+            Some((id.to_string(), status.results.into_iter().nth(check as usize)?))
         };
         Ok(statuses.into_iter().filter_map(entry).collect())
     }
@@ -59,10 +59,10 @@ impl Ec2 {
 
     /// Lists the UltraServers' interconnect checks. An account has few, so the listing has no filter, and shows those
     /// that pass too.
-    async fn interconnect_verdicts(&self) -> Result<Verdicts, AwsError> {
+    async fn interconnect_results(&self) -> Result<CheckResults, AwsError> {
         let entry = |block: &sdk::CapacityBlockStatus| {
-            let verdict = verdict(block.interconnect_status()?.as_str(), None, None)?;
-            Some((block.capacity_block_id()?.to_owned(), verdict))
+            let result = check_result(block.interconnect_status()?.as_str(), None, None)?;
+            Some((block.capacity_block_id()?.to_owned(), result))
         };
         let page = async |token, cursor, size| {
             let request = self.sdk.describe_capacity_block_status().set_next_token(cursor).max_results(size);
@@ -78,17 +78,17 @@ impl Ec2 {
 pub(super) fn instance_status(status: &sdk::InstanceStatus) -> Option<(InstanceId, InstanceStatus)> {
     let of_summary = |summary: &sdk::InstanceStatusSummary| {
         let since = summary.details().iter().find_map(|detail| detail.impaired_since());
-        verdict(summary.status()?.as_str(), since, None)
+        check_result(summary.status()?.as_str(), since, None)
     };
     let system = status.system_status().and_then(of_summary).unwrap_or(CheckResult::NotRun);
     let instance = status.instance_status().and_then(of_summary).unwrap_or(CheckResult::NotRun);
     let storage = status.attached_ebs_status().and_then(|summary| {
         let since = summary.details().iter().find_map(|detail| detail.impaired_since());
-        verdict(summary.status()?.as_str(), since, None)
+        check_result(summary.status()?.as_str(), since, None)
     });
     let accelerator = status
         .performance_status()
-        .and_then(|summary| verdict(summary.status()?.as_str(), summary.impaired_since(), summary.remediation()));
+        .and_then(|summary| check_result(summary.status()?.as_str(), summary.impaired_since(), summary.remediation()));
 
     // Not every instance has the last two checks. Their absence is a pass only once the first two have run.
     let absent = if system == CheckResult::NotRun || instance == CheckResult::NotRun {
@@ -96,14 +96,14 @@ pub(super) fn instance_status(status: &sdk::InstanceStatus) -> Option<(InstanceI
     } else {
         CheckResult::Passes
     };
-    let verdicts = [system, instance, storage.unwrap_or(absent.clone()), accelerator.unwrap_or(absent)];
+    let results = [system, instance, storage.unwrap_or(absent.clone()), accelerator.unwrap_or(absent)];
     let maintenance =
         status.events().iter().filter_map(maintenance).min_by_key(|event| (event.start, event.id.clone()));
-    Some((status.instance_id()?.into(), InstanceStatus { verdicts, maintenance }))
+    Some((status.instance_id()?.into(), InstanceStatus { results, maintenance }))
 }
 
 /// Reads the result of one check. It is `None` for a check that does not apply to the instance.
-fn verdict(status: &str, since: Option<&DateTime>, remedy: Option<&str>) -> Option<CheckResult> {
+fn check_result(status: &str, since: Option<&DateTime>, remedy: Option<&str>) -> Option<CheckResult> {
     match status {
         "ok" => Some(CheckResult::Passes),
         "impaired" => Some(CheckResult::Impaired {
@@ -132,14 +132,14 @@ fn maintenance(event: &sdk::InstanceStatusEvent) -> Option<Maintenance> {
 mod tests {
     use super::*;
 
-    /// The verdict on the accelerator, where the instance's first two checks have the status `basic`.
+    /// The result on the accelerator, where the instance's first two checks have the status `basic`.
     fn accelerator(basic: &str, performance: Option<&str>) -> CheckResult {
         let summary = sdk::InstanceStatusSummary::builder().status(basic.into()).build();
         let performance =
             performance.map(|status| sdk::PerformanceStatusSummary::builder().status(status.into()).build());
         let status = sdk::InstanceStatus::builder().instance_id("i-1").set_performance_status(performance);
         let status = status.system_status(summary.clone()).instance_status(summary).build();
-        instance_status(&status).unwrap().1.verdicts[Check::Accelerator as usize].clone()
+        instance_status(&status).unwrap().1.results[Check::Accelerator as usize].clone()
     }
 
     #[test]

@@ -41,7 +41,7 @@ const ROUTINE_IDS_PER_CALL: usize = 100;
 const INSTANCES_PER_PAGE: i32 = 200;
 const SEARCHES_PER_CALL: usize = (MAX_FILTER_VALUES - LIVE_STATES.len()) / 3;
 
-/// Names the instances to call as [`witnesses`].
+/// A function that chooses the instances to name as [`witnesses`].
 pub type Witnesses<'a> = &'a dyn Fn() -> Vec<InstanceId>;
 
 /// What EC2 has said about the Nodes' instances.
@@ -58,7 +58,7 @@ impl Ec2 {
         Ok(describe_any(self, "instance-id", vec![id]).await?.pop())
     }
 
-    /// Instances that are no Node's, and so have no place in a look-up queue.
+    /// Describes instances that are no Node's, and so have no place in a look-up queue.
     pub async fn instances(&self, ids: &[InstanceId]) -> Result<Vec<Arc<Instance>>, AwsError> {
         self.instances_by("instance-id", ids).await
     }
@@ -172,7 +172,8 @@ impl Instances {
         }
     }
 
-    /// Rescues what it can from a look-up that failed `at`. It only ever finds instances: a miss needs witnesses.
+    /// Asks zone by zone for the instances of a look-up that failed `at` that time. This only ever finds instances,
+    /// since a miss needs witnesses.
     async fn ask_each_zone(&self, ec2: &Ec2, mut ids: Vec<InstanceId>, at: Instant, error: AwsError) {
         // The Nodes hear of the failure now, however long the zones take.
         self.by_id.report(&ids, at, &error);
@@ -187,7 +188,7 @@ impl Instances {
         self.by_id.fail(&ids, at, &error);
     }
 
-    /// Returns the instances that it found.
+    /// Asks for instances of one zone by their IDs, and returns those that EC2 has described.
     async fn ask_zone(&self, ec2: &Ec2, ids: Vec<InstanceId>) -> BTreeSet<InstanceId> {
         let found = Mutex::new(BTreeSet::new());
         let call = async |token, ids: &[InstanceId]| {

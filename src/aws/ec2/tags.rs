@@ -131,7 +131,7 @@ impl Tagger {
         }
     }
 
-    /// Waits until none of the instances is in another call.
+    /// Makes the `calls` once none of the instances is in another call.
     async fn exclusively<T>(&self, ids: &[InstanceId], calls: impl Future<Output = T>) -> T {
         self.busy.until(|busy| ids.iter().all(|id| !busy.contains(id))).await;
         self.busy.change(|busy| busy.extend(ids.iter().cloned()));

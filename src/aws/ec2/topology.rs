@@ -151,7 +151,8 @@ impl Topologies {
         }
     }
 
-    /// A listing only ever adds layers. That an instance has none is for a call by ID to say.
+    /// Reads one page of a listing. A listing only ever adds layers: only a call by ID can say that an instance has
+    /// none.
     async fn list(&self, ec2: &Ec2, token: Token, listing: FilteredListing) {
         let at = Instant::now();
         let filters =
@@ -170,7 +171,7 @@ impl Topologies {
         }
     }
 
-    /// Returns how many open questions that answers.
+    /// Takes the topologies that EC2 has `found` as answers, and returns how many open questions they close.
     fn accept(&self, found: Vec<(InstanceId, Topology)>, at: Instant) -> usize {
         let mut answered = 0;
         for (id, topology) in found {
@@ -183,6 +184,7 @@ impl Topologies {
         answered
     }
 
+    /// Answers that these instances have no topology, and writes off the types for which that follows.
     fn accept_nothing<'a>(&self, ids: impl Iterator<Item = &'a InstanceId>, at: Instant) {
         let mut written_off = BTreeSet::new();
         for id in ids {

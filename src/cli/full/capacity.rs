@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use futures::future::join_all;
 use serde_json::json;
 use strum::IntoEnumIterator;
@@ -35,8 +35,7 @@ pub async fn run(options: &AccountOptions) -> anyhow::Result<()> {
     let sites = aws::discover(&settings, &aws::Access::from_env()?, Arc::new(Authority::dry_run())).await?;
     let connection = Connection::new(k8s::for_tool(&settings.api_server, given(&options.context))?);
     // A Node outside the selector has joined all the same.
-    let nodes = k8s::list_nodes(&connection, &Scope::default(), "").await;
-    let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
+    let nodes = read::nodes(&connection, &Scope::default()).await?;
     let (usages, needs) = (read::offers(&connection).await?.unwrap_or_default(), Needs::starting(clock::wall()));
     let availability = Availability::new(&nodes, &usages, &needs);
 
@@ -78,12 +77,9 @@ async fn holdings_in(site: &Site, nodes: &[Node], availability: &Availability<'_
     let ultraservers = if has_blocks { or_empty(ec2.ultraservers().await, &mut failures) } else { BTreeMap::new() };
     let mut impaired = BTreeSet::new();
     for check in Check::iter().filter(|&check| has_blocks || check != Check::Interconnect) {
-        let verdicts = or_empty(ec2.verdicts(check).await, &mut failures);
+        let results = or_empty(ec2.check_results(check).await, &mut failures);
         impaired.extend(
-            verdicts
-                .into_iter()
-                .filter(|(_, verdict)| matches!(verdict, CheckResult::Impaired { .. }))
-                .map(|(id, _)| id),
+            results.into_iter().filter(|(_, result)| matches!(result, CheckResult::Impaired { .. })).map(|(id, _)| id),
         );
     }
     for failure in failures {
@@ -102,7 +98,7 @@ async fn holdings_in(site: &Site, nodes: &[Node], availability: &Availability<'_
     }))
 }
 
-/// A listing that fails costs only its own figures.
+/// The listing, or an empty one if it has failed. A failure costs only that listing's figures.
 fn or_empty<T: Default>(outcome: Result<T, AwsError>, failures: &mut BTreeSet<String>) -> T {
     outcome.unwrap_or_else(|error| {
         failures.insert(error.explanation());

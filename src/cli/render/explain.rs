@@ -104,7 +104,7 @@ fn taint_row(DatedTaint { key, effect, since }: &DatedTaint, now: Timestamp) -> 
     }
 }
 
-/// Leaves out a message that a cause has given already.
+/// One event in words. Its message is left out if a cause has given that already.
 fn event_text(
     RecordedEvent { reason, message, time, .. }: &RecordedEvent,
     diagnosis: &Diagnosis,

@@ -63,7 +63,7 @@ pub fn render(fleet: &Fleet, fit: Option<&Fit>, now: Timestamp) -> String {
     )
 }
 
-/// A line for each type, because their accelerators are not alike.
+/// The totals, with a line for each instance type, because their accelerators are not alike.
 fn heading(fleet: &Fleet) -> Shape {
     let line = |(instance_type, totals): (String, Totals)| {
         let mut text = format!("{instance_type}: {} of {} free", totals.free_nodes, count(totals.nodes, "Node"));

@@ -5,7 +5,7 @@ mod watch;
 
 use std::{num::NonZeroUsize, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use jiff::Timestamp;
 
 use super::{ClusterOptions, namespace_name, note, print, read};
@@ -13,7 +13,7 @@ use crate::{
     clock,
     config::go_values,
     fleet::{availability::Needs, exports::objects::SplitBy, fit, usage::Usages},
-    k8s::{self, Connection},
+    k8s::Connection,
     model::{
         node::Node,
         scope::{Ignored, Scope},
@@ -134,7 +134,8 @@ impl Options {
         }
     }
 
-    /// A Node that is still waiting may have no type on its labels yet, and could be of any.
+    /// Whether the filters let the Node through. A Node that is still waiting may have no type on its labels yet, and
+    /// could be of any.
     fn selects(&self, node: &Node) -> bool {
         if node.ignored == Some(Ignored::NotSelected) {
             return false;
@@ -168,9 +169,8 @@ fn is_of_type(instance_type: &str, wanted: &str) -> bool {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     options.check()?;
-    let connection = options.cluster.connect()?;
-    let nodes = k8s::list_nodes(&connection, &options.scope(), "").await;
-    let nodes = nodes.with_context(|| format!("cannot list the Nodes at {}", connection.server()))?;
+    let connection = options.cluster.kubeconfig.connect()?;
+    let nodes = read::nodes(&connection, &options.scope()).await?;
     let usages = options.read_usages(&connection).await?;
     if options.watch {
         return watch::run(&connection, &options, usages).await;

@@ -168,10 +168,7 @@ impl<'a> View<'a> {
 
     /// What the output leaves out or takes for granted.
     pub fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
-        if let Some(no_match) = &self.no_match {
-            notes.push(no_match.clone());
-        }
+        let mut notes = Vec::from_iter(self.no_match.clone());
         if let Some(job) = &self.job {
             let unplaced = job.hosts.len() - self.fleet.totals().nodes;
             if unplaced > 0 {
@@ -204,9 +201,7 @@ impl<'a> View<'a> {
                 None
             }
         };
-        if let Some(line) = omissions::left_out(&self.fleet, reason) {
-            notes.push(line);
-        }
+        notes.extend(omissions::left_out(&self.fleet, reason));
 
         let types = Totals::by_type(self.fleet.members());
         match &self.fit {

@@ -53,7 +53,7 @@ async fn draw(cache: &NodeCache, usages: &Mutex<Usages>, options: &Options) -> a
         if frame == drawn {
             continue;
         }
-        // Not through `print`, which drops all escapes where colour is not wanted.
+        // The separator does not go through `print`, which drops all escapes where colour is not wanted.
         let separator = if is_terminal { CLEAR_SCREEN } else { "\n" };
         if std::io::stdout().write_all(separator.as_bytes()).is_err() {
             return Ok(());
@@ -63,7 +63,7 @@ async fn draw(cache: &NodeCache, usages: &Mutex<Usages>, options: &Options) -> a
     }
 }
 
-/// A fit that there is no room for yet is part of the picture.
+/// The text of one frame. It also says if there is no room for the fit yet.
 fn frame(view: &View<'_>) -> String {
     let mut frame = view.tree();
     if let Err(no_room) = view.check_fit() {

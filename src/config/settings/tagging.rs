@@ -6,7 +6,7 @@ use anyhow::{Context, bail, ensure};
 
 use crate::{config::flags::TaggingFlags, model::quota::Quota, plan::tagging::Tags};
 
-/// The settings of `tagging-controller`.
+/// The settings of the controller `tagging`.
 #[derive(Clone, Debug)]
 pub struct TaggingSettings {
     pub tags: Tags,

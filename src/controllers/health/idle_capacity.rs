@@ -18,10 +18,10 @@ use crate::{
     model::{aws_error::AwsError, capacity::Stage, controller::Controller, ids::ReservationId, node::Node},
 };
 
-/// How many health polls there are to each of these. The alert waits for half an hour anyway.
+/// The idle capacity is counted once in this many health polls. Its alert waits for half an hour anyway.
 const HEALTH_POLLS_PER_COUNT: u32 = 5;
 
-/// Runs for ever. A site that fails keeps its last figures.
+/// Keeps the metric current, for ever. A site whose calls fail keeps its last figures.
 pub async fn run(context: &Context, poll_period: Duration) {
     let by_site = Mutex::new(BTreeMap::new());
     let count_in = async |site: &Site| loop {

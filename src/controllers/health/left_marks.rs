@@ -15,7 +15,7 @@ use crate::{
     timing,
 };
 
-/// Removes the marks that an earlier leader on our Lease has left, if one has. Until that is done the Lease says so,
+/// Removes any marks that an earlier leader on our Lease has left. Until that is done the Lease says so,
 /// and a successor carries on.
 pub async fn remove(context: &Context, connection: &Connection, writer: &NodeWriter) {
     let Some(earlier) = context.leader.lock().health_marks_left_by.clone() else { return };
@@ -46,14 +46,14 @@ async fn is_kept_elsewhere(context: &Context, connection: &Connection, earlier: 
     false
 }
 
-/// Goes over the Nodes that the `earlier` leader worked on, which need not be ours.
+/// Removes the marks from the Nodes that the `earlier` leader worked on. Its `--node-selector` may differ from ours.
 async fn remove_once(
     context: &Context,
     connection: &Connection,
     writer: &NodeWriter,
     earlier: &Leader,
 ) -> Result<(), WriteError> {
-    let nodes = k8s::list_nodes(connection, &earlier.scope(), "").await?;
+    let nodes = k8s::list_nodes(connection, &earlier.scope()).await?;
     let unmark = async |node: Node| {
         let writes = marks::removal(&node, &[Controller::Health]);
         writer.apply(node.into(), writes).await

@@ -49,7 +49,7 @@ pub async fn run(context: &Context, writer: &NodeWriter) {
     );
 }
 
-/// Hands out the places under the taint limit, shortly after each poll and in between.
+/// Decides which Nodes may be tainted within `--health-taint-limit`, shortly after each poll and in between.
 async fn keep_budget(context: &Context, policy: &Policy) {
     if !policy.taints.impaired && !policy.taints.maintenance {
         return;

@@ -17,7 +17,7 @@ use crate::{
 /// The pace of the listings and the events together. A block of 2,000 Nodes with one pod each takes five minutes.
 pub const QUOTA: Quota = Quota { per_second: 20.0, burst: 20 };
 
-/// Runs for ever.
+/// Visits each Node whose pods are due a Warning, round after round.
 pub async fn run(context: &Context, poster: &EventPoster) {
     let mut visitor = Visitor { poster, failures: FailureLog::new(Feature::PodWarnings), pods_denied_until: None };
     let mut visits = Visits::default();
@@ -45,7 +45,8 @@ struct Visitor<'a> {
 }
 
 impl Visitor<'_> {
-    /// Returns whether the Node and all its pods now have their events. One that fails holds up no other.
+    /// Posts the visit's events, and returns whether the Node and all its pods now have them. An event that fails holds
+    /// up no other.
     async fn make(&mut self, visit: &mut Visit) -> bool {
         let pods = self.pods_to_warn(visit).await;
         let mut wanted: Vec<(ObjectRef, &Event)> = Vec::new();

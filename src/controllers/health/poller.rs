@@ -62,7 +62,7 @@ impl<'a> Poller<'a> {
     async fn poll_instances(&self) {
         let ec2 = &self.site.ec2;
         let poll_check = async |check| loop {
-            if let Some((at, outcome)) = self.poll(|report| report.check(check), ec2.verdicts(check)).await {
+            if let Some((at, outcome)) = self.poll(|report| report.check(check), ec2.check_results(check)).await {
                 self.publish(|report| report.check_mut(check).record(at, outcome));
             }
             self.until_next_poll().await;
@@ -89,7 +89,7 @@ impl<'a> Poller<'a> {
                 let (reservations, ultraservers, interconnects) = tokio::join!(
                     self.poll(|report| &report.reservations, ec2.reservations(Reservations::WithAnEnd)),
                     self.poll(|report| &report.ultraservers, ec2.ultraservers()),
-                    self.poll(|report| report.check(Check::Interconnect), ec2.verdicts(Check::Interconnect)),
+                    self.poll(|report| report.check(Check::Interconnect), ec2.check_results(Check::Interconnect)),
                 );
                 // A date follows from the first two listings together, so they are published together.
                 self.publish(|report| {

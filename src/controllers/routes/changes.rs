@@ -34,7 +34,7 @@ impl Router<'_> {
     }
 
     async fn make_passes(&self, period: Duration) {
-        let inputs = || -> Vec<RouteInputs> { self.hosts().iter().map(RoutedNode::route_inputs).collect() };
+        let inputs = || -> Vec<RouteInputs> { self.routed_nodes().iter().map(RoutedNode::route_inputs).collect() };
         loop {
             let inputs_of_pass = inputs();
             let wait = match self.read_tables().await {
@@ -89,7 +89,8 @@ impl Router<'_> {
         loop {
             let due = self.until_due(action).await;
             let token = self.context.sites.home.ec2.caller.token_for_change(action).await;
-            // Nothing in AWS has a resourceVersion to guard it, so all that a removal rests on must be fresh.
+            // AWS has no resourceVersion to guard a removal, so the listing and the Nodes that it rests on must be
+            // fresh.
             if due.is_removal() {
                 let is_fresh = self.view.lock().is_fresh(Instant::now()) && self.context.nodes.freshness.is_current();
                 if !is_fresh {

@@ -140,10 +140,10 @@ impl Router<'_> {
 
     /// Works out the changes again, without reading AWS.
     fn plan_changes(&self) {
-        let hosts = self.hosts();
+        let routed_nodes = self.routed_nodes();
         let now = Instant::now();
         let mut view = self.view.lock();
-        let plan = routes::plan(&view.tables, &hosts, self.cluster_cidrs, &view.membership(now));
+        let plan = routes::plan(&view.tables, &routed_nodes, self.cluster_cidrs, &view.membership(now));
         *self.to_check.lock() = view.due_for_check(&plan.to_check, now);
         self.queue.lock().set_wanted(plan.changes);
         self.queue_changed.notify_waiters();
@@ -157,13 +157,13 @@ impl Router<'_> {
         nodes
     }
 
-    fn hosts(&self) -> Vec<RoutedNode> {
-        let host = |node: Arc<Node>| RoutedNode {
+    fn routed_nodes(&self) -> Vec<RoutedNode> {
+        let with_instance = |node: Arc<Node>| RoutedNode {
             instance: self.look_up_instance(&node),
             is_elsewhere: self.context.sites.site_of(&node).is_some_and(|site| !site.location.is_home()),
             node,
         };
-        self.nodes().into_iter().map(host).collect()
+        self.nodes().into_iter().map(with_instance).collect()
     }
 
     /// The Node's instance, if it is in the home site. It is asked for again if what is known is too old.
@@ -180,6 +180,7 @@ impl Router<'_> {
         Some(self.view.lock().corrected(lookup.found()?, lookup.answer.as_ref()?.at))
     }
 
+    /// Plans the Node's `NetworkUnavailable` condition.
     fn report(&self, node: &Node) -> Plan {
         let Some(instance) = self.look_up_instance(node) else { return Plan::default() };
         let view = self.view.lock();

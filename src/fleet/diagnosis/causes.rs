@@ -134,7 +134,7 @@ fn awaited_controller(node: &Node, allowlist: &Allowlist) -> Option<Controller> 
     }
 }
 
-/// What only an event says. One that still held would have been renewed, so an old one is no cause.
+/// The causes that only an event gives. An event that still held would have been renewed, so an old one is no cause.
 fn from_events(node: &Node, is_waiting: bool, events: &[RecordedEvent], now: Timestamp) -> Vec<Cause> {
     let reasons = [
         (NODE_WRITE_FAILED, is_waiting),
@@ -156,7 +156,8 @@ fn from_events(node: &Node, is_waiting: bool, events: &[RecordedEvent], now: Tim
     causes
 }
 
-/// A controller that runs without a Lease shows only in what it has reported.
+/// Says why the awaited controller is not at work, if the Leases show that. A controller that runs without a Lease
+/// shows only in what it has reported.
 fn why_nobody_acts(controller: Controller, has_reported: bool, evidence: &Evidence<'_>) -> Option<Cause> {
     const LOOK_AT_PODS: &str = "Look at the controller's pods and their logs.";
     let leases = evidence.leases?;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Neighbours, names};
-use crate::model::node::Node;
+use crate::model::{node::Node, search::host};
 
 /// Finds Nodes by what a person calls them, by their instance, and by their place in the network.
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl<'a> Directory<'a> {
 fn aliases(node: &Node) -> BTreeSet<String> {
     let addresses = node.addresses.iter().filter_map(|address| address.address.parse::<IpAddr>().ok());
     let mut aliases: BTreeSet<String> = addresses.chain(node.first_node_ip()).map(|ip| ip.to_string()).collect();
-    aliases.insert(names::host(&node.name).into());
+    aliases.insert(host(&node.name).into());
     aliases.extend(names::instance_of(node).map(ToString::to_string));
     aliases
 }

@@ -66,9 +66,9 @@ pub struct Diagnosis {
     pub capacity_type: Option<String>,
     pub reservation_id: Option<String>,
     pub available_until: Option<Timestamp>,
-    /// Where the leader looks for its instance, if it has several sites.
+    /// The sites in which the leader looks for the Node's instance, if it has several.
     pub sites: Vec<SiteName>,
-    /// Why no job should start on it, as `topology` judges that.
+    /// Why no job should start on the Node, as `topology` judges that.
     pub obstacles: Vec<Obstacle>,
     pub causes: Vec<Cause>,
     /// Our events about the Node, the newest first.
@@ -77,7 +77,8 @@ pub struct Diagnosis {
     pub path: Vec<String>,
     pub ultra_server: Option<UltraServer>,
     pub nearest: Option<Neighbours>,
-    /// The owners of its pods, other than DaemonSets and static pods. It is `None` if its pods could not be read.
+    /// The owners of the Node's pods, other than DaemonSets and static pods. It is `None` if its pods could not be
+    /// read.
     pub workloads: Option<BTreeSet<Workload>>,
     /// When the Node was deleted. It is `None` for a Node that still exists.
     pub deleted_at: Option<Timestamp>,
@@ -112,7 +113,7 @@ pub struct DatedTaint {
 pub struct Cause {
     /// The reason of the condition or the event, or else one that `explain` has coined.
     pub reason: String,
-    /// The condition that reports it, if one does.
+    /// The condition that reports the cause, if one does.
     pub condition: Option<String>,
     pub cause: String,
     pub remedy: Option<String>,

@@ -3,16 +3,12 @@
 use super::RecordedEvent;
 use crate::{
     history::record::{Record, RecordKind},
-    model::{ids::InstanceId, node::Node, provider_id::ProviderId},
+    model::{ids::InstanceId, node::Node, provider_id::ProviderId, search::host},
 };
 
 /// The text in lower case, without `node/`, and no longer than a name can be.
 pub(super) fn tidy(text: &str) -> String {
     format!("{:.253}", text.trim().trim_start_matches("node/")).to_ascii_lowercase()
-}
-
-pub(super) fn host(name: &str) -> &str {
-    name.split('.').next().unwrap_or(name)
 }
 
 /// The Node's instance, even if it is not ours to look up.

@@ -10,7 +10,8 @@ use crate::{
     model::ids::NodeName,
 };
 
-/// Slurm wants `topology` first, so these are structs: a JSON map would sort its keys.
+/// One entry of `topology.yaml`. It is a struct because Slurm wants the key `topology` first, and a JSON map would sort
+/// its keys.
 #[derive(Serialize)]
 pub struct Topology {
     topology: &'static str,
@@ -51,7 +52,7 @@ fn host_list(nodes: &[&NodeName]) -> String {
     nodes.iter().map(|node| node.to_string()).collect::<Vec<_>>().join(",")
 }
 
-/// Jobs cannot span separate trees, so several zones get a root.
+/// The switches of Slurm's tree. Jobs cannot span separate trees, so several zones get a root.
 fn switches(fleet: &Fleet) -> Vec<TreeSwitch> {
     let mut groups = Groups::default();
     let zones: Vec<_> = fleet.zones.iter().map(|zone| groups.add(zone)).collect();

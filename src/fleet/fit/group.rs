@@ -28,9 +28,9 @@ pub struct Group<'a> {
     /// What the group is. It is `None` for the root.
     level: Option<Level<'a>>,
     depth: usize,
-    /// How many Nodes are in it.
+    /// How many free Nodes are in the group.
     pub free: usize,
-    /// How many whole segments those Nodes make.
+    /// How many whole segments the group's Nodes make.
     pub segments: usize,
     /// The Nodes that are attached to this group itself.
     nodes: Vec<&'a Member>,
@@ -43,7 +43,8 @@ pub struct Group<'a> {
 /// A Node with its way down from the root.
 type Placed<'a> = (Vec<Level<'a>>, &'a Member);
 
-/// An UltraServer that spans switches hangs on the deepest one above all of it.
+/// Gives each Node its way down from the root. An UltraServer that spans switches hangs on the deepest one above all of
+/// it.
 fn place<'a>(members: &[&'a Member]) -> Vec<Placed<'a>> {
     let mut shared_layers: BTreeMap<&UltraServer, &[String]> = BTreeMap::new();
     for member in members {
@@ -115,7 +116,7 @@ impl<'a> Group<'a> {
         matches!(self.level, Some(Level::Network(..)))
     }
 
-    /// How close together its Nodes are. An UltraServer is closer than any switch.
+    /// How close together the group's Nodes are. An UltraServer is closer than any switch.
     pub fn closeness(&self) -> usize {
         if matches!(self.level, Some(Level::Server(_))) { usize::MAX } else { self.depth }
     }
@@ -125,11 +126,11 @@ impl<'a> Group<'a> {
     }
 
     /// This group and those below it that have at least this many segments, parents first.
-    pub fn those_with(&self, segments: usize) -> Vec<&Self> {
+    pub fn groups_with(&self, segments: usize) -> Vec<&Self> {
         if self.segments < segments {
             return Vec::new();
         }
-        std::iter::once(self).chain(self.children.iter().flat_map(|child| child.those_with(segments))).collect()
+        std::iter::once(self).chain(self.children.iter().flat_map(|child| child.groups_with(segments))).collect()
     }
 
     /// The Nodes of this many segments, at the least cost. Within that it fills the small children first, so that
@@ -137,7 +138,7 @@ impl<'a> Group<'a> {
     pub fn choose(&self, segments: usize, request: Request) -> Vec<&'a Member> {
         let mut smallest_first: Vec<(usize, &Self)> = self.children.iter().enumerate().collect();
         smallest_first.sort_by_key(|(_, child)| child.free);
-        // The last of these is for all children, the one before it for all but the smallest, and so on.
+        // The last entry of `remaining` is for all children, the one before it for all but the smallest, and so on.
         let mut remaining = vec![self.attached_steps.clone()];
         for (_, child) in smallest_first.iter().rev() {
             remaining.extend(remaining.last().map(|steps| steps.beside(&child.steps, segments)));

@@ -53,14 +53,15 @@ impl Request {
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Fit {
-    /// The path from the zone to the deepest switch above all its Nodes and spares. Empty if they are in several zones.
+    /// The path from the zone to the deepest switch above all the fit's Nodes and spares. It is empty if they are in
+    /// several zones.
     pub within: Vec<String>,
     /// The chosen Nodes. Neighbours are adjacent, and so are the Nodes of each segment.
     pub nodes: Vec<NodeName>,
     pub spares: Vec<NodeName>,
     pub instance_type: String,
     pub ultra_servers: Vec<String>,
-    /// Whether it is in more than one zone or VPC.
+    /// Whether the fit is in more than one zone or VPC.
     pub is_spread: bool,
 }
 
@@ -72,7 +73,7 @@ struct Looseness {
     /// How many layers traffic must climb above a Node's own switch.
     climb: usize,
     switches: usize,
-    /// A Node that is in no UltraServer counts as one.
+    /// How many UltraServers the fit uses. A Node that is in none counts as one.
     servers: usize,
     free_nodes_beside: usize,
 }
@@ -148,12 +149,12 @@ fn holders<'a, 'm>(root: &'a Group<'m>, request: Request) -> Option<(&'a Group<'
     };
     let with_inner = |outer: &'a Group<'m>| {
         let rank = |group: &&Group<'_>| (tightness(group), group.cost(segments), group.free);
-        let inner = outer.those_with(segments).into_iter().min_by_key(rank)?;
+        let inner = outer.groups_with(segments).into_iter().min_by_key(rank)?;
         Some(((tightness(outer), rank(&inner)), (outer, inner)))
     };
     let has_room = |group: &&Group<'_>| {
         group.free >= request.nodes.get().saturating_add(request.spares) && (request.may_spread || !group.is_root())
     };
-    let candidates = root.those_with(segments).into_iter().filter(has_room).filter_map(with_inner);
+    let candidates = root.groups_with(segments).into_iter().filter(has_room).filter_map(with_inner);
     candidates.min_by_key(|(rank, _)| *rank).map(|(_, holders)| holders)
 }

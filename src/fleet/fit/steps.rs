@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 /// What a choice of Nodes uses. The fields are compared in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cost {
-    /// A network is one VPC in one zone.
+    /// How many networks are used. A network is one VPC in one zone.
     pub networks: usize,
     pub servers: usize,
     pub switches: usize,

@@ -47,7 +47,7 @@ impl Connection {
         Self { limiter: Some(SharedPacer::new(quota)), ..self }
     }
 
-    /// The host and the port.
+    /// The API server's host and port.
     pub fn server(&self) -> &str {
         &self.server
     }

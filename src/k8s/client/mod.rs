@@ -1,6 +1,6 @@
 //! Reaching the API server. A `kubeconfig` gives the address and the user, and `credentials` turns that user into a
 //! token or a certificate for a `session`. A `connection` says when each `request` may be sent. `paging` and
-//! `service_account` are built on a connection, and no module here uses one that is named after it.
+//! `service_account` are built on a connection. Each module uses only those that this paragraph names before it.
 
 pub mod connection;
 mod credentials;

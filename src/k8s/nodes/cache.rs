@@ -57,7 +57,7 @@ struct State {
 
 /// A listing that is being read.
 struct ListingInProgress {
-    /// The Nodes that it has not shown yet.
+    /// The Nodes that the listing has not shown yet.
     unlisted: BTreeSet<NodeName>,
     /// The Nodes that we have written to since it began, and so know better than it does.
     written: BTreeSet<NodeName>,
@@ -93,16 +93,16 @@ impl State {
     }
 
     /// Whether `node` takes the place of what is cached under its name.
-    fn accepts(&self, node: &Node, origin: VersionSource) -> bool {
+    fn accepts(&self, node: &Node, source: VersionSource) -> bool {
         let Some(cached) = self.nodes.get(&node.name).filter(|cached| cached.uid == node.uid) else {
-            return origin != VersionSource::Reply;
+            return source != VersionSource::Reply;
         };
         let is_ahead_of_listing = self.listing.as_ref().is_some_and(|listing| listing.written.contains(&node.name));
-        node.version > cached.version || (origin == VersionSource::List && !is_ahead_of_listing)
+        node.version > cached.version || (source == VersionSource::List && !is_ahead_of_listing)
     }
 }
 
-/// Where a version of a Node comes from decides what it may replace.
+/// Where a version of a Node comes from. That decides which cached version it may replace.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum VersionSource {
     /// Replaces even newer versions, because they go backwards when etcd is restored. But it never undoes a write
@@ -181,9 +181,9 @@ impl NodeCache {
         }
     }
 
-    pub(super) fn store(&self, wire: WireNode, origin: VersionSource) -> Arc<Node> {
+    pub(super) fn store(&self, wire: WireNode, source: VersionSource) -> Arc<Node> {
         let node = wire.into_node(&self.scope.read(), Instant::now());
-        if !self.state.read().accepts(&node, origin) {
+        if !self.state.read().accepts(&node, source) {
             return Arc::new(node);
         }
         let (previous, replaced) = match self.get(&node.name) {
@@ -196,7 +196,7 @@ impl NodeCache {
             None => node,
         });
         self.state.write().insert(&node);
-        if origin == VersionSource::Reply {
+        if source == VersionSource::Reply {
             self.state.write().note_write(&node.name);
         }
 
@@ -233,7 +233,7 @@ impl NodeCache {
         self.state.write().being_written.entry(node.name.clone()).or_default().extend(parts);
     }
 
-    /// Notes the end of that write. `expected` is the Node as the reply showed it or, after a failure, as it was
+    /// Notes the end of a write of ours. `expected` is the Node as the reply showed it or, after a failure, as it was
     /// before. Where the cached Node differs from that, the change was another writer's after all.
     pub(super) fn end_write(&self, expected: &Node, parts: &[Part]) {
         let State { nodes, being_written, .. } = &mut *self.state.write();
@@ -345,10 +345,10 @@ mod tests {
             });
         });
         cache.begin_listing();
-        for &(origin, uid, version, cordoned) in versions {
+        for &(source, uid, version, cordoned) in versions {
             let metadata = json!({ "name": "n", "uid": uid, "resourceVersion": version.to_string() });
             let node = json!({ "metadata": metadata, "spec": { "unschedulable": cordoned } });
-            cache.store(serde_json::from_value(node).unwrap(), origin);
+            cache.store(serde_json::from_value(node).unwrap(), source);
         }
         log.lock().clone()
     }

@@ -11,9 +11,9 @@ use crate::model::{node::Node, scope::Scope, wire::WireNode};
 const NODES: &str = "/api/v1/nodes";
 
 /// Lists the Nodes once, for commands that look and leave.
-pub async fn list_nodes(connection: &Connection, scope: &Scope, selector: &str) -> Result<Vec<Node>, ApiError> {
+pub async fn list_nodes(connection: &Connection, scope: &Scope) -> Result<Vec<Node>, ApiError> {
     let mut nodes = Vec::new();
     let keep = |node: WireNode| nodes.push(node.into_node(scope, Instant::now()));
-    connection.list(NODES, &[("labelSelector", selector)], keep).await?;
+    connection.list(NODES, &[], keep).await?;
     Ok(nodes)
 }

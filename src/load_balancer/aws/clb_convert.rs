@@ -1,4 +1,5 @@
-//! Between the Classic API's types and ours. Its builders fail only for a missing field, and we give all.
+//! Converting between the Classic API's types and ours. The SDK's builders fail only for a missing field, and we give
+//! every field.
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! Between version 2's types and ours.
+//! Converting between the types of ELB's second API and ours.
 
 use aws_sdk_elasticloadbalancingv2::types as sdk;
 

@@ -39,7 +39,8 @@ impl BalancerClient {
             .collect())
     }
 
-    /// Returns what did not get through. An instance that AWS does not know counts as deregistered.
+    /// Registers or deregisters instances, and returns those that did not get through. An instance that AWS does not
+    /// know counts as deregistered.
     pub async fn change_pool(&self, change: &PoolChange) -> Vec<FailedBatch> {
         let mut failures = match (&change.pool, change.direction) {
             (Pool::Clb(name), Direction::Register) => {

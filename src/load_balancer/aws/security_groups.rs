@@ -56,7 +56,7 @@ impl BalancerClient {
         self.caller.read_all(Action::DescribeSecurityGroups, LARGEST_PAGE, send, page).await
     }
 
-    /// The tags go in the same call, as some IAM policies demand.
+    /// Creates a group. Its tags go in the same call, as some IAM policies demand.
     pub async fn create_security_group(&self, vpc: &VpcId, group: &SecurityGroup) -> Result<SecurityGroupId, AwsError> {
         let tags = sdk::TagSpecification::builder()
             .resource_type(sdk::ResourceType::SecurityGroup)
@@ -89,7 +89,7 @@ impl BalancerClient {
         unless_done_already(outcome.await.map(drop), &["InvalidGroup.NotFound"])
     }
 
-    /// Adds all of the rules or none. One that exists fails the call, unless it is the only one.
+    /// Adds all of the rules or none. A rule that exists fails the call, unless it is the only one.
     pub async fn authorize(&self, id: &SecurityGroupId, rules: &Rules) -> Result<(), AwsError> {
         let permissions = rules.iter().map(|(rule, description)| permission(rule, description)).collect();
         let request = self.ec2.authorize_security_group_ingress().group_id(&**id).set_ip_permissions(Some(permissions));

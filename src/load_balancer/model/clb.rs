@@ -32,7 +32,7 @@ pub struct Clb {
     pub balancer: Balancer,
     pub listeners: BTreeMap<Port, ClbListener>,
     pub health_check: ClbHealthCheck,
-    /// The names of its policies, in use or not.
+    /// The names of the CLB's policies, in use or not.
     pub policies: BTreeSet<String>,
     /// The policies in use, by the listener's port.
     pub listener_policies: BTreeMap<Port, Vec<String>>,

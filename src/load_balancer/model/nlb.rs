@@ -15,9 +15,9 @@ pub struct Nlb {
     pub arn: Arn,
     /// True if clients can connect over IPv6 as well as over IPv4.
     pub is_dual_stack: bool,
-    /// AWS's reason, if it could not set the load balancer up.
+    /// AWS's reason, if AWS could not set the load balancer up.
     pub failure: Option<String>,
-    /// The IDs of its Elastic IPs, and its private addresses.
+    /// The IDs of the NLB's Elastic IPs, and its private addresses.
     pub addresses: BTreeSet<String>,
 }
 
@@ -58,7 +58,7 @@ pub struct TargetGroup {
     pub health_check: HealthCheck,
     /// The seconds that a check may take. `None` leaves that to AWS.
     pub check_timeout: Option<i32>,
-    /// The load balancer that forwards to it. AWS allows only one.
+    /// The load balancer that forwards to the group. AWS allows only one.
     pub balancer: Option<BalancerName>,
 }
 

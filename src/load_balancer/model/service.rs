@@ -23,14 +23,14 @@ pub struct Service {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
     pub uid: Uid,
-    /// The name of its load balancer of either kind, which is made of the UID.
+    /// The name of the Service's load balancer of either kind, which is made of the UID.
     pub balancer_name: BalancerName,
     pub version: u64,
     pub is_terminating: bool,
-    /// True if it was deleted before its cleanup, and this is the last copy.
+    /// True if the Service was deleted before its cleanup, and this is the last copy.
     pub is_gone: bool,
     pub has_finalizer: bool,
-    /// True if it may have a load balancer although it has no finalizer, as after `kubectl replace`.
+    /// True if the Service may have a load balancer although it has no finalizer, as after `kubectl replace`.
     pub has_lost_finalizer: bool,
     pub request: ServiceRequest,
     pub ingress: Vec<wire::LoadBalancerIngress>,
@@ -46,10 +46,11 @@ pub struct ServiceRequest {
     pub source_ranges: Vec<String>,
     pub has_session_affinity: bool,
     pub has_load_balancer_ip: bool,
-    /// The families on which its nodePorts answer, the primary one first.
+    /// The families on which the Service's nodePorts answer, the primary one first.
     pub families: Vec<Family>,
     pub requires_dual_stack: bool,
-    /// A Service has this port only with `externalTrafficPolicy: Local`.
+    /// The port on which kube-proxy says whether a Node has pods of the Service. There is one only with
+    /// `externalTrafficPolicy: Local`.
     pub health_check_node_port: Option<Port>,
 }
 
@@ -57,7 +58,7 @@ pub struct ServiceRequest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NextAction {
     Serve,
-    /// Another controller makes its load balancer. It gets only the finalizer.
+    /// Another controller makes the load balancer. The Service gets only the finalizer.
     HandOver,
     CleanUp,
     Nothing,
@@ -96,7 +97,7 @@ impl Service {
         self.ingress.first()?.hostname.as_deref()
     }
 
-    /// Whether its status is what we would write.
+    /// Whether the Service's status is what we would write.
     pub fn has_only_hostname(&self, hostname: &str) -> bool {
         self.ingress == [wire::LoadBalancerIngress { hostname: Some(hostname.into()), ..Default::default() }]
     }

@@ -25,7 +25,7 @@ pub async fn run(shared: &Shared<'_>) {
     }
 }
 
-/// A listing that fails stays as it was, until the next check.
+/// Reads the listings that the healthy Services depend on. A listing that fails stays as it was, until the next check.
 async fn refresh_shared_listings(shared: &Shared<'_>) {
     let ready = shared.states.ready();
     let Some(vpc) = shared.hosts.vpc().ok().filter(|_| !ready.is_empty()) else { return };

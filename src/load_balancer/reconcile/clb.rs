@@ -127,7 +127,7 @@ async fn take_listener_step(work: &mut Reconcile<'_>, clb: &mut Clb, step: Liste
     }
 }
 
-/// Puts the old listener back if AWS does not take the new one.
+/// Replaces a port's listener, and puts the old one back if AWS does not take the new one.
 async fn replace_listener(
     work: &mut Reconcile<'_>,
     clb: &mut Clb,

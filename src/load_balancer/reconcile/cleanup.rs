@@ -20,7 +20,8 @@ use crate::{
 
 pub async fn run(work: &mut Reconcile<'_>) -> Result<(), Failure> {
     let Reconcile { shared, .. } = *work;
-    // With the finalizer back, a later leader can finish the cleanup. It goes on without, if that cannot be had.
+    // With the finalizer back, a later leader can finish the cleanup. If it cannot be put back, the cleanup goes on
+    // without it.
     if !work.service.is_terminating && !work.service.has_finalizer {
         _ = shared.writer.apply(&work.service, &ServiceWrite::AddFinalizer).await;
     }

@@ -1,8 +1,8 @@
 //! Adding and revoking rules. Each security group has one writer at a time, and no group waits for another.
 //!
-//! A reconcile [`apply`]s its own Service's rules. A [`sweep`] revokes what no Service needs any more, whoever's it
-//! was. Both go by the latest copy of each Service, so that a slow reconcile cannot open again what a later edit has
-//! closed.
+//! A reconcile [`apply`]s its own Service's rules. A [`sweep`] revokes the rules that no Service needs any more,
+//! whichever Service they were for. Both go by the latest copy of each Service, so that a slow reconcile cannot open
+//! again what a later edit has closed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -75,6 +75,7 @@ pub async fn apply(shared: &Shared<'_>, name: &BalancerName) -> Vec<AwsError> {
     join_all(groups.iter().map(|id| apply_on(shared, id, name))).await.concat()
 }
 
+/// Takes a turn at one group, adds what the Service lacks there, and then revokes what it has dropped.
 async fn apply_on(shared: &Shared<'_>, id: &SecurityGroupId, name: &BalancerName) -> Vec<AwsError> {
     let turn = shared.group_turns.of(id);
     turn.waiting.lock().insert(name.clone());

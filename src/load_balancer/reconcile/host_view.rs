@@ -28,7 +28,7 @@ pub struct HostView {
 }
 
 impl HostView {
-    /// Without a `vpc`, the view takes the Nodes' own VPC for the cluster's.
+    /// Makes an empty view. Without a `vpc`, the view takes the Nodes' own VPC for the cluster's.
     pub fn new(vpc: Option<VpcId>) -> Self {
         Self {
             latest: Observed::default(),
@@ -88,6 +88,7 @@ pub async fn follow(shared: &Shared<'_>) {
     }
 }
 
+/// The hosts as the Node cache and EC2's answers show them now. This also learns the VPC, if all are in one.
 fn gather(shared: &Shared<'_>) -> BTreeMap<InstanceId, Arc<Host>> {
     let (cluster, vpc) = (&shared.config.cluster.id, &shared.hosts.vpc);
     let mut found = BTreeMap::new();

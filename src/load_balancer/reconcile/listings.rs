@@ -1,4 +1,4 @@
-//! Keeping the [`Account`] fresh. Jobs that need a listing at about the same time share one.
+//! Keeping the [`Account`] fresh. Reconciles that need a listing at about the same time share one.
 
 use std::collections::{BTreeMap, BTreeSet};
 

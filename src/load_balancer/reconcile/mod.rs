@@ -70,7 +70,7 @@ struct Shared<'a> {
     listings: Listings,
     group_turns: GroupTurns,
     usage: Mutex<BTreeMap<BalancerName, UnlistedUse>>,
-    /// A reconcile holds the lock on its Service's memory.
+    /// What is remembered of each Service. A reconcile holds the lock on its Service's memory.
     memories: Mutex<BTreeMap<BalancerName, Arc<tokio::sync::Mutex<ServiceMemory>>>>,
     states: States,
     /// When the latest routine check began. Every Service reads AWS afresh after one.
@@ -171,7 +171,8 @@ impl<'a> Shared<'a> {
         self.context.sites.site_of(node).is_none_or(|site| site.location.is_home())
     }
 
-    /// Waits until a listing can show the last leader's writes. It may have written to AWS until we began to lead.
+    /// Waits until a listing can show the last leader's writes. That leader may have written to AWS until we began to
+    /// lead.
     async fn let_predecessor_settle(&self) {
         let had_predecessor = self.services.all().iter().any(|service| service.has_finalizer);
         if had_predecessor && !self.writer.authority.is_dry_run() {

@@ -17,7 +17,8 @@ use crate::{
     },
 };
 
-/// Creates the group as `new`, unless it is `existing` already. It gets its rules as any other group does.
+/// Returns the ID of the `existing` group, or else creates the `new` one. An own group gets its rules as any other
+/// group does.
 pub async fn ensure(
     work: &mut Reconcile<'_>,
     spec: &Spec,

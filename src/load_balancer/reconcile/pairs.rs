@@ -1,4 +1,4 @@
-//! Attributes and tags. Either are added and overwritten, but never removed.
+//! The attributes and the tags of a load balancer's parts. Both are added and overwritten, but never removed.
 
 use super::{failure::Failure, own_groups, service::Reconcile};
 use crate::{

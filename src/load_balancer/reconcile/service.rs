@@ -39,7 +39,7 @@ use crate::{
 pub struct ServiceMemory {
     pub schedule: Schedule,
     pub details: Details,
-    /// The members of each pool that it has, or is about to have.
+    /// The members of each pool that the load balancer has, or is about to have.
     pub pools: BTreeMap<Pool, Members>,
     /// The hosts that the pools were last made to match.
     pub targets: Option<Arc<Targets>>,
@@ -48,13 +48,13 @@ pub struct ServiceMemory {
     pub owns_target_group: TargetGroupOwnership,
     /// The kind of load balancer that a cleanup has found.
     pub kind: Option<BalancerKind>,
-    /// The managed groups from under an earlier `--cluster-name` that its NLB has let go of.
+    /// The managed groups from under an earlier `--cluster-name` that the NLB has let go of.
     pub managed_groups: BTreeSet<SecurityGroupId>,
-    /// The extra tags that all its resources were last known to have.
+    /// The extra tags that all the Service's resources were last known to have.
     pub applied_tags: Option<Pairs>,
     /// How often AWS has refused each listener since the last edit, and why. Each try closes the port for a moment.
     pub refused_listeners: BTreeMap<ClbListener, (u32, AwsError)>,
-    /// Whether its events have told of a reconcile, and not yet of that reconcile's success.
+    /// Whether the Service's events have told of a reconcile, and not yet of that reconcile's success.
     is_announced: bool,
     /// When the Service had last changed, at the latest reconcile.
     changed: Option<Instant>,
@@ -95,7 +95,7 @@ impl<'a> Reconcile<'a> {
         Self { shared, name, service, memory, reading, failures: Vec::new(), opened_for, changed }
     }
 
-    /// An `Err` says when to run the next reconcile.
+    /// Does what the Service is owed. An `Err` says when to run the next reconcile.
     pub async fn run(mut self) -> Result<(), Backoff> {
         let is_edited = self.memory.changed.replace(self.changed) != Some(self.changed);
         if is_edited {
@@ -188,7 +188,7 @@ impl<'a> Reconcile<'a> {
         Ok(self.shared.hosts.vpc()?)
     }
 
-    /// Returns the errors of the listings that could not be made fresh enough for this reconcile.
+    /// Makes the `listings` fresh enough for this reconcile, and returns the errors of those that have failed.
     pub async fn refresh(&self, listings: &[ListingKind]) -> Result<BTreeMap<ListingKind, AwsError>, Failure> {
         Ok(listings::refresh(self.shared, self.vpc()?, listings, self.reading.since).await)
     }

@@ -57,8 +57,8 @@ pub async fn run(work: &mut Reconcile<'_>, is_edited: bool) -> Result<(), Failur
     Ok(())
 }
 
-/// Fails if a listing that the sync depends on has failed. A CLB does not depend on the other API, nor an NLB on the
-/// first.
+/// Reads the listings, and fails if one that the sync depends on has failed. A CLB that exists does not depend on the
+/// listing of NLBs, nor an NLB on that of CLBs.
 async fn read_listings(work: &mut Reconcile<'_>) -> Result<(), Failure> {
     let needed = |work: &Reconcile<'_>| -> &'static [ListingKind] {
         match work.account(|account| (account.clbs.get(&work.name).is_some(), account.nlbs.get(&work.name).is_some())) {
@@ -93,7 +93,8 @@ pub async fn apply_rules(work: &mut Reconcile<'_>) {
     work.failures.extend(errors.into_iter().map(Failure::Aws));
 }
 
-/// Returns the spec and the load balancer, unless the Service is refused.
+/// Creates or updates the load balancer, and returns it with its spec. A refused Service only loses the listeners that
+/// it has dropped, and the result is then `None`.
 async fn change_balancer(work: &mut Reconcile<'_>) -> Result<Option<(Spec, Balancer)>, Failure> {
     let Assessment { spec, refusal, warnings } =
         work.account(|account| Assessment::of(&work.service, account, &work.shared.config));

@@ -16,8 +16,8 @@ use crate::{
     model::aws_error::{AwsError, ErrorKind},
 };
 
-/// Changes the `fitting` group in place wherever AWS allows that, because a new one's targets take minutes to turn
-/// healthy. `old` is the group that the port forwards to now.
+/// Returns the port's target group, ready for use. The `fitting` group is changed in place wherever AWS allows that,
+/// because a new one's targets take minutes to turn healthy. `old` is the group that the port forwards to now.
 pub async fn ensure(
     work: &mut Reconcile<'_>,
     spec: &Spec,
@@ -89,7 +89,7 @@ async fn take_over(work: &mut Reconcile<'_>, group: &TargetGroup, wanted: &NlbSp
     set_health_check(work, group, wanted).await
 }
 
-/// Returns the group as it is afterwards.
+/// Gives the group the wanted health check, and returns the group as it is afterwards.
 async fn set_health_check(
     work: &mut Reconcile<'_>,
     group: &TargetGroup,

@@ -152,7 +152,7 @@ pub async fn prepare_switch(work: &mut Reconcile<'_>, old: &Pool, new: &Pool) ->
     }
 }
 
-/// Returns how many changes were tried, and the errors that remain.
+/// Makes the calls of one [`Round`]. Returns how many changes were tried, and the errors that remain.
 async fn run_round(work: &mut Reconcile<'_>, pools: &BTreeSet<Pool>, targets: &Targets) -> (usize, Vec<AwsError>) {
     work.edit_usage(|usage| usage.member_groups.iter_mut().for_each(|groups| groups.extend(groups_of(targets))));
     let mut round = Round::new(work.memory.capacity);
@@ -178,8 +178,8 @@ async fn run_round(work: &mut Reconcile<'_>, pools: &BTreeSet<Pool>, targets: &T
     (calls, errors)
 }
 
-/// A pool whose members have never been read is left alone.
-fn members_of<'j>(work: &'j Reconcile<'_>, pools: &BTreeSet<Pool>) -> Pools<'j> {
+/// The remembered members of the `pools`. A pool whose members have never been read is left out, and so left alone.
+fn members_of<'a>(work: &'a Reconcile<'_>, pools: &BTreeSet<Pool>) -> Pools<'a> {
     work.memory.pools.iter().filter(|(pool, _)| pools.contains(pool)).collect()
 }
 

@@ -1,4 +1,4 @@
-//! All Services, by the name of their load balancer. Of one that we owe nothing, only the identity is kept.
+//! All Services, by the name of their load balancer. Only the identity is kept of a Service that we owe nothing.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -115,7 +115,7 @@ impl ServiceCache {
         entries.insert(name, entry);
     }
 
-    /// A Service that may still have a load balancer stays until its cleanup.
+    /// Forgets a deleted Service. One that may still have a load balancer stays until its cleanup.
     fn remove(&self, name: &BalancerName) {
         let entries = &mut self.state.lock().entries;
         if let Some(CachedService { service, .. }) = entries.get(name).filter(|entry| entry.service.may_have_balancer())

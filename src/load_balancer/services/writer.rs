@@ -21,7 +21,7 @@ pub struct ServiceWriter<'a> {
 }
 
 impl ServiceWriter<'_> {
-    /// Returns the Service as it is afterwards, or `None` if it is gone or this is a dry run.
+    /// Makes the write. Returns the Service as it is afterwards, or `None` if it is gone or this is a dry run.
     pub async fn apply(&self, service: &Service, write: &ServiceWrite) -> Result<Option<Service>, WriteError> {
         let change = write.describe(service);
         if service.is_gone {
@@ -53,7 +53,7 @@ impl ServiceWriter<'_> {
         }
     }
 
-    /// Progress is recorded each time. In a dry run there is none.
+    /// Records a step of progress, each time that it happens. A dry run makes no progress, and so records none.
     pub fn report(&self, service: &Service, reason: &str, message: &str) {
         if !self.authority.is_dry_run() {
             self.events.record_again(service.reference(), &Event::normal(reason, message));

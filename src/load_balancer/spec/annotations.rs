@@ -14,11 +14,11 @@ use crate::{
 /// A key of AWS's own Load Balancer Controller, whose value `ip` gets a warning of its own.
 pub const TARGET_TYPE: &str = "nlb-target-type";
 
-/// What follows [`ANNOTATION_PREFIX`].
+/// The annotations that a Service can have, each by what follows [`ANNOTATION_PREFIX`] in its key. The manual's table
+/// is made from the comments on them.
 #[derive(
     Clone, Copy, Debug, strum::Display, strum::EnumString, strum::EnumIter, strum::EnumMessage, strum::EnumProperty,
 )]
-/// The annotations that a Service can have. The manual's table is made from the comments on them.
 #[strum(serialize_all = "kebab-case")]
 pub enum Key {
     /// `nlb` makes a Network Load Balancer. `external` and `nlb-ip` leave the Service to another controller. Anything
@@ -143,7 +143,7 @@ impl<'a> Annotations<'a> {
         self.raw(key).filter(|value| !value.is_empty())
     }
 
-    /// Names the key, its value and what is allowed.
+    /// The refusal of a bad value. It names the key, the value and what is allowed.
     pub fn invalid(self, key: Key) -> Refusal {
         let value = format!("{:.200}", self.raw(key).unwrap_or_default());
         let allowed = key.get_str("allowed").unwrap_or_default();
@@ -161,7 +161,7 @@ impl<'a> Annotations<'a> {
         }
     }
 
-    /// An empty value goes to `parse` too.
+    /// Parses the value, if the key is there. An empty value goes to `parse` too.
     pub fn parse<T>(self, key: Key, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, Refusal> {
         self.raw(key).map(|value| parse(value.trim()).ok_or_else(|| self.invalid(key))).transpose()
     }

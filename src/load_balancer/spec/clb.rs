@@ -93,7 +93,7 @@ pub fn default_attributes() -> Pairs {
     all.map(|(key, value)| (key.into(), value.into())).collect()
 }
 
-/// A number that is not annotated is left to AWS.
+/// The attributes that the Service asks for. A number that is not annotated is left to AWS.
 fn attributes(annotations: Annotations<'_>) -> Result<Pairs, Refusal> {
     let switch = |key| annotations.is_on(key).map(|is_on| Some(is_on.to_string()));
     let number = |key| annotations.number(key).map(|number| number.map(|number| number.to_string()));

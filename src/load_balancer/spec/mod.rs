@@ -46,7 +46,7 @@ pub struct Spec {
     pub kind: KindSpec,
     pub is_internal: bool,
     pub families: Families,
-    /// The IDs or `Name` tags of its subnets. Without any, subnets are discovered.
+    /// The IDs or `Name` tags of the load balancer's subnets. Without any, subnets are discovered.
     pub subnets: Vec<String>,
     /// The ports that clients connect to.
     pub traffic: BTreeSet<Traffic>,

@@ -252,7 +252,7 @@ impl NlbPort {
     }
 }
 
-/// Compares only the fields that we set.
+/// Whether the listener must be changed. Only the fields that we set are compared.
 pub fn listener_differs(current: &NlbListener, wanted: &NlbListener) -> bool {
     let has_other_certificate = wanted.certificate.is_some()
         && !is_same_certificate(current.certificate.as_deref(), wanted.certificate.as_deref());

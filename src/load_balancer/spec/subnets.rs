@@ -97,8 +97,8 @@ impl Discovery<'_> {
     }
 }
 
-/// Moves a Classic Load Balancer, which can have only one subnet in a zone and never none. New zones come first, then
-/// one zone at a time is swapped, and old zones go last.
+/// The calls that move a Classic Load Balancer to the `wanted` subnets. It can have only one subnet in a zone, and must
+/// always have one. New zones come first, then one zone at a time is swapped, and old zones go last.
 pub fn moves(attached: &BTreeSet<SubnetId>, wanted: &[Subnet], all: &[Subnet]) -> Result<Vec<ClbChange>, Refusal> {
     let mut leaving: BTreeSet<&SubnetId> =
         attached.iter().filter(|id| wanted.iter().all(|subnet| subnet.id != **id)).collect();

@@ -11,9 +11,9 @@ use crate::model::{node::Node, problem::Condition};
 pub enum WriteRequest {
     /// A JSON merge patch of the Node.
     Patch(Value),
-    /// A JSON merge patch of its status. A strategic one would merge addresses of the same type into one.
+    /// A JSON merge patch of the Node's status. A strategic one would merge addresses of the same type into one.
     PatchStatus(Value),
-    /// A strategic merge patch of its status, which leaves other owners' conditions alone.
+    /// A strategic merge patch of the Node's status, which leaves other owners' conditions alone.
     PatchConditions(Value),
     /// A deletion, with its DeleteOptions.
     Delete(Value),

@@ -14,7 +14,7 @@ pub struct FailedBatch {
 
 /// The calls that are still to be made for one batch.
 pub struct Bisection {
-    /// The next is the last.
+    /// The IDs of each call still to make. The next call is at the end.
     pending: Vec<Vec<InstanceId>>,
     failed: Vec<FailedBatch>,
 }
@@ -24,7 +24,7 @@ impl Bisection {
         Self { pending: vec![ids], failed: Vec::new() }
     }
 
-    /// The IDs for the next call. They are never none, which to EC2 would mean every instance of the account.
+    /// The IDs for the next call. The list is never empty, which to EC2 would mean every instance of the account.
     pub fn next_call(&mut self) -> Option<Vec<InstanceId>> {
         self.pending.retain(|ids| !ids.is_empty());
         self.pending.pop()

@@ -58,7 +58,7 @@ struct Queue<K> {
     in_flight: usize,
     batch_limit: usize,
     last_batch: usize,
-    /// The sequence number of its latest call.
+    /// The sequence number of the lane's latest call.
     last_call: u64,
     pause: Duration,
     paused_until: Option<Instant>,
@@ -88,7 +88,7 @@ impl<K> Default for Lanes<K> {
 }
 
 impl<K: Clone + Ord> Lanes<K> {
-    /// Adds a question to `lane`. One that is there already stays in its own, and can only become more urgent.
+    /// Adds a question to `lane`. A question that is open already stays in its lane, and can only become more urgent.
     pub fn add(&mut self, key: K, urgency: Urgency, lane: Lane) {
         let position = match self.remove(&key) {
             Some(position) => Position { urgency: urgency.min(position.urgency), ..position },
@@ -128,13 +128,13 @@ impl<K: Clone + Ord> Lanes<K> {
         self.queues.iter().filter_map(|queue| queue.paused_until).filter(|&until| now < until).min()
     }
 
-    /// The first of the most urgent fresh questions, if it is their turn.
+    /// Up to `most` of the most urgent fresh questions, if the next call is the fresh lane's.
     pub fn fresh_front(&self, most: usize, now: Instant) -> Vec<&K> {
         let Some((Lane::Fresh, urgency)) = self.next_lane(now) else { return Vec::new() };
         self.queue(Lane::Fresh).waiting.range(..=(Some(urgency), u64::MAX)).take(most).map(|(_, key)| key).collect()
     }
 
-    /// The questions for the next call, all from one lane.
+    /// Takes the questions for the next call, all from one lane.
     pub fn take(&mut self, most: usize, now: Instant) -> Vec<K> {
         let Some((lane, _)) = self.next_lane(now) else { return Vec::new() };
         let call = self.next_number();
@@ -148,6 +148,7 @@ impl<K: Clone + Ord> Lanes<K> {
         batch
     }
 
+    /// Closes a question that has been answered, and lets its lane's batches grow.
     pub fn succeed(&mut self, key: &K) {
         let Some(Position { lane, in_flight: true, .. }) = self.remove(key) else { return };
         let queue = self.queue_mut(lane);
@@ -160,6 +161,7 @@ impl<K: Clone + Ord> Lanes<K> {
         }
     }
 
+    /// Puts the questions of a failed call back, in the lane that the failure calls for.
     pub fn fail(&mut self, keys: &[K], error: &AwsError, now: Instant) {
         let failed: Vec<&K> = keys.iter().filter(|key| self.is_in_flight(key)).collect();
         if error.is_about_every_call() {

@@ -16,7 +16,7 @@ use crate::{
     timing,
 };
 
-/// EC2's default page. A shorter one is an accident, and no measure of the next.
+/// The size of EC2's default page. A shorter page is an accident, and says nothing about the size of the next.
 const SHORTEST_PAGE: usize = 20;
 /// How many pages a listing gets to prove itself.
 const TRIAL_PAGES: usize = 2;
@@ -97,7 +97,7 @@ impl Strategy {
         Some(listing)
     }
 
-    /// Takes back a listing whose latest page answered that many questions.
+    /// Takes back a listing whose latest page has `answered` open questions, and decides whether to go on with it.
     pub fn listed(&mut self, mut listing: FilteredListing, answered: usize, cursor: Option<String>, now: Instant) {
         listing.pages += 1;
         listing.answered += answered;
@@ -120,7 +120,7 @@ impl Strategy {
     }
 }
 
-/// The distinct values. It gives at most 100, so that two filters stay within EC2's 200 values.
+/// Returns at most 100 distinct values, so that two filters stay within EC2's 200 values.
 fn distinct<'a, T: Clone + Ord + 'a>(values: impl Iterator<Item = &'a T>) -> BTreeSet<T> {
     values.collect::<BTreeSet<_>>().into_iter().take(100).cloned().collect()
 }

@@ -53,7 +53,7 @@ pub struct Spacing {
     /// When the queue began to make calls.
     began: Instant,
     main: Calls,
-    /// Routine calls, if they are kept apart.
+    /// The routine calls, if they are kept apart. All other calls are in `main`.
     apart: Calls,
 }
 
@@ -61,7 +61,7 @@ pub struct Spacing {
 struct Calls {
     out: usize,
     latest: Option<Instant>,
-    /// How long the one that ended last has taken.
+    /// How long the call that ended last has taken.
     took: Duration,
 }
 
@@ -71,8 +71,8 @@ impl Calls {
         self.latest.filter(|_| self.out > 0).map(|at| at + timing::MAX_COLLECTING)
     }
 
-    /// The last stretch of time in which a call can leave and be back by `deadline`, unless that has passed.
-    /// Returns its start. Questions that collected then would miss the deadline.
+    /// When questions must stop collecting, so that their call is safely back by `deadline`. It is `None` if a call
+    /// that left now would be too late anyway.
     fn last_chance(&self, deadline: Instant, now: Instant) -> Option<Instant> {
         deadline.checked_sub(self.took * 2).filter(|_| now + self.took < deadline)
     }

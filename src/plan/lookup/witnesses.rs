@@ -14,13 +14,13 @@ use crate::model::{
     node::Node,
 };
 
-/// How many are named in a call. Any one of them is enough.
+/// How many witnesses are named in a call. Any one of them is enough.
 pub const COUNT: usize = 5;
 /// How many Nodes the witnesses are chosen among, so that a call costs no more in a large fleet.
 pub const WINDOW: usize = 1000;
 
 /// Whether the next call about this instance needs witnesses. A first miss never leads to anything, so only a question
-/// that has had one already does.
+/// that follows a miss needs them.
 pub fn are_needed_for(lookup: &Lookup<Finding>) -> bool {
     lookup.answer.as_ref().is_some_and(|answer| matches!(answer.value, Finding::Missing(_)))
 }

@@ -162,7 +162,7 @@ impl Allocator {
         }
     }
 
-    /// A block from every pool or from none. The error is the cluster CIDR that has run out.
+    /// Reserves a block for the Node in every pool, or in none. The error is the cluster CIDR that has run out.
     pub fn promise(&mut self, node: &Uid) -> Result<Vec<IpNet>, IpNet> {
         if let Some(cidrs) = self.held.get(node) {
             return Ok(cidrs.clone());

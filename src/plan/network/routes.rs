@@ -102,22 +102,22 @@ pub fn instance_question(node: &Node, lookup: &Lookup<Finding>, now: Now) -> Opt
     Some(Ask::Instance { query: node.query()?, urgency: Urgency::Lacking, fresh })
 }
 
-/// The changes that bring `tables` in line with `hosts`.
+/// The changes that bring `tables` in line with `nodes`.
 ///
 /// A wrong route is deleted now and created by a later plan: existing IAM policies do not allow ReplaceRoute.
-pub fn plan(tables: &[RouteTable], hosts: &[RoutedNode], cluster: &[IpNet], membership: &Membership) -> RoutePlan {
+pub fn plan(tables: &[RouteTable], nodes: &[RoutedNode], cluster: &[IpNet], membership: &Membership) -> RoutePlan {
     if tables.is_empty() {
         return RoutePlan::default();
     }
     let mut owners: BTreeMap<IpNet, Vec<&RoutedNode>> = BTreeMap::new();
-    for host in hosts {
-        for cidr in &host.node.pod_cidrs {
-            owners.entry(cidr.trunc()).or_default().push(host);
+    for routed in nodes {
+        for cidr in &routed.node.pod_cidrs {
+            owners.entry(cidr.trunc()).or_default().push(routed);
         }
     }
     let mut plan = RoutePlan::default();
     let mut fate = |cidr: &IpNet, route: &Route| {
-        if owners.get(cidr).is_some_and(|owners| owners.iter().any(|host| host.wants(route))) {
+        if owners.get(cidr).is_some_and(|owners| owners.iter().any(|routed| routed.wants(route))) {
             return Fate::Wanted;
         }
         if !route.is_static || !cluster.iter().any(|range| range.contains(cidr)) {
@@ -141,7 +141,7 @@ pub fn plan(tables: &[RouteTable], hosts: &[RoutedNode], cluster: &[IpNet], memb
         let obsolete = table.routes.iter().filter(|(cidr, route)| matches!(fate(cidr, route), Fate::Deleted));
         changes.extend(obsolete.map(|(&cidr, _)| RouteChange::Delete { table: table.id.clone(), cidr }));
     }
-    for RoutedNode { node, instance, .. } in hosts {
+    for RoutedNode { node, instance, .. } in nodes {
         let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) else { continue };
         let Some(target) = Target::of(instance) else { continue };
         if let Some(change) = RouteChange::disable_source_dest_check(instance) {
@@ -210,15 +210,15 @@ mod tests {
         })
     }
 
-    fn hosts() -> impl Strategy<Value = Vec<RoutedNode>> {
+    fn nodes() -> impl Strategy<Value = Vec<RoutedNode>> {
         let state = prop::sample::select(vec![State::Running, State::Running, State::Stopped, State::Terminated]);
-        collection::btree_map(cidr(), option::of(state), 0..4).prop_map(|hosts| {
-            let host = |(number, (cidr, state)): (usize, (IpNet, Option<State>))| RoutedNode {
+        collection::btree_map(cidr(), option::of(state), 0..4).prop_map(|nodes| {
+            let routed = |(number, (cidr, state)): (usize, (IpNet, Option<State>))| RoutedNode {
                 node: Arc::new(testing::node(&json!({ "spec": { "podCIDRs": [cidr] } }))),
                 instance: state.map(|state| Arc::new(Instance { state, ..testing::instance(number) })),
                 is_elsewhere: false,
             };
-            hosts.into_iter().enumerate().map(host).collect()
+            nodes.into_iter().enumerate().map(routed).collect()
         })
     }
 
@@ -249,8 +249,8 @@ mod tests {
             let gateway = testing::instance(1).id;
             let route = Route { instance: Some(gateway.clone()), interface: None, blackhole, is_static: true };
             let tables = [RouteTable { id: "rtb-1".into(), routes: [(cidr, route)].into() }];
-            let hosts = [RoutedNode { node: node.clone(), instance: None, is_elsewhere }];
-            !plan(&tables, &hosts, &[cidr], &[(gateway, true)].into()).changes.is_empty()
+            let nodes = [RoutedNode { node: node.clone(), instance: None, is_elsewhere }];
+            !plan(&tables, &nodes, &[cidr], &[(gateway, true)].into()).changes.is_empty()
         };
         assert!(is_deleted(true, true));
         assert!(!is_deleted(true, false));
@@ -275,20 +275,21 @@ mod tests {
         #[test]
         fn settles_without_touching_a_route_that_is_not_ours(
             routes in collection::btree_map(cidr(), route(), 0..8),
-            hosts in hosts(),
+            nodes in nodes(),
             membership in collection::btree_map((0..6usize).prop_map(|n| testing::instance(n).id), any::<bool>(), 0..6),
         ) {
             let cluster: [IpNet; 2] = ["10.244.0.0/16".parse().unwrap(), "fd00::/56".parse().unwrap()];
             let mut tables = [RouteTable { id: "rtb-1".into(), routes: routes.clone() }];
             let accepted =
-                [(); 3].map(|()| apply(&plan(&tables, &hosts, &cluster, &membership).changes, &mut tables[0]));
+                [(); 3].map(|()| apply(&plan(&tables, &nodes, &cluster, &membership).changes, &mut tables[0]));
             prop_assert_eq!(accepted[2], 0);
 
             let may_go = |cidr: &IpNet, route: &Route| {
                 let text = cidr.to_string();
                 let inside = cidr.prefix_len() >= 16 && (text.starts_with("10.244.") || text.starts_with("fd00:"));
                 let tagged = route.instance.as_ref().is_some_and(|id| membership.get(id) == Some(&true));
-                let unknown = hosts.iter().any(|host| host.instance.is_none() && host.node.pod_cidrs.contains(cidr));
+                let holds = |routed: &RoutedNode| routed.node.pod_cidrs.contains(cidr);
+                let unknown = nodes.iter().any(|routed| routed.instance.is_none() && holds(routed));
                 inside && route.is_static && (route.blackhole || tagged) && !unknown
             };
             let after = &tables[0].routes;
@@ -296,9 +297,9 @@ mod tests {
                 prop_assert_eq!(after.get(cidr), Some(route), "{}", cidr);
             }
             for (cidr, route) in after.iter().filter(|(cidr, route)| may_go(cidr, route)) {
-                prop_assert!(hosts.iter().any(|host| host.node.pod_cidrs.contains(cidr) && host.wants(route)));
+                prop_assert!(nodes.iter().any(|routed| routed.node.pod_cidrs.contains(cidr) && routed.wants(route)));
             }
-            for RoutedNode { node, instance, .. } in &hosts {
+            for RoutedNode { node, instance, .. } in &nodes {
                 if let Some(instance) = instance.as_ref().filter(|instance| instance.is_running()) {
                     let cidr = &node.pod_cidrs[0];
                     let route = &after[&node.pod_cidrs[0]];

@@ -21,7 +21,7 @@ use crate::{
 #[derive(Default)]
 pub struct RouteView {
     pub tables: Vec<RouteTable>,
-    /// When the listing of those tables began.
+    /// When the listing of `tables` began.
     pub listed: Option<Instant>,
     /// Changes that succeeded, oldest first.
     recent: Vec<(Instant, RouteChange)>,

@@ -30,7 +30,7 @@ fn address(kind: AddressType, text: impl ToString) -> Address {
     Address { kind, address: text.to_string().into() }
 }
 
-/// The whole list, in a stable order. Empty if EC2 lists no address.
+/// All addresses that the Node should have, in a stable order. The list is empty if EC2 lists no address.
 pub fn desired(node: &Node, instance: &Instance, policy: &Policy) -> Result<Vec<Address>, Problem> {
     let pinned = node_ips(node)?.into_iter().map(|ip| pin(ip, instance, policy)).collect::<Result<Vec<_>, _>>()?;
     let mut listed = listed(node, instance, policy);
@@ -71,6 +71,7 @@ pub fn missing_family(instance: &Instance, policy: &Policy) -> Option<Event> {
     Some(Event::warning("NoInternalIP", message))
 }
 
+/// The addresses that EC2 lists for the instance, as far as the policy wants them.
 fn listed(node: &Node, instance: &Instance, policy: &Policy) -> Vec<Address> {
     let most = if policy.extent == Extent::All { usize::MAX } else { 1 };
     let interfaces = || instance.interfaces.iter().take(most);
@@ -125,6 +126,7 @@ fn node_ips(node: &Node) -> Result<Vec<IpAddr>, Problem> {
     }
 }
 
+/// The Node's address for one of the kubelet's node IPs. The error says why the instance cannot have that IP.
 fn pin(ip: IpAddr, instance: &Instance, policy: &Policy) -> Result<Address, Problem> {
     let family = Family::of(ip);
     let message = if !policy.families.contains(&family) {

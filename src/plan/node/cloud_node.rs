@@ -88,7 +88,8 @@ fn initialize(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now:
     Ok(())
 }
 
-/// Addresses go out at once, so that they are in place before the untaint and their write overlaps the wait.
+/// Finds the Node's instance, and plans its addresses. They go out at once, so that they are in place before the
+/// untaint, and their write overlaps the wait at the gate.
 fn address<'a>(plan: &mut Plan, node: &Node, facts: &'a Facts, policy: &Policy) -> Result<Seen<'a>, Hold> {
     let seen = identify(node, facts)?;
     if seen.instance.state.is_final() {
@@ -106,7 +107,7 @@ fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: No
         if node.provider.is_some() {
             plan.clear_condition(node, CloudInitializationBlocked);
         }
-        // Untainted by hand, it still needs everything that initialization would have given it.
+        // A Node that was untainted by hand still needs everything that initialization would have given it.
         if node.timeline.taint_changed.is_some() || node.provider.is_none() {
             retry(plan, node, facts, now);
         }
@@ -127,6 +128,7 @@ fn refresh(plan: &mut Plan, node: &Node, facts: &Facts, policy: &Policy, now: No
     plan.update(update);
 }
 
+/// Asks about the Node's instance again now and then, less often the longer the Node has waited.
 fn retry(plan: &mut Plan, node: &Node, facts: &Facts, now: Now) {
     let slot = plan.every(now.retry_period(node.timeline.first_seen), now);
     plan.look_up(node, facts, slot);

@@ -51,7 +51,7 @@ impl Policy {
 /// A Node's time at the gate.
 #[derive(Clone, Copy)]
 pub(super) struct Wait {
-    /// When we saw it begin. Earlier answers do not count.
+    /// When we saw the wait begin. Earlier answers do not count.
     pub since: Instant,
     /// How long the Node has waited, which may include time before we started.
     pub length: Duration,

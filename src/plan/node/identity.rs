@@ -43,8 +43,9 @@ impl Plan {
     }
 }
 
-/// A round of routine checks holds up no Node that has just changed, or whose grace period is running. The first check
-/// of a Node that is not Ready is as urgent, so that it waits behind no other Node's repeats.
+/// How urgent the Node's look-up is. A round of routine checks must hold up no Node that has just changed, or whose
+/// grace period is running. The first check of a Node that is not Ready is as urgent, so that it waits behind no other
+/// Node's repeats.
 fn urgency(node: &Node, facts: &Facts) -> Urgency {
     let overwritten = node.answers_count_from(Part::Identity).max(node.answers_count_from(Part::Topology));
     let changed = node.timeline.unsettled.max(node.timeline.readiness_changed).max(overwritten);
@@ -60,11 +61,12 @@ fn urgency(node: &Node, facts: &Facts) -> Urgency {
     }
 }
 
+/// Finds the Node's instance in any answer since we first saw the Node.
 pub(super) fn identify<'a>(node: &Node, facts: &'a Facts) -> Result<Seen<'a>, Hold> {
     identify_since(node, facts, node.timeline.first_seen)
 }
 
-/// Takes no answer that is older than `fresh`.
+/// Finds the Node's instance in an answer that is no older than `fresh`.
 pub(super) fn identify_since<'a>(node: &Node, facts: &'a Facts, fresh: Instant) -> Result<Seen<'a>, Hold> {
     if let Some(Err(invalid)) = node.provider {
         let remedy =

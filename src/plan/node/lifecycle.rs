@@ -19,7 +19,7 @@ use crate::{
 
 /// Marks the out-of-service taint as ours. One that an operator set is theirs to remove.
 const OUT_OF_SERVICE_VALUE: &str = "instance-stopped";
-/// How often an instance must be missed within the grace period, at the least.
+/// How many times at least a missing instance is looked up within the grace period.
 const CHECKS_PER_GRACE_PERIOD: u32 = 10;
 
 /// The settings that deleting and tainting a Node depend on.
@@ -32,7 +32,7 @@ pub struct Policy {
     /// True for a preview, which shows a deletion without waiting for its grace period.
     pub looks_ahead: bool,
     pub out_of_service_taint: bool,
-    /// What a Node must pass again after a stop and start. There is none unless the topology controller runs.
+    /// The gate that a Node must pass again after a stop and start. There is none unless the topology controller runs.
     pub gate: Option<gate::Policy>,
 }
 

@@ -67,8 +67,8 @@ pub fn plan(node: &Node, facts: &Facts, policy: &Policy, now: Now) -> Plan {
     plan
 }
 
-/// Whether we have seen a reason to doubt its layers, and have had no answer since. Such a Node does not wait for a
-/// round of routine checks, which takes a large fleet many minutes.
+/// Whether we have seen a reason to doubt the Node's layers, and have had no answer since. Such a Node does not wait
+/// for a round of routine checks, which takes a large fleet many minutes.
 fn may_have_moved(node: &Node, facts: &Facts, now: Now) -> bool {
     let doubted = answers_count_from(node);
     doubted > now.origin && facts.topology.since(doubted).is_none()
@@ -99,7 +99,7 @@ fn catch_up_period(node: &Node, policy: &Policy, now: Now) -> Duration {
     (now.retry_period(since) * 2).max(timing::MIN_RECHECK).min(policy.sync_period)
 }
 
-/// Brings the labels in line with EC2's answer. The error says why that has no layers.
+/// Brings the labels in line with EC2's answer. The error says why the answer has no layers.
 fn relabel(
     plan: &mut Plan,
     node: &Node,

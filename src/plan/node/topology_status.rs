@@ -89,8 +89,8 @@ impl Plan {
     }
 }
 
-/// A restart moves an instance. And "nothing" is void if the instance has come up since, or if EC2 was not listing it
-/// steadily at the time.
+/// Whether an answer still describes the instance. A restart moves an instance, and so voids any answer. An empty
+/// answer is also void if the instance has come up since, or if EC2 was not listing it steadily at the time.
 fn still_applies(answer: &Answer<TopologyAnswer>, &Seen { instance, since, .. }: &Seen<'_>) -> bool {
     let TopologyAnswer { asked, outcome } = &answer.value;
     if asked.launched != instance.launched || asked.instance_type != instance.instance_type {

@@ -33,7 +33,7 @@ pub struct ClusterSample<'a> {
     pub has_services: bool,
 }
 
-/// The checks of a `[Site]` have its name before theirs.
+/// Checks every site. The checks of a `[Site]` have its name before theirs.
 pub async fn checks_of_all(settings: &Settings, sites: &Sites, cluster: &ClusterSample<'_>) -> Vec<Checkup> {
     let ready = ReadyNodes::look_up(sites, cluster.nodes).await;
     let of_site = async |site: &Site| {

@@ -133,7 +133,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Checkup> {
     };
     let cluster = async {
         let connection = connection?;
-        let all_nodes = k8s::list_nodes(&connection, &scope, "").await?;
+        let all_nodes = k8s::list_nodes(&connection, &scope).await?;
         let nodes: Vec<_> = all_nodes.iter().filter(|node| node.is_ours()).cloned().collect();
         let services = services::list_served(&connection).await;
         anyhow::Ok((connection, nodes, all_nodes, services))
@@ -163,9 +163,7 @@ async fn examine(options: &DoctorOptions) -> Vec<Checkup> {
             checks.push(cluster::ignored_nodes(&Census::of(all_nodes), &scope.regions));
             checks.extend(cluster::shared_instances(nodes));
             checks.extend(cluster::stuck_nodes(nodes, &settings.topology.policy.allowlist, clock::wall()));
-            if let Some(check) = cluster::impaired_nodes(nodes) {
-                checks.push(check);
-            }
+            checks.extend(cluster::impaired_nodes(nodes));
             checks.extend(autoscaler::checks(&settings, connection, nodes).await);
             if settings.controllers.contains(&Controller::CloudNode) || settings.balancers.is_some() {
                 checks.extend(balancers::checks(&settings, services, sites.as_ref().ok(), all_nodes).await);

@@ -75,7 +75,8 @@ fn to_leases(verb: &'static str, election: &Election) -> Permission {
     Permission::to(verb, "leases").in_group("coordination.k8s.io").in_namespace(&election.namespace)
 }
 
-/// A kubeconfig of its own for the reviews names another user, whom we cannot check.
+/// The permissions of our HTTPS server. A kubeconfig of its own for the reviews names another user, whom we cannot
+/// check.
 fn for_serving(serving: &ServingSettings) -> Vec<Permission> {
     let mut needed = Vec::new();
     if serving.authentication_kubeconfig.is_none() {

@@ -1,7 +1,8 @@
 //! `--health-taint-limit`, which keeps a bad day at EC2 from closing the whole cluster.
 //!
-//! Say that the limit is two. Node A is tainted for a fault and B for maintenance, and then C falls sick. A keeps its
-//! place, however old C's fault is. B is told to yield, and C gets the place once B's taint is seen to be gone.
+//! A tainted Node holds one of the limit's places. Say that the limit is two. Node A is tainted for a fault and B for
+//! maintenance, and then C falls sick. A keeps its place, however old C's fault is. B is told to yield, and C gets the
+//! place once B's taint is seen to be gone.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -80,7 +80,7 @@ fn fault_message(check: Check, since: Option<Timestamp>, ec2s_remedy: Option<&st
     }
 }
 
-/// Sets a condition, with one event. The condition outlasts the event, so that is not renewed.
+/// Sets a condition, with one event. The event is not renewed, because the condition outlasts it.
 fn announcement(node: &Node, condition: Condition) -> Option<PlannedWrite> {
     if node.has_condition(&condition) {
         return None;

@@ -141,7 +141,8 @@ fn labels_and_taints(
     update
 }
 
-/// Sees to the marks of a Node that is not ours, unless another writer has shown that it keeps them.
+/// Removes our marks from a Node that has left the selector, and puts in doubt the faults of one whose site is gone. It
+/// does neither if another writer has shown that it keeps the marks.
 fn leave(plan: &mut Plan, node: &Node, policy: &Policy, now: Now) {
     let overwritten = node.overwrites.of(Part::Health);
     if node.timeline.deselected.is_some_and(|deselected| overwritten <= Some(deselected)) {

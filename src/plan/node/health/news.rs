@@ -139,8 +139,8 @@ impl<'a> NodeFacts<'a, '_> {
         self.listed_or_asked(
             self.facts.report.check(check),
             is_marked,
-            |verdicts, id| verdicts.get(&**id),
-            |status| status.map_or(Some(&CheckResult::Undecided), |status| status.verdicts.get(check as usize)),
+            |results, id| results.get(&**id),
+            |status| status.map_or(Some(&CheckResult::Undecided), |status| status.results.get(check as usize)),
         )
     }
 
@@ -151,13 +151,13 @@ impl<'a> NodeFacts<'a, '_> {
         let passes = |news: &News<&CheckResult>| matches!(news, News::Answered(CheckResult::Passes));
         let ends_a_fault =
             |(check, news): &(Check, _)| passes(news) && self.node.condition(check.condition()).is_some();
-        if !checks.iter().take(status.verdicts.len()).any(ends_a_fault) {
+        if !checks.iter().take(status.results.len()).any(ends_a_fault) {
             return;
         }
-        for ((_, news), verdict) in checks.iter_mut().zip(&status.verdicts) {
-            if matches!(verdict, CheckResult::Impaired { .. }) {
-                *news = News::Answered(verdict);
-            } else if passes(news) && status.verdicts.contains(&CheckResult::NotRun) {
+        for ((_, news), result) in checks.iter_mut().zip(&status.results) {
+            if matches!(result, CheckResult::Impaired { .. }) {
+                *news = News::Answered(result);
+            } else if passes(news) && status.results.contains(&CheckResult::NotRun) {
                 *news = News::Answered(&CheckResult::NotRun);
             }
         }
@@ -175,8 +175,8 @@ impl<'a> NodeFacts<'a, '_> {
         )
     }
 
-    /// What the `listing` has for the instance. If the Node `is_marked` although it has nothing, the instance's own
-    /// status decides.
+    /// What the `listing` has for the instance. If the Node `is_marked` although the listing has nothing, the
+    /// instance's own status decides.
     fn listed_or_asked<L, T>(
         &mut self,
         listing: &'a Polled<L>,
@@ -222,7 +222,7 @@ impl<'a> NodeFacts<'a, '_> {
     fn passes_all(&mut self) -> bool {
         let Some(answer) = self.usable(self.facts.report.check(Check::System)) else { return false };
         let status = self.own_status(answer.at).answered().flatten();
-        status.is_some_and(|status| status.verdicts.iter().all(|verdict| *verdict == CheckResult::Passes))
+        status.is_some_and(|status| status.results.iter().all(|result| *result == CheckResult::Passes))
     }
 
     fn interconnect(&self, purchase: Option<&Purchase>) -> News<&'a CheckResult> {
@@ -233,7 +233,7 @@ impl<'a> NodeFacts<'a, '_> {
             (_, None) => self.without_listing(self.facts.report.check(Check::System)),
             (_, Some(None)) => News::Answered(&CheckResult::Passes),
             (_, Some(Some(block))) => match self.current(listing) {
-                Some(verdicts) => News::Answered(verdicts.get(&**block).unwrap_or(&CheckResult::Undecided)),
+                Some(results) => News::Answered(results.get(&**block).unwrap_or(&CheckResult::Undecided)),
                 None => self.without_listing(listing),
             },
         }

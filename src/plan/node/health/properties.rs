@@ -158,7 +158,7 @@ proptest! {
             for (number, member) in world.members.iter().enumerate() {
                 let has_lost_it = tainted_before.contains(&number) && !member.node.has_taint(IMPAIRED);
                 prop_assert!(!has_lost_it || was_healthy[number], "Node {} has lost its taint", number);
-                let is_healthy = member.status.verdicts[Check::System as usize] == CheckResult::Passes;
+                let is_healthy = member.status.results[Check::System as usize] == CheckResult::Passes;
                 let is_concerned = member.node.has_taint(IMPAIRED) || in_flight.contains_key(&number);
                 was_healthy[number] = is_healthy || (was_healthy[number] && is_concerned);
             }

@@ -253,8 +253,8 @@ fn a_taint_without_its_condition_goes_only_once_every_check_passes() {
     let mut world = World::new(1, 1);
     world.set_check(0, Check::Accelerator, CheckResult::NotRun);
     world.edit(|node| node["spec"]["taints"] = json!([{ "key": IMPAIRED }]));
-    for (verdict, is_tainted) in [(CheckResult::NotRun, true), (CheckResult::Passes, false)] {
-        world.set_check(0, Check::Accelerator, verdict);
+    for (result, is_tainted) in [(CheckResult::NotRun, true), (CheckResult::Passes, false)] {
+        world.set_check(0, Check::Accelerator, result);
         world.next_poll(&[]);
         assert_eq!(world.node(0).has_taint(IMPAIRED), is_tainted);
     }

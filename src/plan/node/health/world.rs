@@ -83,7 +83,7 @@ impl World {
                 json,
                 facts: Facts::default(),
                 instance: Some(testing::instance(number)),
-                status: InstanceStatus { verdicts: [const { CheckResult::Passes }; 4], maintenance: None },
+                status: InstanceStatus { results: [const { CheckResult::Passes }; 4], maintenance: None },
             }
         };
         let taints = taints::Policy {
@@ -112,8 +112,8 @@ impl World {
         self.now.wall += Duration::from_secs(seconds);
     }
 
-    pub fn set_check(&mut self, number: usize, check: Check, verdict: CheckResult) {
-        self.members[number].status.verdicts[check as usize] = verdict;
+    pub fn set_check(&mut self, number: usize, check: Check, result: CheckResult) {
+        self.members[number].status.results[check as usize] = result;
     }
 
     /// Makes these the only faults. Each is an instance's number, and the second at which it began.
@@ -152,9 +152,9 @@ impl World {
     pub fn poll(&mut self, failing: &[Check]) {
         let visible = || self.members.iter().filter_map(|member| Some((&member.instance.as_ref()?.id, &member.status)));
         for check in Check::OF_AN_INSTANCE {
-            let verdicts = visible().map(|(id, status)| (id.to_string(), status.verdicts[check as usize].clone()));
-            let listed = verdicts
-                .filter(|(_, verdict)| matches!(verdict, CheckResult::Impaired { .. } | CheckResult::Undecided));
+            let results = visible().map(|(id, status)| (id.to_string(), status.results[check as usize].clone()));
+            let listed =
+                results.filter(|(_, result)| matches!(result, CheckResult::Impaired { .. } | CheckResult::Undecided));
             let outcome = if failing.contains(&check) { Err(error()) } else { Ok(listed.collect()) };
             self.report.check_mut(check).record(self.now.at, outcome);
         }
