@@ -75,8 +75,11 @@ fn the_index_has_every_page() {
 /// The compiler's `missing_docs` sees only what the library exports, which is little.
 #[test]
 fn every_public_type_has_a_sentence() {
-    let undocumented =
-        Regex::new(r"(?m)^(?:[^/#\n].*)?\n(?:#\[.*\n)*pub(?:\(\w+\))? (?:struct|enum|trait|type) \w+").unwrap();
+    let line_without_comment = r"(?m)^(?:[^/#) \n].*)?\n";
+    let attributes = r"(?:#\[.*\n(?: .*\n)*(?:\)\]\n)?)*";
+    let public_type = r"pub(?:\(\w+\))? (?:struct|enum|trait|type) \w+";
+    let undocumented = Regex::new(&[line_without_comment, attributes, public_type].concat()).unwrap();
+    assert!(undocumented.is_match("\n#[derive(\n    Clone,\n)]\npub enum Key {}"));
     for (file, text) in files(&["src"]) {
         assert_eq!(undocumented.find(&text).map(|found| found.as_str()), None, "{}", file.display());
     }
