@@ -1,5 +1,6 @@
 //! A Node in full, as a kubelet registers it and as tests read it.
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::ec2::Instance;
@@ -152,10 +153,17 @@ impl Node {
 
     /// As `Status Reason: message`, or empty.
     pub fn condition(&self, kind: &str) -> String {
-        let found =
-            self.0["status"]["conditions"].as_array().into_iter().flatten().find(|condition| condition["type"] == kind);
-        found
+        self.find_condition(kind)
             .map(|found| format!("{} {}: {}", text(&found["status"]), text(&found["reason"]), text(&found["message"])))
             .unwrap_or_default()
+    }
+
+    /// The condition's `lastTransitionTime`.
+    pub fn condition_since(&self, kind: &str) -> Option<Timestamp> {
+        self.find_condition(kind)?["lastTransitionTime"].as_str()?.parse().ok()
+    }
+
+    fn find_condition(&self, kind: &str) -> Option<&Value> {
+        self.0["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
     }
 }

@@ -4,7 +4,7 @@ use super::{AFTER_A_BACKOFF, AFTER_A_ROUTINE_CHECK, Differences, PROMPTLY};
 use crate::{
     invariants::nodes::{NETWORK_UNAVAILABLE, OUT_OF_SIGHT},
     sandbox::{
-        ec2::Instance,
+        ec2::{Instance, health::CHECKS},
         node::{BLOCKED, Node, SHUTDOWN},
     },
     world::{
@@ -147,12 +147,14 @@ impl Subject<'_> {
     }
 
     fn compare_faults(&self, differences: &mut Differences) {
-        let Self { node, name, world, .. } = self;
+        let Self { node, name, instance, world, .. } = self;
         let failing = world.machines[self.id].health.failing_check;
         let mut expect = |holds, expectation: &str| differences.expect(holds, AFTER_A_BACKOFF, name, expectation);
         for (check, kind) in FAULT_CONDITIONS.iter().enumerate() {
             if failing == Some(check) {
                 expect(node.condition(kind).starts_with("True"), &format!("have {kind}"));
+                let since = instance.checks[CHECKS[check]].since;
+                expect(node.condition_since(kind) == Some(since), &format!("have {kind} since {since}"));
             } else {
                 expect(node.condition(kind).is_empty(), &format!("not have {kind}"));
             }
@@ -168,7 +170,11 @@ impl Subject<'_> {
         let mut expect = |holds, expectation| differences.expect(holds, AFTER_A_BACKOFF, name, expectation);
         let date = world.available_until(self.id).map(|date| date.as_second().to_string());
         expect(node.label(AVAILABLE_UNTIL) == date.as_deref(), "have its date, and no other");
-        expect(node.condition(MAINTENANCE_PLANNED).is_empty() == instance.events.is_empty(), "show just its events");
+        let planned = node.condition(MAINTENANCE_PLANNED);
+        match instance.events.iter().map(|event| event.start).min() {
+            Some(start) => expect(planned.contains(&start.to_string()), "show when its first event starts"),
+            None => expect(planned.is_empty(), "show no event"),
+        }
         expect(date.is_some() || !node.has_taint(MAINTENANCE), "not be tainted for maintenance");
         expect(node.label("aws-ccm.k8s.aws/capacity-type").is_some(), "say how it was bought");
     }
