@@ -96,8 +96,6 @@ pub const IDLE_INSTANCE_AGE: Duration = Duration::from_secs(10);
 pub const MAX_ROUTE_LISTING_AGE: Duration = Duration::from_secs(30);
 /// For how long we go by our own change of a route, since EC2's listings lag behind.
 pub const ROUTE_LISTING_LAG: Duration = Duration::from_secs(5);
-/// How long we remember having turned off a source/destination check. It outlasts [`RUNNING_INSTANCE_AGE`].
-pub const SOURCE_DEST_MEMORY: Duration = Duration::from_mins(10);
 /// How long we believe that an instance which is no Node has our cluster's tag. Its route is deleted on that belief.
 pub const MEMBERSHIP_PERIOD: Duration = Duration::from_mins(5);
 /// How often an instance that has no room for more tags is tried again. Only a person can make room.

@@ -131,7 +131,9 @@ impl Router<'_> {
         let tables = self.context.sites.home.ec2.route_tables(&self.selector).await?;
         let nodes = self.nodes();
         self.warn_of(&tables, &nodes);
-        self.view.lock().set_tables(tables, began);
+        let mut view = self.view.lock();
+        view.set_tables(tables, began);
+        view.forget_departed_instances(&nodes);
         for node in &nodes {
             self.to_report.put(&node.name);
         }

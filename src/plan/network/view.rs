@@ -12,6 +12,7 @@ use crate::{
     model::{
         ids::{ClusterId, InstanceId},
         instance::Instance,
+        node::Node,
         route::{RouteChange, RouteTable},
     },
     timing,
@@ -25,7 +26,8 @@ pub struct RouteView {
     pub listed: Option<Instant>,
     /// Changes that succeeded, oldest first.
     recent: Vec<(Instant, RouteChange)>,
-    /// When we turned off an instance's source/destination check.
+    /// When we turned off an instance's source/destination check. An entry lasts for as long as the instance has a
+    /// Node, because while look-ups fail, a description from before the change stays in use.
     forwarding: BTreeMap<InstanceId, Instant>,
     /// Whether an instance had our cluster's tag, and when.
     membership: BTreeMap<InstanceId, (bool, Instant)>,
@@ -36,12 +38,17 @@ impl RouteView {
         self.tables = tables;
         self.listed = Some(began);
         self.recent.retain(|&(at, _)| began < at + timing::ROUTE_LISTING_LAG);
-        self.forwarding.retain(|_, at| began < *at + timing::SOURCE_DEST_MEMORY);
         for (_, change) in &self.recent {
             for table in &mut self.tables {
                 change.apply_to(table);
             }
         }
+    }
+
+    /// Forgets our changes to each instance that belongs to none of the `nodes`.
+    pub fn forget_departed_instances(&mut self, nodes: &[Arc<Node>]) {
+        let present: BTreeSet<&InstanceId> = nodes.iter().filter_map(|node| node.instance_id()).collect();
+        self.forwarding.retain(|id, _| present.contains(id));
     }
 
     /// Whether the listing is recent enough to delete a route by.
@@ -88,5 +95,33 @@ impl RouteView {
         let ours = found.iter().filter(|instance| instance.clusters.contains(cluster));
         let ours: BTreeSet<&InstanceId> = ours.map(|instance| &instance.id).collect();
         self.membership.extend(asked.iter().map(|id| (id.clone(), (ours.contains(id), at))));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing;
+
+    #[test]
+    fn a_check_that_we_turned_off_is_off_until_a_newer_description_or_the_nodes_departure() {
+        let instance = Arc::new(Instance { checks_source_dest: true, ..testing::instance(1) });
+        let node = testing::node(&json!({ "spec": { "providerID": format!("aws:///us-west-2a/{}", instance.id) } }));
+        let changed = Instant::now();
+        let a_day_later = changed + Duration::from_hours(24);
+        let mut view = RouteView::default();
+        view.note_change(RouteChange::disable_source_dest_check(&instance).unwrap(), changed);
+
+        view.set_tables(Vec::new(), a_day_later);
+        view.forget_departed_instances(&[Arc::new(node)]);
+        assert!(!view.corrected(&instance, changed).checks_source_dest);
+        assert!(view.corrected(&instance, a_day_later).checks_source_dest);
+
+        view.forget_departed_instances(&[]);
+        assert!(view.corrected(&instance, changed).checks_source_dest);
     }
 }

@@ -4,6 +4,7 @@ use tokio::time::sleep;
 
 use super::scenario;
 use crate::{
+    invariants::nodes::NETWORK_UNAVAILABLE,
     replicas::Install,
     sandbox::{
         ec2::{INSTANCES, TOPOLOGY},
@@ -80,6 +81,21 @@ fn routes_stay_off_through_failovers_in_a_cluster_that_has_worked_for_an_hour_wi
         }
         let routes = sim.world().sites.home().cloud().tables[ROUTE_TABLE].routes.len();
         assert_eq!(routes, FOREIGN_ROUTES.len());
+    });
+}
+
+#[test]
+fn a_node_keeps_its_network_through_a_long_outage_that_begins_just_after_it_has_joined() {
+    scenario(async |sim| {
+        let new = sim.world().launch(Site::Home, M5);
+        sim.deploy(&Install::full(), 1);
+        let has_network =
+            |world: &World| world.node_is(new, |node| node.condition(NETWORK_UNAVAILABLE).starts_with("False"));
+        sim.within(MINUTE, "the Node to have a network", has_network).await;
+        for action in [INSTANCES, "ModifyInstanceAttribute"] {
+            sim.world().cast(Spell::of(Fault::AwsError).on(action));
+        }
+        sim.throughout(MINUTE * 30, "the Node has a network", has_network).await;
     });
 }
 
