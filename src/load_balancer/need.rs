@@ -246,11 +246,15 @@ impl<'a> Need<'a> {
         let traffic = self.spec.as_ref().map(|spec| &spec.traffic);
         let existing = self.account.rules_of(group).entries().keys().filter(|rule| rule.traffic != Traffic::PathMtu);
         let current = self.still_asked_for(existing, traffic);
-        let wanted = traffic.filter(|_| self.is_approved).map_or(current.clone(), |traffic| self.asked_for(traffic));
+        let current = with_mtu(current, "", "");
+        // The load balancer may not be listed, so every family that the group lets in is taken to carry traffic.
+        let Some(traffic) = traffic.filter(|_| self.is_approved) else {
+            return Demand { wanted: current.clone(), current };
+        };
+        let wanted = with_mtu(self.asked_for(traffic), "", "");
         let mut families = BTreeSet::from([Family::Ipv4]);
         families.extend((self.is_dual_stack() || self.is_to_be_dual_stack()).then_some(Family::Ipv6));
-        Demand { wanted: with_mtu(wanted, "", ""), current: with_mtu(current, "", "") }
-            .limited_to(&families, self.account.rules_of(group))
+        Demand { wanted, current }.limited_to(&families, self.account.rules_of(group))
     }
 
     fn is_dual_stack(&self) -> bool {
@@ -261,11 +265,15 @@ impl<'a> Need<'a> {
         self.is_approved && self.spec.as_ref().is_some_and(|spec| spec.families.is_dual_stack)
     }
 
-    /// The families in which the Service's NLB reaches the Nodes, or is about to.
+    /// The families in which the Service's NLB reaches the Nodes, or is about to. Until its target groups are listed,
+    /// it may do so in any family that its client rules have.
     fn node_families(&self) -> BTreeSet<Family> {
         let attached = self.account.target_groups_of(&self.name).iter().map(|group| group.family);
         let wanted = self.spec.as_ref().map(|spec| spec.families.of_targets);
-        let families: BTreeSet<Family> = attached.chain(wanted).collect();
+        let mut families: BTreeSet<Family> = attached.chain(wanted).collect();
+        if !self.account.has(ListingKind::TargetGroups) {
+            families.extend(self.account.client_rules_of(&self.name).values().flatten().filter_map(Rule::family));
+        }
         if families.is_empty() { [Family::Ipv4].into() } else { families }
     }
 

@@ -10,12 +10,16 @@ use super::{
 use crate::{
     replicas::{Install, MANAGED_GROUPS},
     run::Sim,
-    sandbox::ec2::vpc::{NODE_GROUP, Rule},
+    sandbox::ec2::{
+        elb,
+        vpc::{NODE_GROUP, Rule},
+    },
     world::{
         MINUTE, SECOND, World,
         machines::M5,
         services::{
-            INSIDER, IPV6_INSIDER, IPV6_OUTSIDER, IPV6_SOURCE_RANGE, SOURCE_RANGES, ServiceId, UNREADABLE_INTERVAL,
+            INSIDER, IPV6_INSIDER, IPV6_OUTSIDER, IPV6_SOURCE_RANGE, OUTSIDER, SOURCE_RANGES, ServiceId,
+            UNREADABLE_INTERVAL,
         },
         sites::{NARROW_USER_GROUP, Site},
     },
@@ -103,6 +107,38 @@ fn an_nlb_without_a_group_loses_ipv6_when_even_a_refused_service_limits_its_clie
         sim.within(SECOND * 5, "IPv6 to close", |world| reach(world, IPV6_OUTSIDER, service, 80) == 0).await;
         assert_eq!(reach(&sim.world(), INSIDER, service, 80), 1);
     });
+}
+
+/// Only the listings show which families an NLB's clients and targets have.
+#[test]
+fn a_new_leader_that_lacks_a_listing_narrows_without_cutting_off_either_family() {
+    // An NLB that gets IPv6 only after its creation keeps its IPv4 targets.
+    for first_address_type in ["dualstack", "ipv4"] {
+        for listing in ["DescribeLoadBalancers", "DescribeTargetGroups", "DescribeSubnets"] {
+            for interval in ["", UNREADABLE_INTERVAL] {
+                scenario(async |sim| narrow_without(sim, listing, first_address_type, interval).await);
+            }
+        }
+    }
+}
+
+async fn narrow_without(sim: &Sim, listing: &str, first_address_type: &str, interval: &str) {
+    let install = in_managed_mode(sim);
+    sim.world().launch_anchor(Site::Home);
+    let service = sim.world().create_service_in(&IPV6_FIRST, &[NLB, ("ip-address-type", first_address_type)], &[]);
+    let first = sim.deploy(&install, 1);
+    sim.converge().await;
+    sim.world().annotate(service, &[DUAL_STACK]);
+    sim.converge().await;
+    sim.remove(first).await;
+
+    sim.world().sites.home().fail(listing, elb::DENIED);
+    sim.world().annotate(service, &[("healthcheck-interval", interval)]);
+    sim.world().set_source_ranges(service, &[SOURCE_RANGES[0], IPV6_SOURCE_RANGE]);
+    sim.deploy(&install, 1);
+    let reach_of = |world: &World, clients: [&str; 2]| clients.map(|client| reach(world, client, service, 80));
+    sim.throughout(MINUTE, "the insiders get in", |world| reach_of(world, [INSIDER, IPV6_INSIDER]) == [1, 1]).await;
+    assert_eq!(reach_of(&sim.world(), [OUTSIDER, IPV6_OUTSIDER]), [0, 0]);
 }
 
 /// OpenShift's CCM gives its target groups other names, and admits all of IPv6 whatever the source ranges are.
