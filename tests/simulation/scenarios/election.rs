@@ -50,6 +50,25 @@ fn a_leader_paused_past_its_lease_exits_without_writing_the_answer_that_was_wait
     });
 }
 
+/// The storms cannot show this, because they all run the allocator of pod CIDRs, which asks for a listing of its own.
+#[test]
+fn a_new_leader_lists_the_nodes_in_case_its_watch_went_silent_while_it_stood_by() {
+    scenario(async |sim| {
+        sim.deploy(&Install::default_controllers(), 2);
+        // The watch has just opened, so its own deadline is further off than the change of leader.
+        sleep(SECOND * 5).await;
+        let leader = sim.world().leader().unwrap();
+        let standby = if leader.replica == "main-1" { "main-2" } else { "main-1" };
+        let silence = Spell::of(Fault::StaleWatch).on("watch nodes").lasting(SECOND * 2);
+        sim.world().cast(Spell { replica: Some(standby.into()), ..silence });
+        sim.world().crash(&leader);
+        let gpu = sim.world().launch(Site::Home, P5);
+        sim.within(SECOND * 20, "a new leader", |world| transitions(world) == 1).await;
+        assert!(sim.world().strikes.contains_key(&Fault::StaleWatch));
+        sim.within(SECOND * 3, "its work", |world| world.node_is(gpu, Node::is_initialized)).await;
+    });
+}
+
 #[test]
 fn a_standby_that_watches_the_lease_takes_over_the_moment_it_is_released_or_runs_out() {
     for is_clean in [true, false] {
