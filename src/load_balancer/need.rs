@@ -247,7 +247,7 @@ impl<'a> Need<'a> {
         let existing = self.account.rules_of(group).entries().keys().filter(|rule| rule.traffic != Traffic::PathMtu);
         let current = self.still_asked_for(existing, traffic);
         let current = with_mtu(current, "", "");
-        // The load balancer may not be listed, so every family that the group lets in is taken to carry traffic.
+        // Without approval the listing of NLBs might be missing, so each family that the group lets in counts.
         let Some(traffic) = traffic.filter(|_| self.is_approved) else {
             return Demand { wanted: current.clone(), current };
         };
