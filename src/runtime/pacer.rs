@@ -38,7 +38,10 @@ pub struct Pacer {
     backoff: Duration,
     not_before: Instant,
     last_outcome: CallOutcome,
-    fastest_call: Option<Duration>,
+    fastest_call: Duration,
+    /// What a call is thought to take if nothing delays it. The first few calls may all be delayed, so this begins at
+    /// zero, and each call moves it halfway to the fastest.
+    undelayed_call: Duration,
 }
 
 impl Pacer {
@@ -53,7 +56,8 @@ impl Pacer {
             backoff: Duration::ZERO,
             not_before: now,
             last_outcome: CallOutcome::Answered,
-            fastest_call: None,
+            fastest_call: Duration::MAX,
+            undelayed_call: Duration::ZERO,
         }
     }
 
@@ -112,13 +116,15 @@ impl Pacer {
     }
 
     /// Delays the next call after a slow one, where the bucket holds only one token. If this call reached EC2 late, the
-    /// next would come too soon after it. It was late by no more than it was slower than the fastest call.
+    /// next would come too soon after it. It was late by no more than it was slower than an undelayed call.
     fn allow_for_lateness(&mut self, took: Duration) {
         if self.slack.is_zero() {
-            let late = took.saturating_sub(self.fastest_call.unwrap_or_default());
+            let late = took.saturating_sub(self.undelayed_call);
             self.full_at += (late + self.interval / 100).min(self.interval / 4);
         }
-        self.fastest_call = Some(self.fastest_call.map_or(took, |fastest| fastest.min(took)));
+        self.fastest_call = self.fastest_call.min(took);
+        let halfway = (self.undelayed_call + self.fastest_call) / 2;
+        self.undelayed_call = halfway.min(self.fastest_call);
     }
 }
 
@@ -212,18 +218,35 @@ mod tests {
         assert_eq!([(); 5].map(|()| wait(&mut pacer, &mut now).as_millis()), [0, 0, 0, 100, 100]);
     }
 
+    #[test]
+    fn even_calls_soon_go_out_at_the_rate_of_a_bucket_of_one() {
+        let mut now = Instant::now();
+        let mut pacer = Pacer::new(Quota { per_second: 1.0, burst: 1 }, now);
+        let took = Duration::from_millis(80);
+        let gaps = [(); 6].map(|()| {
+            pacer.take(now).unwrap();
+            now += took;
+            pacer.record(CallOutcome::Answered, took, now, 0.0);
+            let wait = pacer.until_next_token(now);
+            now += wait;
+            (took + wait).as_millis()
+        });
+        assert_eq!(gaps, [1090, 1050, 1030, 1020, 1015, 1012]);
+    }
+
     proptest! {
         #![proptest_config(crate::testing::seeded())]
 
         #[test]
         fn calls_reach_a_bucket_of_one_a_second_apart_despite_uneven_delays(
-            delays in prop::collection::vec(0..200u64, 2..40),
+            while_starting in prop::collection::vec(0..100u64, 0..=2),
+            later in prop::collection::vec(0..200u64, 2..40),
         ) {
             let mut now = Instant::now();
             let mut pacer = Pacer::new(Quota { per_second: 1.0, burst: 1 }, now);
             let mut last_arrival = None;
-            // The first call shows what an undelayed one takes.
-            for delay in [0].into_iter().chain(delays).map(Duration::from_millis) {
+            // A process is busiest as it starts, so the first call without a delay may be its third.
+            for delay in [while_starting, vec![0], later].concat().into_iter().map(Duration::from_millis) {
                 wait(&mut pacer, &mut now);
                 let arrival = now + delay;
                 prop_assert!(last_arrival.is_none_or(|last| arrival - last >= Duration::from_secs(1)));
