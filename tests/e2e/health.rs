@@ -49,6 +49,7 @@ fn each_check_has_a_condition_with_one_event_which_goes_when_the_check_passes() 
             sandbox.ec2.impair(&sandbox.ec2.launch(P5), check);
         }
         let _ccm = start(&sandbox, &[]);
+        assert_released_with_layers(&sandbox, &gpus);
 
         for ((gpu, kind), check) in gpus.iter().zip(kinds).zip(CHECKS) {
             let since = sandbox.ec2.current(gpu).checks[check].since.to_string();
@@ -201,6 +202,7 @@ fn a_pod_with_the_documented_affinity_avoids_a_node_that_ends_too_soon() {
     let late = sandbox.ec2.schedule(&gpus[1], "instance-retirement", DAY * 9);
     sandbox.ec2.impair(&gpus[3], CHECKS[3]);
     let _ccm = start(&sandbox, &["--health-taints="]);
+    assert_released_with_layers(&sandbox, &gpus);
     await_date(&sandbox, &gpus[0], Some(soon));
     await_date(&sandbox, &gpus[1], Some(late));
     sandbox.reported(&gpus[3].dns, "EC2AcceleratorImpaired", "True");
